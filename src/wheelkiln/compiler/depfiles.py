@@ -1,0 +1,34 @@
+"""Make-style dependency files, as compilers write them and as ninja reads them."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from .arguments import Command
+
+_WORD = re.compile(r"(?:\\[ #]|[^\s])+")
+
+
+def read_dependencies(path: str) -> list[str]:
+    with open(path, "rb") as file:
+        words = _WORD.findall(os.fsdecode(file.read()).replace("\\\n", " "))
+    return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words[1:]]
+
+
+def write_depfile(command: Command, files: list[str]) -> None:
+    """Write the dependency file that the command asks for, if it asks for one."""
+    if not command.values("-MD", "-MMD"):
+        return
+    path = (command.values("-MF") or [os.path.splitext(command.output)[0] + ".d"])[-1]
+    targets = command.values("-MT") + [_escape(target) for target in command.values("-MQ")]
+    escaped = [_escape(file) for file in files]
+    text = " ".join(targets or [_escape(command.output)]) + ": " + " \\\n ".join(escaped) + "\n"
+    if command.values("-MP"):
+        text += "".join(f"{file}:\n" for file in escaped)
+    with open(path, "wb") as stream:
+        stream.write(os.fsencode(text))
+
+
+def _escape(path: str) -> str:
+    return re.sub(r"([ #])", r"\\\1", path).replace("$", "$$")

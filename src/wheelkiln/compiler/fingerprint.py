@@ -1,0 +1,172 @@
+"""A digest of the device program in a translation unit, blind to the host code around it.
+
+cicc's front end writes the program that it hands to the optimiser as lowered C: the
+`.cudafe1.gpu` file, with templates instantiated and with layouts, qualifiers, attributes and
+pragmas spelled out. That file also holds host lambdas and types that no kernel reaches, and those
+change with every torch release, so they are pruned. Whatever is not recognised is kept: a gap in
+this module costs a miss, never a false hit.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import sys
+from collections.abc import Iterator
+
+_LITERAL = rb""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
+_LITERALS = re.compile(_LITERAL)
+_MARKER_LINES = re.compile(rb"\n# \d+[^\n]*")
+_MARKER = re.compile(rb'# (\d+)(?: "((?:[^"\\]|\\.)*)")?')
+_EMPTY_GUARD = b"#if !defined(__CUDABE__)\n#endif\n"
+_ALIGNMENT = b'__asm__(".align 2");'
+_NON_WORD_TO_SPACE = bytes(c if bytes([c]).isalnum() or c == ord("_") else 32 for c in range(256))
+
+# The front end numbers these by their position in the whole unit, host code included.
+_COUNTERS = re.compile(rb"(%s)|__(?:[TC]\d+|cuda_local_var_\d+_|\d+_(?:\d+_)+)" % _LITERAL)
+_TYPE = re.compile(
+    rb"(?:struct|union) (\w+)(?:;| \{)"
+    rb"|typedef [\w *]*?\b(\w+)(?:\[\d*\])*;$"
+    rb"|typedef [\w *]*\(\*(\w+)\)\("
+)
+_ENUM = re.compile(rb"enum (?:__attribute__\(\(\w+\)\) )?(\w+) ?\{([^{}]*)\};$")
+_FUNCTION = re.compile(rb"(?: ?__device_builtin__)? ?___device__\((static|extern) [^)]*\)")
+_ATTRIBUTE = re.compile(rb"__attribute__\(\(\w+(?:\([^()]*\))?\)\)")
+_CALLED = re.compile(rb"\b(\w+)\(")
+_LOCAL_VARIABLE = re.compile(
+    rb"static +__device__ +__var_used__ [\w *]*?\b(__T\d+|_ZZ\w+)(?:\[\d+\])*(?:;| = )"
+)
+_KEPT_ALIVE = re.compile(rb"__global__|__var_used__|\b_*(?:used|retain|alias|weak)_*\b")
+_PRAGMA = re.compile(rb"^[ \t]*#[ \t]*pragma[ \t]+(.*)", re.MULTILINE)
+# Warnings don't reach the binary, and a loop hint shows in the lowered C beside its loop.
+_HARMLESS_PRAGMA = re.compile(
+    rb"(?:GCC|clang) diagnostic|nv_diag|diag_|message|GCC warning|unroll|omp |GCC (?:unroll|ivdep)"
+)
+
+
+def device_fingerprint(lowered: bytes, preprocessed: bytes, *, line_info: bool) -> str:
+    """Digest the live part of `lowered` and the source statements that it came from.
+
+    The statements cover what the lowered C might not print, such as a new attribute, and the
+    columns that `-lineinfo` records.
+    """
+    live = b"\n" + b"\n".join(_live_declarations(lowered))
+    program = live if line_info else _MARKER_LINES.sub(b"", live)
+    digest = hashlib.sha256(_renumber(program))
+    for statement in _source_statements(live, preprocessed):
+        digest.update(b"\0" + statement)
+    for pragma in sorted(set(_PRAGMA.findall(preprocessed))):
+        if not _HARMLESS_PRAGMA.match(pragma):
+            digest.update(b"\1" + pragma)
+    return digest.hexdigest()
+
+
+def _declarations(lowered: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Split at the top level, giving each declaration with and without its line markers."""
+    marked: list[bytes] = []
+    plain: list[bytes] = []
+    depth = 0
+    for line in lowered.replace(_EMPTY_GUARD, b"").split(b"\n"):
+        marked.append(line)
+        if not line or line.startswith(b"# "):
+            continue
+        plain.append(line)
+        code = _LITERALS.sub(b'""', line) if b'"' in line or b"'" in line else line
+        depth += code.count(b"{") - code.count(b"}")
+        if depth != 0 or line == _ALIGNMENT:
+            continue
+        if code.rstrip().endswith((b";", b"}")) or (len(plain) == 1 and line.startswith(b"#")):
+            yield b"\n".join(marked), b"\n".join(plain)
+            marked, plain = [], []
+    if plain:
+        yield b"\n".join(marked), b"\n".join(plain)
+
+
+def _names_if_prunable(declaration: bytes) -> list[bytes]:
+    """The names through which alone a declaration can matter; none if it must be kept."""
+    aligned = declaration.startswith(_ALIGNMENT)
+    text = declaration[len(_ALIGNMENT) + 1 :] if aligned else declaration
+    if function := _FUNCTION.match(text):
+        head, body, _ = text[function.end() :].partition(b"{")
+        called = _CALLED.search(_ATTRIBUTE.sub(b"", head))
+        if not called or _KEPT_ALIVE.search(head):
+            return []
+        if function[1] == b"extern":
+            return [] if body else [called[1]]
+        return [called[1]] if called[1].startswith(b"_Z") else []
+    if match := _TYPE.match(text):
+        return [match[1] or match[2] or match[3]]
+    if match := _ENUM.match(text):
+        return [match[1], *re.findall(rb"(?:^|,)\s*(\w+)", match[2])]
+    if match := _LOCAL_VARIABLE.match(text):
+        return [match[1]]
+    return []
+
+
+def _live_declarations(lowered: bytes) -> list[bytes]:
+    declarations = list(_declarations(lowered))
+    by_name: dict[bytes, list[int]] = {}
+    pending = []
+    for index, (_, plain) in enumerate(declarations):
+        names = _names_if_prunable(plain)
+        for name in names:
+            by_name.setdefault(name, []).append(index)
+        if not names:
+            pending.append(index)
+    live = set()
+    while pending:
+        index = pending.pop()
+        if index not in live:
+            live.add(index)
+            for word in (
+                by_name.keys() & declarations[index][1].translate(_NON_WORD_TO_SPACE).split()
+            ):
+                pending += by_name.pop(word)
+    return [declarations[index][0] for index in sorted(live)]
+
+
+def _renumber(program: bytes) -> bytes:
+    """Number generated names by first use, which keeps distinct names distinct."""
+    numbers: dict[bytes, bytes] = {}
+
+    def replace(match: re.Match[bytes]) -> bytes:
+        return match[1] or numbers.setdefault(match[0], b"@%d@" % len(numbers))
+
+    return _COUNTERS.sub(replace, program)
+
+
+def _numbered_lines(text: bytes) -> Iterator[tuple[bytes, int, bytes]]:
+    file, number = b"", 0
+    for line in text.split(b"\n"):
+        if line.startswith(b"# ") and (marker := _MARKER.match(line)):
+            file, number = marker[2] or file, int(marker[1])
+        else:
+            yield file, number, line
+            number += 1
+
+
+def _source_statements(live: bytes, preprocessed: bytes) -> Iterator[bytes]:
+    # Most markers repeat, so each distinct one is parsed once, with the lines that it spans.
+    spans = {(block[: block.find(b"\n")], block.count(b"\n")) for block in live.split(b"\n# ")[1:]}
+    wanted: set[tuple[bytes | None, int]] = set()
+    for position, length in spans:
+        if marker := _MARKER.match(b"# " + position):
+            wanted.update((marker[2], int(marker[1]) + offset) for offset in range(length))
+    statement: list[bytes] = []
+    used = False
+    for file, number, line in _numbered_lines(preprocessed):
+        if not line.strip():
+            continue
+        statement.append(line)
+        used = used or (file, number) in wanted or (None, number) in wanted
+        if line.rstrip().endswith((b";", b"{", b"}")):
+            if used:
+                yield b"\n".join(statement)
+            statement, used = [], False
+    if used:
+        yield b"\n".join(statement)
+
+
+if __name__ == "__main__":
+    with open(sys.argv[1], "rb") as gpu, open(sys.argv[2], "rb") as text:
+        print(device_fingerprint(gpu.read(), text.read(), line_info="--line-info" in sys.argv))

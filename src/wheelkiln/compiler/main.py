@@ -1,0 +1,94 @@
+"""The launcher's entry point: `SETTINGS TOOL ARGUMENT...`."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from contextlib import suppress
+
+from .arguments import Command, read_command
+from .cached import compile_cached
+from .context import Context, Uncacheable
+from .events import emit, linked_folder
+from .gcc import GccUnit
+from .nvcc import NvccUnit
+from .settings import Settings
+from .steps import CompileFailed, LauncherError, StepRunner, ask
+from .store import digest, make_key
+
+_NINJA_COMPILE = re.compile(rb"^build .*: (?:(?:cuda_)?compile|\w+_COMPILER\w*) .*", re.MULTILINE)
+
+
+def main(arguments: list[str]) -> int:
+    settings_file, tool, *words = arguments
+    settings = Settings.load(settings_file)
+    # A compiler that is itself a wrapper must not find us again.
+    search = os.environ.get("PATH", os.defpath).split(os.pathsep)
+    os.environ["PATH"] = os.pathsep.join(folder for folder in search if folder != settings.shims)
+    command = read_command(tool, words, settings)
+    if command.is_query:
+        os.execv(command.program, [command.program, *command.words()])
+    try:
+        with tempfile.TemporaryDirectory(prefix="cc-", dir=settings.job) as scratch:
+            return _launch(Context(settings, command, scratch))
+    except (LauncherError, OSError) as error:
+        emit(settings.job, "error", message=str(error))
+        print(f"wheelkiln: error: {error}", file=sys.stderr)
+        return 1
+
+
+def _launch(context: Context) -> int:
+    command = context.command
+    if command.compiles:
+        _announce_ninja_files(context.settings.job)
+    try:
+        if command.is_cacheable:
+            with suppress(Uncacheable):
+                unit = NvccUnit(context) if command.tool == "nvcc" else GccUnit(context)
+                compile_cached(context, unit)
+                return 0
+        _run_as_given(context)
+    except CompileFailed as failure:
+        sys.stderr.buffer.write(context.paths.real_text(failure.output))
+        return failure.status
+    return 0
+
+
+def _run_as_given(context: Context) -> None:
+    command = context.command
+    step = "link" if not command.compiles else "nvcc" if command.tool == "nvcc" else "c++"
+    argv = [command.program, *command.words(), *_seed_flags(context)]
+    name = context.name if command.compiles else os.path.basename(command.output).partition(".")[0]
+    sys.stderr.buffer.write(
+        StepRunner(context.settings, context.store, name).run(step, argv).output
+    )
+    if command.compiles:
+        context.count(step, hit=False)
+    else:
+        _keep_linked(command, context.settings.job)
+
+
+def _seed_flags(context: Context) -> list[str]:
+    command = context.command
+    if command.tool != "nvcc" or not command.compiles:
+        return []
+    seeded = command.values("-frandom-seed", "--frandom-seed")
+    if seeded or b"--frandom-seed" not in ask([command.program, "--help"]).stdout:
+        return []
+    return ["--frandom-seed=0x" + make_key(context.source, command.values("-D"))[:8]]
+
+
+def _keep_linked(command: Command, job: str) -> None:
+    """The checks accept only binaries that were linked here, and so no downloaded ones."""
+    if os.path.isfile(command.output):
+        os.makedirs(linked_folder(job), exist_ok=True)
+        shutil.copyfile(command.output, os.path.join(linked_folder(job), os.urandom(8).hex()))
+
+
+def _announce_ninja_files(job: str) -> None:
+    with suppress(OSError), open("build.ninja", "rb") as file:
+        compiles = _NINJA_COMPILE.findall(file.read())
+        emit(job, "planned", build=digest(b"".join(compiles)), files=len(compiles))
