@@ -1,0 +1,96 @@
+"""From TOML to typed tables, with errors that name the key and the fix."""
+
+import re
+import tomllib
+import types
+from pathlib import Path
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
+
+import msgspec
+
+from ..errors import ConfigError, suggest
+from .schema import Table
+
+T = TypeVar("T", bound=Table)
+
+_EXPECTED = {str: "a string", bool: "true or false", int: "a whole number"}
+
+
+def parse_toml(data: bytes, name: str | Path) -> dict[str, Any]:
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    try:
+        # Floats stay text: `3.10` is a version, and not 3.1.
+        return tomllib.loads(data.decode(encoding), parse_float=str)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{name}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{name} is not valid TOML: {error}") from None
+
+
+def decode(value: object, table: type[T], where: str) -> T:
+    return cast("T", _convert(value, table, where))
+
+
+def child(where: str, key: str) -> str:
+    return f"{where}.{key}" if re.fullmatch(r"[\w-]+", key) else f'{where}."{key}"'
+
+
+def as_text(value: object, where: str) -> str:
+    return cast("str", _convert(value, str, where))
+
+
+def as_table(value: object, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ConfigError(f"{where} must be a table, not {_show(value)}. Write it as [{where}].")
+    return value
+
+
+def as_list(value: object, where: str) -> list[Any]:
+    if not isinstance(value, list):
+        fix = "Put it in [ ]." if isinstance(value, dict) else f"Write [{_show(value)}]."
+        raise ConfigError(f"{where} must be a list, not {_show(value)}. {fix}")
+    return value
+
+
+def _convert(value: object, kind: Any, where: str) -> object:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (types.UnionType, Union):
+        return _convert(value, arguments[0], where)
+    if origin is Literal:
+        if value not in arguments:
+            raise ConfigError(f"{where} can't be {_show(value)}. {suggest(str(value), arguments)}")
+        return value
+    if origin is list:
+        return [_convert(item, arguments[0], where) for item in as_list(value, where)]
+    if origin is dict:
+        items = as_table(value, where).items()
+        return {key: _convert(item, arguments[1], child(where, key)) for key, item in items}
+    if kind is Any:
+        return value
+    if issubclass(kind, Table):
+        return _convert_table(as_table(value, where), kind, where)
+    if kind is str and type(value) is int:
+        return str(value)
+    if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
+        fix = " Put it in quotes." if kind is str and not isinstance(value, list | dict) else ""
+        raise ConfigError(f"{where} must be {_EXPECTED[kind]}, not {_show(value)}.{fix}")
+    if isinstance(value, str) and "\0" in value:
+        raise ConfigError(f"{where} holds a NUL character. Remove it.")
+    return value
+
+
+def _convert_table(value: dict[str, Any], kind: type[Table], where: str) -> Table:
+    names = dict(zip(kind.__struct_encode_fields__, kind.__struct_fields__, strict=True))
+    fields = {}
+    for key, item in value.items():
+        if key not in names:
+            raise ConfigError(f"{child(where, key)} is not a known key. {suggest(key, names)}")
+        fields[names[key]] = _convert(item, kind.__annotations__[names[key]], child(where, key))
+    return kind(**fields)
+
+
+def _show(value: object) -> str:
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "a table"
+    return msgspec.json.encode(value).decode()

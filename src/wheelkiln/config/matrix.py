@@ -1,0 +1,59 @@
+"""A matrix's cells, by GitHub's rules for axes, `exclude` and `include`."""
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+Values = dict[str, Any]
+
+
+class Combination(NamedTuple):
+    values: Values
+    explicit: bool
+    """Written out in `include`, and not a mere product of the axes."""
+
+
+def expand(
+    axes: Mapping[str, Sequence[Any]], exclude: Sequence[Values], include: Sequence[Values]
+) -> list[Combination]:
+    products = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    originals = [
+        values
+        for values in (products if axes else [])
+        if not any(all(values.get(k) == v for k, v in rule.items()) for rule in exclude)
+    ]
+    added = []
+    for entry in include:
+        # An entry extends every combination whose own axes it leaves as they are.
+        extended = [
+            values
+            for values in originals
+            if all(values[key] == value for key, value in entry.items() if key in axes)
+        ]
+        for values in extended:
+            values.update(entry)
+        if not extended:
+            added.append(Combination(dict(entry), explicit=True))
+    return [*(Combination(values, explicit=False) for values in originals), *added]
+
+
+def expand_with(
+    axes: Mapping[str, Sequence[Any]],
+    exclude: Sequence[Values],
+    include: Sequence[Values],
+    chosen: Mapping[str, Sequence[Any]],
+) -> list[Combination]:
+    """The cells when flags replace some lists: only cells with the `chosen` values are left."""
+    replaced = {key: chosen.get(key, values) for key, values in axes.items()}
+    cells = expand(replaced, exclude, include) if axes or include else [Combination({}, False)]
+    for key, values in chosen.items():
+        present = [cell for cell in cells if cell.values.get(key) in values]
+        missing = [v for v in values if all(cell.values[key] != v for cell in present)]
+        # A key that only `include` sets, or nothing does, has no list to replace.
+        new = [
+            cell._replace(values={**cell.values, key: value})
+            for value in (missing if key not in axes else [])
+            for cell in cells
+        ]
+        cells = present + new
+    return cells

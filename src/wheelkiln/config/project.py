@@ -1,0 +1,130 @@
+"""A project's configuration: its own table, laid over the recipes and version data that we ship."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import ConfigError, suggest
+from .decode import as_table, child, decode, parse_toml
+from .schema import Config, Wheel
+
+TABLE = "tool.wheelkiln"
+# Tables of the kinds of job that this version doesn't run, and the kind that each describes.
+RESERVED = {
+    "ext": "ext",
+    "tests": "test",
+    "examples": "example",
+    "images": "image",
+    "publish": "publish",
+    "inputs": None,
+    "ci": None,
+}
+_NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?")
+_ADDED_TO_RECIPE = ("requires", "nvcc-flags", "cxx-flags", "pass-env", "prebuilt")
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_UNITS |= {f"{prefix}i": 1024 ** (power + 1) for power, prefix in enumerate("kmgt")}
+
+
+class Project(NamedTuple):
+    root: Path
+    config: Config
+    table: dict[str, Any]
+    """`[tool.wheelkiln]` as it was written."""
+
+
+def load_project(root: Path) -> Project:
+    path = root / "pyproject.toml"
+    if not path.is_file() and not (root / "setup.py").is_file():
+        raise ConfigError(f"{root} has no pyproject.toml. Add one, with a [{TABLE}] table.")
+    return read_project(root, path.read_bytes() if path.is_file() else b"")
+
+
+def read_project(root: Path, pyproject: bytes) -> Project:
+    document = parse_toml(pyproject, "pyproject.toml")
+    tools = as_table(document.get("tool", {}), "tool")
+    if "wheelkiln" not in tools:
+        _refuse_misspelt_table(document, tools)
+    table = as_table(tools.get("wheelkiln", {}), TABLE)
+    own = {key: value for key, value in table.items() if key not in RESERVED}
+    own["compat"] = overlay(_shipped("compat"), as_table(own.get("compat", {}), f"{TABLE}.compat"))
+    wheels = as_table(own.pop("wheels", {}), f"{TABLE}.wheels")
+    config = decode(own, Config, TABLE)
+    for name, wheel in (wheels or {project_name(root, document): {"source": "."}}).items():
+        config.wheels[name] = read_wheel(name, wheel)
+    parse_size(config.cache.max_size, f"{TABLE}.cache.max-size")
+    _check_url(config.torch_index, "torch-index", "set WHEELKILN_TORCH_INDEX instead")
+    _check_url(config.cache.remote, "cache.remote", "put them in WHEELKILN_REMOTE_TOKEN")
+    return Project(root, config, table)
+
+
+def read_wheel(name: str, table: object) -> Wheel:
+    where = child(f"{TABLE}.wheels", name)
+    if not isinstance(table, dict):
+        raise ConfigError(
+            f"{where} must be a table. Each wheel has its own: [{TABLE}.wheels.my-package]."
+        )
+    if not _NAME.fullmatch(name):
+        raise ConfigError(f"{where}: name a wheel like a package: letters, digits, '.', '_', '-'.")
+    decode(table, Wheel, where)
+    from_index = str(table.get("source", "")).partition("==")[0].strip()
+    recipe = recipes().get(normalise(name)) or recipes().get(normalise(from_index), {})
+    merged = overlay(recipe, table)
+    merged |= {key: recipe.get(key, []) + table[key] for key in _ADDED_TO_RECIPE if key in table}
+    wheel = decode(merged, Wheel, where)
+    for variable in [*wheel.env, *wheel.pass_env]:
+        if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
+            raise ConfigError(f"{where}: {variable!r} is not the name of an environment variable.")
+    return wheel
+
+
+def recipes() -> dict[str, Any]:
+    return _shipped("recipes")
+
+
+def normalise(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def project_name(folder: Path, document: dict[str, Any]) -> str:
+    declared = document.get("project")
+    name = declared.get("name") if isinstance(declared, dict) else None
+    return re.sub(r"[^A-Za-z0-9._]+", "-", str(name or folder.name)).strip("-._") or "project"
+
+
+def overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    merged = below | above
+    for key in below.keys() & above.keys():
+        if isinstance(below[key], dict) and isinstance(above[key], dict):
+            merged[key] = overlay(below[key], above[key])
+    return merged
+
+
+def parse_size(text: str, where: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?((?:[kmgt]i?)?)b?", text.strip().lower())
+    if not match:
+        raise ConfigError(f"{where}: {text!r} is not a size. Write it like '500MB' or '10GiB'.")
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+@cache
+def _shipped(name: str) -> dict[str, Any]:
+    path = Path(__file__).with_name(f"{name}.toml")
+    return parse_toml(path.read_bytes(), path)
+
+
+def _refuse_misspelt_table(document: dict[str, Any], tools: dict[str, Any]) -> None:
+    plural = document.get("tools")
+    misplaced = "wheelkiln" in document or (isinstance(plural, dict) and "wheelkiln" in plural)
+    near = [
+        t for t in tools if t.lower().startswith("wheel") and "mean" in suggest(t, ["wheelkiln"])
+    ]
+    if misplaced or any(len(name) > len("wheel") for name in near):
+        raise ConfigError(f"pyproject.toml has a table much like [{TABLE}]. Spell it exactly so.")
+
+
+def _check_url(url: str, key: str, fix: str) -> None:
+    if re.match(r"\w+://[^/]*@", url):
+        raise ConfigError(f"{TABLE}.{key} holds credentials, which would be committed: {fix}.")
+    if url and not url.startswith(("http://", "https://")):
+        raise ConfigError(f"{TABLE}.{key} must start with https:// or http://, not {url!r}.")

@@ -1,0 +1,68 @@
+"""The shape of `[tool.wheelkiln]`. docs/configuration.md describes each key."""
+
+from typing import Any, Literal
+
+import msgspec
+
+RUNTIMES = ("auto", "container", "host")
+Runtime = Literal["auto", "container", "host"]
+
+
+class Table(msgspec.Struct, rename="kebab", forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class Wheel(Table):
+    source: str = "."
+    default: bool = True
+    paths: list[str] | None = None
+    matrix: dict[str, Any] | None = None
+    archs: list[str] | None = None
+    image: str | None = None
+    env: dict[str, str] = {}
+    pass_env: list[str] = []
+    requires: list[str] = []
+    before_build: str = ""
+    nvcc_flags: list[str] = []
+    cxx_flags: list[str] = []
+    replace_flags: dict[str, str] = {}
+    prebuilt: list[str] = []
+    test_command: str = ""
+    test_requires: list[str] = []
+
+
+class Cache(Table):
+    max_size: str = "10GB"
+    fingerprints: bool = True
+    remote: str = ""
+    remote_read_only: bool = False
+
+
+class TorchFacts(Table):
+    cuda: list[str] | None = None
+    python: list[str] | None = None
+    cxx_standard: int = 20
+    pypi_cuda: str | None = None
+
+
+class CudaFacts(Table):
+    max_gcc: int | None = None
+    archs: str = ""
+
+
+class Compat(Table):
+    torch: dict[str, TorchFacts] = {}
+    cuda: dict[str, CudaFacts] = {}
+
+
+class Config(Table):
+    runtime: Runtime = "auto"
+    main_branch: str = "main"
+    ignore: list[str] = msgspec.field(default_factory=lambda: ["**/*.md"])
+    image: str | None = None
+    container_args: list[str] = []
+    torch_index: str = ""
+    matrix: dict[str, Any] = {}
+    wheels: dict[str, Wheel] = {}
+    cache: Cache = msgspec.field(default_factory=Cache)
+    compat: Compat = msgspec.field(default_factory=Compat)

@@ -1,0 +1,1 @@
+"""The job graph, and running it."""

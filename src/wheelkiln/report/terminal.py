@@ -1,0 +1,131 @@
+"""Progress while jobs run: a live table on a terminal, plain lines anywhere else."""
+
+import os
+import textwrap
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from .log import redact
+from .text import duration, printable, title
+
+_STYLES = {"passed": "green", "failed": "bold red", "skipped": "yellow", "blocked": "red"}
+_PLAIN_INTERVAL = 15
+_HEARTBEAT = 120
+
+
+@dataclass(frozen=True)
+class Progress:
+    title: str
+    phase: str
+    seconds: float
+    """Spent in this phase."""
+    done: int = 0
+    total: int = 0
+    hits: int = 0
+
+    @property
+    def files(self) -> str:
+        if not self.total:
+            return ""
+        return f"{self.done}/{self.total} files, {self.hits} hit{'s' * (self.hits != 1)}"
+
+    @property
+    def time_left(self) -> str:
+        compiled = self.done - self.hits
+        if compiled < 1 or self.done >= self.total:
+            return ""
+        return f"about {duration(self.seconds / compiled * (self.total - self.done))} left"
+
+
+class Terminal:
+    def __init__(self, *, stderr: bool = False) -> None:
+        self._console = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
+        live = self._console.is_terminal and not self._console.is_dumb_terminal
+        self._live = (
+            Live(console=self._console, transient=True, auto_refresh=False)
+            if live and not os.environ.get("CI")
+            else None
+        )
+        self._last_lines: dict[str, tuple[Progress, float]] = {}
+        self._said: set[str] = set()
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def say(self, message: str, style: str = "") -> None:
+        self._console.print(Text(printable(message), style), soft_wrap=True)
+
+    def say_once(self, message: str, style: str = "") -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self.say(redact(message), style)
+
+    def warn(self, message: str) -> None:
+        self.say_once(f"warning: {message}", "yellow")
+
+    def show(self, running: Sequence[Progress], waiting: int) -> None:
+        if self._live:
+            table = Table.grid(padding=(0, 2))
+            for job in running:
+                table.add_row(*map(Text, (job.title, job.phase, job.files, job.time_left)))
+            if waiting:
+                table.add_row(Text(f"{waiting} more waiting", "dim"))
+            self._live.update(table, refresh=True)
+            return
+        for job in running:
+            if self._is_news(job):
+                self._last_lines[job.title] = job, time.monotonic()
+                self.say(
+                    f"{job.title}: {', '.join(filter(None, (job.phase, job.files, job.time_left)))}"
+                )
+
+    def finished(self, job: Mapping[str, Any]) -> None:
+        summary = job["detail"].partition("\n")[0]
+        self.say(f"{title(job)}: {job['status']}: {summary}", _STYLES.get(job["status"], ""))
+
+    def close_with(self, jobs: Sequence[Mapping[str, Any]], seconds: float) -> None:
+        rows = [("job", "status", "time", "cache hits")]
+        for job in jobs:
+            status = "up to date" if job.get("up_to_date") else job["status"]
+            rows.append((title(job), status, duration(job["seconds"]), _hits(job)))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        self.say("")
+        for row in rows:
+            line = "  ".join(map(str.ljust, row, widths)).rstrip()
+            self.say(line, "bold" if row is rows[0] else _STYLES.get(row[1], ""))
+        for job in jobs:
+            if job["status"] == "failed":
+                self.say(f"\n{title(job)} failed:", _STYLES["failed"])
+                self.say(textwrap.indent(job["detail"].expandtabs(4), "  "))
+                self.say(f"  log:    {job['log']}\n  repeat: {job['repeat']}")
+        statuses = [row[1] for row in rows[1:]]
+        counts = [f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)]
+        self.say(f"\n{', '.join(counts)} in {duration(seconds)}")
+
+    def _is_news(self, job: Progress) -> bool:
+        last, said = self._last_lines.get(job.title, (None, 0.0))
+        if last is None or last.phase != job.phase:
+            return bool(job.phase)
+        quiet = time.monotonic() - said
+        return quiet > (_PLAIN_INTERVAL if job.files != last.files else _HEARTBEAT)
+
+
+def _hits(job: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"{step} {count['hit']}/{count['hit'] + count['miss']}"
+        for step, count in job.get("compiles", {}).items()
+        if count["hit"] + count["miss"]
+    )

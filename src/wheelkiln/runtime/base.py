@@ -1,0 +1,71 @@
+"""What the host and a container have in common: a place to run commands that sees the cache."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+
+from .. import process
+from ..process import Argv, Finished
+from ..report.log import Log
+from .cache import Cache
+from .indexes import Indexes
+
+
+class Runtime(ABC):
+    """The cache has the same path on both sides, so no path is ever translated."""
+
+    is_container: bool
+    scope: str
+    """What sets this file system apart: the image's id, or nothing for the host."""
+    uv: str
+    env: dict[str, str]
+
+    def __init__(self, cache: Cache, indexes: Indexes, log: Log, work: Path, platform: str) -> None:
+        self.cache = cache
+        self.indexes = indexes
+        self.log = log
+        self.work = work
+        self.platform = platform
+        (work / "tmp").mkdir(exist_ok=True)
+        self.env = indexes.env() | {
+            "TMPDIR": str(work / "tmp"),
+            "LANG": "C.UTF-8",
+            "PYTHONNOUSERSITE": "1",
+            "UV_CACHE_DIR": str(cache.packages / "uv"),
+            "UV_NO_CONFIG": "1",
+            "UV_NO_PROGRESS": "1",
+            "UV_PYTHON_DOWNLOADS": "never",
+            # A build's own `uv pip install` must not link to files that other cells use.
+            "UV_LINK_MODE": "copy",
+        }
+
+    def run(
+        self,
+        argv: Argv,
+        what: str,
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        check: bool = True,
+    ) -> Finished:
+        outer, outer_env, outer_cwd = self._wrap(argv, self.env | dict(env or {}), cwd or self.work)
+        return process.run(
+            outer, self.log, what, env=outer_env, cwd=outer_cwd, check=check, shown=argv
+        )
+
+    def interactive(self, argv: Argv, env: Mapping[str, str], cwd: Path) -> int:
+        return process.interactive(*self._wrap(argv, self.env | dict(env), cwd, terminal=True))
+
+    def ask(self, argv: Argv) -> str | None:
+        """A command's output, or None if it is missing or fails."""
+        finished = self.run(argv, "", check=False)
+        return None if finished.status else finished.output.strip()
+
+    def which(self, program: str) -> str | None:
+        return self.ask(["sh", "-c", 'command -v "$1"', "sh", program])
+
+    @abstractmethod
+    def _wrap(
+        self, argv: Argv, env: dict[str, str], cwd: Path, *, terminal: bool = False
+    ) -> tuple[Argv, dict[str, str], Path | None]:
+        """The command, environment and folder that run `argv` in this runtime."""

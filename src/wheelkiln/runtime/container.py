@@ -1,0 +1,105 @@
+"""Building in a container, which lasts as long as its job and no longer."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import uv
+
+from .. import process
+from ..errors import WheelkilnError
+from ..process import Argv
+from ..report.log import Log
+from .base import Runtime
+from .cache import Cache
+from .engines import Image
+from .indexes import Indexes
+
+_UV = "/opt/wheelkiln/uv"
+# These would also steer the engine's own client, so they go by value. None is a secret.
+_BY_VALUE = ("PATH", "HOME", "TMPDIR", "LD_", "XDG_", "SSL_CERT_")
+
+
+class Container(Runtime):
+    is_container = True
+    uv = _UV
+
+    def __init__(
+        self, image: Image, cache: Cache, indexes: Indexes, log: Log, work: Path, platform: str
+    ) -> None:
+        super().__init__(cache, indexes, log, work, platform)
+        self._image = image
+        self._name = f"wheelkiln-{os.urandom(6).hex()}"
+        self.scope = image.id
+        (work / "home").mkdir(exist_ok=True)
+        self.env |= {"HOME": str(work / "home"), "USER": "builder"}
+
+    @contextmanager
+    def started(self, extra_arguments: Sequence[str]) -> Iterator[None]:
+        engine = self._image.engine
+        argv = [engine.program, "run", "--rm", "--init", "--interactive", "--name", self._name]
+        argv += ["--label", "wheelkiln", "--security-opt", "label=disable", *engine.user_arguments]
+        if not any(word.startswith("--net") for word in extra_arguments):
+            # So that a mirror or a proxy on the host's loopback works as it does outside.
+            argv += ["--network", "host"]
+        argv += [
+            _mount(self.cache.root, self.cache.root),
+            _mount(self._linux_uv(), _UV, "readonly"),
+        ]
+        argv += [_mount(path, path, "readonly") for path in set(self.indexes.local_paths)]
+        # It ends when our end of the pipe closes, so not even `kill -9` leaves it running.
+        argv += [*extra_arguments, "--entrypoint", "sh", self._image.id, "-c", "echo ready; read _"]
+        self.log.write(f"starting {self._name} from {self._image.name}")
+        try:
+            with process.background(argv, f"starting a container from {self._image.name}"):
+                self._read_image_settings()
+                yield
+        finally:
+            process.query([engine.program, "rm", "--force", self._name], timeout=60)
+
+    def _read_image_settings(self) -> None:
+        script = 'test -d "$1" && echo "$PATH" && echo "$CC" && echo "$CXX"'
+        argv = [self._image.engine.program, "exec", self._name, "sh", "-c", script, "sh"]
+        answer = process.query([*argv, self.work])
+        if answer.status:
+            process.check_cancelled()
+            raise WheelkilnError(
+                f"the container can't see {self.cache.root}. The engine must run on this machine "
+                "and be allowed to mount that folder: set WHEELKILN_CACHE, or use --runtime host."
+            )
+        settings = zip(("PATH", "CC", "CXX"), answer.output.splitlines(), strict=False)
+        self.env |= {name: value for name, value in settings if value}
+
+    def _linux_uv(self) -> Path:
+        own = uv.find_uv_bin()
+        if sys.platform == "linux":
+            return Path(own)
+        release = version("uv")
+
+        def fetch(folder: Path) -> None:
+            target = ["--target", str(folder), "--python", sys.executable]
+            target += ["--python-platform", f"{self.platform}-unknown-linux-musl"]
+            argv = [own, "pip", "install", *self.indexes.arguments, *target, f"uv=={release}"]
+            process.run(argv, self.log, "fetching uv for Linux", env=self.env)
+
+        folder = self.cache.toolchains / f"uv-{release}-{self.platform}"
+        return self.cache.made_once(folder, fetch) / "bin/uv"
+
+    def _wrap(
+        self, argv: Argv, env: dict[str, str], cwd: Path, *, terminal: bool = False
+    ) -> tuple[Argv, dict[str, str], Path | None]:
+        outer: list[str | Path] = [self._image.engine.program, "exec", "--workdir", cwd]
+        if terminal:
+            outer.append("-it" if sys.stdin.isatty() else "-i")
+        by_name = {name: value for name, value in env.items() if not name.startswith(_BY_VALUE)}
+        for name, value in env.items():
+            outer += ["--env", name if name in by_name else f"{name}={value}"]
+        return [*outer, self._name, *argv], {**os.environ, **by_name}, None
+
+
+def _mount(source: str | Path, target: str | Path, *options: str) -> str:
+    fields = ["type=bind", f"source={source}", f"target={target}", *options]
+    return "--mount=" + ",".join('"' + field.replace('"', '""') + '"' for field in fields)

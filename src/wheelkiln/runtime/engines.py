@@ -1,0 +1,122 @@
+"""Docker and Podman, through their command lines, and the choice between them and the host."""
+
+import os
+import shutil
+import sys
+import threading
+from typing import NamedTuple
+
+from .. import process
+from ..errors import WheelkilnError
+from ..report.log import Log
+
+_ANSWER_SECONDS = 20
+
+
+class Engine(NamedTuple):
+    program: str
+    user_arguments: tuple[str, ...]
+    """What makes the files that a container writes belong to the caller."""
+
+
+class Image(NamedTuple):
+    engine: Engine
+    name: str
+    id: str
+
+
+class Unavailable(WheelkilnError):
+    pass
+
+
+def find_engine() -> Engine:
+    named = os.environ.get("WHEELKILN_ENGINE")
+    problems = []
+    for program in [named] if named else ["docker", "podman"]:
+        if not shutil.which(program):
+            problems.append(f"{program} is not installed")
+            continue
+        answer = process.query([program, "info", "--format", "{{json .}}"], timeout=_ANSWER_SECONDS)
+        if answer.status == 0 and '"ServerErrors":[' not in answer.output:
+            return Engine(program, _user_arguments(answer.output))
+        reason = answer.errors.strip().rpartition("\n")[2] or "its daemon is not running"
+        problems.append(f"{program} doesn't answer ({reason})")
+    raise Unavailable("; ".join(problems))
+
+
+def _user_arguments(info: str) -> tuple[str, ...]:
+    compact = "".join(info.split())
+    user = ("--user", f"{os.getuid()}:{os.getgid()}")
+    if '"rootless":true' in compact:
+        return ("--userns=keep-id", *user)
+    # Under rootless Docker, the container's root is the caller already.
+    return () if "name=rootless" in compact else user
+
+
+def default_image(cuda: str | None, platform: str) -> str:
+    if not cuda:
+        return f"quay.io/pypa/manylinux_2_28_{platform}"
+    family = "manylinux2_28" if platform == "x86_64" else "manylinuxaarch64"
+    return f"docker.io/pytorch/{family}-builder:cuda{cuda}"
+
+
+class RuntimeChooser:
+    """Asks the engine, and pulls each image, once a run."""
+
+    def __init__(self, mode: str) -> None:
+        self._mode = mode
+        self._lock = threading.Lock()
+        self._engine: Engine | Unavailable | None = None
+        self._images: dict[str, Image | Unavailable] = {}
+
+    def choose(
+        self, image: str | None, cuda: str | None, platform: str, log: Log
+    ) -> tuple[Image | None, str]:
+        """The image to build in, or None for the host; and why."""
+        if self._mode == "host":
+            return _host(cuda, 'runtime is "host"')
+        if self._mode == "auto" and not (image or cuda):
+            return _host(cuda, "the cell has no CUDA and names no image")
+        name = (image or default_image(cuda, platform)).replace("{cuda}", cuda or "")
+        name = name.replace("{platform}", platform)
+        with self._lock:
+            if name not in self._images:
+                try:
+                    self._images[name] = self._obtain(name, log)
+                except Unavailable as problem:
+                    self._images[name] = problem
+        found = self._images[name]
+        if isinstance(found, Image):
+            return found, f"{found.engine.program} answers and has the image"
+        if self._mode == "auto":
+            return _host(cuda, str(found))
+        raise WheelkilnError(
+            f'runtime is "container", but {found}. Start an engine, name another image, '
+            "or use --runtime host."
+        )
+
+    def _obtain(self, name: str, log: Log) -> Image:
+        if self._engine is None:
+            try:
+                self._engine = find_engine()
+            except Unavailable as problem:
+                self._engine = problem
+        if isinstance(self._engine, Unavailable):
+            raise self._engine
+        program = self._engine.program
+        inspect = [program, "image", "inspect", "--format", "{{.Id}}", "--", name]
+        if process.query(inspect).status:
+            pull = process.run([program, "pull", "--", name], log, "", check=False)
+            if pull.status:
+                reason = pull.output.strip().rpartition("\n")[2]
+                raise Unavailable(f"the image {name} can't be pulled ({reason})")
+        return Image(self._engine, name, process.query(inspect).output.strip())
+
+
+def _host(cuda: str | None, why: str) -> tuple[None, str]:
+    if cuda and sys.platform != "linux":
+        raise WheelkilnError(
+            f"CUDA wheels are built on Linux, so this machine needs a container, but {why}. "
+            'Start Docker or Podman, and set runtime to "auto" or "container".'
+        )
+    return None, why

@@ -1,0 +1,32 @@
+"""Building on this machine, with nothing but the cache written to."""
+
+import os
+from pathlib import Path
+
+import uv
+
+from ..process import Argv
+from ..report.log import Log
+from .base import Runtime
+from .cache import Cache
+from .indexes import Indexes
+
+# The rest of the caller's environment stays out, as it does in a container.
+_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SSH_AUTH_SOCK", "SSL_CERT_DIR")
+BUILD_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS")
+
+
+class Host(Runtime):
+    is_container = False
+    scope = ""
+
+    def __init__(self, cache: Cache, indexes: Indexes, log: Log, work: Path, platform: str) -> None:
+        super().__init__(cache, indexes, log, work, platform)
+        self.uv = uv.find_uv_bin()
+        self.env["PATH"] = os.defpath
+        self.env |= {n: os.environ[n] for n in (*_INHERITED, *BUILD_VARIABLES) if os.environ.get(n)}
+
+    def _wrap(
+        self, argv: Argv, env: dict[str, str], cwd: Path, *, terminal: bool = False
+    ) -> tuple[Argv, dict[str, str], Path | None]:
+        return argv, env, cwd

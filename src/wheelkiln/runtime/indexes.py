@@ -1,0 +1,138 @@
+"""The machine's index, proxy and certificate settings, in the form that uv reads.
+
+They may hold credentials, so they travel in the environment and never in arguments.
+"""
+
+import configparser
+import os
+import re
+import sys
+import tomllib
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+PYPI = "https://pypi.org/simple"
+_PASSED_ON = re.compile(
+    r"(?i:(?:https?|all|no)_proxy)|UV_INDEX_\w+_(?:USERNAME|PASSWORD)"
+    r"|UV_(?:HTTP_TIMEOUT|OFFLINE|EXCLUDE_NEWER|NATIVE_TLS|SYSTEM_CERTS)"
+)
+
+
+@dataclass(frozen=True)
+class Indexes:
+    default: str | None
+    extra: tuple[str, ...]
+    find_links: tuple[str, ...]
+    certificates: str | None
+    insecure_hosts: tuple[str, ...]
+    strategy: str
+    netrc: str | None
+
+    @property
+    def arguments(self) -> list[str]:
+        return [] if self.default else ["--no-index"]
+
+    @property
+    def local_paths(self) -> list[str]:
+        """What a container must be able to read."""
+        places = [self.default, *self.extra, *self.find_links, self.certificates, self.netrc]
+        paths = [place.removeprefix("file://") for place in places if place]
+        return [path for path in paths if path.startswith("/") and os.path.exists(path)]
+
+    def env(self) -> dict[str, str]:
+        env = {name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name)}
+        settings = {
+            "UV_DEFAULT_INDEX": self.default,
+            "UV_INDEX": " ".join(self.extra),
+            "UV_INDEX_STRATEGY": self.strategy,
+            "UV_FIND_LINKS": ",".join(self.find_links),
+            "UV_INSECURE_HOST": " ".join(self.insecure_hosts),
+            "NETRC": self.netrc,
+            # For builds that run pip, curl or git themselves.
+            "PIP_INDEX_URL": self.default and bare_url(self.default),
+            "PIP_EXTRA_INDEX_URL": " ".join(map(bare_url, self.extra)),
+        }
+        bundles = (
+            "SSL_CERT_FILE",
+            "PIP_CERT",
+            "REQUESTS_CA_BUNDLE",
+            "CURL_CA_BUNDLE",
+            "GIT_SSL_CAINFO",
+        )
+        settings |= dict.fromkeys(bundles, self.certificates)
+        return env | {name: value for name, value in settings.items() if value}
+
+
+def bare_url(index: str) -> str:
+    """uv lets an index be named: `name=https://…`."""
+    name, _, url = index.partition("=")
+    return url if url and "/" not in name else index
+
+
+def read_indexes() -> Indexes:
+    """uv's variables win over pip's, and those over uv.toml and pip.conf."""
+    env = os.environ
+    pip, uv = _pip_files(), _uv_file()
+
+    def setting(key: str, *variables: str) -> str:
+        names = (*variables, "PIP_" + key.upper().replace("-", "_"))
+        return next((env[name] for name in names if env.get(name)), uv.get(key) or pip.get(key, ""))
+
+    no_index = setting("no-index").lower() in ("1", "true", "yes", "on")
+    uv_extra = env.get("UV_INDEX") or env.get("UV_EXTRA_INDEX_URL") or uv.get("extra-index-url")
+    links = env.get("UV_FIND_LINKS", "").split(",") + setting("find-links").split()
+    netrc = os.path.expanduser(env.get("NETRC", "~/.netrc"))
+    certificates = setting("cert", "SSL_CERT_FILE") or env.get("REQUESTS_CA_BUNDLE")
+    return Indexes(
+        default=None
+        if no_index
+        else setting("index-url", "UV_DEFAULT_INDEX", "UV_INDEX_URL") or PYPI,
+        extra=()
+        if no_index
+        else tuple(setting("extra-index-url", "UV_INDEX", "UV_EXTRA_INDEX_URL").split()),
+        find_links=tuple(
+            link if "://" in link else os.path.abspath(link)
+            for link in links
+            if "://" in link or os.path.exists(link)
+        ),
+        certificates=os.path.abspath(certificates) if certificates else None,
+        insecure_hosts=tuple(setting("trusted-host", "UV_INSECURE_HOST").split()),
+        # pip takes the best version on any index; uv takes the first index that has the name.
+        strategy=env.get("UV_INDEX_STRATEGY")
+        or ("unsafe-best-match" if setting("extra-index-url") and not uv_extra else "first-index"),
+        netrc=netrc if os.path.isfile(netrc) else None,
+    )
+
+
+def _config_home() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser()
+
+
+def _pip_files() -> dict[str, str]:
+    named = os.environ.get("PIP_CONFIG_FILE", "")
+    if named == os.devnull:
+        return {}
+    files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", os.path.expanduser("~/.pip/pip.conf")]
+    files += [str(_config_home() / "pip/pip.conf"), os.path.join(sys.prefix, "pip.conf"), named]
+    parser = configparser.RawConfigParser(strict=False)
+    for file in files:
+        with suppress(configparser.Error, UnicodeDecodeError):
+            parser.read(file, encoding="utf-8-sig")
+    sections = [parser[name] for name in ("global", "install") if name in parser]
+    return {key.replace("_", "-"): value for section in sections for key, value in section.items()}
+
+
+def _uv_file() -> dict[str, str]:
+    for file in (_config_home() / "uv/uv.toml", Path("/etc/uv/uv.toml")):
+        with suppress(OSError, ValueError, KeyError):
+            table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+            table |= table.get("pip", {})
+            listed = [index for index in table.get("index", []) if not index.get("explicit")]
+            defaults = [index["url"] for index in listed if index.get("default")]
+            extra = [index["url"] for index in listed if not index.get("default")]
+            return {
+                "index-url": next(iter(defaults), table.get("index-url", "")),
+                "extra-index-url": " ".join(extra + table.get("extra-index-url", [])),
+            }
+    return {}

@@ -1,0 +1,142 @@
+"""The invoke tasks. Put `from wheelkiln.tasks import *` in `tasks.py`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from json import dumps
+from pathlib import Path
+
+from invoke.context import Context
+from invoke.exceptions import Exit
+from invoke.tasks import task
+
+from .errors import ConfigError, WheelkilnError, explain, suggest
+
+__all__ = ["cache", "doctor", "plan", "shell"]
+
+# Every task turns automatic short flags off: they would shadow invoke's own -d and -f.
+
+
+@task(
+    help={
+        "base": "compare with the merge base of this ref and HEAD",
+        "all": "select every job",
+        "json": "print JSON and nothing else",
+    },
+    auto_shortflags=False,
+)
+def plan(c: Context, base: str | None = None, all: bool = False, json: bool = False) -> None:
+    """Show which jobs this change selects, and why."""
+    from . import pipeline
+    from .report.text import format_plan
+
+    with _friendly_errors():
+        if base and all:
+            raise ConfigError("--all selects everything, so it takes no --base. Give one of them.")
+        result = pipeline.plan_change(_root(c), base, all)
+    for warning in result.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    print(dumps(result.to_json(), indent=2) if json else format_plan(result.to_json()))
+
+
+@task(auto_shortflags=False)
+def doctor(c: Context) -> None:
+    """Check that this machine can build this project's wheels."""
+    from .doctor import examine
+
+    findings = examine(_root(c))
+    for finding in findings:
+        print(f"{finding.level:8} {finding.topic:10} {finding.text}")
+    if any(finding.level == "problem" for finding in findings):
+        raise Exit(code=1)
+
+
+@task(
+    help={
+        "prune": "shrink the compile cache to its limit",
+        "max_size": "the limit for --prune, in place of cache.max-size",
+        "clear": "remove everything, toolchains and torch too",
+    },
+    auto_shortflags=False,
+)
+def cache(
+    c: Context, prune: bool = False, max_size: str | None = None, clear: bool = False
+) -> None:
+    """Show the cache's size, or shrink it."""
+    from .config.project import load_project, parse_size
+    from .report.text import size
+    from .runtime.cache import SECTIONS, Cache
+
+    folder = Cache()
+    with _friendly_errors():
+        if max_size and not prune:
+            raise ConfigError("--max-size is the limit for --prune. Give both.")
+        if (prune or clear) and c.config.run.dry:
+            print("--dry: nothing is removed")
+        elif clear:
+            folder.clear()
+        elif prune:
+            limit = parse_size(
+                max_size or load_project(_root(c)).config.cache.max_size, "--max-size"
+            )
+            print(f"freed {size(folder.prune(limit))}")
+    print(folder.root)
+    for name, count in folder.sizes().items():
+        print(f"  {name:11}{size(count):>9}  {SECTIONS[name]}")
+
+
+@task(
+    help={
+        "name": "the wheel; by default the first",
+        "python": "the cell's Python; by default the first, as for --torch and --cuda",
+        "runtime": "auto, container or host",
+        "image": "the image that a container starts from",
+        "command": "run this, and exit with its status",
+    },
+    auto_shortflags=False,
+)
+def shell(
+    c: Context,
+    name: str | None = None,
+    python: str | None = None,
+    torch: str | None = None,
+    cuda: str | None = None,
+    runtime: str | None = None,
+    image: str | None = None,
+    command: str | None = None,
+) -> None:
+    """Open a shell in a cell, with its torch, compilers and build requirements."""
+    from . import pipeline
+    from .config.request import Request
+    from .config.schema import RUNTIMES
+
+    with _friendly_errors():
+        if runtime not in (None, *RUNTIMES):
+            raise ConfigError(f"--runtime can't be {runtime!r}. {suggest(str(runtime), RUNTIMES)}")
+        if c.config.run.dry:
+            print("--dry: no shell is opened")
+            return
+        names, pythons, torches, cudas = ([v] if v else [] for v in (name, python, torch, cuda))
+        request = Request(
+            names=names, python=pythons, torch=torches, cuda=cudas, runtime=runtime, image=image
+        )
+        status = pipeline.open_shell(_root(c), request, command)
+    if status:
+        raise Exit(code=status)
+
+
+def _root(c: Context) -> Path:
+    """The folder of the user's tasks: invoke finds it from any subfolder, but doesn't go there."""
+    module = sys.modules.get(c.config.tasks.collection_name)
+    file = Path(getattr(module, "__file__", None) or "tasks.py").resolve()
+    return file.parents[file.name == "__init__.py"]
+
+
+@contextmanager
+def _friendly_errors() -> Iterator[None]:
+    try:
+        yield
+    except WheelkilnError as error:
+        raise Exit(f"error: {error}", error.exit_code) from None
+    except OSError as error:
+        raise Exit(f"error: {explain(error)}", 1) from None

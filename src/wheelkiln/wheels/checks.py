@@ -1,0 +1,241 @@
+"""What a wheel must pass to reach `wheelhouse/`. None of it needs a GPU."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from .. import process
+from ..compiler.archs import Arch
+from ..errors import WheelkilnError
+from ..runtime.cache import remove_tree
+from ..runtime.cuda import driver_stub_folder
+from .binaries import Binary, is_provided
+from .build import run_script
+from .repair import Repaired, is_relocatable
+from .workbench import Workbench, wheel_variables
+
+_SYMBOLS_SHOWN = 5
+# std::string under the old ABI is the abbreviation `Ss`; under the new one it is in `__cxx11`.
+_STRING_OF_EITHER_ABI = re.compile(r"__cxx11|cxx11|Ss")
+
+
+class Checks:
+    def __init__(self, bench: Workbench, wheel: Repaired) -> None:
+        self._bench = bench
+        self._wheel = wheel
+        self._binaries = wheel.binaries
+        self.results: dict[str, str] = {}
+        self.cxx11_abi: bool | None = None
+
+    def run(self) -> None:
+        bench = self._bench
+        bench.activity.enter("checking")
+        native = bool(self._binaries)
+        checks: list[tuple[str, bool, Callable[[], None]]] = [
+            ("libraries", native, self._check_libraries),
+            ("rpath", native, self._check_search_paths),
+            ("archs", bench.toolkit is not None, self._check_archs),
+            ("twine", True, self._check_metadata),
+            ("install", True, self._install),
+            ("symbols", native, self._check_symbols),
+            ("import", any(binary.is_library for binary in self._binaries), self._import),
+            ("test-command", bool(bench.target.wheel.test_command), self._run_test_command),
+        ]
+        for name, applies, check in checks:
+            if applies:
+                try:
+                    check()
+                except WheelkilnError as error:
+                    raise WheelkilnError(f"check {name!r}: {error}") from None
+            self.results[name] = "passed" if applies else "skipped"
+        bench.environment.check_shared_files()
+
+    def _check_libraries(self) -> None:
+        with_torch = self._bench.torch is not None
+        bundled = [
+            binary.name
+            for binary in self._binaries
+            if not binary.module
+            and any(is_provided(n, with_torch) for n in (binary.path.name, binary.soname))
+        ]
+        if bundled:
+            raise WheelkilnError(
+                f"the wheel bundles {', '.join(bundled)}. torch and NVIDIA's packages provide "
+                "these, and a second copy would clash with theirs. Leave them out of the package."
+            )
+
+    def _check_search_paths(self) -> None:
+        for binary in self._binaries:
+            for entry in binary.search_path:
+                if not is_relocatable(entry):
+                    raise WheelkilnError(f"{binary.name} has the build path {entry!r} in its RPATH")
+
+    def _check_archs(self) -> None:
+        bench = self._bench
+        assert bench.toolkit
+        no_device_code = True
+        for binary in (b for b in self._binaries if b.has_device_code):
+            argv = [
+                f"{bench.toolkit.root}/bin/cuobjdump",
+                "--list-elf",
+                "--list-ptx",
+                str(binary.path),
+            ]
+            listing = bench.runtime.run(argv, "cuobjdump").output
+            found = set(re.findall(r"sm_(\d+[af]?)\.(cubin|ptx)$", listing, re.MULTILINE))
+            no_device_code = False
+            missing = missing_archs(bench.target.archs, found)
+            is_special = all(code[-1] in "af" for code, _ in found)
+            if missing and not (is_special and found):
+                present = ", ".join(sorted({f"sm_{code}" for code, _ in found})) or "nothing"
+                raise WheelkilnError(
+                    f"{binary.name} has no code for {', '.join(missing)}; it has {present}. "
+                    "Its build must call nvcc through PATH or CUDA_HOME, and not by a fixed path."
+                )
+        if no_device_code:
+            raise WheelkilnError(
+                "the cell has CUDA, but the wheel holds no device code. If setup.py compiles its "
+                "kernels only on request, set that variable in the wheel's env. If it has none, "
+                "give the wheel a matrix without cuda."
+            )
+
+    def _check_metadata(self) -> None:
+        argv = [sys.executable, "-m", "twine", "--no-color", "check", str(self._wheel.wheel)]
+        process.run(argv, self._bench.runtime.log, "twine check", cwd=self._bench.work)
+
+    def _install(self) -> None:
+        """Into a new environment, with the source and the build's environment gone."""
+        bench = self._bench
+        bench.source_root.rename(bench.work / "src.hidden")
+        bench.new_environment()
+        bench.environment.install([str(self._wheel.wheel)], "installing the wheel")
+        bench.environment.make_private()
+
+    def _installed(self, binary: Binary) -> Path:
+        return self._bench.environment.site / binary.installed_name
+
+    def _entry_points(self) -> list[Binary]:
+        """A library that another one loads may rely on that one's symbols."""
+        needed = {name for binary in self._binaries for name in binary.needed}
+        libraries = [b for b in self._binaries if b.is_library and self._installed(b).exists()]
+        return [binary for binary in libraries if binary.module or binary.soname not in needed]
+
+    def _user_env(self) -> dict[str, str]:
+        """What a user's machine has and this one may lack: a driver, or a system CUDA."""
+        bench = self._bench
+        needed = {name for binary in self._binaries for name in binary.needed}
+        folders = []
+        if bench.toolkit and "libcuda.so.1" in needed:
+            folders.append(driver_stub_folder(bench.cuda_home))
+        if bench.toolkit and not bench.torch:
+            folders.append(bench.cuda_home / "lib64")
+        return bench.environment.activation() | {
+            "LD_LIBRARY_PATH": os.pathsep.join(map(str, folders))
+        }
+
+    def _check_symbols(self) -> None:
+        bench, site = self._bench, self._bench.environment.site
+        env = self._user_env()
+        folders = [site / "torch/lib", *sorted(site.glob("nvidia/*/lib")), env["LD_LIBRARY_PATH"]]
+        env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, map(str, folders)))
+        for binary in self._entry_points():
+            report = bench.work / "tmp/ldd.txt"
+            argv = [
+                "sh",
+                "-c",
+                'ldd -r "$1" > "$2" 2>&1',
+                "sh",
+                str(self._installed(binary)),
+                str(report),
+            ]
+            bench.runtime.run(argv, "ldd", env=env)
+            text = report.read_text(encoding="utf-8", errors="replace")
+            if libraries := re.findall(r"^\s*(\S+) => not found", text, re.MULTILINE):
+                raise WheelkilnError(
+                    f"{binary.name} needs {', '.join(dict.fromkeys(libraries))}, which neither the "
+                    "wheel nor its requirements provide. Add the package that has it to them."
+                )
+            # The interpreter provides Python's own; the import check covers those.
+            undefined = re.findall(r"undefined symbol: (?!_?Py)([^\s,]+)[^(]*\((.*)\)", text)
+            ours = {str(self._installed(b).resolve()) for b in self._binaries}
+            symbols = [name for name, file in undefined if os.path.realpath(file) in ours]
+            if symbols:
+                raise WheelkilnError(self._explain_symbols(binary, list(dict.fromkeys(symbols))))
+
+    def _explain_symbols(self, binary: Binary, symbols: list[str]) -> str:
+        bench = self._bench
+        shown = symbols[:_SYMBOLS_SHOWN]
+        readable = (bench.runtime.ask(["c++filt", *shown]) or "\n".join(shown)).splitlines()
+        provider = f"torch {bench.torch.version}" if bench.torch else "its libraries"
+        fix = "A source file or a library is probably missing from the extension."
+        if bench.torch and any(map(_STRING_OF_EITHER_ABI.search, symbols)):
+            fix = (
+                "It may be built for the other C++ ABI than this torch: remove any "
+                "-D_GLIBCXX_USE_CXX11_ABI from the build, and torch sets its own."
+            )
+        count = f"{len(symbols)} undefined symbol{'s' * (len(symbols) != 1)}"
+        return "\n".join(
+            [f"{binary.name} has {count} that {provider} can't resolve. {fix}", *readable]
+        )
+
+    def _import(self) -> None:
+        bench = self._bench
+        request, answer = bench.work / "tmp/imports.json", bench.work / "tmp/imported.json"
+        entry_points = self._entry_points()
+        wanted = {
+            "torch": bench.torch is not None,
+            "modules": [binary.module for binary in entry_points if binary.module],
+            "libraries": [str(self._installed(b)) for b in entry_points if not b.module],
+        }
+        request.write_text(json.dumps(wanted), encoding="utf-8")
+        arguments = [str(request), str(answer)]
+        run_script(
+            bench,
+            "import_modules.py",
+            arguments,
+            "importing it",
+            self._user_env(),
+            bench.work / "tmp",
+        )
+        if not answer.exists():
+            raise WheelkilnError("importing it ended the interpreter")
+        self.cxx11_abi = json.loads(answer.read_text(encoding="utf-8")).get("cxx11_abi")
+
+    def _run_test_command(self) -> None:
+        bench, wheel = self._bench, self._bench.target.wheel
+        bench.activity.enter("running test-command")
+        (bench.work / "src.hidden").rename(bench.source_root)
+        # With the package gone from the copy, the tests can only import the installed one.
+        for top in self._wheel.contents.iterdir():
+            _remove_importable(bench.source_folder / top.name)
+        bench.environment.install(
+            wheel.test_requires, "installing test-requires", cwd=bench.source_folder
+        )
+        bench.environment.make_private()
+        env = wheel_variables(bench.target) | self._user_env()
+        argv = ["sh", "-ec", wheel.test_command]
+        bench.runtime.run(argv, wheel.test_command, env=env, cwd=bench.source_folder)
+
+
+def missing_archs(wanted: list[Arch], found: set[tuple[str, str]]) -> list[str]:
+    missing = []
+    for arch in wanted:
+        # sm_90a runs on just the GPUs that 9.0 names.
+        codes = [arch.code] if arch.suffix else [arch.code + s for s in ("", "a", "f")]
+        for kind in ("cubin", "ptx")[: 1 + arch.ptx]:
+            if not any((code, kind) in found for code in codes):
+                missing.append(
+                    f"sm_{arch.code}" if kind == "cubin" else f"compute_{arch.code} (PTX)"
+                )
+    return missing
+
+
+def _remove_importable(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        if path.name not in ("test", "tests"):
+            remove_tree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,174 @@
+"""Which wheels to build, for which cells, and why."""
+
+import os
+from typing import NamedTuple
+
+import msgspec
+
+from ..changes.change import Change
+from ..compiler.archs import Arch
+from ..config.decode import child
+from ..config.globs import PathFilter, escape
+from ..config.project import TABLE, Project, normalise, read_project, read_wheel, recipes
+from ..config.request import Request
+from ..config.schema import Wheel
+from ..engine.plan import Job, Plan, Skipped
+from ..errors import ConfigError, suggest
+from . import cells
+from .cells import Cell
+from .source_spec import Folder, Sdist, SourceSpec, guess_name, parse_source
+
+
+class Target(NamedTuple):
+    """One wheel in one cell, with every setting decided."""
+
+    name: str
+    wheel: Wheel
+    source: SourceSpec
+    cell: Cell
+    archs: list[Arch]
+    default_archs: bool
+    image: str | None
+
+    @property
+    def id(self) -> str:
+        cell = self.cell
+        parts = [f"py{cell.python}", cell.torch and f"torch{cell.torch}"]
+        parts += [cell.cuda and f"cuda{cell.cuda}", cell.platform]
+        return "-".join(["wheel", self.name, *filter(None, parts)])
+
+
+def plan_wheels(
+    plan: Plan, project: Project, request: Request, change: Change
+) -> dict[str, Target]:
+    """Add wheel jobs to the plan, and give each one's target by its id."""
+    targets = {}
+    chosen = _choose(project, request)
+    for name, wheel in chosen.items():
+        if not wheel.default and not request.names and not request.source:
+            plan.skipped.append(Skipped("wheel", name, "built only when named"))
+            continue
+        where = "--source" if request.source else f"{_where(name)}.source"
+        source = parse_source(wheel.source, project.root, where)
+        own = _targets(plan, project, request, name, wheel, source)
+        reason = change.everything or _why_changed(project, change, name, wheel, source)
+        if reason is None:
+            plan.skipped.append(Skipped("wheel", name, "none of its paths changed"))
+            continue
+        for target in own:
+            targets[target.id] = target
+            plan.jobs.append(Job(target.id, "wheel", name, target.cell.to_json(), [], reason))
+    return targets
+
+
+def _where(name: str) -> str:
+    return child(f"{TABLE}.wheels", name)
+
+
+def _choose(project: Project, request: Request) -> dict[str, Wheel]:
+    configured = project.config.wheels
+    names = request.names
+    if request.source and len(names) > 1:
+        raise ConfigError("--source replaces one wheel's source. Name one wheel, or none.")
+    if request.source and not names:
+        names = [guess_name(parse_source(request.source, project.root, "--source"))]
+    chosen = {} if names else dict(configured)
+    spelling = {normalise(name): name for name in configured}
+    for asked in names:
+        name = spelling.get(normalise(asked), asked)
+        if name not in configured and not request.source and normalise(name) not in recipes():
+            raise ConfigError(
+                f"no wheel is named {name!r}. {suggest(name, {*configured, *recipes()})}"
+            )
+        wheel = configured.get(name) or read_wheel(
+            name, {"source": request.source} if request.source else {}
+        )
+        chosen[name] = msgspec.structs.replace(wheel, source=request.source or wheel.source)
+    return chosen
+
+
+def _targets(
+    plan: Plan, project: Project, request: Request, name: str, wheel: Wheel, source: SourceSpec
+) -> list[Target]:
+    config = project.config
+    where = f"{TABLE}.matrix" if wheel.matrix is None else f"{_where(name)}.matrix"
+    matrix = config.matrix if wheel.matrix is None else wheel.matrix
+    archs_key = "--archs" if request.archs else f"{_where(name)}.archs"
+    listed = request.archs or wheel.archs
+    own_archs = None if listed is None else cells.read_archs(listed, archs_key)
+    by_file: dict[tuple[str, ...], Target] = {}
+    dropped = []
+    for values, explicit in cells.read_matrix(matrix, where, request):
+        cell = cells.make_cell(values)
+        if impossible := cells.why_impossible(cell, config.compat):
+            if explicit:
+                raise ConfigError(f"{where}.include: {impossible}.")
+            dropped.append(Skipped("wheel", name, impossible, cell.to_json()))
+            continue
+        archs = own_archs if request.archs else values.get("archs", own_archs)
+        is_default = archs is None
+        archs = (archs or cells.default_archs(cell.cuda)) if cell.cuda else []
+        cells.check_archs(archs, cell, config.compat, archs_key)
+        image = request.image or values.get("image") or wheel.image or config.image
+        target = Target(name, wheel, source, cell, archs, is_default, image)
+        other = by_file.setdefault((cell.python, cell.local_version, cell.platform), target)
+        if other != target:
+            raise ConfigError(
+                f"{where}: two cells of {name} would share a file name (+{cell.local_version}, "
+                f"Python {cell.python}): {other.id} and {target.id}. Keep one: a wheel serves "
+                "every patch release of its torch, and holds any number of archs."
+            )
+        plan.warnings += [
+            w for w in cells.unknown_versions(cell, config.compat) if w not in plan.warnings
+        ]
+    if not by_file:
+        reasons = "; ".join(dict.fromkeys(skipped.reason for skipped in dropped))
+        raise ConfigError(f"{where}: no cell of {name} can be built: {reasons}.")
+    if own_archs and not any(target.archs for target in by_file.values()):
+        plan.warnings.append(f"{archs_key} has no effect, since {where} has no cuda axis")
+    plan.skipped += dropped
+    return list(by_file.values())
+
+
+def _why_changed(
+    project: Project, change: Change, name: str, wheel: Wheel, source: SourceSpec
+) -> str | None:
+    ignored = PathFilter(project.config.ignore)
+    watched = PathFilter(_default_paths(project, source) if wheel.paths is None else wheel.paths)
+    for path in change.paths:
+        # A submodule shows as one path, which stands for all that is below it.
+        inside = watched.matches(path) or (
+            watched.matches(path + "/") and (project.root / path).is_dir()
+        )
+        if inside and not ignored.matches(path):
+            return f"{path} changed"
+    if change.old_pyproject is None:
+        return None
+    try:
+        old = read_project(project.root, os.fsencode(change.old_pyproject))
+        if _settings(old, name) == _settings(project, name):
+            return None
+    except ConfigError:
+        pass
+    return "its settings in pyproject.toml changed"
+
+
+def _settings(project: Project, name: str) -> object:
+    config = project.config
+    wheel = config.wheels.get(name)
+    matrix = config.matrix if wheel and wheel.matrix is None else None
+    return wheel, matrix, config.runtime, config.image, config.torch_index, config.compat
+
+
+def _default_paths(project: Project, source: SourceSpec) -> list[str]:
+    root = project.root.resolve()
+    if not isinstance(source, Folder | Sdist):
+        return []
+    if not source.path.is_relative_to(root):
+        return ["**"] if root.is_relative_to(source.path) else []
+    relative = source.path.relative_to(root).as_posix()
+    if relative != ".":
+        return [escape(relative), escape(relative) + "/**"]
+    examples = project.table.get("examples")
+    folder = examples.get("root", "examples") if isinstance(examples, dict) else "examples"
+    return ["**", f"!{escape(str(folder))}/**"]

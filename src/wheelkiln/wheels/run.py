@@ -1,0 +1,181 @@
+"""Running wheel jobs: skip what is up to date; build, repair and check the rest."""
+
+import os
+import shlex
+
+import msgspec
+
+from .. import __version__, process
+from ..compiler.store import make_key
+from ..config.request import Request
+from ..engine.executor import Activity, Outcome
+from ..errors import WheelkilnError
+from ..report.log import is_secret_name
+from ..runtime.engines import Image, RuntimeChooser
+from ..runtime.host import BUILD_VARIABLES
+from . import tree
+from .cells import this_platform
+from .manifest import Entry, Wheelhouse
+from .plan import Target
+from .sources import Source, Sources
+from .workbench import (
+    Shared,
+    Workbench,
+    open_workbench,
+    source_date_epoch,
+    wheel_variables,
+    work_folder,
+)
+
+
+class WheelJobs:
+    def __init__(self, shared: Shared, request: Request, sources: Sources) -> None:
+        self._shared = shared
+        self._request = request
+        self._sources = sources
+        self._targets = {target.id: target for target in shared.targets}
+        self._chooser = RuntimeChooser(request.runtime or shared.project.config.runtime)
+        self.wheelhouse = Wheelhouse(shared.project.root)
+
+    def run(self, activity: Activity) -> Outcome:
+        target = self._targets[activity.job.id]
+        activity.repeat = _repeat_command(target, self._request)
+        if target.cell.platform != this_platform():
+            return Outcome(
+                "skipped",
+                f"it is for {target.cell.platform}, and this machine is {this_platform()}",
+            )
+        image, source = self._locate(target, activity)
+        inputs = self._inputs(target, source, image)
+        work = work_folder(self._shared, target)
+        with self._shared.cache.locked(
+            work, lambda: activity.enter("waiting for another run of this cell")
+        ):
+            origin = {**source.origin, "hash": source.hash}
+            if not self._shared.verify_cache and (entry := self.wheelhouse.reuse(inputs, origin)):
+                return Outcome("skipped", f"{entry['file']} is up to date", up_to_date=True)
+            return self._build(
+                target, source, image, activity, {"source": origin, "inputs": inputs}
+            )
+
+    def open_shell(self, activity: Activity, command: str | None) -> int:
+        from .build import install_requirements
+
+        target = self._targets[activity.job.id]
+        image, source = self._locate(target, activity)
+        work = work_folder(self._shared, target)
+        with (
+            self._shared.cache.locked(work),
+            open_workbench(self._shared, target, image, activity) as bench,
+        ):
+            bench.set_up(source)
+            install_requirements(bench)
+            # Start-up files would put the machine's own Python and compilers first on PATH.
+            shell = ["bash", "--norc"] if bench.runtime.which("bash") else ["sh"]
+            env = bench.build_env | {
+                "TERM": os.environ.get("TERM", "dumb"),
+                "PS1": f"({target.name}) $ ",
+            }
+            argv = [*shell, "-c", command] if command else shell
+            try:
+                return bench.runtime.interactive(argv, env, bench.source_folder)
+            finally:
+                bench.environment.check_shared_files()
+
+    def _locate(self, target: Target, activity: Activity) -> tuple[Image | None, Source]:
+        cell = target.cell
+        image, why = self._chooser.choose(target.image, cell.cuda, cell.platform, activity.log)
+        activity.note(
+            f"runtime: {f'a container from {image.name}' if image else 'the host'}, since {why}"
+        )
+        if target.archs and target.default_archs:
+            archs = " ".join(map(str, target.archs))
+            activity.note(
+                f"archs: {archs}, the default for CUDA {cell.cuda}, since none are configured"
+            )
+        return image, self._sources.get(target.source, activity.log)
+
+    def _build(
+        self,
+        target: Target,
+        source: Source,
+        image: Image | None,
+        activity: Activity,
+        provenance: Entry,
+    ) -> Outcome:
+        # Imported late: a run with nothing to do should not pay for them.
+        from .build import build_wheel
+        from .checks import Checks
+        from .repair import repair
+
+        with open_workbench(self._shared, target, image, activity) as bench:
+            bench.set_up(source)
+            if (
+                source.origin["kind"] == "folder"
+                and tree.hash_files(bench.source_root, source.files) != source.hash
+            ):
+                raise WheelkilnError(
+                    "the source changed after this run began, so this cell would not match the "
+                    "others. Run again; what was compiled is in the cache."
+                )
+            wheel = repair(bench, build_wheel(bench))
+            checks = Checks(bench, wheel)
+            checks.run()
+            details = {"name": target.name, "version": wheel.version, "cell": target.cell.to_json()}
+            self.wheelhouse.add(
+                wheel.wheel,
+                details
+                | provenance
+                | _built_with(bench, image)
+                | {"cxx11_abi": checks.cxx11_abi, "checks": checks.results},
+            )
+        return Outcome("passed", f"wheelhouse/{wheel.wheel.name}")
+
+    def _inputs(self, target: Target, source: Source, image: Image | None) -> str:
+        """All that decides a wheel, as far as it can be known without setting its cell up."""
+        config = self._shared.project.config
+        wheel = msgspec.structs.replace(
+            target.wheel, source="", default=True, paths=None, matrix=None, archs=None, image=None
+        )
+        # A token that is renewed changes no wheel, and no digest of it should be stored.
+        variables = {n: v for n, v in wheel_variables(target).items() if not is_secret_name(n)}
+        if image:
+            system: object = [image.id, config.container_args]
+        else:
+            compiler = process.query([os.environ.get("CXX") or "g++", "--version"]).output
+            system = [compiler, [os.environ.get(name) for name in BUILD_VARIABLES]]
+        return make_key(
+            __version__,
+            [target.name, target.cell, target.archs, msgspec.to_builtins(wheel), variables],
+            [source.hash, source.subdirectory, source.git_state, source_date_epoch()],
+            [system, config.torch_index, config.cache.fingerprints],
+        )
+
+
+def _built_with(bench: Workbench, image: Image | None) -> Entry:
+    tally = bench.activity.tally
+    if tally:
+        tally.update()
+    return {
+        "runtime": "container" if image else "host",
+        "image": image and {"name": image.name, "id": image.id},
+        "compilers": {
+            "nvcc": bench.toolkit and bench.toolkit.version,
+            "c++": bench.gcc and bench.gcc.version,
+        },
+        "python": bench.python.version,
+        "torch": bench.torch and bench.torch.version,
+        "archs": list(map(str, bench.target.archs)),
+        "fingerprinted_files": tally.fingerprinted_files if tally else 0,
+        "wheelkiln": __version__,
+    }
+
+
+def _repeat_command(target: Target, request: Request) -> str:
+    cell = target.cell
+    flags = [("python", cell.python), ("torch", cell.torch), ("cuda", cell.cuda)]
+    flags += [("archs", arch) for arch in request.archs]
+    flags += [("runtime", request.runtime), ("image", request.image), ("source", request.source)]
+    words = [word for flag, value in flags if value for word in (f"--{flag}", value)]
+    words += ["--verify-cache"] * request.verify_cache
+    return shlex.join(["nox", "-s", "wheels", "--", target.name, *words])

@@ -1,0 +1,81 @@
+"""What a `source` string names. Reading it needs no network."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from ..config.decode import parse_toml
+from ..config.project import project_name
+from ..errors import ConfigError
+
+_ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
+_RELEASE = re.compile(r"([A-Za-z0-9][\w.-]*)\s*==\s*(\w[\w.!+-]*)")
+_FORMS = 'a folder, an sdist, "name==version" or "git+URL@ref"'
+
+
+class Folder(NamedTuple):
+    path: Path
+
+
+class Sdist(NamedTuple):
+    path: Path
+
+
+class Release(NamedTuple):
+    name: str
+    version: str
+
+
+class GitRef(NamedTuple):
+    url: str
+    ref: str
+    subdirectory: str
+
+
+SourceSpec = Folder | Sdist | Release | GitRef
+
+
+def parse_source(text: str, root: Path, where: str) -> SourceSpec:
+    if text.startswith("git+"):
+        return _parse_git(text.removeprefix("git+"), root, where)
+    path = root / Path(text).expanduser() if text.startswith("~/") else root / text
+    if path.is_dir():
+        return Folder(path.resolve())
+    if text.endswith(_ARCHIVE_SUFFIXES) and "://" not in text:
+        if not path.is_file():
+            raise ConfigError(f"{where}: there is no file {path}.")
+        return Sdist(path.resolve())
+    if release := _RELEASE.fullmatch(text.strip()):
+        return Release(release[1], release[2])
+    shown = re.sub(r"(?<=://)[^/]*@", "***@", text)
+    raise ConfigError(f"{where}: {shown!r} is not a folder in {root}. A source is {_FORMS}.")
+
+
+def guess_name(spec: SourceSpec) -> str:
+    match spec:
+        case Release(name):
+            return name
+        case Folder(path):
+            file = path / "pyproject.toml"
+            return project_name(path, parse_toml(file.read_bytes(), file) if file.is_file() else {})
+        case Sdist(path):
+            return project_name(Path(re.split(r"-\d|\.tar|\.tgz|\.zip", path.name)[0]), {})
+        case GitRef(url, _, subdirectory):
+            return project_name(Path(subdirectory or url.removesuffix(".git")), {})
+
+
+def _parse_git(text: str, root: Path, where: str) -> GitRef:
+    location, _, subdirectory = text.partition("#subdirectory=")
+    if re.match(r"https?://[^/]*@|\w+://[^/:@]*:[^/@]*@", location):
+        raise ConfigError(
+            f"{where} holds credentials, which would reach logs and the manifest. "
+            "Give them to git through a credential helper or ~/.netrc."
+        )
+    # The user name in `ssh://git@host/…` or `git@host:…` is not a ref.
+    server = re.match(r"\w+://[^/]*|[^/@]+@[^/:]+:|", location)
+    assert server
+    path, _, ref = location[server.end() :].partition("@")
+    url = server[0] + path if server[0] else str(root / path)
+    if not path or ref.startswith("-") or ".." in Path(subdirectory).parts:
+        raise ConfigError(f'{where}: write a git source as "git+URL@ref[#subdirectory=FOLDER]".')
+    return GitRef(url, ref or "HEAD", subdirectory.strip("/"))
