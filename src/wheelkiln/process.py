@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .errors import Cancelled, WheelkilnError
+from .report.excerpt import excerpt
 from .report.log import Log, redact
 
 Argv = Sequence[str | Path]
@@ -32,11 +33,9 @@ class Finished(NamedTuple):
 
 class CommandFailed(WheelkilnError):
     def __init__(self, what: str, finished: Finished) -> None:
-        from .report.excerpt import excerpt
-
-        self.what = what
         self.output = finished.output
-        super().__init__(f"{what} failed (exit {finished.status}):\n{excerpt(finished.output)}")
+        shown = excerpt(redact(finished.output))
+        super().__init__(f"{what} failed (exit {finished.status}):\n{shown}")
 
 
 def query(argv: Argv, *, cwd: Path | None = None, timeout: float | None = None) -> Finished:
@@ -98,7 +97,7 @@ def background(argv: Argv, what: str) -> Iterator[None]:
         while (line := process.stdout.readline()).strip() != b"ready":
             if not line:
                 check_cancelled()
-                raise CommandFailed(what, Finished(process.wait(), redact(os.fsdecode(said))))
+                raise CommandFailed(what, Finished(process.wait(), os.fsdecode(said)))
             said += line
         yield
     finally:
@@ -168,7 +167,7 @@ def _follow(process: subprocess.Popen[bytes], log: Log) -> str:
     """Copy whole lines to the log until the process ends, even if a daemon keeps the pipe open."""
     assert process.stdout
     descriptor = process.stdout.fileno()
-    kept, pending = "", b""
+    kept = pending = b""
     drains_left = 64
     while drains_left:
         check_cancelled()
@@ -183,9 +182,11 @@ def _follow(process: subprocess.Popen[bytes], log: Log) -> str:
             break
         cut = pending.rfind(b"\n") + 1 if len(pending) < 16 * _KEPT_OUTPUT else len(pending)
         if cut:
-            kept = kept[-_KEPT_OUTPUT:] + log.write(pending[:cut].decode(errors="replace"))
-            pending = pending[cut:]
-    return kept + log.write(pending.decode(errors="replace")) if pending else kept
+            log.write(pending[:cut].decode(errors="replace"))
+            kept, pending = kept[-_KEPT_OUTPUT:] + pending[:cut], pending[cut:]
+    if pending:
+        log.write(pending.decode(errors="replace"))
+    return os.fsdecode(kept + pending)
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import threading
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -34,6 +35,7 @@ class Tally:
         self._planned: dict[str, int] = {}
         self.compiles = {step: {"hit": 0, "miss": 0} for step in STEPS}
         self.fingerprinted_files = 0
+        self.last_file_at = 0.0
         self.spans: list[dict[str, Any]] = []
         self.warnings: list[str] = []
         self.errors: list[str] = []
@@ -65,7 +67,9 @@ class Tally:
         kind = event.pop("kind")
         if kind == "result":
             self.compiles[event["step"]]["hit" if event["hit"] else "miss"] += 1
-            self.fingerprinted_files += event.get("fingerprinted", False)
+            self.fingerprinted_files += event["fingerprinted"]
+            if event["step"] in ("nvcc", "c++"):
+                self.last_file_at = time.time()
         elif kind == "planned":
             self._planned[event["build"]] = event["files"]
         elif kind == "span":

@@ -15,8 +15,8 @@ from typing import NamedTuple
 from .paths import SOURCE, PathMap, is_below
 from .store import Store, digest, make_key
 
-_DIRECTIVE = re.compile(rb"(?:#|%:)(?:[^\n\\]|\\\r?\n|\\)*")
-_NAME = re.compile(rb'<([^<>\n]+)>|"([^"\n]+)"')
+_DIRECTIVE = re.compile(rb"(?:#|%:)(?:[^\n\\/]+|/\*.*?\*/|\\\r?\n|[\\/])*", re.DOTALL)
+_NAMES = (re.compile(rb"<([^<>\n\0]+)>"), re.compile(rb'"([^"\n\0]+)"'))
 _COMPUTED_PROBE = re.compile(rb'has_include(?:_next)?\s*\(\s*[^\s<"]', re.IGNORECASE)
 _CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
 _RECORDS_KEPT = 24
@@ -135,4 +135,4 @@ def make_record(
 
 
 def _mentioned(text: bytes) -> set[str]:
-    return {os.fsdecode(a or b) for a, b in _NAME.findall(text) if b"\0" not in a + b}
+    return {os.fsdecode(name) for pattern in _NAMES for name in pattern.findall(text)}

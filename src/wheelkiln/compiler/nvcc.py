@@ -51,12 +51,9 @@ class NvccUnit:
         def run(step: str, argv: list[str]) -> bytes:
             return context.runner.run(step, argv, cwd=context.scratch, env=steps.env).output
 
-        outputs = in_parallel(
-            [
-                partial(run, "cudafe++", steps.cudafe[0]),
-                *(partial(device.compile, cicc) for cicc in steps.cicc),
-            ]
-        )
+        # Device code first: it is the long path.
+        architectures = [partial(device.compile, cicc) for cicc in steps.cicc]
+        outputs = in_parallel([*architectures, partial(run, "cudafe++", steps.cudafe[0])])
         outputs.append(run("fatbinary", steps.fatbinary[0]))
         flags = [*context.paths.macro_flags(), *scratch_flags(context)]
         outputs.append(run("c++", [*steps.host[0], *flags]))

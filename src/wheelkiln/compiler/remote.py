@@ -52,9 +52,11 @@ class Remote:
         except urllib.error.HTTPError as error:
             if method == "PUT" or error.code != 404:
                 self._give_up(method, f"it answered {method} with {error.code}")
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            # An upload that is refused half-way says nothing about downloads.
-            self._give_up(method, str(getattr(error, "reason", type(error).__name__)))
+        except OSError as error:
+            self._give_up(method, str(getattr(error, "reason", error)))
+        except (ValueError, http.client.HTTPException) as error:
+            # Their text may quote the token.
+            self._give_up(method, type(error).__name__)
         return b""
 
     def _give_up(self, method: str, reason: str) -> None:

@@ -60,13 +60,17 @@ class Activity:
         name = title(msgspec.structs.asdict(self.job))
         phase, since = self.phases[-1] if self.phases else ("", self.started)
         if not self.tally:
-            return Progress(name, phase, time.time() - since)
+            return Progress(name, phase)
         self.tally.update()
         while self.tally.warnings:
             self.terminal.warn(self.tally.warnings.pop(0))
         done = self.tally.files_done
         total = max(done, self.tally.files_planned) if phase == "building" else 0
-        return Progress(name, phase, time.time() - since, done, total, self.tally.files_hit)
+        hits = self.tally.files_hit
+        # At the pace of the files compiled so far; once that is overrun, there is no estimate.
+        pace = (self.tally.last_file_at - since) / (done - hits) if done > hits else 0
+        left = self.tally.last_file_at + pace * (total - done) - time.time() if total else 0
+        return Progress(name, phase, done, total, hits, left)
 
     def spans(self) -> list[dict[str, Any]]:
         ends = [*(since for _, since in self.phases[1:]), self.ended]

@@ -28,11 +28,9 @@ class Log:
     def __init__(self, path: Path | None = None) -> None:
         self.path = path
 
-    def write(self, text: str) -> str:
-        """Append lines, and give them back as they were written."""
+    def write(self, text: str) -> None:
         text = redact(text if text.endswith("\n") else text + "\n")
         if self.path:
             # On a full disk the command's own failure is the one to report.
             with suppress(OSError), self.path.open("a", encoding="utf-8", errors="replace") as file:
                 file.write(text)
-        return text

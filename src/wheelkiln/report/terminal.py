@@ -24,11 +24,10 @@ _HEARTBEAT = 120
 class Progress:
     title: str
     phase: str
-    seconds: float
-    """Spent in this phase."""
     done: int = 0
     total: int = 0
     hits: int = 0
+    seconds_left: float = 0
 
     @property
     def files(self) -> str:
@@ -38,10 +37,7 @@ class Progress:
 
     @property
     def time_left(self) -> str:
-        compiled = self.done - self.hits
-        if compiled < 1 or self.done >= self.total:
-            return ""
-        return f"about {duration(self.seconds / compiled * (self.total - self.done))} left"
+        return f"about {duration(self.seconds_left)} left" if self.seconds_left >= 1 else ""
 
 
 class Terminal:
