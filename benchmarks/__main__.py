@@ -1,0 +1,46 @@
+import argparse
+import os
+import time
+
+import platformdirs
+
+from wheelkiln.compiler.machine import Machine
+from wheelkiln.report.text import duration, size
+
+from . import comparisons
+from .workloads import CAUSAL_CONV1D, CAUSAL_CONV1D_SAMPLE
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="nox -s bench --")
+    parser.add_argument("names", nargs="*", help="plan and quick (the default), flash, nine-archs")
+    parser.add_argument("--image", help="a local builder image, for cibuildwheel")
+    parser.add_argument(
+        "--every-cell", action="store_true", help="have baselines build all cells, not one a kind"
+    )
+    parser.add_argument(
+        "--cache",
+        default=platformdirs.user_cache_dir("wheelkiln-bench"),
+        help="for downloads, logs and traces; its compile cache is emptied",
+    )
+    options = parser.parse_args()
+    available = {
+        "plan": comparisons.planning(),
+        "quick": comparisons.matrix(CAUSAL_CONV1D_SAMPLE, options.image, options.every_cell),
+        "flash": comparisons.flash_attn(),
+        "nine-archs": comparisons.matrix(CAUSAL_CONV1D, options.image, options.every_cell),
+    }
+    if unknown := set(options.names) - set(available):
+        parser.error(f"{', '.join(unknown)}: choose from {', '.join(available)}")
+    os.environ["WHEELKILN_CACHE"] = options.cache
+    machine, started = Machine(), time.monotonic()
+    print(
+        f"{machine.cores()} cores, {size(machine.memory().total)}; logs and traces: {options.cache}"
+    )
+    for name in options.names or ["plan", "quick"]:
+        for row in available[name]:
+            print(f"| {' | '.join(row)} |", flush=True)
+    print(f"done in {duration(time.monotonic() - started)}")
+
+
+main()

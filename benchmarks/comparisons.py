@@ -1,0 +1,128 @@
+"""The comparisons. Each gives rows of a table: what was done, what it took, and the ratio."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from wheelkiln.report.text import duration, size
+
+from .baselines import CachedLoop, Cibuildwheel, Loop
+from .kiln import Kiln
+from .stage import Stage
+from .workloads import FLASH_ATTN_SAMPLE, Workload
+
+Row = tuple[str, str, str]
+
+_PYTHONS = ["3.12", "3.11", "3.13", "3.14"]
+_TORCHES = ["2.14.1", "2.13.0", "2.12.1"]
+_PLANNING_ROUNDS = 30
+
+
+def matrix(workload: Workload, image: str | None, every_cell: bool) -> Iterator[Row]:
+    stage = Stage(workload, _PYTHONS, _TORCHES[:2])
+    cells = stage.cells
+    kiln = Kiln(stage)
+    cold = kiln.build(stage.pythons, stage.torches, keep_trace_as="matrix").seconds
+    counts = ", ".join(f"{kiln.count(step, 'miss')} {step}" for step in ("cicc", "ptxas"))
+    yield f"{workload.name}, {len(cells)} cells, cold: wheelkiln", duration(cold), f"ran {counts}"
+
+    def against(name: str, times: list[float], total: float, note: str = "") -> Row:
+        method = "" if every_cell else f", from {' and '.join(map(duration, times))} a cell"
+        return f"the same: {name}", duration(total) + method, f"{total / cold:.2f}x wheelkiln{note}"
+
+    def uncached(name: str, side: Loop | Cibuildwheel) -> Row:
+        times = [side.build(*cell).seconds for cell in (cells if every_cell else cells[:1])]
+        return against(name, times, statistics.mean(times) * len(cells))
+
+    yield uncached("pip wheel loop", Loop(stage))
+    cached = CachedLoop(stage)
+    times = [cached.build(*cell).seconds for cell in (cells if every_cell else cells[:2])]
+    # The first Python of each torch compiles, and the others hit.
+    first = len(stage.torches)
+    total = sum(times) if every_cell else times[0] * first + times[1] * (len(cells) - first)
+    yield against("the loop with ccache", times, total, f" ({cached.hits()} hits)")
+    if image:
+        yield uncached("cibuildwheel", Cibuildwheel(stage, image))
+    else:
+        yield "the same: cibuildwheel", "skipped", "needs --image"
+
+    idle = kiln.build(stage.pythons, stage.torches).seconds
+    yield "nothing changed", duration(idle), f"{idle / cold:.2%} of the cold run"
+    with (kiln.source / workload.kernels[0]).open("a") as file:
+        file.write("\n__global__ void edited() {}\n")
+    edited = kiln.build(stage.pythons, stage.torches[:1]).seconds
+    compiled = f"{kiln.count('nvcc', 'miss')} .cu and {kiln.count('c++', 'miss')} .cpp compiled"
+    yield f"one .cu edited, {len(stage.pythons)} Pythons", duration(edited), compiled
+
+
+def flash_attn() -> Iterator[Row]:
+    stage = Stage(FLASH_ATTN_SAMPLE, _PYTHONS[:2], _TORCHES)
+    python, torch = stage.pythons[:1], stage.torches[:1]
+    plain = Loop(stage).build(*python, *torch).compile_seconds
+    yield "flash-attn sample: one plain compile", duration(plain), "1x"
+
+    kiln = Kiln(stage)
+    lone = kiln.build(python, torch, keep_trace_as="flash-lone").compile_seconds
+    yield (
+        "one cell, cold, compile phase",
+        duration(lone),
+        f"{lone / plain:.3f}x, peak {size(kiln.peak_bytes())}",
+    )
+    [expected] = kiln.cubin_digests()
+    more = kiln.build(stage.pythons, torch)
+    yield (
+        "one more Python, compile phase",
+        duration(more.compile_seconds),
+        f"{more.compile_seconds / plain:.1%}",
+    )
+    yield "the same, whole run with checks", duration(more.seconds), f"{more.seconds / plain:.1%}"
+
+    kiln = Kiln(stage)
+    three = kiln.build(python, stage.torches, keep_trace_as="flash-three").seconds
+    same = kiln.cubin_digests().count(expected)
+    detail = (
+        f"{kiln.count('cicc', 'hit')} cicc hits; {same} of 3 wheels have the lone cell's cubins"
+    )
+    yield (
+        "three torch versions, cold, whole run",
+        duration(three),
+        f"{three / plain:.2f}x; {detail}",
+    )
+
+
+def planning() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as temporary:
+        empty, project = Path(temporary, "empty"), Path(temporary, "project")
+        for folder, tasks in ((empty, ""), (project, "from wheelkiln.tasks import *\n")):
+            folder.mkdir()
+            (folder / "tasks.py").write_text(tasks)
+        lines = [
+            "[tool.wheelkiln.matrix]",
+            f"python = {[*_PYTHONS, '3.10']}",
+            "cuda = ['12.6', '13.0']",
+        ]
+        lines += [f"torch = {[*_TORCHES, '2.11.0', '2.10.0']}", "platform = ['x86_64', 'aarch64']"]
+        lines += ["[tool.wheelkiln.wheels.a]", "[tool.wheelkiln.wheels.b]"]
+        (project / "pyproject.toml").write_text("\n".join(lines))
+        identity = ["-c", "user.name=bench", "-c", "user.email=bench@example.invalid"]
+        for git in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "start"]):
+            subprocess.run(["git", *git], cwd=project, check=True)
+        rounds = [
+            (_invoke(empty, "--list"), _invoke(project, "plan", "--all"))
+            for _ in range(_PLANNING_ROUNDS)
+        ]
+    bare, planned = (statistics.median(pair[side][0] for pair in rounds) for side in (0, 1))
+    jobs = rounds[0][1][1].splitlines()[-1].rstrip(".")
+    yield "`invoke --list`, empty tasks.py", f"{bare * 1000:.0f} ms", "1x"
+    yield f"`invoke plan --all`, {jobs}", f"{planned * 1000:.0f} ms", f"{planned / bare:.2f}x"
+
+
+def _invoke(folder: Path, *arguments: str) -> tuple[float, str]:
+    started = time.monotonic()
+    argv = [sys.executable, "-m", "invoke", *arguments]
+    done = subprocess.run(argv, cwd=folder, capture_output=True, text=True)
+    return time.monotonic() - started, done.stdout

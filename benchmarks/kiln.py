@@ -1,0 +1,70 @@
+"""wheelkiln's side, run as a user runs it."""
+
+import hashlib
+import json
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from wheelkiln.runtime.cache import remove_tree
+
+from .stage import CUDA, Stage, Timing
+
+NOXFILE = "from wheelkiln import sessions\nsessions.register()\n"
+
+
+class Kiln:
+    def __init__(self, stage: Stage) -> None:
+        """Starts cold: no object is cached, and no peak is recorded."""
+        self.stage = stage
+        self.root = stage.folder / "kiln"
+        remove_tree(self.root)
+        remove_tree(stage.cache.compile)
+        self.source = stage.fresh_source("kiln/source")
+        (self.root / "noxfile.py").write_text(NOXFILE)
+
+    def build(self, pythons: list[str], torches: list[str], keep_trace_as: str = "") -> Timing:
+        workload = self.stage.workload
+        lines = ["[tool.wheelkiln]", 'runtime = "host"', "[tool.wheelkiln.matrix]"]
+        lines += [f"python = {pythons}", f"torch = {torches}", f"cuda = {[CUDA]}"]
+        lines += ["[tool.wheelkiln.wheels.bench]", 'source = "source"', f"archs = {workload.archs}"]
+        lines += [f"env.{name} = {value!r}" for name, value in workload.env.items()]
+        (self.root / "pyproject.toml").write_text("\n".join(lines))
+        env = {"WHEELKILN_CACHE": str(self.stage.cache.root)}
+        timing = self.stage.timed([sys.executable, "-m", "nox", "-s", "wheels"], env, self.root)
+        if keep_trace_as:
+            shutil.copy(
+                self.root / ".wheelkiln/trace.json",
+                self.stage.cache.root / f"{keep_trace_as}.trace.json",
+            )
+        return Timing(
+            timing.seconds, "".join((self.root / job["log"]).read_text() for job in self.jobs)
+        )
+
+    @property
+    def jobs(self) -> list[dict[str, Any]]:
+        return list(json.loads((self.root / ".wheelkiln/report.json").read_text())["jobs"])
+
+    def count(self, step: str, result: str) -> int:
+        return sum(job["compiles"][step][result] for job in self.jobs if "compiles" in job)
+
+    def peak_bytes(self) -> int:
+        events = json.loads((self.root / ".wheelkiln/trace.json").read_text())["traceEvents"]
+        return int(max(event["args"].get("peak_bytes", 0) for event in events))
+
+    def cubin_digests(self) -> list[str]:
+        return [self._cubin_digest(wheel) for wheel in sorted(self.root.glob("wheelhouse/*.whl"))]
+
+    def _cubin_digest(self, wheel: Path) -> str:
+        folder = self.stage.folder / "cubins"
+        remove_tree(folder)
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(folder)
+        cuobjdump = f"{self.stage.toolkit.root}/bin/cuobjdump"
+        self.stage.timed([cuobjdump, "--extract-elf", "all", next(folder.glob("*.so"))], cwd=folder)
+        cubins = sorted(cubin.read_bytes() for cubin in folder.glob("*.cubin"))
+        if not cubins:
+            raise SystemExit(f"{wheel.name} holds no cubin")
+        return hashlib.sha256(b"".join(cubins)).hexdigest()

@@ -1,0 +1,87 @@
+"""What every side of a comparison is given: the same source, toolkit, Pythons and downloads."""
+
+import re
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from wheelkiln.report.log import Log
+from wheelkiln.runtime.cache import Cache, remove_tree
+from wheelkiln.runtime.cuda import find_toolkit
+from wheelkiln.runtime.host import Host
+from wheelkiln.runtime.indexes import read_indexes
+from wheelkiln.runtime.pythons import find_python
+from wheelkiln.wheels.cells import this_platform
+from wheelkiln.wheels.source_spec import Release
+from wheelkiln.wheels.sources import Sources
+
+from .workloads import Workload
+
+CUDA = "13.0"
+BUILD_TOOLS = ["setuptools", "wheel", "ninja", "packaging", "pip"]
+
+
+class Timing(NamedTuple):
+    seconds: float
+    output: str
+
+    @property
+    def compile_seconds(self) -> float:
+        """What a sample's setup.py measured around its compiles and its link."""
+        return sum(map(float, re.findall(r"compile phase: ([\d.]+)", self.output)))
+
+
+class Stage:
+    def __init__(self, workload: Workload, pythons: list[str], torches: list[str]) -> None:
+        self.workload, self.pythons, self.torches = workload, pythons, torches
+        self.cache = Cache()
+        self.folder = self.cache.root / "bench"
+        remove_tree(self.folder)
+        self.folder.mkdir(parents=True)
+        self.log = Log(self.cache.root / "bench.log")
+        indexes = read_indexes()
+        self.host = Host(self.cache, indexes, self.log, self.folder, this_platform())
+        self._sdist = Sources(self.cache, indexes, print).get(Release(*workload.release), self.log)
+        self.toolkit = find_toolkit(self.host, CUDA, {})
+        self.interpreters = {v: find_python(self.host, v).executable for v in pythons}
+        for python, torch in self.cells:
+            print(f"downloading for Python {python}, torch {torch}", flush=True)
+            self.new_environment(self.interpreters[python], torch, self.folder / "env")
+
+    @property
+    def cells(self) -> list[tuple[str, str]]:
+        return [(python, torch) for torch in self.torches for python in self.pythons]
+
+    def fresh_source(self, name: str) -> Path:
+        remove_tree(self.folder / name)
+        self.workload.lay_out(self._sdist.root, self.folder / name)
+        return self.folder / name
+
+    def new_environment(self, python: str, torch: str, path: Path, *more: str) -> float:
+        """By uv, with hard links: no baseline is charged for copying torch."""
+        remove_tree(path)
+        uv = self.host.uv
+        install = [uv, "pip", "install", "--link-mode=hardlink", "--python", str(path)]
+        steps = [[uv, "venv", "--python", python, str(path)]]
+        steps.append([*install, f"torch==={torch}", *BUILD_TOOLS, *more])
+        return sum(self.timed(argv).seconds for argv in steps)
+
+    def timed(
+        self, argv: Sequence[str | Path], env: Mapping[str, str] = {}, cwd: Path | None = None
+    ) -> Timing:
+        started = time.monotonic()
+        done = subprocess.run(
+            argv,
+            env={**self.host.env, **env},
+            cwd=cwd or self.folder,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        timing = Timing(time.monotonic() - started, done.stdout)
+        self.log.write(done.stdout)
+        if done.returncode:
+            raise SystemExit(f"{argv[0]} failed; see {self.log.path}\n{timing.output[-2000:]}")
+        return timing
