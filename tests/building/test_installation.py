@@ -1,0 +1,38 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import uv
+from support import REPOSITORY, commit_all
+
+from wheelkiln.runtime.indexes import read_indexes
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_wheelkiln_works_when_installed_outside_its_checkout(project, tmp_path, cache, origin):
+    def run_uv(*arguments):
+        env = {
+            **read_indexes().env(),
+            "UV_CACHE_DIR": cache / "packages/uv",
+            "PATH": os.environ["PATH"],
+        }
+        subprocess.run([uv.find_uv_bin(), "-q", *arguments], check=True, cwd=tmp_path, env=env)
+
+    copy = tmp_path / "copy"
+    shutil.copytree(REPOSITORY / "src", copy / "src", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(REPOSITORY / name, copy)
+    commit_all(copy)
+    requirement = f"git+file://{copy}"
+    if origin == "wheel":
+        run_uv("build", "--wheel", "--python", sys.executable, "--out-dir", tmp_path, copy)
+        [requirement] = tmp_path.glob("*.whl")
+    run_uv("venv", "--python", sys.executable, "env")
+    run_uv("pip", "install", "--python", "env", requirement)
+    shutil.rmtree(copy)
+
+    project.package("c").configure()
+    subprocess.run([tmp_path / "env/bin/nox", "-s", "wheels"], cwd=project.root, check=True)
+    assert project.manifest[0]["checks"]["import"] == "passed"

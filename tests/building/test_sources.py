@@ -1,0 +1,110 @@
+import io
+import shutil
+import tarfile
+
+import pytest
+from support import Project, commit_all, git, write_files
+
+from wheelkiln.wheels import tree
+
+
+@pytest.fixture
+def upstream(tmp_path):
+    """A package whose header comes from a submodule."""
+    write_files(tmp_path / "library", {"value.h": "#define VALUE 1"})
+    commit_all(tmp_path / "library")
+    package = Project(tmp_path / "upstream").package("c")
+    package.write({"csrc/answer.c": '#include "lib/value.h"\nint answer(void) { return VALUE; }'})
+    commit_all(package.root)
+    add = ["-c", "protocol.file.allow=always", "submodule", "-q", "add"]
+    git(package.root, *add, str(tmp_path / "library"), "csrc/lib")
+    commit_all(package.root)
+    return package
+
+
+def make_sdist(package, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(folder / "tiny-1.0.tar.gz", "w:gz") as archive:
+        archive.add(package.root, "tiny-1.0", filter=lambda m: None if ".git" in m.name else m)
+    return folder / "tiny-1.0.tar.gz"
+
+
+def test_a_folder_with_a_submodule(upstream):
+    upstream.configure().build()
+    upstream.write({"csrc/lib/value.h": "#define VALUE 2"}).build()
+    assert upstream.jobs[0]["status"] == "passed"
+    git(upstream.root, "submodule", "deinit", "-q", "-f", "csrc/lib")
+    assert "the submodule csrc/lib is empty" in upstream.fail()
+
+
+def test_a_git_ref_is_resolved_on_every_run(project, upstream):
+    git(upstream.root, "tag", "-am", "release", "v1")
+    tagged = git(upstream.root, "rev-parse", "HEAD")
+    project.configure(f'source = "git+file://{upstream.root}@main"').build()
+    moved = commit_all(upstream.write({"tiny/new.py": ""}).root)
+    project.build()
+    assert project.manifest[0]["source"]["commit"] == moved
+    project.build("tiny", "--source", f"git+file://{upstream.root}@v1")
+    assert project.manifest[0]["source"]["commit"] == tagged
+    assert "has no branch or tag 'v2'" in project.fail("--source", f"git+{upstream.root}@v2")
+
+
+def test_an_sdist_file(project, upstream):
+    make_sdist(upstream, project.root / "dist")
+    project.configure('source = "dist/tiny-1.0.tar.gz"').build()
+    assert project.manifest[0]["source"]["file"] == "tiny-1.0.tar.gz"
+
+
+def test_a_release_from_a_mirror_that_needs_a_password(project, upstream, server, monkeypatch):
+    make_sdist(upstream, server.folder / "tiny")
+    server.credentials = "me:s3cr3t-word"
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", server.url.replace("//", f"//{server.credentials}@"))
+    project.configure('source = "tiny==1.0"').build()
+    assert "/setuptools/" in server.requests
+    files = [p for name in (".wheelkiln", "wheelhouse") for p in (project.root / name).rglob("*")]
+    assert not any(b"s3cr3t" in file.read_bytes() for file in files if file.is_file())
+    monkeypatch.setenv("PIP_INDEX_URL", server.url.replace("//", f"//{server.credentials}@"))
+    assert "no sdist of tiny 2.0 (its newest: 1.0)" in project.fail("--source", "tiny==2.0")
+
+
+def test_a_damaged_or_escaping_sdist_is_refused(project, cache):
+    project.configure('source = "a-1.tar.gz"').write({"a-1.tar.gz": "not an archive"})
+    assert "is not a sound sdist" in project.fail()
+    with tarfile.open(project.root / "a-1.tar.gz", "w:gz") as archive:
+        archive.addfile(tarfile.TarInfo("../escaped"), io.BytesIO())
+    assert "is not a sound sdist" in project.fail()
+    assert not (cache / "sources/escaped").exists()
+
+
+def test_a_version_that_comes_from_git(project):
+    system = '[build-system]\nrequires = ["setuptools", "setuptools-scm"]\n'
+    metadata = (
+        '[project]\nname = "tiny"\ndynamic = ["version"]\n[tool.setuptools_scm]\nroot = ".."\n'
+    )
+    project.write({"sub/pyproject.toml": system + metadata, "sub/tiny.py": ""})
+    commit_all(project.configure('source = "sub"').root)
+    git(project.root, "tag", "v3.4")
+    project.build()
+    assert [wheel.name for wheel in project.wheels] == ["tiny-3.4-py3-none-any.whl"]
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_leftovers_stay_behind_and_links_survive(tmp_path, in_git):
+    root = tmp_path / "root"
+    write_files(tmp_path, {"outside/a.h": "outside", "root/setup.py": "", "root/build/tool.py": ""})
+    (root / "inner").symlink_to("setup.py")
+    (root / "outer").symlink_to("../outside")
+    if in_git:
+        commit_all(root)
+    leftovers = "build/lib.linux/x.py pkg/_C.cpython-312-x86_64-linux-gnu.so wheelhouse/a.whl"
+    leftovers += " env/pyvenv.cfg env/bin/python cache/compile/a x.egg-info/PKG-INFO"
+    write_files(root, dict.fromkeys(leftovers.split(), ""))
+
+    files = tree.list_files(root, root / "cache", print)
+    tree.copy_files(root, files, tmp_path / "copy")
+    expected = tree.hash_files(root, files)
+    shutil.rmtree(tmp_path / "outside")
+
+    assert files == ["build/tool.py", "inner", "outer/a.h", "setup.py"]
+    assert (tmp_path / "copy/inner").is_symlink()
+    assert tree.hash_files(tmp_path / "copy", files) == expected

@@ -1,0 +1,201 @@
+"""Mutation tests: whatever changes, the object must be the one that an empty cache gives."""
+
+import pytest
+from support import write_files
+
+from wheelkiln.compiler import paths
+
+LIBRARY = """
+    #pragma once
+    #include <stdexcept>
+    #define LIBRARY_SCALE 3.f
+    #define LIBRARY_CHECK(x) if (!(x)) throw std::runtime_error("old wording")
+    namespace library {
+    struct Params { int count; float gain; };
+    struct alignas(4) Pair { float a, b; };
+    enum class Mode { first, second };
+    constexpr int kStep = 2;
+    using Index = int;
+    __constant__ float table[2] = {1.f, 2.f};
+    __device__ inline float shape(float x) { return x * x + 1; }
+    __device__ inline float helper(float x) { return sqrtf(x) + x; }
+    __device__ inline int lane() { int r; asm("mov.u32 %0, %%laneid;" : "=r"(r)); return r; }
+    __device__ inline void add(float* out, const float* in, int n) {
+    #pragma unroll 2
+      for (int i = 0; i < n; i++) out[i] += in[i] * in[0];
+    }
+    template <class T> struct Traits { static constexpr int width = 1; };
+    inline int host_only() { return 1; }
+    }
+"""
+KERNELS = """
+    #include <library.h>
+    #define OWN_BIAS 5.f
+    struct Own { float u; int v; };
+    __device__ inline float own(float x) { return x - 7; }
+    __global__ void __launch_bounds__(128)
+    kernel(float* out, const float* in, library::Params p, library::Pair* pairs, Own o) {
+      library::Index i = threadIdx.x * library::kStep + library::lane();
+      library::add(out, in, p.count);
+    #pragma unroll 4
+      for (int j = 0; j < o.v; j++) out[j] += in[j + 1];
+      pairs[i] = pairs[i + library::Traits<float>::width];
+      out[i] = own(library::shape(in[i])) * p.gain * LIBRARY_SCALE + OWN_BIAS + o.u / in[2]
+          + library::helper(in[1]) + library::table[i & 1] + int(library::Mode::second);
+    }
+    int answer() {
+      [] { LIBRARY_CHECK(library::host_only()); }();
+      return library::host_only();
+    }
+"""
+HOST_EDITS = [
+    ("return 1; }\n    }", "return 2; }\n    struct Added { long x; };\n    }"),
+    ('throw std::runtime_error("old wording")', 'throw std::logic_error("new wording")'),
+]
+LIBRARY_MUTATIONS = {
+    "layout": ("int count; float gain;", "float gain; int count;"),
+    "alignment": ("alignas(4)", "alignas(8)"),
+    "packing": ("struct Params {", "#pragma pack(1)\nstruct Params { char c;"),
+    "inline function": ("x * x + 1", "x * x + 2"),
+    "constant": ("kStep = 2", "kStep = 4"),
+    "constant memory": ("{1.f, 2.f}", "{1.f, 4.f}"),
+    "enumerator": ("first, second", "second, first"),
+    "typedef": ("Index = int", "Index = short"),
+    "macro": ("SCALE 3.f", "SCALE 6.f"),
+    "pragma": ("unroll 2", "unroll 8"),
+    "qualifier": (
+        "float* out, const float* in",
+        "float* __restrict__ out, const float* __restrict__ in",
+    ),
+    "attribute": ("__device__ inline float helper", "__noinline__\n__device__ inline float helper"),
+    "assembly": ("%%laneid", "%%warpid"),
+    "specialisation": (
+        "inline int host",
+        "template <> struct Traits<float> { static constexpr int width = 2; };\ninline int host",
+    ),
+    "assumption": ("{ return sqrtf(x)", "{ __builtin_assume(threadIdx.x == 0); return sqrtf(x)"),
+    "unused kernel": ("inline int host", "__global__ void extra() {}\ninline int host"),
+    "unused variable": ("inline int host", "__device__ int extra = 1;\ninline int host"),
+}
+PROJECT_MUTATIONS = {
+    "layout": ("float u; int v;", "int v; float u;"),
+    "inline function": ("x - 7", "x - 8"),
+    "constant": ("in[2]", "in[3]"),
+    "macro": ("BIAS 5.f", "BIAS 6.f"),
+    "pragma": ("unroll 4", "unroll 8"),
+    "qualifier": (
+        "float* out, const float* in",
+        "float* __restrict__ out, const float* __restrict__ in",
+    ),
+    "launch bounds": ("(128)", "(256)"),
+}
+
+
+def edited(text, *edits):
+    for old, new in edits:
+        assert old in text
+        text = text.replace(old, new, 1)
+    return text
+
+
+def use_library(launcher, *edits):
+    write_files(launcher.site, {"library.h": edited(LIBRARY, *edits)})
+
+
+@pytest.fixture
+def primed(launcher):
+    launcher.settings.varying_roots = [paths.SITE]
+    launcher.settings.fingerprint_seconds = -1
+    launcher.settings.archs = ["8.0+PTX"]
+    launcher.write({"a.cu": KERNELS})
+    use_library(launcher)
+    return launcher
+
+
+def assert_recompiled(launcher, first, *flags, **changes):
+    cached = launcher.compile("a.cu", *flags, **changes)
+    assert cached.counts("cicc") == (0, 1)
+    assert cached.object == launcher.uncached("a.cu", *flags, **changes).object
+    assert cached.dump("--dump-ptx") != first.dump("--dump-ptx"), "this mutation tests nothing"
+    return cached
+
+
+@pytest.mark.parametrize("flags", [[], ["-lineinfo"]])
+def test_new_host_code_in_the_library_reuses_the_device_code(primed, flags):
+    primed.compile("a.cu", *flags)
+    use_library(primed, *HOST_EDITS)
+    reused = primed.compile("a.cu", *flags)
+    assert (reused.counts("cicc"), reused.counts("ptxas")) == ((1, 0), (1, 0))
+    assert "cicc" not in reused.steps and reused.tally.fingerprinted_files == 1
+    assert reused.call() == 2
+    assert reused.object == primed.uncached("a.cu", *flags).object
+
+
+def test_cuda_12_reuses_it_too(primed, toolkit_for):
+    primed.toolkit = toolkit_for("12.8")
+    primed.settings.compilers["nvcc"] = primed.toolkit.nvcc
+    primed.compile("a.cu")
+    use_library(primed, *HOST_EDITS)
+    assert primed.compile("a.cu", verify=True).counts("cicc") == (1, 0)
+
+
+@pytest.mark.parametrize("name", LIBRARY_MUTATIONS)
+def test_a_mutation_in_the_library(primed, name):
+    first = primed.compile("a.cu")
+    use_library(primed, LIBRARY_MUTATIONS[name])
+    assert "fingerprint" in assert_recompiled(primed, first).steps
+
+
+@pytest.mark.parametrize("name", PROJECT_MUTATIONS)
+def test_a_mutation_in_the_project(primed, name):
+    first = primed.compile("a.cu")
+    primed.write({"a.cu": edited(KERNELS, PROJECT_MUTATIONS[name])})
+    assert_recompiled(primed, first)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [("namespace library {", "\nnamespace library {"), ("return x * x", "(void)0; return x * x")],
+)
+def test_under_lineinfo_a_moved_line_or_column_is_a_mutation(primed, edit):
+    first = primed.compile("a.cu", "-lineinfo")
+    use_library(primed, edit)
+    assert_recompiled(primed, first, "-lineinfo")
+
+
+@pytest.mark.parametrize("flag", ["--use_fast_math", "--fmad=false"])
+def test_another_flag(primed, flag):
+    assert_recompiled(primed, primed.compile("a.cu"), flag)
+
+
+def test_another_ptxas_flag_reuses_only_the_ptx(primed):
+    primed.compile("a.cu")
+    again = primed.compile("a.cu", "-Xptxas", "-O1")
+    assert (again.counts("cicc"), again.counts("ptxas")) == ((1, 0), (0, 1))
+
+
+def test_another_compiler(primed, toolkit_for):
+    compilers = {**primed.settings.compilers, "nvcc": toolkit_for("12.8").nvcc}
+    assert_recompiled(primed, primed.compile("a.cu"), compilers=compilers)
+
+
+def test_one_key_turns_it_off_even_for_what_is_cached_already(primed):
+    primed.compile("a.cu")
+    use_library(primed, *HOST_EDITS)
+    primed.compile("a.cu")
+    off = primed.compile("a.cu", fingerprints=False)
+    assert (off.counts("cicc"), off.tally.fingerprinted_files) == ((0, 1), 0)
+
+
+@pytest.mark.parametrize("changes", [{"varying_roots": []}, {"fingerprint_seconds": 600}])
+def test_a_lone_cell_or_a_small_file_is_not_fingerprinted(primed, changes):
+    steps = primed.compile("a.cu", **changes).steps
+    use_library(primed, *HOST_EDITS)
+    steps += primed.compile("a.cu", **changes).steps
+    assert steps.count("cicc") == 2 and not {"fingerprint", "cicc front end"} & set(steps)
+
+
+def test_cells_that_start_together_optimise_once(primed):
+    write_files(primed.folder / "other", {"library.h": edited(LIBRARY, *HOST_EDITS)})
+    started = [primed.start("a.cu", site=site) for site in (primed.site, primed.folder / "other")]
+    assert sorted(compiled.wait().counts("cicc") for compiled in started) == [(0, 1), (1, 0)]

@@ -1,0 +1,58 @@
+import re
+
+import pytest
+
+KERNEL = "__global__ void k(int* x) { *x = 1; }"
+
+
+def targets(compiled):
+    return re.findall(r"sm_(\w+\.(?:cubin|ptx))", compiled.dump("--list-elf", "--list-ptx"))
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        "-gencode arch=compute_75,code=sm_75 --generate-code=arch=compute_87,code=[sm_87] -t 4",
+        "-arch=native",
+        "--options-file options",
+        "-arch sm_75 -G",
+    ],
+)
+def test_archs_hold_whatever_the_build_asks_for(launcher, own):
+    launcher.write({"a.cu": KERNEL, "options": "-arch=sm_75"})
+    compiled = launcher.compile("a.cu", *own.split(), archs=["8.0", "9.0+PTX"])
+    assert sorted(targets(compiled)) == ["80.cubin", "90.cubin", "90.ptx"]
+
+
+def test_a_file_for_a_special_architecture_keeps_it(launcher):
+    launcher.write({"a.cu": KERNEL})
+    assert targets(launcher.compile("a.cu", "-gencode=arch=compute_90a,code=sm_90a")) == [
+        "90a.cubin"
+    ]
+
+
+def test_flags_are_added_and_replaced(launcher):
+    launcher.write({"a.cu": "consteval int f() { return ONE + TWO; } int answer() { return f(); }"})
+    replaced = {"-std=c++17": "-std=c++20 -DONE=1", "--no-such-flag": ""}
+    changes = {"replaced_flags": replaced, "extra_flags": {"nvcc": ["-DTWO=2"]}}
+    assert launcher.compile("a.cu", "-std=c++17", "--no-such-flag", **changes).call() == 3
+
+
+@pytest.mark.parametrize("header", ["cstdint", "thrust/complex.h"])
+def test_adding_an_architecture_compiles_only_that_one(launcher, header):
+    launcher.write({"a.cu": f"#include <{header}>\n{KERNEL}"})
+    launcher.compile("a.cu", archs=["9.0"])
+    more = launcher.compile("a.cu", archs=["8.0", "9.0"])
+    assert (more.counts("cicc"), more.counts("ptxas")) == ((1, 1), (1, 1))
+    assert more.object == launcher.uncached("a.cu", archs=["8.0", "9.0"]).object
+
+
+def test_code_that_reads_the_architecture_list_is_compiled_again(launcher):
+    launcher.write({"a.cu": "__device__ int list[] = {__CUDA_ARCH_LIST__};"})
+    launcher.compile("a.cu")
+    assert launcher.compile("a.cu", archs=["8.0", "9.0"]).counts("cicc") == (0, 2)
+
+
+def test_relocatable_device_code_is_cached(launcher):
+    launcher.write({"a.cu": "__device__ int f() { return 1; }"})
+    assert [launcher.compile("a.cu", "-rdc=true").hit for _ in range(2)] == [False, True]

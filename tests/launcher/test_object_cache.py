@@ -1,0 +1,245 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from wheelkiln.compiler.store import Store
+
+ANSWER = '#include "k.cuh"\nint answer() { return VALUE; }\n'
+KERNEL = """
+    #include <cassert>
+    namespace { __global__ void k(int* x) { assert(x); *x = 1; } }
+    template <class T> void launch(T*);
+    template <> void launch(int* x) { k<<<1, 1>>>(x); }
+"""
+BOTH = pytest.mark.parametrize("file", ["a.cpp", "a.cu"])
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "flags"),
+    [("a.cu", KERNEL, ["-lineinfo", "-g"]), ("a.cpp", "auto f() { return __FILE__; }", ["-g"])],
+)
+def test_another_checkout_hits_and_would_have_given_the_same_bytes(launcher, file, text, flags):
+    launcher.write({file: text})
+    other = shutil.copytree(launcher.source, launcher.folder / "a longer name, with é")
+    first = launcher.compile(file, *flags)
+    second = launcher.compile(file, *flags, source=other)
+    assert (first.hit, second.hit, second.steps) == (False, True, [])
+    assert first.object == second.object == launcher.uncached(file, *flags, source=other).object
+    assert os.fsencode(launcher.folder) not in first.object
+
+
+def test_cuda_12_has_no_random_seed_flag_and_still_gives_the_same_bytes(launcher, toolkit_for):
+    launcher.toolkit = toolkit_for("12.8")
+    launcher.settings.compilers["nvcc"] = launcher.toolkit.nvcc
+    launcher.write({"a.cu": KERNEL})
+    first = launcher.compile("a.cu")
+    assert first.counts("cicc") == (0, 1) and first.object == launcher.uncached("a.cu").object
+
+
+def test_the_device_code_is_what_plain_nvcc_gives(launcher):
+    launcher.write({"a.cu": "__global__ void k(float* x) { x[0] = sinf(x[1]); }"})
+    ours = launcher.compile("a.cu", "--use_fast_math")
+    through_launcher = ours.dump("--dump-elf")
+    plain = [launcher.toolkit.nvcc, "-c", launcher.source / "a.cu", "--use_fast_math"]
+    plain += ["-gencode=arch=compute_80,code=sm_80", "-o", ours.job / "out.o"]
+    subprocess.run(plain, check=True)
+    identifier = str(launcher.source), "/wheelkiln/src"
+    assert ours.dump("--dump-elf").replace(*identifier) == through_launcher
+
+
+def test_pips_random_build_folders_hit(launcher):
+    launcher.write({"setup.py": "", "csrc/a.cu": KERNEL})
+    copies = [shutil.copytree(launcher.source, launcher.folder / f"pip-req-{n}") for n in "ab"]
+    assert [launcher.compile("csrc/a.cu", source=c, roots={}).hit for c in copies] == [False, True]
+
+
+@BOTH
+def test_a_header_edit_that_keeps_size_and_time_is_rebuilt(launcher, file):
+    launcher.write({file: ANSWER, "k.cuh": "#define VALUE 1"})
+    launcher.compile(file)
+    before = (launcher.source / "k.cuh").stat()
+    launcher.write({"k.cuh": "#define VALUE 2"})
+    os.utime(launcher.source / "k.cuh", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert launcher.compile(file).call() == 2
+
+
+def test_a_host_only_constant_changes_and_the_inner_steps_are_counted(launcher):
+    text = "#ifndef __CUDA_ARCH__\nint answer() { return %d; }\n#endif\n__global__ void k() {}\n"
+    launcher.write({"a.cu": text % 1})
+    launcher.compile("a.cu")
+    launcher.write({"a.cu": text % 2})
+    again = launcher.compile("a.cu")
+    assert again.call() == 2
+    assert [again.counts(step) for step in ("nvcc", "cicc", "ptxas")] == [(0, 1), (1, 0), (1, 0)]
+
+
+@pytest.mark.parametrize("shadow", ["k.cuh", "first/k.cuh", "absent/k.cuh"])
+def test_a_new_header_shadows_an_old_one(launcher, shadow):
+    launcher.write({"a.cpp": ANSWER, "first/other.h": "", "last/k.cuh": "#define VALUE 1"})
+    flags = ["-Ifirst", "-Iabsent", "-Ilast"]
+    launcher.compile("a.cpp", *flags)
+    assert launcher.compile("a.cpp", *flags).steps == []
+    launcher.write({shadow: "#define VALUE 2"})
+    assert launcher.compile("a.cpp", *flags).call() == 2
+
+
+@pytest.mark.parametrize(
+    "probe",
+    [
+        "#if __has_include(<sub/new.h>)",
+        '#define NAME "sub/new.h"\n#if __has_include(NAME)',
+        "#define TEXT(x) #x\n#if __has_include(TEXT(sub/new.h))",
+        "#define THERE __has_include\n#if THERE(<sub/new.h>)",
+        "#if /* a comment\n of two lines */ __has_include(<sub/new.h>)",
+    ],
+)
+def test_has_include_flips(launcher, probe):
+    text = "\nint answer() { return 2; }\n#else\nint answer() { return 1; }\n#endif\n"
+    launcher.write({"a.cpp": probe + text})
+    assert launcher.compile("a.cpp", "-I.").call() == 1
+    launcher.write({"sub/new.h": ""})
+    assert launcher.compile("a.cpp", "-I.").call() == 2
+    (launcher.source / "sub/new.h").unlink()
+    assert launcher.compile("a.cpp", "-I.").call() == 1
+
+
+def test_a_header_of_one_architecture_changes(launcher):
+    text = '#if __CUDA_ARCH__ == 800\n#include "k.cuh"\n#else\n#define V 0\n#endif\n'
+    launcher.write(
+        {"a.cu": text + "__global__ void k(int* x) { *x = V; }", "k.cuh": "#define V 11"}
+    )
+    launcher.settings.archs = ["8.0+PTX", "9.0"]
+    launcher.compile("a.cu")
+    launcher.write({"k.cuh": "#define V 7654"})
+    again = launcher.compile("a.cu")
+    assert "7654" in again.dump("--dump-ptx") and again.counts("cicc") == (1, 1)
+
+
+def test_a_file_that_is_edited_during_its_compile(launcher):
+    launcher.write({"a.cpp": ANSWER, "k.cuh": "#define VALUE 1"})
+    editing = launcher.wrapped_gxx(f"echo '#define VALUE 2' > {launcher.source}/k.cuh")
+    launcher.compile("a.cpp", compilers=editing)
+    assert launcher.compile("a.cpp", compilers=editing).call() == 2
+    launcher.write({"k.cuh": "#define VALUE 1"})
+    assert launcher.compile("a.cpp", compilers=editing).call() == 1
+
+
+def test_a_file_that_is_edited_just_after_it_was_preprocessed(launcher):
+    launcher.write({"a.cpp": ANSWER, "k.cuh": "#define VALUE 1"})
+    wrapper = launcher.folder / "editing-g++"
+    edit = f"echo '#define VALUE 2' > {launcher.source}/k.cuh"
+    real = launcher.settings.compilers["c++"]
+    wrapper.write_text(f'#!/bin/sh\n{real} "$@" || exit\ncase " $* " in *" -E "*) {edit};; esac\n')
+    wrapper.chmod(0o755)
+    launcher.settings.compilers["c++"] = str(wrapper)
+    assert [launcher.compile("a.cpp").call() for _ in range(2)] == [1, 2]
+
+
+def test_a_path_in_a_macro_is_code(launcher):
+    launcher.write({"a.cpp": "auto f() { return DATA; }"})
+    other = shutil.copytree(launcher.source, launcher.folder / "other")
+    for source in (launcher.source, other):
+        assert (
+            bytes(source) in launcher.compile("a.cpp", f'-DDATA="{source}"', source=source).object
+        )
+
+
+def test_a_file_that_the_assembler_includes_is_never_cached(launcher):
+    launcher.write({"a.cpp": r'asm(".incbin \"blob\"");', "blob": "first blob"})
+    launcher.compile("a.cpp")
+    launcher.write({"blob": "other blob"})
+    assert b"other blob" in launcher.compile("a.cpp").object
+
+
+def test_one_file_built_twice_with_other_macros_keeps_its_private_symbols_apart(launcher):
+    launcher.write({"a.cu": "namespace { __global__ void k() {} } void NAME() { k<<<1, 1>>>(); }"})
+    objects = [launcher.compile("a.cu", f"-DNAME={name}").job / "out.o" for name in "fg"]
+    assert subprocess.run(["ld", "-r", *objects, "-o", launcher.folder / "both.o"]).returncode == 0
+
+
+def test_another_compiler_or_flag_misses(launcher):
+    launcher.write({"a.cpp": "int answer() { return 1; }"})
+    launcher.compile("a.cpp")
+    assert not launcher.compile("a.cpp", "-O2").hit
+    assert not launcher.compile("a.cpp", compilers=launcher.wrapped_gxx(":")).hit
+    assert launcher.compile("a.cpp").hit
+
+
+@pytest.mark.parametrize(
+    "flags", ["--generate-dependencies-with-compile --dependency-output", "-MD -MF"]
+)
+def test_torchs_dependency_flags_hit_and_write_the_depfile(launcher, flags):
+    launcher.write({"a.cu": ANSWER, "k.cuh": "#define VALUE 1"})
+    launcher.compile("a.cu", *flags.split(), "first.d")
+    again = launcher.compile("a.cu", *flags.split(), "second.d")
+    target, _, files = (launcher.source / "second.d").read_text().partition(":")
+    assert again.hit and target == str(again.job / "out.o")
+    assert str(launcher.source / "k.cuh") in files.split()
+
+
+def test_warnings_come_back_with_a_hit_and_errors_name_the_real_file(launcher):
+    launcher.write({"a.cpp": "int f() { int unused; return 0; }", "b.cu": "int g() { return x; }"})
+    launcher.compile("a.cpp", "-Wall")
+    assert f"{launcher.source}/a.cpp:1:15: warning" in launcher.compile("a.cpp", "-Wall").output
+    assert f"{launcher.source}/b.cu(1): error" in launcher.compile("b.cu", succeeds=False).output
+
+
+def test_a_comment_that_silences_a_warning_still_does(launcher):
+    text = "int f(int x) { switch (x) { case 0: x++; // fall through\ncase 1: x++; } return x; }"
+    launcher.write({"a.cpp": text})
+    assert launcher.compile("a.cpp", "-Wextra", "-Werror").object
+
+
+def test_the_cache_is_pruned_during_a_build(launcher):
+    launcher.write({"a.cu": KERNEL})
+    compiling = launcher.start("a.cu", archs=["8.0", "9.0"])
+    while compiling.process.poll() is None:
+        Store(launcher.settings.store).prune(0)
+        shutil.rmtree(launcher.settings.store, ignore_errors=True)
+    assert "sm_90" in compiling.wait().dump("--list-elf")
+
+
+def test_a_damaged_entry_is_a_miss(launcher):
+    launcher.write({"a.cpp": "int answer() { return 7; }"})
+    launcher.compile("a.cpp")
+    for damage in (
+        lambda data: data[:-3],
+        lambda data: b"",
+        lambda data: data[:40] + b"?" + data[40:],
+    ):
+        for entry in launcher.folder.glob("store/*/*"):
+            entry.write_bytes(damage(entry.read_bytes()))
+        again = launcher.compile("a.cpp")
+        assert (again.hit, again.call()) == (False, 7)
+
+
+def test_two_cells_never_compile_the_same_thing_at_once(launcher):
+    launcher.write({"a.cu": KERNEL})
+    compiles = [c.wait() for c in [launcher.start("a.cu") for _ in range(4)]]
+    assert sorted(c.hit for c in compiles) == [False, True, True, True]
+    assert sum(c.steps.count("cicc") for c in compiles) == 1
+
+
+def test_verifying_finds_an_entry_with_wrong_bytes(launcher):
+    launcher.write({"a.cpp": "int answer() { return 7; }"})
+    launcher.compile("a.cpp")
+    verified = launcher.compile("a.cpp", verify=True)
+    assert verified.hit and "c++" in verified.steps
+    store = Store(launcher.settings.store)
+    for key in (entry.name for entry in launcher.folder.glob("store/*/*")):
+        if "object" in store.get(key):
+            store.put(key, {**store.get(key), "object": b"wrong"})
+    assert "verification failed" in launcher.compile("a.cpp", verify=True, succeeds=False).output
+    assert launcher.compile("a.cpp").call() == 7
+
+
+def test_pruning_keeps_what_was_used_last(tmp_path):
+    store = Store(str(tmp_path))
+    for age, key in enumerate(["aa", "bb", "cc"]):
+        store.put(key, {"data": os.urandom(1000)})
+        os.utime(tmp_path / key / key, (age, age))
+    store.get("aa")
+    store.prune(2500)
+    assert [key for key in ["aa", "bb", "cc"] if store.get(key)] == ["aa", "cc"]

@@ -1,0 +1,83 @@
+import ast
+import json
+import subprocess
+import sys
+
+from support import PYTHON, REPOSITORY, commit_all
+
+from wheelkiln.compiler.store import Store
+from wheelkiln.wheels.cells import this_platform
+
+SOURCE = REPOSITORY / "src/wheelkiln"
+LAYERS = ["sessions tasks", "doctor", "pipeline", "wheels", "config changes", "engine", "runtime"]
+LAYERS += ["process", "compiler", "reaper report errors __version__"]
+
+
+def test_the_plan_as_json_from_a_subfolder(project):
+    head = commit_all(project.package("c").configure('matrix = { torch = ["2.40.0"] }').root)
+    done = project.invoke("plan", "--all", "--json", cwd=project.root / "csrc")
+    plan = json.loads(done.stdout)
+    assert plan["jobs"][0].pop("id")
+    cell = {"python": PYTHON, "torch": "2.40.0", "platform": this_platform()}
+    job = {"kind": "wheel", "name": "tiny", "cell": cell, "needs": [], "reason": "--all was given"}
+    assert plan == {"schema": 1, "base": None, "head": head, "jobs": [job], "skipped": []}
+    assert "no compatibility data" in done.stderr
+
+
+def test_bad_configuration_exits_2_under_invoke_and_fails_under_nox(project):
+    project.configure('arch = ["8.0"]')
+    assert project.invoke("plan").returncode == 2
+    assert project.invoke("doctor").returncode == 1
+    assert "Did you mean 'archs'?" in project.fail()
+    assert "Did you mean '--python'?" in project.fail("--pyton", "3.12")
+
+
+def test_the_users_own_tasks_and_sessions_keep_working(project):
+    with (project.root / "tasks.py").open("a") as file:
+        file.write("from invoke import task\n@task\ndef mine(c): print('mine ran')\n")
+    with (project.root / "noxfile.py").open("a") as file:
+        file.write("import nox\n@nox.session(python=False)\ndef mine(s): print('mine ran')\n")
+    assert project.invoke("mine").stdout == "mine ran\n"
+    bare = subprocess.run([sys.executable, "-m", "nox"], cwd=project.root, capture_output=True)
+    assert bare.stdout == b"mine ran\n" and b"wheels" not in bare.stderr
+
+
+def test_doctor_tells_a_problem_from_a_note(project, monkeypatch):
+    monkeypatch.setenv("WHEELKILN_ENGINE", "no-such-engine")
+    assert project.configure().invoke("doctor").returncode == 0
+    done = project.configure(runtime="container").invoke("doctor")
+    assert done.returncode == 1 and "no-such-engine is not installed" in done.stdout
+
+
+def test_cache_shows_prunes_and_clears_but_not_when_dry(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("WHEELKILN_CACHE", str(tmp_path / "cache"))
+    store = Store(str(tmp_path / "cache/compile"))
+    store.put("key", {"object": b"x"})
+    (tmp_path / "cache/mine.txt").touch()
+    project.configure().invoke("--dry", "cache", "--clear")
+    assert "compile" in project.invoke("cache", "--prune").stdout and store.get("key")
+    project.invoke("cache", "--prune", "--max-size", "0")
+    assert store.get("key") is None
+    project.invoke("cache", "--clear")
+    assert sorted(path.name for path in (tmp_path / "cache").iterdir()) == ["in-use", "mine.txt"]
+
+
+def test_planning_imports_nothing_heavy():
+    script = "import sys, wheelkiln.pipeline; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"rich", "requests", "psutil", "rattler", "elftools", "packaging"} & set(loaded)
+
+
+def test_imports_point_down_the_layers():
+    depth = {name: index for index, layer in enumerate(LAYERS) for name in layer.split()}
+    for file in SOURCE.rglob("*.py"):
+        parts = file.relative_to(SOURCE).with_suffix("").parts
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
+                names = [node.module] if node.module else [alias.name for alias in node.names]
+                assert all(depth[n.partition(".")[0]] >= depth[parts[0]] for n in names), file
+
+
+def test_the_launcher_needs_only_the_standard_library():
+    script = f"import sys; sys.path.append({str(SOURCE)!r}); import compiler.main"
+    assert subprocess.run([sys.executable, "-I", "-S", "-c", script]).returncode == 0

@@ -1,0 +1,119 @@
+import random
+from pathlib import Path
+
+import pytest
+
+from wheelkiln.compiler.archs import Arch, choose
+from wheelkiln.compiler.arguments import Command, parse
+from wheelkiln.compiler.depfiles import read_dependencies, write_depfile
+from wheelkiln.config.globs import PathFilter, escape
+from wheelkiln.report.excerpt import first_compiler_error
+from wheelkiln.wheels.archive import with_local_version
+from wheelkiln.wheels.source_spec import GitRef, parse_source
+
+
+@pytest.mark.parametrize(
+    ("patterns", "matched", "unmatched"),
+    [
+        (["*.py"], ["a.py", ".py"], ["b/a.py", "a.pyc"]),
+        (["**/*.md"], ["README.md", "a/b/c.md"], ["a.mdx"]),
+        (["**.cu"], ["k.cu", "a/k.cu"], ["k.cuh"]),
+        (["csrc/**"], ["csrc/a/b", "csrc/new\nline"], ["x/csrc/a", "csrc2/a"]),
+        (["a/**/b"], ["a/b", "a/x/y/b"], ["a/xb"]),
+        (["*.cuh?", "v[0-9]+"], ["k.cu", "k.cuh", "v10"], ["k.cux", "v"]),
+        (["**", "!examples/**", "examples/keep"], ["a", "examples/keep"], ["examples/x"]),
+    ],
+)
+def test_path_filters(patterns, matched, unmatched):
+    assert list(filter(PathFilter(patterns).matches, matched + unmatched)) == matched
+
+
+def test_an_escaped_path_matches_itself_alone():
+    rng = random.Random(1)
+    for _ in range(500):
+        path = "a" + "".join(rng.choices("ab*?+[]!\\ .-é/", k=rng.randint(0, 8)))
+        only = PathFilter([escape(path)])
+        assert only.matches(path) and not only.matches(path + "a") and not only.matches(path[1:])
+
+
+@pytest.mark.parametrize("tool", ["nvcc", "c++"])
+def test_parsing_a_command_loses_no_word(tool):
+    rng = random.Random(2)
+    pieces = [["-c"], ["a.cu"], ["-o", "a b.o"], ["-I", "x"], ["-Iy=z"], ["-DA=1"], ["-D", "B"]]
+    pieces += [["-isystem", "s"], ["-lineinfo"], ["-std=c++17"], ["-MF", "d"], ["-O3"], ["-t4"]]
+    for _ in range(300):
+        chosen = rng.choices(pieces, k=rng.randint(0, 10))
+        words = [word for piece in chosen for word in piece]
+        command = Command(tool, tool, parse(tool, words))
+        assert command.words() == words
+        assert command.inputs == [word for word in words if word == "a.cu"]
+        assert len(command.values("-I")) == sum(piece[0].startswith("-I") for piece in chosen)
+
+
+def test_a_depfile_reads_back(tmp_path):
+    rng = random.Random(3)
+    depfile = str(tmp_path / "d")
+    command = Command("c++", "", parse("c++", ["-c", "a.c", "-o", "a b.o", "-MD", "-MF", depfile]))
+    for _ in range(200):
+        files = ["/" + "".join(rng.choices("ab #$é", k=rng.randint(1, 6))) for _ in range(3)]
+        write_depfile(command, files)
+        assert read_dependencies(depfile) == files
+
+
+@pytest.mark.parametrize(
+    ("own", "chosen"),
+    [
+        ("", "8.0 9.0+PTX"),
+        ("7.5 12.0", "8.0 9.0+PTX"),
+        ("9.0a", None),
+        ("8.0 9.0a", "8.0 9.0a+PTX"),
+        ("9.0 9.0a", "8.0 9.0+PTX"),
+    ],
+)
+def test_only_a_file_for_special_architectures_keeps_its_own(own, chosen):
+    result = choose([Arch(80), Arch(90, ptx=True)], [Arch.parse(text) for text in own.split()])
+    assert (result and " ".join(map(str, result))) == chosen
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("git+https://h.invalid/a.git@release/1", ("https://h.invalid/a.git", "release/1", "")),
+        ("git+ssh://git@h.invalid/a", ("ssh://git@h.invalid/a", "HEAD", "")),
+        ("git+git@h.invalid:a@v1#subdirectory=csrc/x", ("git@h.invalid:a", "v1", "csrc/x")),
+        ("git+file:///a b@v1", ("file:///a b", "v1", "")),
+    ],
+)
+def test_git_sources(text, expected):
+    assert parse_source(text, Path("/"), "source") == GitRef(*expected)
+
+
+@pytest.mark.parametrize(
+    ("version", "labelled"),
+    [
+        ("1.0", "1.0+cu130torch2.14"),
+        ("1.0.dev1+g12ab", "1.0.dev1+g12ab.cu130torch2.14"),
+        ("1.0+cu12torch2.4cxx11abiTRUE", "1.0+cu130torch2.14"),
+    ],
+)
+def test_local_versions(version, labelled):
+    assert with_local_version(version, "cu130torch2.14") == labelled
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        'k.cu(3): error: identifier "x" is undefined',
+        "a.cpp:1:10: fatal error: b.h: No such file or directory",
+        "nvcc fatal   : Unknown option '-x'",
+        "ptxas error   : Entry function uses too much shared data",
+        "/usr/bin/ld: cannot find -lmissing: No such file or directory",
+    ],
+)
+def test_the_first_compiler_error_is_found_among_noise(error):
+    noise = [
+        "g++ -Werror=x -c error.cpp",
+        "a.cpp:1:1: warning: error_code is unused",
+        "FAILED: a.o",
+    ]
+    assert first_compiler_error([*noise, error, "b.cpp:2:2: error: later"]) == error

@@ -1,0 +1,229 @@
+"""Projects, packages and servers for tests to use as a user would."""
+
+import base64
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+import zipfile
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import psutil
+
+REPOSITORY = Path(__file__).parents[1]
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+OTHER_PYTHON = "3.12" if PYTHON != "3.12" else "3.11"
+CUDA_MATRIX = 'matrix = { cuda = ["13.0"] }\narchs = ["8.0"]\n'
+
+MODULE_C = """
+#include <Python.h>
+int answer(void);
+static PyObject* call(PyObject* self, PyObject* none) { return PyLong_FromLong(answer()); }
+static PyMethodDef methods[] = {{"answer", call, METH_NOARGS, 0}, {0}};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_C", 0, -1, methods};
+PyMODINIT_FUNC PyInit__C(void) { return PyModule_Create(&module); }
+"""
+KERNEL_CU = """
+#include <cassert>
+__global__ void twice(float* x) { assert(x); x[threadIdx.x] *= 2; }
+extern "C" int answer() { return 42; }
+"""
+# Like many a real setup.py, it hard-codes its architectures.
+SETUP_PY = """
+import glob, os, subprocess, sysconfig
+from setuptools import Extension, setup
+
+NVCC, FLAGS, options = "nvcc", ["-gencode", "arch=compute_75,code=sm_75"], {{}}
+CUDART = "cudart"
+{before}
+
+from setuptools.command.build_ext import build_ext
+
+class Build(build_ext):
+    def build_extension(self, extension):
+        for source in sorted(glob.glob("csrc/*.cu")):
+            include = "-I" + sysconfig.get_path("include")
+            command = [NVCC, "-c", os.path.abspath(source), "-o", source + ".o", include]
+            subprocess.check_call([*command, "-Xcompiler", "-fPIC", *FLAGS])
+            extension.extra_objects.append(source + ".o")
+            extension.library_dirs.append(os.environ["CUDA_HOME"] + "/lib64")
+            extension.libraries += [CUDART, "stdc++"]
+        super().build_extension(extension)
+
+sources = sorted(glob.glob("csrc/*.c") + glob.glob("csrc/*.cpp"))
+extensions = [Extension("tiny._C", sources, **options)] if sources else []
+setup(name="tiny", version="1.0", packages=["tiny"], package_data={{"tiny": ["*.so*", "*.txt"]}},
+      ext_modules=extensions, cmdclass={{"build_ext": Build}})
+"""
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(
+            content if isinstance(content, bytes) else textwrap.dedent(content).encode()
+        )
+
+
+def git(folder, *arguments):
+    done = subprocess.run(["git", *arguments], cwd=folder, check=True, stdout=subprocess.PIPE)
+    return done.stdout.decode().strip()
+
+
+def commit_all(folder):
+    if not (folder / ".git").exists():
+        git(folder, "init", "-q", "-b", "main")
+    git(folder, "add", "-A")
+    git(folder, "commit", "-q", "--allow-empty", "-m", "change")
+    return git(folder, "rev-parse", "HEAD")
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+def processes_with(marker):
+    return [p for p in psutil.process_iter(["cmdline"]) if marker in (p.info["cmdline"] or [])]
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+class Project:
+    def __init__(self, root):
+        self.root = root
+        self.write({name: (REPOSITORY / "tasks.py").read_text() for name in ["tasks.py"]})
+        self.write({"noxfile.py": "from wheelkiln import sessions\nsessions.register()\n"})
+
+    def write(self, files):
+        write_files(self.root, files)
+        return self
+
+    def configure(self, wheel="", top="", runtime="host"):
+        table = f'[tool.wheelkiln]\nruntime = "{runtime}"\n{top}\n[tool.wheelkiln.wheels.tiny]\n'
+        (self.root / "pyproject.toml").write_text(table + textwrap.dedent(wheel))
+        return self
+
+    def package(self, kind, before=""):
+        """A package named tiny: `pure`, with a `c` extension, or with a `cuda` one."""
+        files = {
+            "tiny/__init__.py": "",
+            "setup.py": SETUP_PY.format(before=textwrap.dedent(before)),
+        }
+        if kind != "pure":
+            files["csrc/module.c"] = MODULE_C
+        if kind == "c":
+            files["csrc/answer.c"] = "int answer(void) { return 42; }\n"
+        if kind == "cuda":
+            files["csrc/kernel.cu"] = KERNEL_CU
+        return self.write(files)
+
+    def start(self, *arguments):
+        return subprocess.Popen(
+            [sys.executable, "-m", "nox", "-s", "wheels", "--", *arguments],
+            cwd=self.root,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+
+    def build(self, *arguments, succeeds=True):
+        process = self.start(*arguments)
+        output = process.communicate()[0]
+        assert (process.returncode == 0) == succeeds, output
+        assert "wheelkiln/sessions.py" not in output and "a bug in wheelkiln" not in output, output
+        return output
+
+    def fail(self, *arguments):
+        return self.build(*arguments, succeeds=False)
+
+    def invoke(self, *arguments, cwd=None):
+        argv = [sys.executable, "-m", "invoke", *arguments]
+        done = subprocess.run(
+            argv, cwd=cwd or self.root, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    @property
+    def jobs(self):
+        return json.loads((self.root / ".wheelkiln/report.json").read_text())["jobs"]
+
+    @property
+    def manifest(self):
+        return json.loads((self.root / "wheelhouse/manifest.json").read_text())["wheels"]
+
+    @property
+    def wheels(self):
+        return sorted(self.root.glob("wheelhouse/*.whl"))
+
+    def in_wheel(self, suffix, index=0):
+        with zipfile.ZipFile(self.wheels[index]) as wheel:
+            return wheel.read(next(name for name in wheel.namelist() if name.endswith(suffix)))
+
+    def forget_wheels(self):
+        shutil.rmtree(self.root / "wheelhouse")
+
+
+def make_wheel(folder, name, version, files, requires=()):
+    folder.mkdir(parents=True, exist_ok=True)
+    info = f"{name}-{version}.dist-info"
+    metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    files = {
+        **files,
+        f"{info}/METADATA": metadata + "".join(f"Requires-Dist: {r}\n" for r in requires),
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
+    path = folder / f"{name}-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
+        for file, content in files.items():
+            wheel.writestr(file, content)
+    return path
+
+
+class Server:
+    """Serves a folder on loopback. Its listings make a folder of packages a simple index."""
+
+    def __init__(self, folder):
+        folder.mkdir()
+        self.folder = folder
+        self.requests = []
+        self.credentials = None
+        server = self
+
+        class Handler(SimpleHTTPRequestHandler):
+            def send_head(self):
+                server.requests.append(self.path)
+                expected = "Basic " + base64.b64encode(f"{server.credentials}".encode()).decode()
+                if server.credentials and self.headers["Authorization"] != expected:
+                    return self.send_error(401)
+                return super().send_head()
+
+            def log_message(self, *_):
+                pass
+
+        self._http = ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder))
+        self.url = f"http://127.0.0.1:{self._http.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._http.serve_forever, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._http.shutdown()
+        self._http.server_close()
