@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 import pytest
@@ -41,6 +42,15 @@ def test_an_undefined_symbol_even_if_it_is_never_called(project):
 def test_a_module_that_imports_only_in_the_build_environment(project):
     project.package("c").write({"tiny/__init__.py": "import setuptools"})
     assert "No module named 'setuptools'" in refused(project.configure())
+
+
+def test_requirements_are_installed_but_not_extras_and_the_wheel_is_not_cached(project, cache):
+    options = "[options]\ninstall_requires = six\n[options.extras_require]\nmore = iniconfig\n"
+    check = "import six, importlib.util as u; assert not u.find_spec('iniconfig')"
+    name = f"tiny/only_{os.urandom(4).hex()}.py"
+    project.package("c").write({"setup.cfg": options, "tiny/__init__.py": check, name: ""})
+    project.configure().build()
+    assert not list(cache.glob(f"packages/uv/*/*/{name}"))
 
 
 def test_metadata_that_twine_rejects(project):

@@ -155,7 +155,7 @@ def test_a_mutation_in_the_project(primed, name):
 
 @pytest.mark.parametrize(
     "edit",
-    [("namespace library {", "\nnamespace library {"), ("return x * x", "(void)0; return x * x")],
+    [("namespace library {", "namespace library {\n"), ("for (int i", "    for (int i")],
 )
 def test_under_lineinfo_a_moved_line_or_column_is_a_mutation(primed, edit):
     first = primed.compile("a.cu", "-lineinfo")

@@ -7,7 +7,7 @@ torch's 5 GB, are read-only hard links to the package cache, and are watched for
 import os
 import shutil
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .. import process
@@ -62,19 +62,28 @@ class Environment:
             runtime.run(argv, what, env=env, cwd=cwd)
 
     def make_private(self) -> None:
-        """Call it after installing, and before the project's own code runs."""
+        """Call it after installing, and before the project's own commands run."""
+        for path, status in self._linked_files():
+            if status.st_size >= _SHARED_FROM_BYTES:
+                os.chmod(path, stat.S_IMODE(status.st_mode) & ~0o222)
+                self._shared.setdefault(path, _stamp(status))
+            else:
+                _unshare(path, status)
+                self._shared.pop(path, None)
+
+    def watch(self) -> None:
+        """Seconds quicker than `make_private`, for code that has no reason to write: an import."""
+        for path, status in self._linked_files():
+            self._shared.setdefault(path, _stamp(status))
+
+    def _linked_files(self) -> Iterator[tuple[str, os.stat_result]]:
         for folder, _, names in os.walk(self.path):
             process.check_cancelled()
             for name in names:
                 path = os.path.join(folder, name)
                 status = os.lstat(path)
-                if status.st_nlink == 1 or not stat.S_ISREG(status.st_mode):
-                    continue
-                if status.st_size >= _SHARED_FROM_BYTES:
-                    os.chmod(path, stat.S_IMODE(status.st_mode) & ~0o222)
-                    self._shared.setdefault(path, _stamp(status))
-                else:
-                    _unshare(path, status)
+                if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
+                    yield path, status
 
     def check_shared_files(self) -> None:
         """Root can write to a read-only file, and anyone can after a chmod."""

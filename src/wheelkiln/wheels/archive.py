@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import email
 import hashlib
 import io
 import re
@@ -51,6 +52,11 @@ def label(folder: Path, filename: str, cell: Cell) -> tuple[str, str]:
     for part in [info, *folder.glob(f"{info.stem}.data")]:
         part.rename(folder / f"{name}-{version}{part.suffix}")
     return f"{name}-{version}-{rest}", version
+
+
+def requirements_of(folder: Path) -> list[str]:
+    text = (_dist_info(folder) / "METADATA").read_text(encoding="utf-8")
+    return email.message_from_string(text).get_all("Requires-Dist", [])
 
 
 def with_local_version(version: str, local: str) -> str:

@@ -12,6 +12,7 @@ from ..compiler.archs import Arch
 from ..errors import WheelkilnError
 from ..runtime.cache import remove_tree
 from ..runtime.cuda import driver_stub_folder
+from .archive import requirements_of
 from .binaries import Binary, is_provided
 from .build import run_script
 from .repair import Repaired, is_relocatable
@@ -49,6 +50,7 @@ class Checks:
                 try:
                     check()
                 except WheelkilnError as error:
+                    bench.environment.check_shared_files()
                     raise WheelkilnError(f"check {name!r}: {error}") from None
             self.results[name] = "passed" if applies else "skipped"
         bench.environment.check_shared_files()
@@ -111,8 +113,13 @@ class Checks:
         bench = self._bench
         bench.source_root.rename(bench.work / "src.hidden")
         bench.new_environment()
-        bench.environment.install([str(self._wheel.wheel)], "installing the wheel")
-        bench.environment.make_private()
+        bench.environment.install(
+            requirements_of(self._wheel.contents), "installing its requirements"
+        )
+        # Every wheel that was ever built would otherwise stay in the package cache.
+        uncached = {"UV_NO_CACHE": "1"}
+        bench.environment.install([str(self._wheel.wheel)], "installing the wheel", env=uncached)
+        bench.environment.watch()
 
     def _installed(self, binary: Binary) -> Path:
         return self._bench.environment.site / binary.installed_name
