@@ -15,13 +15,14 @@ LIBRARY = """
     struct alignas(4) Pair { float a, b; };
     enum class Mode { first, second };
     constexpr int kStep = 2;
+    constexpr int kUnroll = 2;
     using Index = int;
     __constant__ float table[2] = {1.f, 2.f};
     __device__ inline float shape(float x) { return x * x + 1; }
     __device__ inline float helper(float x) { return sqrtf(x) + x; }
     __device__ inline int lane() { int r; asm("mov.u32 %0, %%laneid;" : "=r"(r)); return r; }
     __device__ inline void add(float* out, const float* in, int n) {
-    #pragma unroll 2
+    #pragma unroll kUnroll
       for (int i = 0; i < n; i++) out[i] += in[i] * in[0];
     }
     template <class T> struct Traits { static constexpr int width = 1; };
@@ -62,7 +63,7 @@ LIBRARY_MUTATIONS = {
     "enumerator": ("first, second", "second, first"),
     "typedef": ("Index = int", "Index = short"),
     "macro": ("SCALE 3.f", "SCALE 6.f"),
-    "pragma": ("unroll 2", "unroll 8"),
+    "pragma": ("unroll kUnroll", "unroll 8"),
     "qualifier": (
         "float* out, const float* in",
         "float* __restrict__ out, const float* __restrict__ in",
@@ -74,6 +75,11 @@ LIBRARY_MUTATIONS = {
         "template <> struct Traits<float> { static constexpr int width = 2; };\ninline int host",
     ),
     "assumption": ("{ return sqrtf(x)", "{ __builtin_assume(threadIdx.x == 0); return sqrtf(x)"),
+    "redeclaration": (
+        "inline int host",
+        "__noinline__ __device__ inline float shape(float);\ninline int host",
+    ),
+    "unroll factor": ("kUnroll = 2", "kUnroll = 8"),
     "unused kernel": ("inline int host", "__global__ void extra() {}\ninline int host"),
     "unused variable": ("inline int host", "__device__ int extra = 1;\ninline int host"),
 }
@@ -146,6 +152,23 @@ def test_a_mutation_in_the_library(primed, name):
     assert "fingerprint" in assert_recompiled(primed, first).steps
 
 
+@pytest.mark.parametrize(
+    "library",
+    [
+        "__global__ void __maxnreg__(%d) k(float*);",
+        "__global__ void __cluster_dims__(%d / 16, 1, 1) k(float*);",
+        "constexpr int kLimit = %d;\n__global__ void __maxnreg__(kLimit) k(float*);",
+    ],
+)
+def test_attributes_that_the_lowered_program_does_not_show(primed, library):
+    primed.settings.archs = ["9.0+PTX"]
+    primed.write({"a.cu": "#include <library.h>\n__global__ void k(float* x) { *x = 1; }"})
+    write_files(primed.site, {"library.h": library % 32})
+    first = primed.compile("a.cu")
+    write_files(primed.site, {"library.h": library % 64})
+    assert_recompiled(primed, first)
+
+
 @pytest.mark.parametrize("name", PROJECT_MUTATIONS)
 def test_a_mutation_in_the_project(primed, name):
     first = primed.compile("a.cu")
@@ -193,6 +216,10 @@ def test_a_lone_cell_or_a_small_file_is_not_fingerprinted(primed, changes):
     use_library(primed, *HOST_EDITS)
     steps += primed.compile("a.cu", **changes).steps
     assert steps.count("cicc") == 2 and not {"fingerprint", "cicc front end"} & set(steps)
+
+
+def test_relocatable_code_is_not_fingerprinted(primed):
+    assert "fingerprint" not in primed.compile("a.cu", "-rdc=true").steps
 
 
 def test_cells_that_start_together_optimise_once(primed):

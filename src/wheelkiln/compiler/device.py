@@ -17,6 +17,7 @@ from .steps import Finished
 from .store import Entry, digest, make_key
 
 _CICC_OUTPUTS = ("-o", "--stub_file_name", "--gen_c_file_name", "--gen_device_file_name")
+_KEEPS_UNREACHED_CODE = {"--device-c", "--keep-device-functions", "--extensible-whole-program"}
 # cicc opens this library only once its front end is done, and so stops exactly there.
 _MISSING_LIBRARY = "stop-after-front-end"
 
@@ -78,7 +79,7 @@ class DeviceCompiler:
         compiles while the others wait; only then is it known whether comparing will pay.
         """
         context = self._context
-        if self._project is None:
+        if self._project is None or _KEEPS_UNREACHED_CODE.intersection(cicc):
             return self._result(cicc, self._run("cicc", cicc))
         family = make_key("family", self._describe(cicc), self._project)
         with context.lock(family):
@@ -86,9 +87,9 @@ class DeviceCompiler:
             if known is None:
                 return self._found_family(cicc, family)
         probe = self._run_front_end(cicc) if known["worthwhile"] else None
-        if probe is None:
+        key = None if probe is None else self._fingerprint_key(cicc, family)
+        if probe is None or key is None:
             return self._result(cicc, self._run("cicc", cicc))
-        key = self._fingerprint_key(cicc, family)
         with context.lock(key):
             same = context.lookup(key)
             if same is None:
@@ -105,10 +106,11 @@ class DeviceCompiler:
             # The front end's last act is to write this file.
             front_end = os.path.join(context.scratch, value_of(cicc, "--gen_c_file_name"))
             optimising = finished.started + finished.seconds - os.path.getmtime(front_end)
-            worthwhile = optimising >= context.settings.fingerprint_seconds
-            if worthwhile:
-                self._keep_ptx(self._fingerprint_key(cicc, family), entry)
-            context.keep(family, {"worthwhile": b"yes" if worthwhile else b""})
+            pays = optimising >= context.settings.fingerprint_seconds
+            key = self._fingerprint_key(cicc, family) if pays else None
+            if key:
+                self._keep_ptx(key, entry)
+            context.keep(family, {"worthwhile": b"yes" if key else b""})
         return entry
 
     def _compile_and_keep(self, cicc: list[str], key: str) -> Entry:
@@ -127,12 +129,14 @@ class DeviceCompiler:
         warnings, stopped, _ = finished.output.partition(stop)
         return warnings if stopped and finished.status == 1 else None
 
-    def _fingerprint_key(self, cicc: list[str], family: str) -> str:
+    def _fingerprint_key(self, cicc: list[str], family: str) -> str | None:
         # A process of its own: a large unit takes seconds of one core, and hundreds of megabytes.
         files = [value_of(cicc, "--gen_device_file_name"), self._input(cicc)]
         positions = ["--line-info"] if "-generate-line-info" in cicc else []
         argv = [sys.executable, "-I", "-S", fingerprint.__file__, *files, *positions]
         finished = self._context.runner.run("fingerprint", argv, cwd=self._context.scratch)
+        if not finished.output:
+            return None
         method = file_digest(fingerprint.__file__)
         return make_key("fingerprint", method, family, finished.output.decode())
 

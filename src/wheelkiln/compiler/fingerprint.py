@@ -3,8 +3,9 @@
 cicc's front end writes the program that it hands to the optimiser as lowered C: the
 `.cudafe1.gpu` file, with templates instantiated and with layouts, qualifiers, attributes and
 pragmas spelled out. That file also holds host lambdas and types that no kernel reaches, and those
-change with every torch release, so they are pruned. Whatever is not recognised is kept: a gap in
-this module costs a miss, never a false hit.
+change with every torch release, so they are pruned. It leaves out some attributes, such as
+`__maxnreg__`, so those are taken from the source. Whatever is not recognised is kept, or rules a
+fingerprint out: a gap in these patterns must cost a miss, never a false hit.
 """
 
 from __future__ import annotations
@@ -37,28 +38,74 @@ _LOCAL_VARIABLE = re.compile(
     rb"static +__device__ +__var_used__ [\w *]*?\b(__T\d+|_ZZ\w+)(?:\[\d+\])*(?:;| = )"
 )
 _KEPT_ALIVE = re.compile(rb"__global__|__var_used__|\b_*(?:used|retain|alias|weak)_*\b")
+_PLAIN_TYPEDEF = re.compile(rb"typedef (?!.*__[TC]\d)[\w *]+;")
+
 _PRAGMA = re.compile(rb"^[ \t]*#[ \t]*pragma[ \t]+(.*)", re.MULTILINE)
 # Warnings don't reach the binary, and a loop hint shows in the lowered C beside its loop.
 _HARMLESS_PRAGMA = re.compile(
     rb"(?:GCC|clang) diagnostic|nv_diag|diag_|message|GCC warning|unroll|omp |GCC (?:unroll|ivdep)"
 )
+_PRAGMA_WITH_VISIBLE_EFFECT = re.compile(
+    rb"pack\b|GCC visibility|nv_exec_check_disable|hd_warning_disable|(?:push|pop)_macro"
+)
+_ARGUMENTS = rb"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
+_ATTRIBUTE_START = re.compile(rb"\b__attribute(?:__)?\s*\(\s*\(|\[\s*\[")
+_ATTRIBUTE_ITEM = re.compile(rb"[\s,]*(?:\w+\s*::\s*)?(\w+)\s*(%s)?" % _ARGUMENTS)
+_ATTRIBUTE_END = re.compile(rb"[\s,]*(?:\)\s*\)|\]\s*\])")
+# Each is printed in the lowered C with its arguments evaluated, or has no bearing on device code.
+_ACCOUNTED_FOR = b"""
+    host device global shared constant device_builtin cudart_builtin launch_bounds aligned packed
+    always_inline noinline gnu_inline const pure nv_pure noreturn nothrow cold weak used may_alias
+    visibility externally_visible abi_tag mode no_unique_address unused maybe_unused deprecated
+    nodiscard warn_unused_result fallthrough format format_arg access leaf nonnull returns_nonnull
+    malloc alloc_size alloc_align returns_twice
+"""
+_ACCOUNTED_FOR_NAMES = set(_ACCOUNTED_FOR.split())
 
 
-def device_fingerprint(lowered: bytes, preprocessed: bytes, *, line_info: bool) -> str:
-    """Digest the live part of `lowered` and the source statements that it came from.
+class Unsure(Exception):
+    """The unit holds something whose effect the lowered C may not show."""
 
-    The statements cover what the lowered C might not print, such as a new attribute, and the
-    columns that `-lineinfo` records.
-    """
-    live = b"\n" + b"\n".join(_live_declarations(lowered))
-    program = live if line_info else _MARKER_LINES.sub(b"", live)
-    digest = hashlib.sha256(_renumber(program))
-    for statement in _source_statements(live, preprocessed):
-        digest.update(b"\0" + statement)
-    for pragma in sorted(set(_PRAGMA.findall(preprocessed))):
-        if not _HARMLESS_PRAGMA.match(pragma):
-            digest.update(b"\1" + pragma)
+
+def device_fingerprint(lowered: bytes, preprocessed: bytes, *, line_info: bool) -> str | None:
+    """Digest the live part of `lowered`, and what it leaves out of the source; None if unsure."""
+    declarations = _live_declarations(lowered)
+    # Where a typedef stands depends on which header happened to use it first.
+    typedefs = sorted(plain for _, plain in declarations if _PLAIN_TYPEDEF.fullmatch(plain))
+    ordered = (marked for marked, plain in declarations if not _PLAIN_TYPEDEF.fullmatch(plain))
+    live = b"\n" + b"\n".join(ordered)
+    try:
+        from_source = [*_pragmas(preprocessed), *sorted(_source_statements(live, preprocessed))]
+    except Unsure:
+        return None
+    digest = hashlib.sha256(_renumber(live if line_info else _MARKER_LINES.sub(b"", live)))
+    digest.update(b"\0".join([b"", *typedefs, *from_source]))
     return digest.hexdigest()
+
+
+def _pragmas(preprocessed: bytes) -> list[bytes]:
+    pragmas = sorted(p for p in set(_PRAGMA.findall(preprocessed)) if not _HARMLESS_PRAGMA.match(p))
+    if not all(map(_PRAGMA_WITH_VISIBLE_EFFECT.match, pragmas)):
+        raise Unsure
+    return pragmas
+
+
+def _has_unprinted_attribute(statement: bytes) -> bool:
+    code = _LITERALS.sub(b'""', statement)
+    found = False
+    for start in _ATTRIBUTE_START.finditer(code):
+        position = start.end()
+        while not _ATTRIBUTE_END.match(code, position):
+            item = _ATTRIBUTE_ITEM.match(code, position)
+            if not item:
+                raise Unsure
+            if item[1].strip(b"_") not in _ACCOUNTED_FOR_NAMES:
+                # The text `__maxnreg__(kLimit)` stays the same when the limit changes.
+                if re.search(rb"\b[A-Za-z_]", item[2] or b""):
+                    raise Unsure
+                found = True
+            position = item.end()
+    return found
 
 
 def _declarations(lowered: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -103,7 +150,7 @@ def _names_if_prunable(declaration: bytes) -> list[bytes]:
     return []
 
 
-def _live_declarations(lowered: bytes) -> list[bytes]:
+def _live_declarations(lowered: bytes) -> list[tuple[bytes, bytes]]:
     declarations = list(_declarations(lowered))
     by_name: dict[bytes, list[int]] = {}
     pending = []
@@ -122,7 +169,7 @@ def _live_declarations(lowered: bytes) -> list[bytes]:
                 by_name.keys() & declarations[index][1].translate(_NON_WORD_TO_SPACE).split()
             ):
                 pending += by_name.pop(word)
-    return [declarations[index][0] for index in sorted(live)]
+    return [declarations[index] for index in sorted(live)]
 
 
 def _renumber(program: bytes) -> bytes:
@@ -146,6 +193,7 @@ def _numbered_lines(text: bytes) -> Iterator[tuple[bytes, int, bytes]]:
 
 
 def _source_statements(live: bytes, preprocessed: bytes) -> Iterator[bytes]:
+    """Those that live code came from, with their columns, and any with an unprinted attribute."""
     # Most markers repeat, so each distinct one is parsed once, with the lines that it spans.
     spans = {(block[: block.find(b"\n")], block.count(b"\n")) for block in live.split(b"\n# ")[1:]}
     wanted: set[tuple[bytes | None, int]] = set()
@@ -160,13 +208,15 @@ def _source_statements(live: bytes, preprocessed: bytes) -> Iterator[bytes]:
         statement.append(line)
         used = used or (file, number) in wanted or (None, number) in wanted
         if line.rstrip().endswith((b";", b"{", b"}")):
-            if used:
-                yield b"\n".join(statement)
+            text = b"\n".join(statement)
+            unprinted = _ATTRIBUTE_START.search(text) and _has_unprinted_attribute(text)
+            if used or unprinted:
+                yield text
             statement, used = [], False
-    if used:
-        yield b"\n".join(statement)
+    yield b"\n".join(statement)
 
 
 if __name__ == "__main__":
     with open(sys.argv[1], "rb") as gpu, open(sys.argv[2], "rb") as text:
-        print(device_fingerprint(gpu.read(), text.read(), line_info="--line-info" in sys.argv))
+        line_info = "--line-info" in sys.argv
+        sys.stdout.write(device_fingerprint(gpu.read(), text.read(), line_info=line_info) or "")

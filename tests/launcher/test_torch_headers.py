@@ -1,0 +1,69 @@
+"""The mutations of test_fingerprints.py, in torch's own headers."""
+
+import shutil
+import sys
+
+import pytest
+
+from wheelkiln.compiler import paths
+from wheelkiln.report.log import Log
+from wheelkiln.runtime.cache import Cache
+from wheelkiln.runtime.environment import Environment
+from wheelkiln.runtime.host import Host
+from wheelkiln.runtime.indexes import read_indexes
+from wheelkiln.runtime.pythons import Python
+from wheelkiln.wheels.cells import this_platform
+
+pytestmark = pytest.mark.torch
+
+KERNEL = """
+    #include <cstdint>
+    #include <tuple>
+    #include <ATen/cuda/detail/PhiloxCudaStateRaw.cuh>
+    #include <ATen/cuda/detail/UnpackRaw.cuh>
+    #include <torch/headeronly/core/TensorAccessor.h>
+    using Pointer = torch::headeronly::RestrictPtrTraits<uint64_t>::PtrType;
+    __global__ void k(at::PhiloxCudaState state, int n, Pointer out, Pointer in) {
+      auto [seed, offset] = at::cuda::philox::unpack(state);
+      out[0] = in[0] + seed * C10_WARP_SIZE;
+      out[n] = in[0] + offset * CUDA_MAX_THREADS_PER_BLOCK;
+    }
+"""
+STATE = "ATen/cuda/detail/PhiloxCudaStateRaw.cuh"
+MACROS = "torch/headeronly/macros/Macros.h"
+MUTATIONS = {
+    "layout": (STATE, "Payload seed_{};", "uint64_t first; Payload seed_{};"),
+    "pragma": (STATE, "struct PhiloxCudaState {", "#pragma pack(1)\nstruct PhiloxCudaState {"),
+    "inline function": (
+        "ATen/cuda/detail/UnpackRaw.cuh",
+        "+ arg.offset_intra",
+        "- arg.offset_intra",
+    ),
+    "constant": (MACROS, "PER_BLOCK = 1024", "PER_BLOCK = 512"),
+    "macro": (MACROS, "\n#define C10_WARP_SIZE 32", "\n#define C10_WARP_SIZE 64"),
+    "qualifier": ("torch/headeronly/core/TensorAccessor.h", "T* __restrict__;", "T*;"),
+}
+
+
+def test_only_host_edits_to_torchs_headers_reuse_device_code(launcher):
+    host = Host(Cache(), read_indexes(), Log(), launcher.folder, this_platform())
+    environment = Environment(host, Python(sys.executable, "", ""), launcher.folder / "env")
+    environment.install(["torch===2.14.1"], "installing torch")
+    shutil.copytree(environment.site / "torch/include", launcher.site)
+    shutil.rmtree(environment.path)
+    launcher.settings.varying_roots = [paths.SITE]
+    launcher.settings.fingerprint_seconds = -1
+    launcher.settings.archs = ["8.0+PTX"]
+    launcher.write({"a.cu": KERNEL})
+    arguments = ("a.cu", "-std=c++20", "--expt-relaxed-constexpr")
+    original_ptx = launcher.compile(*arguments).dump("--dump-ptx")
+
+    host_edit = (STATE, "namespace at {", "inline int added() { return 1; }\nnamespace at {")
+    for name, (header, old, new) in {**MUTATIONS, "host": host_edit}.items():
+        text = (launcher.site / header).read_text()
+        (launcher.site / header).write_text(text.replace(old, new))
+        cached = launcher.compile(*arguments)
+        assert cached.object == launcher.uncached(*arguments).object, name
+        assert cached.counts("cicc") == ((1, 0) if name == "host" else (0, 1)), name
+        assert (cached.dump("--dump-ptx") == original_ptx) == (name == "host"), name
+        (launcher.site / header).write_text(text)
