@@ -8,6 +8,8 @@ from support import wait_until, write_files
 
 from wheelkiln.compiler.leases import Claim, Leases, fits
 from wheelkiln.compiler.machine import GIB, Machine, Memory
+from wheelkiln.compiler.settings import Settings
+from wheelkiln.compiler.steps import StepRunner
 from wheelkiln.compiler.store import Store, make_key
 
 MEMINFO = f"MemTotal: {850 << 20} kB\nMemAvailable: {800 << 20} kB\n"
@@ -68,17 +70,30 @@ def test_a_small_step_overtakes_one_that_waits_for_memory(tmp_path, monkeypatch)
     leases, order = Leases(str(tmp_path / "leases"), machine=Machine(str(tmp_path))), []
 
     def large():
-        with leases.hold(Claim(10 * GIB)):
+        with leases.hold(lambda: Claim(10 * GIB)):
             order.append("large")
 
     waiting = threading.Thread(target=large)
-    with leases.hold(Claim(10 * GIB)):
+    with leases.hold(lambda: Claim(10 * GIB)):
         waiting.start()
         waiting.join(0.2)
-        with leases.hold(Claim(GIB)):
+        with leases.hold(lambda: Claim(GIB)):
             order.append("small")
     waiting.join()
     assert order == ["small", "large"]
+
+
+def test_a_waiting_step_learns_from_a_sibling_that_was_killed(tmp_path):
+    settings = Settings(str(tmp_path / "store"), str(tmp_path), job=str(tmp_path), cores=1)
+    store, leases = Store(settings.store), tmp_path / "leases"
+    argv = ["sh", "-c", f"cat {leases}/*.lease > {tmp_path}/claimed"]
+    waiting = threading.Thread(target=StepRunner(settings, store, "b.cu").run, args=("cicc", argv))
+    with Leases(str(leases)).hold(lambda: Claim(0)):
+        waiting.start()
+        waiting.join(0.2)
+        store.put(make_key("peak", "", "cicc", ""), {"bytes": b"%d" % (9 * GIB)})
+    waiting.join()
+    assert int((tmp_path / "claimed").read_text().split()[0]) > 8 * GIB
 
 
 @pytest.mark.parametrize("cores", [1, 2])

@@ -11,7 +11,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from .locks import queue_at
 from .machine import GIB, Machine, Memory
@@ -56,7 +56,8 @@ class Leases:
         os.makedirs(folder, exist_ok=True)
 
     @contextmanager
-    def hold(self, claim: Claim) -> Iterator[Lease]:
+    def hold(self, estimate: Callable[[], Claim]) -> Iterator[Lease]:
+        """`estimate` is asked again on every try: other steps may have shown what to expect."""
         path = os.path.join(self._folder, os.urandom(8).hex() + ".lease")
         patient_until = time.monotonic() + _PATIENCE_SECONDS
         descriptor = None
@@ -64,7 +65,8 @@ class Leases:
             while descriptor is None:
                 # Only the head of the queue polls, and only it creates or removes others' leases.
                 with queue_at(os.path.join(self._folder, "queue")):
-                    if self._wait_for_room(claim, patient_until):
+                    claim = self._wait_for_room(estimate, patient_until)
+                    if claim:
                         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
                         fcntl.flock(descriptor, fcntl.LOCK_EX)
                         lease = Lease(descriptor, claim)
@@ -78,14 +80,15 @@ class Leases:
                     os.unlink(path)
                 os.close(descriptor)
 
-    def _wait_for_room(self, claim: Claim, patient_until: float) -> bool:
+    def _wait_for_room(self, estimate: Callable[[], Claim], patient_until: float) -> Claim | None:
         while True:
             running = self._running()
             if len(running) < self._cores:
+                claim = estimate()
                 if fits(claim, running, self._cores, self._machine.memory()):
-                    return True
+                    return claim
                 if not claim.alone and time.monotonic() < patient_until:
-                    return False
+                    return None
             time.sleep(_POLL_SECONDS)
 
     def _running(self) -> list[Claim]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import threading
 from functools import partial
 
 from .arguments import FORCED_INCLUDE, MACROS, SEARCH_PATH, Command, parse
@@ -15,6 +16,7 @@ from .paths import SOURCE, is_below
 from .preprocess import Preprocessed, preprocess
 from .store import Entry, make_key
 
+_HEAD_START_SECONDS = 4
 _ARCH_NAMESPACE = re.compile(rb"(inline namespace (?:THRUST|CUB)_\d+_(?:SM_)?)\d+(?:_\d+)*")
 
 
@@ -51,9 +53,22 @@ class NvccUnit:
         def run(step: str, argv: list[str]) -> bytes:
             return context.runner.run(step, argv, cwd=context.scratch, env=steps.env).output
 
-        # Device code first: it is the long path.
-        architectures = [partial(device.compile, cicc) for cicc in steps.cicc]
-        outputs = in_parallel([*architectures, partial(run, "cudafe++", steps.cudafe[0])])
+        device_code_done = threading.Event()
+
+        def compile_device_code() -> bytes:
+            try:
+                return b"".join(
+                    dict.fromkeys(in_parallel(partial(device.compile, c) for c in steps.cicc))
+                )
+            finally:
+                device_code_done.set()
+
+        def translate_host_code() -> bytes:
+            # Device code is the long path: let other files' device code queue ahead of this too.
+            device_code_done.wait(_HEAD_START_SECONDS)
+            return run("cudafe++", steps.cudafe[0])
+
+        outputs = in_parallel([compile_device_code, translate_host_code])
         outputs.append(run("fatbinary", steps.fatbinary[0]))
         flags = [*context.paths.macro_flags(), *scratch_flags(context)]
         outputs.append(run("c++", [*steps.host[0], *flags]))

@@ -70,14 +70,12 @@ class StepRunner:
         env: dict[str, str] | None = None,
         check: bool = True,
     ) -> Finished:
-        claim = Claim(self._estimate(step))
-        finished = self._attempt(step, argv, cwd, env, claim)
+        finished = self._attempt(step, argv, cwd, env, alone=False)
         if _ran_out_of_memory(finished):
             message = f"{self._file}: {step} ran out of memory, and is retried alone"
             emit(self._settings.job, "warning", message=message)
-            claim = Claim(max(claim.memory, finished.peak * 3 // 2), alone=True)
-            self._remember(step, claim.memory)
-            finished = self._attempt(step, argv, cwd, env, claim)
+            self._remember(step, finished.peak * 3 // 2)
+            finished = self._attempt(step, argv, cwd, env, alone=True)
             if _ran_out_of_memory(finished):
                 self._failure = LauncherError(
                     f"out of memory: {step} was killed twice on {self._file}, the second time with "
@@ -92,9 +90,9 @@ class StepRunner:
         raise self._failure
 
     def _attempt(
-        self, step: str, argv: list[str], cwd: str | None, env: dict[str, str] | None, claim: Claim
+        self, step: str, argv: list[str], cwd: str | None, env: dict[str, str] | None, alone: bool
     ) -> Finished:
-        with self._leases.hold(claim) as lease:
+        with self._leases.hold(lambda: Claim(self._estimate(step), alone)) as lease:
             if self._failure:
                 # The same error in eight more architectures would tell nobody anything.
                 raise self._failure
@@ -125,12 +123,11 @@ class StepRunner:
         return max(self._recorded(step, ""), _FIRST_GUESS.get(step, _SMALL_STEP))
 
     def _remember(self, step: str, peak: int) -> None:
-        entry = {"bytes": b"%d" % peak}
         # Architectures of one file differ, so a record falls slowly and rises at once.
         own = max(peak, self._recorded(step, self._file) * 49 // 50)
         self._store.put(self._peak_key(step, self._file), {"bytes": b"%d" % own}, shared=False)
         if peak > self._recorded(step, ""):
-            self._store.put(self._peak_key(step, ""), entry, shared=False)
+            self._store.put(self._peak_key(step, ""), {"bytes": b"%d" % peak}, shared=False)
 
 
 def _ran_out_of_memory(finished: Finished) -> bool:
