@@ -214,6 +214,11 @@ class Server:
                     return self.send_error(401)
                 return super().send_head()
 
+            def do_PUT(self):
+                server.requests.append("PUT")
+                self.rfile.read(int(self.headers["Content-Length"]))
+                self.send_error(403)
+
             def log_message(self, *_):
                 pass
 

@@ -95,19 +95,19 @@ def _wheel_jobs(
     from .runtime.cache import Cache, remove_tree
     from .runtime.indexes import read_indexes
     from .wheels.run import WheelJobs
+    from .wheels.shared import Shared
     from .wheels.sources import Sources
-    from .wheels.workbench import Shared
 
     cache, indexes = Cache(), read_indexes()
-    notes = cache.work / f"run-{os.urandom(6).hex()}"
+    own_folder = cache.work / f"wheelkiln-run-{os.urandom(6).hex()}"
     shared = Shared(
-        project, cache, indexes, list(targets.values()), request.verify_cache, notes / "remote"
+        project, cache, indexes, list(targets.values()), request.verify_cache, own_folder
     )
-    with cache.in_use(), cache.locked(notes):
-        notes.mkdir()
+    with cache.in_use(), cache.locked(own_folder):
+        own_folder.mkdir()
         try:
             with process.supervision():
                 yield WheelJobs(shared, request, Sources(cache, indexes, terminal.warn))
         finally:
-            remove_tree(notes)
+            remove_tree(own_folder)
             cache.prune(parse_size(project.config.cache.max_size, "max-size"))

@@ -29,6 +29,12 @@ def test_a_wheel_is_built_in_the_image_with_the_fetched_toolchain(project, build
     assert "is up to date" in project.build()
 
 
+def test_the_launcher_runs_under_python_3_8(project, builder_image):
+    project.package("cuda").configure(CUDA_MATRIX, f'image = "{builder_image}"', "container")
+    project.build("--python", "3.8")
+    assert "cp38" in project.wheels[0].name and project.jobs[0]["compiles"]["cicc"]["miss"] == 1
+
+
 def test_an_images_own_toolkit_is_used(project, builder_image, toolkit):
     top = f'container-args = ["--volume={toolkit.root}:/usr/local/cuda:ro"]'
     project.package("cuda", "assert os.readlink(os.environ['CUDA_HOME'] + '/nvvm')[:5] == '/usr/'")

@@ -160,3 +160,13 @@ def test_a_shell_has_the_cells_tools(project):
     command = "nvcc --version && python -c 'import setuptools' && ls csrc && exit 5"
     done = project.invoke("shell", "--command", command)
     assert done.returncode == 5 and "release 13.0" in done.stdout and "kernel.cu" in done.stdout
+
+
+def test_a_pull_request_only_reads_the_remote_cache(project, server, monkeypatch):
+    monkeypatch.setenv("GITHUB_EVENT_NAME", "pull_request")
+    project.package("c").configure(top=f'cache.remote = "{server.url}"').build()
+    assert server.requests and "PUT" not in server.requests
+
+    monkeypatch.setenv("GITHUB_EVENT_NAME", "push")
+    output = project.write({"csrc/more.c": "int more;"}).build()
+    assert server.requests.count("PUT") == 1 and "answered PUT with 403" in output

@@ -5,7 +5,12 @@ import tarfile
 import pytest
 from support import Project, commit_all, git, write_files
 
+from wheelkiln.report.log import Log
+from wheelkiln.runtime.cache import Cache
+from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.wheels import tree
+from wheelkiln.wheels.source_spec import Folder
+from wheelkiln.wheels.sources import Sources
 
 
 @pytest.fixture
@@ -86,6 +91,14 @@ def test_a_version_that_comes_from_git(project):
     git(project.root, "tag", "v3.4")
     project.build()
     assert [wheel.name for wheel in project.wheels] == ["tiny-3.4-py3-none-any.whl"]
+
+
+def test_an_edit_during_a_run_reaches_none_of_its_later_cells(project, tmp_path):
+    sources, spec = Sources(Cache(), read_indexes(), print), Folder(project.package("pure").root)
+    for cell in ("first", "later"):
+        sources.frozen(sources.get(spec, Log()), tmp_path / "run").stage(tmp_path / cell, Log())
+        project.write({"tiny/__init__.py": "edited"})
+    assert (tmp_path / "later/tiny/__init__.py").read_text() == ""
 
 
 @pytest.mark.parametrize("in_git", [True, False])

@@ -236,10 +236,10 @@ def test_verifying_finds_an_entry_with_wrong_bytes(launcher):
 
 
 def test_pruning_keeps_what_was_used_last(tmp_path):
-    store = Store(str(tmp_path))
-    for age, key in enumerate(["aa", "bb", "cc"]):
+    store, keys = Store(str(tmp_path)), [letter * 64 for letter in "abc"]
+    for age, key in enumerate(keys):
         store.put(key, {"data": os.urandom(1000)})
-        os.utime(tmp_path / key / key, (age, age))
-    store.get("aa")
+        os.utime(tmp_path / key[:2] / key, (age, age))
+    store.get(keys[0])
     store.prune(2500)
-    assert [key for key in ["aa", "bb", "cc"] if store.get(key)] == ["aa", "cc"]
+    assert [key for key in keys if store.get(key)] == [keys[0], keys[2]]

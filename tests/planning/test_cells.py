@@ -122,6 +122,16 @@ def test_archs_come_from_the_flag_the_cell_the_wheel_or_the_stated_default():
     assert archs(matrix, 'archs = ["8.0"]', archs=["9.0"]) == ["9.0", "9.0"]
 
 
+def test_only_cells_that_could_share_kernels_count_as_varying():
+    def varying(*arguments, **request):
+        return {target.varying_axes for target in plan(*arguments, **request)[1]}
+
+    matrix = 'torch = ["2.13.0", "2.14.1"]\ncuda = ["13.0"]'
+    assert varying(matrix) == varying(matrix, torch=["2.14.1"]) == {("torch",)}
+    apart = 'include = [{torch = "2.9.1", cuda = "12.8"}, {torch = "2.14.1", cuda = "13.0"}]'
+    assert varying(apart) == {()}
+
+
 def test_wheels_are_chosen_by_name_recipe_or_source():
     def names(**request):
         return [target.name for target in plan("", "default = false", **request)[1]]

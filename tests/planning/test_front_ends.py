@@ -3,9 +3,10 @@ import json
 import subprocess
 import sys
 
-from support import PYTHON, REPOSITORY, commit_all
+from support import PYTHON, REPOSITORY, commit_all, write_files
 
 from wheelkiln.compiler.store import Store
+from wheelkiln.runtime.cache import Cache
 from wheelkiln.wheels.cells import this_platform
 
 SOURCE = REPOSITORY / "src/wheelkiln"
@@ -49,17 +50,24 @@ def test_doctor_tells_a_problem_from_a_note(project, monkeypatch):
     assert done.returncode == 1 and "no-such-engine is not installed" in done.stdout
 
 
-def test_cache_shows_prunes_and_clears_but_not_when_dry(project, tmp_path, monkeypatch):
-    monkeypatch.setenv("WHEELKILN_CACHE", str(tmp_path / "cache"))
-    store = Store(str(tmp_path / "cache/compile"))
-    store.put("key", {"object": b"x"})
-    (tmp_path / "cache/mine.txt").touch()
+def test_cache_shows_prunes_and_clears_only_what_is_ours(project, tmp_path, monkeypatch):
+    cache, key = tmp_path / "cache", "a" * 64
+    monkeypatch.setenv("WHEELKILN_CACHE", str(cache))
+    store = Store(str(cache / "compile"))
+    store.put(key, {"object": b"x"})
+    mine = ["compile/mine", "sources/thesis/mine", "work/thesis/mine"]
+    write_files(cache, dict.fromkeys([*mine, "packages/uv/a", "work/wheel-a-py3.12-x86_64/a"], ""))
+    Cache().made_once(cache / "toolchains/cuda", lambda folder: (folder / "nvcc").touch())
+
     project.configure().invoke("--dry", "cache", "--clear")
-    assert "compile" in project.invoke("cache", "--prune").stdout and store.get("key")
+    assert "compile" in project.invoke("cache", "--prune").stdout and store.get(key)
     project.invoke("cache", "--prune", "--max-size", "0")
-    assert store.get("key") is None
+    assert store.get(key) is None
+    with Cache().in_use():
+        assert "a build is using the cache" in project.invoke("cache", "--clear").stderr
     project.invoke("cache", "--clear")
-    assert sorted(path.name for path in (tmp_path / "cache").iterdir()) == ["in-use", "mine.txt"]
+    left = sorted(str(path.relative_to(cache)) for path in cache.rglob("*") if path.is_file())
+    assert left == sorted([*mine, "in-use"])
 
 
 def test_planning_imports_nothing_heavy():

@@ -14,9 +14,9 @@ class Settings:
     """The compile cache. It may be copied between machines."""
     machine: str
     """A local folder for leases and locks, shared by every run on this machine."""
-    job: str
+    job: str = ""
     """This job's own folder: events, scratch space and copies of what was linked."""
-    compilers: dict[str, str]
+    compilers: dict[str, str] = field(default_factory=dict)
     """The real program behind `cc`, `c++` and `nvcc`."""
     roots: dict[str, str] = field(default_factory=dict)
     """Real folders, and the fixed name that each has in keys and in binaries."""

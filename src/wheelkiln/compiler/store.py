@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import time
 import zlib
 from contextlib import suppress
@@ -17,6 +18,7 @@ Entry = Dict[str, bytes]
 # Raise it whenever an entry's layout, or the way that any result is made, changes.
 KEY_VERSION = "1"
 _ABANDONED_SECONDS = 3600
+_ENTRY_NAME = re.compile(r"[0-9a-f]{64}(?:$|\.\w+\.tmp$)")
 
 
 def make_key(*parts: object) -> str:
@@ -82,7 +84,7 @@ class Store:
         """Remove the entries used longest ago until `limit` bytes are left. Gives bytes freed."""
         files = []
         for folder, _, names in os.walk(self._folder):
-            for name in names:
+            for name in filter(_ENTRY_NAME.match, names):
                 with suppress(FileNotFoundError):
                     path = os.path.join(folder, name)
                     status = os.stat(path)

@@ -1,5 +1,6 @@
 """A project's configuration: its own table, laid over the recipes and version data that we ship."""
 
+import os
 import re
 from functools import cache
 from pathlib import Path
@@ -53,8 +54,11 @@ def read_project(root: Path, pyproject: bytes) -> Project:
     for name, wheel in (wheels or {project_name(root, document): {"source": "."}}).items():
         config.wheels[name] = read_wheel(name, wheel)
     parse_size(config.cache.max_size, f"{TABLE}.cache.max-size")
-    _check_url(config.torch_index, "torch-index", "set WHEELKILN_TORCH_INDEX instead")
-    _check_url(config.cache.remote, "cache.remote", "put them in WHEELKILN_REMOTE_TOKEN")
+    _check_url(config.torch_index, f"{TABLE}.torch-index", "WHEELKILN_TORCH_INDEX")
+    _check_url(config.cache.remote, f"{TABLE}.cache.remote", "WHEELKILN_REMOTE_TOKEN")
+    if remote := os.environ.get("WHEELKILN_REMOTE_CACHE"):
+        _check_url(remote, "WHEELKILN_REMOTE_CACHE", "WHEELKILN_REMOTE_TOKEN")
+        config.cache.remote = remote
     return Project(root, config, table)
 
 
@@ -123,8 +127,10 @@ def _refuse_misspelt_table(document: dict[str, Any], tools: dict[str, Any]) -> N
         raise ConfigError(f"pyproject.toml has a table much like [{TABLE}]. Spell it exactly so.")
 
 
-def _check_url(url: str, key: str, fix: str) -> None:
-    if re.match(r"\w+://[^/]*@", url):
-        raise ConfigError(f"{TABLE}.{key} holds credentials, which would be committed: {fix}.")
+def _check_url(url: str, where: str, secret_variable: str) -> None:
+    if re.search(r"://[^/]*@", url):
+        raise ConfigError(
+            f"{where} holds credentials, and is stored in files. Use {secret_variable}."
+        )
     if url and not url.startswith(("http://", "https://")):
-        raise ConfigError(f"{TABLE}.{key} must start with https:// or http://, not {url!r}.")
+        raise ConfigError(f"{where} must start with https:// or http://, not {url!r}.")

@@ -81,7 +81,7 @@ class Cache:
 
     def prune(self, limit: int) -> int:
         """Remove what killed runs left, and shrink the compile cache. Safe during builds."""
-        for folder in self.work.glob("*/"):
+        for folder in [*self.work.glob("wheel-*-py3.*"), *self.work.glob("wheelkiln-run-*")]:
             lock = Lock(f"{folder}.lock")
             if folder.is_dir() and lock.acquire(wait=False):
                 with lock:
@@ -89,9 +89,15 @@ class Cache:
         return Store(str(self.compile)).prune(limit)
 
     def clear(self) -> None:
+        """WHEELKILN_CACHE may name a folder with a `work` of its own, so only what is ours goes."""
         with self.in_use(exclusive=True):
-            for name in (*SECTIONS, "machines"):
-                remove_tree(self.root / name)
+            self.prune(0)
+            for section in (self.toolchains, self.sources):
+                for done in section.glob("*" + _COMPLETE):
+                    done.unlink()
+                    remove_tree(done.with_name(done.name.removesuffix(_COMPLETE)))
+            for folder in (self.packages / "uv", self.packages / "conda", self.machine / "digests"):
+                remove_tree(folder)
 
     def sizes(self) -> dict[str, int]:
         seen: set[int] = set()

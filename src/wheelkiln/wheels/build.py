@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from ..config.decode import parse_toml
 from ..errors import WheelkilnError
 from ..process import CommandFailed, Finished
-from ..report.excerpt import first_compiler_error
+from ..report.excerpt import excerpt, first_compiler_error
 from .workbench import Workbench
 
 _LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
@@ -105,5 +105,7 @@ def _explain(bench: Workbench, failure: CommandFailed) -> WheelkilnError:
     if log and log.exists() and "No space left on device" not in failure.output:
         with log.open(encoding="utf-8", errors="replace") as lines:
             if error := first_compiler_error(lines):
-                return WheelkilnError(error.replace(f"{bench.source_root}/", ""))
+                # The error may be a harmless probe's, so the build's last word goes with it.
+                last = excerpt(failure.output).rpartition("\n")[2]
+                return WheelkilnError(f"{error}\n{last}".replace(f"{bench.source_root}/", ""))
     return failure

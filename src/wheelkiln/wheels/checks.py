@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .. import process
 from ..compiler.archs import Arch
+from ..config.globs import PathFilter
 from ..errors import WheelkilnError
 from ..runtime.cache import remove_tree
 from ..runtime.cuda import driver_stub_folder
@@ -78,8 +79,15 @@ class Checks:
     def _check_archs(self) -> None:
         bench = self._bench
         assert bench.toolkit
-        no_device_code = True
-        for binary in (b for b in self._binaries if b.has_device_code):
+        with_kernels = [binary for binary in self._binaries if binary.has_device_code]
+        if not with_kernels:
+            raise WheelkilnError(
+                "the cell has CUDA, but the wheel holds no device code. If setup.py compiles its "
+                "kernels only on request, set that variable in the wheel's env. If it has none, "
+                "give the wheel a matrix without cuda."
+            )
+        not_ours = PathFilter(["*.libs/*", *bench.target.wheel.prebuilt])
+        for binary in (b for b in with_kernels if not not_ours.matches(b.name)):
             argv = [
                 f"{bench.toolkit.root}/bin/cuobjdump",
                 "--list-elf",
@@ -88,7 +96,6 @@ class Checks:
             ]
             listing = bench.runtime.run(argv, "cuobjdump").output
             found = set(re.findall(r"sm_(\d+[af]?)\.(cubin|ptx)$", listing, re.MULTILINE))
-            no_device_code = False
             missing = missing_archs(bench.target.archs, found)
             is_special = all(code[-1] in "af" for code, _ in found)
             if missing and not (is_special and found):
@@ -97,12 +104,6 @@ class Checks:
                     f"{binary.name} has no code for {', '.join(missing)}; it has {present}. "
                     "Its build must call nvcc through PATH or CUDA_HOME, and not by a fixed path."
                 )
-        if no_device_code:
-            raise WheelkilnError(
-                "the cell has CUDA, but the wheel holds no device code. If setup.py compiles its "
-                "kernels only on request, set that variable in the wheel's env. If it has none, "
-                "give the wheel a matrix without cuda."
-            )
 
     def _check_metadata(self) -> None:
         argv = [sys.executable, "-m", "twine", "--no-color", "check", str(self._wheel.wheel)]

@@ -1,6 +1,7 @@
 """Which wheels to build, for which cells, and why."""
 
 import os
+from collections import defaultdict
 from typing import NamedTuple
 
 import msgspec
@@ -29,6 +30,8 @@ class Target(NamedTuple):
     archs: list[Arch]
     default_archs: bool
     image: str | None
+    varying_axes: tuple[str, ...] = ()
+    """In which other cells of the wheel differ from this one, though they could share kernels."""
 
     @property
     def id(self) -> str:
@@ -127,7 +130,23 @@ def _targets(
     if own_archs and not any(target.archs for target in by_file.values()):
         plan.warnings.append(f"{archs_key} has no effect, since {where} has no cuda axis")
     plan.skipped += dropped
-    return list(by_file.values())
+    siblings = {target.cell for target in by_file.values()}
+    if request.python or request.torch:
+        # The cells that the flags left out may be built by the next run.
+        siblings |= {cells.make_cell(c.values) for c in cells.read_matrix(matrix, where, Request())}
+    return _with_varying_axes(list(by_file.values()), siblings)
+
+
+def _with_varying_axes(targets: list[Target], siblings: set[Cell]) -> list[Target]:
+    values: defaultdict[tuple[str, str | None, str], set[str | None]] = defaultdict(set)
+    for cell in siblings:
+        values["python", cell.cuda, cell.platform].add(cell.python)
+        values["torch", cell.cuda, cell.platform].add(cell.torch)
+
+    def varying(cell: Cell) -> tuple[str, ...]:
+        return tuple(a for a in ("python", "torch") if len(values[a, cell.cuda, cell.platform]) > 1)
+
+    return [target._replace(varying_axes=varying(target.cell)) for target in targets]
 
 
 def _why_changed(

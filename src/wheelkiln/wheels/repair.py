@@ -41,8 +41,6 @@ def repair(bench: Workbench, built: Path) -> Repaired:
         for binary in find_binaries(contents):
             _drop_build_paths(bench, binary, env)
     filename, labelled = archive.label(contents, built.name, bench.target.cell)
-    if not source_date_epoch().isdigit():
-        raise WheelkilnError("SOURCE_DATE_EPOCH must be a number of seconds. Correct or unset it.")
     archive.pack(contents, bench.work / filename, int(source_date_epoch()))
     return Repaired(bench.work / filename, labelled, contents, find_binaries(contents))
 

@@ -9,17 +9,15 @@ from .. import __version__, process
 from ..compiler.store import make_key
 from ..config.request import Request
 from ..engine.executor import Activity, Outcome
-from ..errors import WheelkilnError
 from ..report.log import is_secret_name
 from ..runtime.engines import Image, RuntimeChooser
 from ..runtime.host import BUILD_VARIABLES
-from . import tree
 from .cells import this_platform
 from .manifest import Entry, Wheelhouse
 from .plan import Target
+from .shared import Shared
 from .sources import Source, Sources
 from .workbench import (
-    Shared,
     Workbench,
     open_workbench,
     source_date_epoch,
@@ -109,26 +107,18 @@ class WheelJobs:
         from .repair import repair
 
         with open_workbench(self._shared, target, image, activity) as bench:
-            bench.set_up(source)
-            if (
-                source.origin["kind"] == "folder"
-                and tree.hash_files(bench.source_root, source.files) != source.hash
-            ):
-                raise WheelkilnError(
-                    "the source changed after this run began, so this cell would not match the "
-                    "others. Run again; what was compiled is in the cache."
-                )
+            bench.set_up(self._sources.frozen(source, self._shared.folder))
             wheel = repair(bench, build_wheel(bench))
             checks = Checks(bench, wheel)
             checks.run()
-            details = {"name": target.name, "version": wheel.version, "cell": target.cell.to_json()}
-            self.wheelhouse.add(
-                wheel.wheel,
-                details
-                | provenance
-                | _built_with(bench, image)
-                | {"cxx11_abi": checks.cxx11_abi, "checks": checks.results},
-            )
+            entry: Entry = {
+                "name": target.name,
+                "version": wheel.version,
+                "cell": target.cell.to_json(),
+            }
+            entry |= provenance | _built_with(bench, image)
+            entry |= {"cxx11_abi": checks.cxx11_abi, "checks": checks.results}
+            self.wheelhouse.add(wheel.wheel, entry)
         return Outcome("passed", f"wheelhouse/{wheel.wheel.name}")
 
     def _inputs(self, target: Target, source: Source, image: Image | None) -> str:

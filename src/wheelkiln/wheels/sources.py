@@ -4,7 +4,7 @@ import os
 import re
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import process
@@ -36,6 +36,8 @@ class Source:
     subdirectory: str = ""
     git_state: tuple[str, str] | None = None
     """The commit and its description, if the build takes its version from git."""
+    snapshot: Path | None = None
+    """A copy of the files that nobody edits, if `root` is the user's."""
 
     def stage(self, destination: Path, log: Log) -> Path:
         """Copy the source, and give the folder to build in."""
@@ -50,7 +52,7 @@ class Source:
                 str(destination),
             ]
             process.run(clone, log, "copying the git history")
-        tree.copy_files(self.root, self.files, destination)
+        tree.copy_files(self.snapshot or self.root, self.files, destination)
         if self.git_state:
             reset = ["git", "reset", "--quiet", self.git_state[0]]
             process.run(reset, log, "copying the git history", cwd=destination)
@@ -73,6 +75,18 @@ class Sources:
             if key not in self._known:
                 self._known[key] = self._resolve(spec, log)
             return self._known[key]
+
+    def frozen(self, source: Source, folder: Path) -> Source:
+        """Users go on editing during a long run, and its later cells must not see that."""
+        if source.origin["kind"] != "folder":
+            return source
+
+        def copy(into: Path) -> None:
+            tree.copy_files(source.root, source.files, into)
+            if tree.hash_files(into, source.files) != source.hash:
+                raise WheelkilnError(f"{source.root} changed while it was being read. Run again.")
+
+        return replace(source, snapshot=self._cache.made_once(folder / source.hash[:24], copy))
 
     def _resolve(self, spec: SourceSpec, log: Log) -> Source:
         match spec:

@@ -4,29 +4,29 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 from ..compiler import paths
 from ..compiler.events import Tally
 from ..compiler.machine import Machine
 from ..compiler.settings import REMOTE_TOKEN_VARIABLE, Settings
-from ..config.project import Project
 from ..engine.executor import Activity
+from ..errors import WheelkilnError
 from ..runtime.base import Runtime
-from ..runtime.cache import Cache, remove_tree
+from ..runtime.cache import remove_tree
 from ..runtime.container import Container
 from ..runtime.cuda import Toolkit, assemble_home, find_toolkit
 from ..runtime.engines import Image
 from ..runtime.environment import Environment
 from ..runtime.gcc import Gcc, GccLimits, find_gcc
 from ..runtime.host import Host
-from ..runtime.indexes import Indexes
 from ..runtime.launcher import install_launcher
 from ..runtime.pythons import Python, find_python
 from ..runtime.torch import InstalledTorch, TorchRequest, install_torch
 from . import cells
 from .plan import Target
+from .shared import Shared
 from .sources import Source
 
 # 1980, the earliest date that a zip file holds. A commit's date would change a wheel's bytes
@@ -34,20 +34,13 @@ from .sources import Source
 _DEFAULT_EPOCH = "315532800"
 
 
-@dataclass(frozen=True)
-class Shared:
-    """What the cells of one run have in common."""
-
-    project: Project
-    cache: Cache
-    indexes: Indexes
-    targets: list[Target]
-    verify_cache: bool
-    remote_down_marker: Path
-
-
 def source_date_epoch() -> str:
-    return os.environ.get("SOURCE_DATE_EPOCH") or _DEFAULT_EPOCH
+    epoch = os.environ.get("SOURCE_DATE_EPOCH") or _DEFAULT_EPOCH
+    if not (epoch.isdecimal() and int(epoch) < 1 << 32):
+        raise WheelkilnError(
+            "SOURCE_DATE_EPOCH must be in seconds since 1970. Correct or unset it."
+        )
+    return epoch
 
 
 def wheel_variables(target: Target) -> dict[str, str]:
@@ -143,8 +136,6 @@ class Workbench:
         return defaults | own | fixed
 
     def _launcher_settings(self, gcc: Gcc) -> Settings:
-        shared, target = self.shared, self.target
-        config, wheel = shared.project.config, target.wheel
         roots = {
             str(self.source_root): paths.SOURCE,
             str(self.environment.site): paths.SITE,
@@ -158,41 +149,14 @@ class Workbench:
             compilers["nvcc"] = self.toolkit.nvcc
         if gcc.prefix:
             roots[gcc.prefix] = paths.GCC
-        siblings = [other.cell for other in shared.targets if other.name == target.name]
-        versions = {
-            paths.SITE: len({cell.torch for cell in siblings}),
-            paths.PYTHON: len({cell.python for cell in siblings}),
-        }
-        standard = str(cells.torch_facts(target.cell, config.compat).cxx_standard)
-        return Settings(
-            store=str(shared.cache.compile),
-            machine=str(shared.cache.machine),
+        return replace(
+            self.shared.launcher_settings(self.target),
             job=str(self.launcher_folder),
             compilers=compilers,
             roots=roots,
             scope=self.runtime.scope,
-            project=target.name,
             shims=str(self.cuda_home / "bin"),
-            archs=list(map(str, target.archs)),
-            extra_flags={"nvcc": wheel.nvcc_flags, "c++": wheel.cxx_flags},
-            replaced_flags={
-                old: new.replace("{cxx-standard}", standard)
-                for old, new in wheel.replace_flags.items()
-            },
-            cores=Machine().cores(),
-            fingerprints=config.cache.fingerprints,
-            varying_roots=[root for root, count in versions.items() if count > 1],
-            verify=shared.verify_cache,
-            remote=os.environ.get("WHEELKILN_REMOTE_CACHE") or config.cache.remote,
-            remote_writable=not (config.cache.remote_read_only or _is_pull_request()),
-            remote_down_marker=str(shared.remote_down_marker),
         )
-
-
-def _is_pull_request() -> bool:
-    on_github = os.environ.get("GITHUB_EVENT_NAME", "").startswith("pull_request")
-    on_gitlab = ("CI_MERGE_REQUEST_IID", "CI_EXTERNAL_PULL_REQUEST_IID")
-    return on_github or any(map(os.environ.get, on_gitlab))
 
 
 def work_folder(shared: Shared, target: Target) -> Path:
