@@ -11,11 +11,16 @@ from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.wheels.cells import this_platform
 
 IN_A_CONTAINER = "assert os.path.exists('/.dockerenv')"
-# It takes cc1plus over 400 MB.
+# A string that doubles 27 times takes cc1plus 700 MB at a stroke. Under a cap, a compile that
+# grows slowly may thrash for minutes before it is killed.
 HUNGRY = """
-    #define X10(x) x x x x x x x x x x
-    #define SUM s + s * s - s + s * s - s + s * s - s + s * s - s + s + s * s - s
-    void NAME(int s) { X10(X10(X10(X10(X10(static_assert(sizeof(SUM) > 0);))))) }
+    #define QUOTE(x) #x
+    #define Q(x) QUOTE(x)
+    #define Q5(x) Q(Q(Q(Q(Q(x)))))
+    #define EAT(x)
+    #define DROP(x) EAT(x)
+    DROP(Q5(Q5(Q5(Q5(Q5(Q(Q(NAME))))))))
+    int NAME;
 """
 
 
@@ -69,9 +74,9 @@ def test_a_build_passes_under_a_cap_that_kills_two_plain_compiles(project, build
     hungry = {f"{name}.cpp": HUNGRY.replace("NAME", name) for name in "ab"}
     rules = "all: a.o b.o\n%.o: %.cpp\n\t$(CXX) -c $< -o $@\n"
     project.package("pure").write({**hungry, "Makefile": rules.encode()})
-    cap = ["--memory=640m", "--memory-swap=640m"]
+    cap = ["--memory=1100m", "--memory-swap=1100m"]
     docker = ["docker", "run", "--rm", "--network=none", *cap, f"--volume={project.root}:/src:ro"]
-    script = "cp -r /src /tmp/src && make -j2 -C /tmp/src"
+    script = "cp -r /src /tmp/src && timeout 60 make -j2 -C /tmp/src"
     plain = subprocess.run([*docker, builder_image, "sh", "-c", script], capture_output=True)
     assert plain.returncode and b"Killed" in plain.stderr
 

@@ -55,7 +55,7 @@ async def _install(subdir: str, packages: str, prefix: str, specs: Sequence[str]
         ],
     )
     await rattler.install(records, prefix, cache_dir=Path(packages, "pkgs"), show_progress=False)
-    print(*(record.file_name for record in records), sep="\n")
+    print(*(record.file_name for record in records), sep="\n", flush=True)
 
 
 if __name__ == "__main__":
@@ -64,4 +64,7 @@ if __name__ == "__main__":
     try:
         asyncio.run(_install(sys.argv[1], sys.argv[2], sys.argv[3], sys.argv[4:]))
     except Exception as error:
-        sys.exit(str(error))
+        print(error, flush=True)
+        os._exit(1)
+    # rattler's threads can outlive the interpreter, and then crash its shutdown.
+    os._exit(0)
