@@ -1,5 +1,6 @@
 """The mutations of test_fingerprints.py, in torch's own headers."""
 
+import re
 import shutil
 import sys
 
@@ -32,16 +33,20 @@ KERNEL = """
 STATE = "ATen/cuda/detail/PhiloxCudaStateRaw.cuh"
 MACROS = "torch/headeronly/macros/Macros.h"
 MUTATIONS = {
-    "layout": (STATE, "Payload seed_{};", "uint64_t first; Payload seed_{};"),
-    "pragma": (STATE, "struct PhiloxCudaState {", "#pragma pack(1)\nstruct PhiloxCudaState {"),
+    "layout": (STATE, "Payload seed_", "uint64_t first; Payload seed_"),
+    "pragma": (
+        STATE,
+        r"(?s)namespace at \{.*// namespace at",
+        r"#pragma pack(1)\n\g<0>\n#pragma pack()",
+    ),
     "inline function": (
         "ATen/cuda/detail/UnpackRaw.cuh",
-        "+ arg.offset_intra",
+        r"\+ arg.offset_intra",
         "- arg.offset_intra",
     ),
     "constant": (MACROS, "PER_BLOCK = 1024", "PER_BLOCK = 512"),
     "macro": (MACROS, "\n#define C10_WARP_SIZE 32", "\n#define C10_WARP_SIZE 64"),
-    "qualifier": ("torch/headeronly/core/TensorAccessor.h", "T* __restrict__;", "T*;"),
+    "qualifier": ("torch/headeronly/core/TensorAccessor.h", r"T\* __restrict__;", "T*;"),
 }
 
 
@@ -61,7 +66,7 @@ def test_only_host_edits_to_torchs_headers_reuse_device_code(launcher):
     host_edit = (STATE, "namespace at {", "inline int added() { return 1; }\nnamespace at {")
     for name, (header, old, new) in {**MUTATIONS, "host": host_edit}.items():
         text = (launcher.site / header).read_text()
-        (launcher.site / header).write_text(text.replace(old, new))
+        (launcher.site / header).write_text(re.sub(old, new, text, count=1))
         cached = launcher.compile(*arguments)
         assert cached.object == launcher.uncached(*arguments).object, name
         assert cached.counts("cicc") == ((1, 0) if name == "host" else (0, 1)), name
