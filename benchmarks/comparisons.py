@@ -25,6 +25,8 @@ _PLANNING_ROUNDS = 30
 def matrix(workload: Workload, image: str | None, every_cell: bool) -> Iterator[Row]:
     stage = Stage(workload, _PYTHONS, _TORCHES[:2])
     cells = stage.cells
+    cached = CachedLoop(stage)
+    cached_times = [cached.build(*cell).seconds for cell in (cells if every_cell else cells[:2])]
     kiln = Kiln(stage)
     cold = kiln.build(stage.pythons, stage.torches, keep_trace_as="matrix").seconds
     counts = ", ".join(f"{kiln.count(step, 'miss')} {step}" for step in ("cicc", "ptxas"))
@@ -38,13 +40,16 @@ def matrix(workload: Workload, image: str | None, every_cell: bool) -> Iterator[
         times = [side.build(*cell).seconds for cell in (cells if every_cell else cells[:1])]
         return against(name, times, statistics.mean(times) * len(cells))
 
-    yield uncached("pip wheel loop", Loop(stage))
-    cached = CachedLoop(stage)
-    times = [cached.build(*cell).seconds for cell in (cells if every_cell else cells[:2])]
+    missed, hit = cached_times[:2]
+    if workload.slow and not every_cell:
+        # A cell that hits does all that ccache adds to one that misses, so this is a lower bound.
+        yield against("pip wheel loop, at least", [missed - hit], (missed - hit) * len(cells))
+    else:
+        yield uncached("pip wheel loop", Loop(stage))
     # The first Python of each torch compiles, and the others hit.
     first = len(stage.torches)
-    total = sum(times) if every_cell else times[0] * first + times[1] * (len(cells) - first)
-    yield against("the loop with ccache", times, total, f" ({cached.hits()} hits)")
+    total = sum(cached_times) if every_cell else missed * first + hit * (len(cells) - first)
+    yield against("the loop with ccache", cached_times, total, f" ({cached.hits()} hits)")
     if image:
         yield uncached("cibuildwheel", Cibuildwheel(stage, image))
     else:

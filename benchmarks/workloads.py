@@ -23,6 +23,8 @@ class Workload:
     """Set for a sample, which has our own setup.py."""
     flags: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
+    slow: bool = False
+    """One cell takes most of an hour, so the loop's time is derived from ccache's."""
 
     def lay_out(self, sdist: Path, folder: Path) -> None:
         if self.include is None:
@@ -41,6 +43,7 @@ CAUSAL_CONV1D = Workload(
     ["7.5", "8.0", "8.7", "9.0", "10.0", "10.3", "11.0", "12.0", "12.1"],
     ["csrc/causal_conv1d_update.cu"],
     env={"CAUSAL_CONV1D_FORCE_BUILD": "TRUE"},
+    slow=True,
 )
 CAUSAL_CONV1D_SAMPLE = Workload(
     "causal-conv1d sample",
