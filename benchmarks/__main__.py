@@ -7,13 +7,16 @@ import platformdirs
 from wheelkiln.compiler.machine import Machine
 from wheelkiln.report.text import duration, size
 
-from . import comparisons
+from . import comparisons, planning
+from .scheduling import scheduling
 from .workloads import CAUSAL_CONV1D, CAUSAL_CONV1D_SAMPLE
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="nox -s bench --")
-    parser.add_argument("names", nargs="*", help="plan and quick (the default), flash, nine-archs")
+    parser.add_argument(
+        "names", nargs="*", help="plan and quick (the default), changes, gpus, flash, nine-archs"
+    )
     parser.add_argument("--image", help="a local builder image, for cibuildwheel")
     parser.add_argument(
         "--every-cell", action="store_true", help="have baselines build all cells, not one a kind"
@@ -25,7 +28,9 @@ def main() -> None:
     )
     options = parser.parse_args()
     available = {
-        "plan": comparisons.planning(),
+        "plan": planning.many_cells(),
+        "changes": planning.large_change(),
+        "gpus": scheduling(),
         "quick": comparisons.matrix(CAUSAL_CONV1D_SAMPLE, options.image, options.every_cell),
         "flash": comparisons.flash_attn(),
         "nine-archs": comparisons.matrix(CAUSAL_CONV1D, options.image, options.every_cell),

@@ -1,25 +1,18 @@
-"""The comparisons. Each gives rows of a table: what was done, what it took, and the ratio."""
+"""Building wheels: wheelkiln against its baselines."""
 
 import statistics
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from wheelkiln.report.text import duration, size
 
 from .baselines import CachedLoop, Cibuildwheel, Loop
+from .commands import Row
 from .kiln import Kiln
 from .stage import Stage
 from .workloads import FLASH_ATTN_SAMPLE, Workload
 
-Row = tuple[str, str, str]
-
 _PYTHONS = ["3.12", "3.11", "3.13", "3.14"]
 _TORCHES = ["2.14.1", "2.13.0", "2.12.1"]
-_PLANNING_ROUNDS = 30
 
 
 def matrix(workload: Workload, image: str | None, every_cell: bool) -> Iterator[Row]:
@@ -97,37 +90,3 @@ def flash_attn() -> Iterator[Row]:
         duration(three),
         f"{three / plain:.2f}x; {detail}",
     )
-
-
-def planning() -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as temporary:
-        empty, project = Path(temporary, "empty"), Path(temporary, "project")
-        for folder, tasks in ((empty, ""), (project, "from wheelkiln.tasks import *\n")):
-            folder.mkdir()
-            (folder / "tasks.py").write_text(tasks)
-        lines = [
-            "[tool.wheelkiln.matrix]",
-            f"python = {[*_PYTHONS, '3.10']}",
-            "cuda = ['12.6', '13.0']",
-        ]
-        lines += [f"torch = {[*_TORCHES, '2.11.0', '2.10.0']}", "platform = ['x86_64', 'aarch64']"]
-        lines += ["[tool.wheelkiln.wheels.a]", "[tool.wheelkiln.wheels.b]"]
-        (project / "pyproject.toml").write_text("\n".join(lines))
-        identity = ["-c", "user.name=bench", "-c", "user.email=bench@example.invalid"]
-        for git in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "start"]):
-            subprocess.run(["git", *git], cwd=project, check=True)
-        rounds = [
-            (_invoke(empty, "--list"), _invoke(project, "plan", "--all"))
-            for _ in range(_PLANNING_ROUNDS)
-        ]
-    bare, planned = (statistics.median(pair[side][0] for pair in rounds) for side in (0, 1))
-    jobs = rounds[0][1][1].splitlines()[-1].rstrip(".")
-    yield "`invoke --list`, empty tasks.py", f"{bare * 1000:.0f} ms", "1x"
-    yield f"`invoke plan --all`, {jobs}", f"{planned * 1000:.0f} ms", f"{planned / bare:.2f}x"
-
-
-def _invoke(folder: Path, *arguments: str) -> tuple[float, str]:
-    started = time.monotonic()
-    argv = [sys.executable, "-m", "invoke", *arguments]
-    done = subprocess.run(argv, cwd=folder, capture_output=True, text=True)
-    return time.monotonic() - started, done.stdout

@@ -10,9 +10,8 @@ from typing import Any
 
 from wheelkiln.runtime.cache import remove_tree
 
+from .commands import NOXFILE
 from .stage import CUDA, Stage, Timing
-
-NOXFILE = "from wheelkiln import sessions\nsessions.register()\n"
 
 
 class Kiln:

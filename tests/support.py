@@ -96,6 +96,10 @@ def processes_with(marker):
     return [p for p in psutil.process_iter(["cmdline"]) if marker in (p.info["cmdline"] or [])]
 
 
+def containers():
+    return subprocess.check_output(["docker", "ps", "-aq", "--filter=label=wheelkiln"]).split()
+
+
 def free_port():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
@@ -131,9 +135,12 @@ class Project:
             files["csrc/kernel.cu"] = KERNEL_CU
         return self.write(files)
 
-    def start(self, *arguments):
+    def examples(self, scripts):
+        return self.write({f"examples/{name}/test_ci.sh": text for name, text in scripts.items()})
+
+    def start(self, *arguments, session="wheels"):
         return subprocess.Popen(
-            [sys.executable, "-m", "nox", "-s", "wheels", "--", *arguments],
+            [sys.executable, "-m", "nox", "-s", session, "--", *arguments],
             cwd=self.root,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -142,7 +149,10 @@ class Project:
         )
 
     def build(self, *arguments, succeeds=True):
-        process = self.start(*arguments)
+        return self.nox("wheels", *arguments, succeeds=succeeds)
+
+    def nox(self, session, *arguments, succeeds=True):
+        process = self.start(*arguments, session=session)
         output = process.communicate()[0]
         assert (process.returncode == 0) == succeeds, output
         assert "wheelkiln/sessions.py" not in output and "a bug in wheelkiln" not in output, output
@@ -162,6 +172,17 @@ class Project:
     @property
     def jobs(self):
         return json.loads((self.root / ".wheelkiln/report.json").read_text())["jobs"]
+
+    @property
+    def results(self):
+        return {job["name"]: job for job in self.jobs}
+
+    @property
+    def statuses(self):
+        return {job["name"]: job["status"] for job in self.jobs}
+
+    def log(self, name):
+        return (self.root / self.results[name]["log"]).read_text()
 
     @property
     def manifest(self):

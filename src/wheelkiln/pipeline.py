@@ -3,111 +3,129 @@
 Planning must stay quick, so what only running needs is imported where it is used.
 """
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import msgspec
 
 from .changes.change import Change, everything, find_change
-from .config.project import RESERVED, Project, load_project, parse_size
+from .config.cells import this_platform
+from .config.places import examples_place, ext_place
+from .config.project import RESERVED, TABLE, Project, load_project
 from .config.request import Request
 from .engine.plan import Plan, Skipped
 from .errors import ConfigError
-from .wheels.plan import Target, plan_wheels
+from .examples import plan as examples
+from .ext import plan as ext
+from .running import Work, execute, shell
+from .testing import plan as testing
+from .wheels import plan as wheels
 
-if TYPE_CHECKING:
-    from .report.terminal import Terminal
-    from .wheels.run import WheelJobs
+_ASKED_FOR = Change(None, None, everything="asked for")
 
 
 def plan_change(root: Path, base: str | None, select_all: bool) -> Plan:
+    return _plan_ci(load_project(root), Request(base=base, all=select_all)).plan
+
+
+def run(session: str, root: Path, request: Request) -> bool:
+    """Gives whether all went well."""
     project = load_project(root)
-    if select_all:
-        change = everything(root, "--all was given")
-    else:
-        change = find_change(root, project.config.main_branch, base)
-    plan, _ = _plan(project, Request(), change)
-    plan.skipped += [
+    plan = {
+        "wheels": _plan_wheels,
+        "ext": _plan_ext,
+        "tests": _plan_tests,
+        "examples": _plan_examples,
+        "ci": _plan_ci,
+    }[session]
+    return execute(project, request, plan(project, request))
+
+
+def open_shell(root: Path, request: Request, command: str | None) -> int:
+    project = load_project(root)
+    work = _plan_wheels(project, request)
+    job = next((job for job in work.plan.jobs if job.cell["platform"] == this_platform()), None)
+    if job is None:
+        raise ConfigError("no wheel has a cell for this machine. Choose a wheel with --name.")
+    return shell(project, request, work, job, command)
+
+
+def _plan_ci(project: Project, request: Request) -> Work:
+    change = _change(project, request)
+    work = Work(Plan(change.base, change.head))
+    work.suite = testing.read_suite(project) if project.config.tests else None
+    why_tests = testing.why_changed(work.suite, change) if work.suite else None
+    needed = work.suite.wheels if work.suite and why_tests else []
+    work.targets = wheels.plan_wheels(work.plan, project, request, change, needed)
+    if work.suite:
+        testing.plan_tests(work.plan, work.suite, change, why_tests)
+    _add_examples(work, project, request, change, ext_alone=True)
+    work.plan.skipped += [
         Skipped(kind, table, "this version of wheelkiln doesn't run this kind of job")
         for table, kind in RESERVED.items()
         if kind and table in project.table
     ]
-    return plan
+    if request.job:
+        work.plan = work.plan.only(request.job)
+    return work
 
 
-def build_wheels(root: Path, request: Request) -> bool:
-    from .engine.executor import execute
-    from .report.terminal import Terminal
-    from .report.text import title
-
-    project = load_project(root)
-    plan, targets = _plan(project, request, Change(None, None, everything="asked for"))
-    if not plan.jobs:
+def _plan_wheels(project: Project, request: Request) -> Work:
+    work = Work(Plan())
+    work.targets = wheels.plan_wheels(work.plan, project, request, _ASKED_FOR)
+    if not work.plan.jobs:
         names = ", ".join(project.config.wheels)
         raise ConfigError(f"every wheel has default = false. Name one: {names}.")
-    terminal = Terminal()
-    for warning in plan.warnings:
-        terminal.warn(warning)
-    for skipped in plan.to_json()["skipped"]:
-        if "cell" in skipped:
-            terminal.warn(f"{title(skipped)} is dropped: {skipped['reason']}")
-    with _wheel_jobs(project, request, targets, terminal) as jobs:
-        jobs.wheelhouse.read()
-        try:
-            return execute(root, plan.jobs, jobs.run, terminal)
-        finally:
-            for name in jobs.wheelhouse.reconcile():
-                terminal.warn(f"wheelhouse/{name} is not in the manifest: no check vouches for it")
+    return work
 
 
-def open_shell(root: Path, request: Request, command: str | None) -> int:
-    from .engine.executor import Activity
-    from .report.files import new_log_folder
-    from .report.log import Log
-    from .report.terminal import Terminal
-    from .report.text import title
-    from .wheels.cells import this_platform
-
-    project = load_project(root)
-    plan, targets = _plan(project, request, Change(None, None, everything="asked for"))
-    job = next((job for job in plan.jobs if job.cell["platform"] == this_platform()), None)
-    if job is None:
-        raise ConfigError("no wheel has a cell for this machine. Choose a wheel with --name.")
-    terminal = Terminal(stderr=True)
-    log = Log(new_log_folder(root) / "shell.log")
-    cell = title({"name": job.name, "cell": job.cell})
-    terminal.say(f"setting up {cell}, on a copy of the source that is removed on exit")
-    with _wheel_jobs(project, request, targets, terminal) as jobs:
-        return jobs.open_shell(Activity(job, log, terminal), command)
+def _plan_ext(project: Project, request: Request) -> Work:
+    work = Work(Plan())
+    work.extension = ext.read_extension(project, request, ext_place(project.config, request))
+    ext.plan_ext(work.plan, work.extension, "asked for")
+    return work
 
 
-def _plan(project: Project, request: Request, change: Change) -> tuple[Plan, dict[str, Target]]:
-    plan = Plan(change.base, change.head)
-    return plan, plan_wheels(plan, project, request, change)
+def _plan_tests(project: Project, request: Request) -> Work:
+    suite = testing.read_suite(project)
+    names = request.names or [name for name in suite.wheels if project.config.wheels[name].default]
+    if not names:
+        raise ConfigError(f"there is no wheel to test. Name one, or set {TABLE}.tests.wheels.")
+    work = _plan_wheels(project, msgspec.structs.replace(request, names=names))
+    work.suite = suite._replace(wheels=[job.name for job in work.plan.jobs])
+    testing.plan_tests(work.plan, work.suite, _ASKED_FOR, None)
+    return work
 
 
-@contextmanager
-def _wheel_jobs(
-    project: Project, request: Request, targets: dict[str, Target], terminal: "Terminal"
-) -> Iterator["WheelJobs"]:
-    from . import process
-    from .runtime.cache import Cache, remove_tree
-    from .runtime.indexes import read_indexes
-    from .wheels.run import WheelJobs
-    from .wheels.shared import Shared
-    from .wheels.sources import Sources
+def _plan_examples(project: Project, request: Request) -> Work:
+    if problem := examples.why_no_root(project):
+        raise ConfigError(problem)
+    change = _change(project, request)
+    work = Work(Plan(change.base, change.head))
+    _add_examples(work, project, request, change, ext_alone=False)
+    return work
 
-    cache, indexes = Cache(), read_indexes()
-    own_folder = cache.work / f"wheelkiln-run-{os.urandom(6).hex()}"
-    shared = Shared(
-        project, cache, indexes, list(targets.values()), request.verify_cache, own_folder
+
+def _add_examples(
+    work: Work, project: Project, request: Request, change: Change, *, ext_alone: bool
+) -> None:
+    """The extension is installed where the examples run."""
+    config, names = project.config, examples.find_examples(project)
+    place = (examples_place if names else ext_place)(config, request)
+    why_ext = ext.why_changed(project, change)
+    work.examples = examples.plan_examples(
+        work.plan, project, request, change, names, place, why_ext
     )
-    with cache.in_use(), cache.locked(own_folder):
-        own_folder.mkdir()
-        try:
-            with process.supervision():
-                yield WheelJobs(shared, request, Sources(cache, indexes, terminal.warn))
-        finally:
-            remove_tree(own_folder)
-            cache.prune(parse_size(project.config.cache.max_size, "max-size"))
+    if config.ext:
+        work.extension = ext.read_extension(project, request, place)
+        if work.examples or (why_ext and ext_alone):
+            ext.plan_ext(work.plan, work.extension, why_ext or "the examples need it")
+
+
+def _change(project: Project, request: Request) -> Change:
+    if request.all and request.base:
+        raise ConfigError("--all selects everything, so it takes no --base. Give one of them.")
+    if request.names and (request.all or request.base):
+        raise ConfigError("a name chooses what runs, so it takes no --all or --base.")
+    if request.all or request.names or request.job:
+        return everything(project, "--all was given" if request.all else "asked for")
+    return find_change(project, request.base)

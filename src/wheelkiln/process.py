@@ -1,5 +1,6 @@
 """The one place that starts processes, so that none outlives the run."""
 
+import math
 import os
 import select
 import shlex
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,12 +16,19 @@ from typing import NamedTuple
 
 from .errors import Cancelled, WheelkilnError
 from .report.excerpt import excerpt
-from .report.log import Log, redact
+from .report.log import Log, Output, redact
 
 Argv = Sequence[str | Path]
 
 TAG_VARIABLE = "WHEELKILN_RUN"
-_KEPT_OUTPUT = 1 << 16
+_BLOCK = 1 << 16
+_ENDING_SECONDS = 10
+# Isolated, since the command's environment may be meant for another Python.
+_KEEPER = [
+    *(sys.executable, "-I", "-c"),
+    f"import sys; sys.path[:0] = {[os.path.abspath(folder) for folder in sys.path]!r}; "
+    f"from {__package__}.keeper import keep; sys.exit(keep(sys.argv[1:]))",
+]
 
 _cancelled = threading.Event()
 _tag = ""
@@ -29,6 +38,7 @@ class Finished(NamedTuple):
     status: int
     output: str
     errors: str = ""
+    timed_out: bool = False
 
 
 class CommandFailed(WheelkilnError):
@@ -38,13 +48,15 @@ class CommandFailed(WheelkilnError):
         super().__init__(f"{what} failed (exit {finished.status}):\n{shown}")
 
 
-def query(argv: Argv, *, cwd: Path | None = None, timeout: float | None = None) -> Finished:
+def query(
+    argv: Argv, *, cwd: Path | None = None, timeout: float | None = None, text: str = ""
+) -> Finished:
     """Run a short command for its answer. A missing program gives status 127, as in a shell."""
     try:
         done = subprocess.run(
             argv,
             cwd=cwd,
-            stdin=subprocess.DEVNULL,
+            input=os.fsencode(text),
             capture_output=True,
             timeout=timeout,
             start_new_session=True,
@@ -66,19 +78,30 @@ def run(
     cwd: Path | None = None,
     check: bool = True,
     shown: Argv | None = None,
+    timeout: float | None = None,
 ) -> Finished:
-    """Run a command with its output in the log. The result holds the end of that output."""
+    """Run a command with its output in the log. The result holds the end of that output.
+
+    With a `timeout`, nothing that the command started outlives it.
+    """
     check_cancelled()
     log.write("$ " + shlex.join(map(str, shown or argv)))
     try:
-        process = _start(argv, env, cwd, subprocess.DEVNULL)
+        process = _start([*_KEEPER, *argv] if timeout else argv, env, cwd, subprocess.DEVNULL)
     except OSError as error:
         finished = Finished(127, f"{argv[0]}: {error.strerror}")
     else:
+        output = Output(log)
         try:
-            output = _follow(process, log)
-            finished = Finished(process.wait(), output)
+            timed_out = _follow(process, output, time.monotonic() + (timeout or math.inf))
+            finished = Finished(process.wait(), output.end, timed_out=timed_out)
         finally:
+            if timeout:
+                # Killed, the keeper would let go of the orphans that it holds.
+                process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_ENDING_SECONDS)
+            output.close()
             _end(process)
     check_cancelled()
     if check and finished.status:
@@ -163,30 +186,31 @@ def _start(
     )
 
 
-def _follow(process: subprocess.Popen[bytes], log: Log) -> str:
-    """Copy whole lines to the log until the process ends, even if a daemon keeps the pipe open."""
+def _follow(process: subprocess.Popen[bytes], output: Output, deadline: float) -> bool:
+    """Copy its output until it ends, even if a daemon keeps the pipe open. True if it timed out."""
     assert process.stdout
-    descriptor = process.stdout.fileno()
-    kept = pending = b""
+    pipes = [process.stdout.fileno()]
+    timed_out = False
     drains_left = 64
     while drains_left:
         check_cancelled()
         ended = process.poll() is not None
         drains_left -= ended
-        if select.select([descriptor], [], [], 0 if ended else 0.2)[0]:
-            block = os.read(descriptor, _KEPT_OUTPUT)
-            if not block:
+        if not ended and time.monotonic() > deadline:
+            process.send_signal(signal.SIGKILL if timed_out else signal.SIGTERM)
+            timed_out, deadline = True, time.monotonic() + _ENDING_SECONDS
+        if not pipes:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.2)
                 break
-            pending += block
+        elif select.select(pipes, [], [], 0 if ended else 0.2)[0]:
+            block = os.read(pipes[0], _BLOCK)
+            output.add(block)
+            if not block:
+                pipes.clear()
         elif ended:
             break
-        cut = pending.rfind(b"\n") + 1 if len(pending) < 16 * _KEPT_OUTPUT else len(pending)
-        if cut:
-            log.write(pending[:cut].decode(errors="replace"))
-            kept, pending = kept[-_KEPT_OUTPUT:] + pending[:cut], pending[cut:]
-    if pending:
-        log.write(pending.decode(errors="replace"))
-    return os.fsdecode(kept + pending)
+    return timed_out
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

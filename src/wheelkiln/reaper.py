@@ -6,6 +6,7 @@ groups would not do: ninja gives each compiler a group of its own.
 
 import sys
 import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 import psutil
@@ -14,10 +15,16 @@ _GRACE_SECONDS = 2
 
 
 def end_tagged(variable: str, tag: str) -> None:
+    if tag:
+        end_all(lambda: _tagged(variable, tag))
+
+
+def end_all(find: Callable[[], Iterable[psutil.Process]]) -> None:
+    """SIGTERM, then SIGKILL, until `find` gives no more. What was found once is not let go."""
     deadline = time.monotonic() + _GRACE_SECONDS
     known: set[psutil.Process] = set()
-    while tag and time.monotonic() < deadline + _GRACE_SECONDS:
-        found = _find(variable, tag, known)
+    while time.monotonic() < deadline + _GRACE_SECONDS:
+        found = _with_descendants({*find(), *known})
         if not found:
             return
         for process in found:
@@ -30,12 +37,19 @@ def end_tagged(variable: str, tag: str) -> None:
         time.sleep(0.05)
 
 
-def _find(variable: str, tag: str, known: set[psutil.Process]) -> set[psutil.Process]:
-    found = set()
+def _tagged(variable: str, tag: str) -> Iterator[psutil.Process]:
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            ours = process in known or process.environ().get(variable) == tag
-            if ours and process not in found and process.status() != psutil.STATUS_ZOMBIE:
+            if process.environ().get(variable) == tag:
+                yield process
+
+
+def _with_descendants(processes: set[psutil.Process]) -> set[psutil.Process]:
+    found: set[psutil.Process] = set()
+    for process in processes:
+        with suppress(psutil.Error, OSError):
+            is_alive = process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+            if is_alive and process not in found:
                 found.update([process, *process.children(recursive=True)])
     return found
 

@@ -1,39 +1,61 @@
 """The nox sessions. Call `register()` in `noxfile.py`."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 import nox
+import nox.registry
 
 from .errors import ConfigError, WheelkilnError, explain, suggest
 
 __all__ = ["register"]
 
+_CELLS = "names python torch cuda archs"
+_SCRIPTS = "runtime image require-gpus retries fail-fast"
+_SESSIONS = {
+    "wheels": (
+        "Build, repair and check wheels into wheelhouse/",
+        f"{_CELLS} runtime image source verify-cache fail-fast",
+    ),
+    "ext": ("Install the project editable, with its extension", "archs runtime image verify-cache"),
+    "tests": ("Run the project's tests against each installed wheel", f"{_CELLS} {_SCRIPTS}"),
+    "examples": ("Run test_ci.sh in each changed example", f"names base all archs {_SCRIPTS}"),
+    "ci": ("Run whatever this change calls for", f"base all job {_SCRIPTS}"),
+}
 
-def register() -> None:
-    """Add wheelkiln's sessions. A bare `nox` runs none of them."""
-    nox.session(name="wheels", venv_backend="none", default=False)(_wheels)
+
+def register(prefix: str = "") -> None:
+    """Add wheelkiln's sessions. A bare `nox` runs none of them.
+
+    A session that the noxfile has already keeps its name; a `prefix` makes room for both.
+    """
+    for name in _SESSIONS:
+        if prefix + name not in nox.registry.get():
+            nox.session(name=prefix + name, venv_backend="none", default=False)(_session(name))
 
 
-def _wheels(session: nox.Session) -> None:
-    """Build, repair and check wheels into wheelhouse/ (options: -- --help)."""
-    from . import pipeline
-    from .config.request import Request
+def _session(name: str) -> Callable[[nox.Session], None]:
+    def run(session: nox.Session) -> None:
+        from . import pipeline
+        from .config.request import Request
 
-    parser = _wheels_parser()
-    if {"-h", "--help"} & set(session.posargs):
-        parser.print_help()
-        return
-    try:
-        request = Request(**parser.read(session.posargs))
-        succeeded = pipeline.build_wheels(Path.cwd(), request)
-    except WheelkilnError as error:
-        session.error(str(error))
-    except OSError as error:
-        session.error(explain(error))
-    if not succeeded:
-        session.error("not every wheel was built")
+        parser = _parser(name)
+        if {"-h", "--help"} & set(session.posargs):
+            parser.print_help()
+            return
+        try:
+            succeeded = pipeline.run(name, Path.cwd(), Request(**parser.read(session.posargs)))
+        except WheelkilnError as error:
+            session.error(str(error))
+        except OSError as error:
+            session.error(explain(error))
+        if not succeeded:
+            session.error("not every job passed")
+
+    run.__doc__ = f"{_SESSIONS[name][0]} (options: -- --help)."
+    return run
 
 
 class _Parser(argparse.ArgumentParser):
@@ -50,18 +72,48 @@ class _Parser(argparse.ArgumentParser):
         return vars(parsed)
 
 
-def _wheels_parser() -> _Parser:
+def _parser(session: str) -> _Parser:
     from .config.schema import RUNTIMES
 
-    parser = _Parser(prog="nox -s wheels --", allow_abbrev=False)
-    parser.add_argument("names", nargs="*", metavar="NAME", help="the wheels to build")
-    for axis in ("python", "torch", "cuda", "archs"):
-        text = "repeats, and replaces the configured list"
-        parser.add_argument(f"--{axis}", action="append", default=[], help=text)
-    parser.add_argument("--runtime", choices=RUNTIMES)
-    parser.add_argument("--image", help="the image that a container starts from")
-    parser.add_argument("--source", help='a folder, an sdist, "name==version" or "git+URL@ref"')
-    parser.add_argument(
-        "--verify-cache", action="store_true", help="compile every hit again, and compare the bytes"
-    )
+    replacing = {
+        "action": "append",
+        "default": [],
+        "help": "repeats, and replaces the configured list",
+    }
+    options: dict[str, dict[str, Any]] = {
+        "names": {"nargs": "*", "metavar": "NAME", "help": "only these"},
+        **dict.fromkeys(("python", "torch", "cuda", "archs"), replacing),
+        "runtime": {"choices": RUNTIMES},
+        "image": {"help": "the image that a container starts from"},
+        "source": {"help": 'a folder, an sdist, "name==version" or "git+URL@ref"'},
+        "verify-cache": _switch("compile every hit again, and compare the bytes"),
+        "base": {"metavar": "REF", "help": "compare with the merge base of this ref and HEAD"},
+        "all": _switch("select everything"),
+        "job": {
+            "action": "extend",
+            "type": lambda ids: ids.split(","),
+            "default": [],
+            "metavar": "ID[,ID...]",
+            "help": "run these jobs, and those that they need",
+        },
+        "require-gpus": {
+            "action": argparse.BooleanOptionalAction,
+            "help": "fail what has too few GPUs, in place of skipping it; the default in CI",
+        },
+        "retries": {"type": _count, "metavar": "N", "help": "run a script again if it fails"},
+        "fail-fast": _switch("stop every job at the first failure"),
+    }
+    parser = _Parser(prog=f"nox -s {session} --", allow_abbrev=False)
+    for name in _SESSIONS[session][1].split():
+        parser.add_argument(name if name == "names" else f"--{name}", **options[name])
     return parser
+
+
+def _switch(text: str) -> dict[str, Any]:
+    return {"action": "store_true", "help": text}
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not 0, 1, 2 or the like")
+    return int(text)

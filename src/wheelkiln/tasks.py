@@ -1,5 +1,6 @@
 """The invoke tasks. Put `from wheelkiln.tasks import *` in `tasks.py`."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,18 +23,27 @@ __all__ = ["cache", "doctor", "plan", "shell"]
         "base": "compare with the merge base of this ref and HEAD",
         "all": "select every job",
         "json": "print JSON and nothing else",
+        "github": "write the jobs to GITHUB_OUTPUT, as a matrix",
     },
     auto_shortflags=False,
 )
-def plan(c: Context, base: str | None = None, all: bool = False, json: bool = False) -> None:
+def plan(
+    c: Context, base: str | None = None, all: bool = False, json: bool = False, github: bool = False
+) -> None:
     """Show which jobs this change selects, and why."""
     from . import pipeline
     from .report.text import format_plan
 
     with _friendly_errors():
-        if base and all:
-            raise ConfigError("--all selects everything, so it takes no --base. Give one of them.")
+        outputs = os.environ.get("GITHUB_OUTPUT", "")
+        if github and not outputs:
+            raise ConfigError("--github writes to the file that GITHUB_OUTPUT names. Set it.")
         result = pipeline.plan_change(_root(c), base, all)
+        if github and not c.config.run.dry:
+            from .engine.matrix import github_outputs
+            from .report.github import write_outputs
+
+            write_outputs(outputs, github_outputs(result))
     for warning in result.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     print(dumps(result.to_json(), indent=2) if json else format_plan(result.to_json()))
@@ -82,7 +92,7 @@ def cache(
             print(f"freed {size(folder.prune(limit))}")
     print(folder.root)
     for name, count in folder.sizes().items():
-        print(f"  {name:11}{size(count):>9}  {SECTIONS[name]}")
+        print(f"  {name:13}{size(count):>9}  {SECTIONS[name]}")
 
 
 @task(

@@ -3,12 +3,12 @@ import subprocess
 
 from support import CUDA_MATRIX, free_port
 
+from wheelkiln.config.cells import this_platform
 from wheelkiln.report.log import Log
 from wheelkiln.runtime.cache import Cache
 from wheelkiln.runtime.container import Container
 from wheelkiln.runtime.engines import RuntimeChooser
 from wheelkiln.runtime.indexes import read_indexes
-from wheelkiln.wheels.cells import this_platform
 
 IN_A_CONTAINER = "assert os.path.exists('/.dockerenv')"
 # A string that doubles 27 times takes cc1plus 700 MB at a stroke. Under a cap, a compile that

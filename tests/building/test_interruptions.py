@@ -3,7 +3,7 @@ import signal
 import subprocess
 
 import pytest
-from support import processes_with, wait_until
+from support import containers, processes_with, wait_until
 
 # The second sleeper leaves its session and its parent, as a daemon would.
 HANG = """
@@ -11,10 +11,6 @@ HANG = """
     if os.path.exists("hang"):
         subprocess.run("(setsid sleep {0} &); sleep {0}", shell=True)
 """
-
-
-def containers():
-    return subprocess.check_output(["docker", "ps", "-aq", "--filter=label=wheelkiln"]).split()
 
 
 @pytest.mark.parametrize("runtime", ["host", "container"])

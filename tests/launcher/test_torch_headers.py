@@ -7,13 +7,13 @@ import sys
 import pytest
 
 from wheelkiln.compiler import paths
+from wheelkiln.config.cells import this_platform
 from wheelkiln.report.log import Log
 from wheelkiln.runtime.cache import Cache
 from wheelkiln.runtime.environment import Environment
 from wheelkiln.runtime.host import Host
 from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.runtime.pythons import Python
-from wheelkiln.wheels.cells import this_platform
 
 pytestmark = pytest.mark.torch
 

@@ -3,8 +3,9 @@ import re
 import pytest
 from support import REPOSITORY
 
+from wheelkiln.config import schema
 from wheelkiln.config.project import load_project, parse_size
-from wheelkiln.config.schema import Cache, Config, Wheel
+from wheelkiln.config.schema import Cache, Ci, Config, Examples, Ext, Wheel
 from wheelkiln.errors import ConfigError
 from wheelkiln.pipeline import plan_change
 
@@ -71,8 +72,8 @@ def test_with_no_table_the_project_itself_is_built(tmp_path):
 
 
 def test_tables_of_other_kinds_are_reported_as_skipped(tmp_path):
-    result = plan(tmp_path, '[tool.wheelkiln.tests]\ncommand = "pytest"\n')
-    assert [skipped.kind for skipped in result.skipped] == ["test"]
+    result = plan(tmp_path, '[tool.wheelkiln.publish]\nversion-file = "a"\n')
+    assert [skipped.kind for skipped in result.skipped] == ["publish"]
 
 
 def test_a_table_is_laid_over_its_recipe(tmp_path):
@@ -96,5 +97,9 @@ def test_sizes(text, size):
 
 def test_every_key_is_documented():
     manual = (REPOSITORY / "docs/configuration.md").read_text()
-    keys = [key for table in (Config, Wheel, Cache) for key in table.__struct_encode_fields__]
+    keys = [
+        key
+        for table in (Config, Wheel, Cache, Ext, schema.Tests, Examples, Ci)
+        for key in table.__struct_encode_fields__
+    ]
     assert [key for key in keys if f"`{key}`" not in manual] == []

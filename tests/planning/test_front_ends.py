@@ -6,12 +6,21 @@ import sys
 from support import PYTHON, REPOSITORY, commit_all, write_files
 
 from wheelkiln.compiler.store import Store
+from wheelkiln.config.cells import this_platform
 from wheelkiln.runtime.cache import Cache
-from wheelkiln.wheels.cells import this_platform
 
+KINDS = {"wheels", "ext", "testing", "examples"}
 SOURCE = REPOSITORY / "src/wheelkiln"
-LAYERS = ["sessions tasks", "doctor", "pipeline", "wheels", "config changes", "engine", "runtime"]
-LAYERS += ["process", "compiler", "reaper report errors __version__"]
+LAYERS = [
+    "sessions tasks",
+    "doctor",
+    "pipeline",
+    "running",
+    "wheels ext testing examples",
+    "workspace",
+]
+LAYERS += ["config changes", "engine", "runtime", "process", "compiler"]
+LAYERS += ["keeper reaper report errors __version__"]
 
 
 def test_the_plan_as_json_from_a_subfolder(project):
@@ -83,9 +92,18 @@ def test_imports_point_down_the_layers():
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.ImportFrom) and node.level == len(parts):
                 names = [node.module] if node.module else [alias.name for alias in node.names]
-                assert all(depth[n.partition(".")[0]] >= depth[parts[0]] for n in names), file
+                imported = {name.partition(".")[0] for name in names}
+                assert all(depth[name] >= depth[parts[0]] for name in imported), file
+                assert parts[0] not in KINDS or not imported & KINDS, file
 
 
 def test_the_launcher_needs_only_the_standard_library():
     script = f"import sys; sys.path.append({str(SOURCE)!r}); import compiler.main"
     assert subprocess.run([sys.executable, "-I", "-S", "-c", script]).returncode == 0
+
+
+def test_a_session_that_the_user_has_keeps_its_name(project):
+    own = "import nox\n@nox.session(python=False)\ndef tests(s): print('mine ran')\n"
+    register = "from wheelkiln import sessions\nsessions.register()\nsessions.register('kiln-')\n"
+    project.configure().write({"noxfile.py": own + register})
+    assert "mine ran" in project.nox("tests") and "--retries" in project.nox("kiln-tests", "--help")

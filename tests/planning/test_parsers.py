@@ -7,7 +7,12 @@ from wheelkiln.compiler.archs import Arch, choose
 from wheelkiln.compiler.arguments import Command, parse
 from wheelkiln.compiler.depfiles import read_dependencies, write_depfile
 from wheelkiln.config.globs import PathFilter, escape
+from wheelkiln.config.scripts import parse_duration
+from wheelkiln.errors import ConfigError
+from wheelkiln.examples.hollow import is_hollow
 from wheelkiln.report.excerpt import first_compiler_error
+from wheelkiln.runtime.gpus import Gpu, select_visible
+from wheelkiln.testing.checkout import without_package
 from wheelkiln.wheels.archive import with_local_version
 from wheelkiln.wheels.source_spec import GitRef, parse_source
 
@@ -117,3 +122,43 @@ def test_the_first_compiler_error_is_found_among_noise(error):
         "FAILED: a.o",
     ]
     assert first_compiler_error([*noise, error, "b.cpp:2:2: error: later"]) == error
+
+
+def test_durations_are_read_as_they_are_written():
+    chance = random.Random(0)
+    for _ in range(200):
+        hours, minutes, seconds = (chance.randint(1, 99) for _ in range(3))
+        text = chance.choice(["", " "]).join([f"{hours}h", f"{minutes}M", f"{seconds}.5s"])
+        assert parse_duration(text, "") == hours * 3600 + minutes * 60 + seconds + 0.5
+        with pytest.raises(ConfigError):
+            parse_duration(chance.choice([f"-{text}", f"{text}1", f"{hours}ms", "0s", ""]), "")
+
+
+def test_a_script_tests_nothing_until_one_line_does_something():
+    idle = ["", "#!/bin/bash", "set -euxo pipefail", "# python a.py", 'echo "a; python b.py"']
+    idle += ["pip install -r requirements.txt", "python3 -m pip install \\\n  a 'b>=1' 2>&1"]
+    idle += ["export A=1", "A='b c'", "cd a && echo b", 'cd "$(dirname "$0")"', "exit 0"]
+    busy = ["python a.py", "echo a && pytest", 'echo "$(python a.py)"', "A=1 ./run", "exit 1"]
+    busy += ["echo '#'; bash run.sh", "echo a | python", "pip check", "setup.sh", "A=`pytest`"]
+    chance = random.Random(0)
+    for _ in range(300):
+        lines = chance.choices(idle, k=chance.randint(0, 6))
+        assert is_hollow("\n".join(lines)), lines
+        lines.insert(chance.randint(0, len(lines)), chance.choice(busy))
+        assert not is_hollow("\n".join(lines)), lines
+
+
+@pytest.mark.parametrize(
+    ("visible", "expected"),
+    [("2,0", "20"), ("", ""), ("-1", ""), ("1,7,2", "1"), (" 1, GPU-c", "12"), ("GPU-", "")],
+)
+def test_cuda_visible_devices(visible, expected):
+    found = [Gpu(str(index), f"GPU-{letter}0", "") for index, letter in enumerate("abc")]
+    assert "".join(gpu.ordinal for gpu in select_visible(found, visible)) == expected
+
+
+def test_the_package_is_left_out_of_the_copy_that_tests_run_in():
+    wheel = ["ops/__init__.py", "ops/a.py", "single.py", "tests/test_a.py", "ops/_C.so"]
+    kept = ["tests/test_a.py", "tests/ops/__init__.py", "tools/single.py", "python/ops/data.txt"]
+    gone = ["python/ops/__init__.py", "python/ops/a.py", "python/single.py", "pkg/src/single.py"]
+    assert without_package(kept + gone, wheel, "pkg/") == kept

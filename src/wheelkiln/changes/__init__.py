@@ -1,1 +1,1 @@
-"""What git says has changed."""
+"""What git and the CI event say has changed."""

@@ -1,69 +1,76 @@
-"""Which files differ between the base and the work tree."""
+"""What a change is, and whether it selects a job."""
 
 import os
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from ..config.globs import PathFilter
+from ..config.project import Project, read_project
+from ..config.schema import Config
 from ..errors import ConfigError
-from .git import commit_of, git, git_line, git_paths
-
-OWN_OUTPUT = ("wheelhouse/", ".wheelkiln/", ".nox/")
+from .base import NoBase, find_base
+from .events import read_event
+from .git import commit_of, complaint, git
+from .paths import changed_paths
 
 
 class Change(NamedTuple):
     base: str | None
     head: str | None
     paths: tuple[str, ...] = ()
+    """Less those that are ignored."""
     everything: str | None = None
     """Why every job is selected, if it is."""
-    old_pyproject: str | None = None
+    configs: tuple[Config | None, Config] | None = None
+    """The old and the new, if pyproject.toml was edited. The old may be unreadable."""
+    draft: bool = False
 
-
-def everything(root: Path, reason: str) -> Change:
-    return Change(None, commit_of(root, "HEAD"), everything=reason)
-
-
-def find_change(root: Path, main_branch: str, base_ref: str | None) -> Change:
-    head = commit_of(root, "HEAD")
-    if head is None:
-        return Change(None, None, everything="no base: this is no git repository with a commit")
-    base, failure = _find_base(root, main_branch, base_ref)
-    paths = _changed_paths(root, base) if base else None
-    if paths is None:
-        return Change(None, head, everything=f"no base: {failure or 'git diff failed'}")
-    edited = "pyproject.toml" in paths
-    old = git(root, "cat-file", "blob", f"{base}:./pyproject.toml") or "" if edited else None
-    return Change(base, head, paths, old_pyproject=old)
-
-
-def _find_base(root: Path, main_branch: str, ref: str | None) -> tuple[str | None, str]:
-    if ref:
-        target = commit_of(root, ref)
-        if target is None and git_line(root, "rev-parse", "--is-shallow-repository") != "true":
-            raise ConfigError(f"--base {ref}: git knows no such commit. Fetch it, or use --all.")
-    elif os.environ.get("CI"):
-        # A push may hold many commits, so the local rules below could overlook some.
-        return None, "in CI the base must be given with --base"
-    elif git_line(root, "symbolic-ref", "-q", "HEAD") == f"refs/heads/{main_branch}":
-        return commit_of(root, "HEAD^"), "HEAD has no parent in this clone"
-    else:
-        ref = main_branch
-        target = commit_of(root, f"refs/heads/{ref}") or commit_of(root, f"origin/{ref}")
-    if target is None:
-        return None, f"{ref} is not in this clone"
-    return git_line(root, "merge-base", target, "HEAD"), f"{ref} and HEAD share no commit here"
-
-
-def _changed_paths(root: Path, base: str) -> tuple[str, ...] | None:
-    options = ["--name-only", "--no-renames", "--relative", "--ignore-submodules=none"]
-    in_ci = bool(os.environ.get("CI"))
-    tracked = git_paths(root, "diff", *options, base, *["HEAD"] * in_ci, "--")
-    untracked = [] if in_ci else git_paths(root, "ls-files", "--others", "--exclude-standard")
-    if tracked is None or untracked is None:
+    def touches(self, patterns: Sequence[str]) -> str | None:
+        """The reason why it selects a job that watches these paths, if it does."""
+        if self.everything or not patterns:
+            return self.everything
+        watched = PathFilter(patterns)
+        for path in self.paths:
+            if watched.matches(path) or (path[-1] == "/" and watched.matches(path[:-1])):
+                return f"{path.rstrip('/')} changed"
         return None
-    cache = os.path.relpath(os.environ.get("WHEELKILN_CACHE") or "/", root) + "/"
-    return tuple(
-        path
-        for path in sorted({*tracked, *untracked})
-        if not path.startswith((*OWN_OUTPUT, cache)) and "__pycache__/" not in path
-    )
+
+    def edits(self, settings_of: Callable[[Config], object]) -> str | None:
+        if self.configs is None:
+            return None
+        old, new = self.configs
+        with suppress(ConfigError):
+            if old and settings_of(old) == settings_of(new):
+                return None
+        return "its settings in pyproject.toml changed"
+
+
+def everything(project: Project, reason: str) -> Change:
+    return Change(None, commit_of(project.root, "HEAD"), everything=reason)
+
+
+def find_change(project: Project, base_ref: str | None) -> Change:
+    root, config, event = project.root, project.config, read_event()
+    head, draft = commit_of(root, "HEAD"), bool(event and event.draft)
+    try:
+        if head is None:
+            raise NoBase(f"no base: {complaint(root, 'rev-parse') or 'there is no commit yet'}")
+        base = find_base(root, head, config, base_ref, event)
+        paths = changed_paths(root, base, work_tree=event is None)
+        if paths is None:
+            raise NoBase(f"no base: git can't compare with {base[:12]}")
+    except NoBase as reason:
+        return Change(None, head, everything=str(reason), draft=draft)
+    configs = (_config_at(project, base), config) if "pyproject.toml" in paths else None
+    ignored = PathFilter(config.ignore)
+    counted = tuple(path for path in paths if not ignored.matches(path))
+    return Change(base, head, counted, configs=configs, draft=draft)
+
+
+def _config_at(project: Project, commit: str) -> Config | None:
+    text = git(project.root, "cat-file", "blob", f"{commit}:./pyproject.toml") or ""
+    try:
+        return read_project(project.root, os.fsencode(text)).config
+    except ConfigError:
+        return None

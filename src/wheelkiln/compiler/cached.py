@@ -9,12 +9,16 @@ from typing import Protocol
 from .arguments import FORCED_INCLUDE, SEARCH_PATH
 from .context import FINGERPRINTED, Context
 from .depfiles import write_depfile
+from .events import emit
 from .includes import add_record, find_record, make_record
+from .paths import CUDA, GCC, PYTHON, SITE, TOOLKIT
 from .preprocess import Preprocessed
 from .steps import LauncherError
 from .store import Entry, make_key
 
 _PREPROCESSOR_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "SOURCE_DATE_EPOCH")
+# Headers that change only with a version number.
+_TOOLCHAIN = (CUDA, GCC, PYTHON, TOOLKIT, f"{SITE}/torch/", "/usr/include/", "/usr/lib/gcc/")
 
 
 class Unit(Protocol):
@@ -57,6 +61,8 @@ def compile_cached(context: Context, unit: Unit) -> None:
         _verify(context, unit, key, entry)
     with open(context.command.output, "wb") as file:
         file.write(entry["object"])
+    own = [context.paths.real(file) for file in files if not file.startswith(_TOOLCHAIN)]
+    emit(context.settings.job, "read", files=own)
     write_depfile(context.command, [context.paths.real(file) for file in files])
     sys.stderr.buffer.write(context.paths.real_text(entry["output"]))
     context.count(unit.step, hit=hit, fingerprinted=FINGERPRINTED in entry)

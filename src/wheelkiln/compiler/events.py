@@ -36,6 +36,7 @@ class Tally:
         self.compiles = {step: {"hit": 0, "miss": 0} for step in STEPS}
         self.fingerprinted_files = 0
         self.last_file_at = 0.0
+        self.files_read: set[str] = set()
         self.spans: list[dict[str, Any]] = []
         self.warnings: list[str] = []
         self.errors: list[str] = []
@@ -72,6 +73,8 @@ class Tally:
                 self.last_file_at = time.time()
         elif kind == "planned":
             self._planned[event["build"]] = event["files"]
+        elif kind == "read":
+            self.files_read.update(event["files"])
         elif kind == "span":
             self.spans.append(event)
         else:

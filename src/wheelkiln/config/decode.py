@@ -4,7 +4,7 @@ import re
 import tomllib
 import types
 from pathlib import Path
-from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -56,7 +56,9 @@ def as_list(value: object, where: str) -> list[Any]:
 def _convert(value: object, kind: Any, where: str) -> object:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (types.UnionType, Union):
-        return _convert(value, arguments[0], where)
+        # `gpus = 2` is short for a table.
+        is_long_form = isinstance(value, dict) and arguments[1] is not types.NoneType
+        return _convert(value, arguments[is_long_form], where)
     if origin is Literal:
         if value not in arguments:
             raise ConfigError(f"{where} can't be {_show(value)}. {suggest(str(value), arguments)}")
@@ -82,11 +84,12 @@ def _convert(value: object, kind: Any, where: str) -> object:
 
 def _convert_table(value: dict[str, Any], kind: type[Table], where: str) -> Table:
     names = dict(zip(kind.__struct_encode_fields__, kind.__struct_fields__, strict=True))
+    kinds = get_type_hints(kind)
     fields = {}
     for key, item in value.items():
         if key not in names:
             raise ConfigError(f"{child(where, key)} is not a known key. {suggest(key, names)}")
-        fields[names[key]] = _convert(item, kind.__annotations__[names[key]], child(where, key))
+        fields[names[key]] = _convert(item, kinds[names[key]], child(where, key))
     return kind(**fields)
 
 

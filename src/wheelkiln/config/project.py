@@ -12,15 +12,7 @@ from .schema import Config, Wheel
 
 TABLE = "tool.wheelkiln"
 # Tables of the kinds of job that this version doesn't run, and the kind that each describes.
-RESERVED = {
-    "ext": "ext",
-    "tests": "test",
-    "examples": "example",
-    "images": "image",
-    "publish": "publish",
-    "inputs": None,
-    "ci": None,
-}
+RESERVED = {"images": "image", "publish": "publish", "inputs": None}
 _NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?")
 _ADDED_TO_RECIPE = ("requires", "nvcc-flags", "cxx-flags", "pass-env", "prebuilt")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
@@ -49,6 +41,9 @@ def read_project(root: Path, pyproject: bytes) -> Project:
     table = as_table(tools.get("wheelkiln", {}), TABLE)
     own = {key: value for key, value in table.items() if key not in RESERVED}
     own["compat"] = overlay(_shipped("compat"), as_table(own.get("compat", {}), f"{TABLE}.compat"))
+    # The other keys of this table are reserved.
+    ci = as_table(own.get("ci", {}), f"{TABLE}.ci")
+    own["ci"] = {key: ci[key] for key in ci.keys() & {"release-branches"}}
     wheels = as_table(own.pop("wheels", {}), f"{TABLE}.wheels")
     config = decode(own, Config, TABLE)
     for name, wheel in (wheels or {project_name(root, document): {"source": "."}}).items():
@@ -76,10 +71,22 @@ def read_wheel(name: str, table: object) -> Wheel:
     merged = overlay(recipe, table)
     merged |= {key: recipe.get(key, []) + table[key] for key in _ADDED_TO_RECIPE if key in table}
     wheel = decode(merged, Wheel, where)
-    for variable in [*wheel.env, *wheel.pass_env]:
-        if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
-            raise ConfigError(f"{where}: {variable!r} is not the name of an environment variable.")
+    check_variables([*wheel.env, *wheel.pass_env], where)
     return wheel
+
+
+def check_variables(names: list[str], where: str) -> None:
+    for name in names:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise ConfigError(f"{where}: {name!r} is not the name of an environment variable.")
+
+
+def folder_in_project(text: str, where: str) -> str:
+    """The path from the project's root, with a final slash; nothing for the root itself."""
+    path = os.path.normpath(text)
+    if os.path.isabs(path) or path.split("/")[0] == "..":
+        raise ConfigError(f"{where} must be a folder in the project, not {text!r}.")
+    return "" if path == "." else path + "/"
 
 
 def recipes() -> dict[str, Any]:

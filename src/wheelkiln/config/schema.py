@@ -31,6 +31,59 @@ class Wheel(Table):
     test_requires: list[str] = []
 
 
+class Gpus(Table):
+    min: int = 0
+    max: int | None = None
+
+
+class Ext(Table):
+    source: str = "."
+    paths: list[str] | None = None
+    variable: str = "BUILD_EXT"
+    command: str = ""
+    cell: dict[str, str] | None = None
+    image: str | None = None
+    archs: list[str] | None = None
+    env: dict[str, str] = {}
+    pass_env: list[str] = []
+    requires: list[str] = []
+    nvcc_flags: list[str] = []
+    cxx_flags: list[str] = []
+    replace_flags: dict[str, str] = {}
+
+
+class Script(Table):
+    """How a user's script runs. What is None is inherited, or has its default."""
+
+    gpus: int | Gpus | None = None
+    timeout: str | None = None
+    retries: int | None = None
+    env: dict[str, str] = {}
+    pass_env: list[str] = []
+    volumes: list[str] = []
+    shm_size: str | None = None
+
+
+class Tests(Script, kw_only=True):
+    command: str = "pytest tests"
+    requires: list[str] = []
+    wheels: list[str] | None = None
+    paths: list[str] = msgspec.field(default_factory=lambda: ["tests/**"])
+    image: str | None = None
+
+
+class Examples(Script, kw_only=True):
+    root: str = "examples"
+    watch: list[str] = []
+    cell: dict[str, str] | None = None
+    image: str | None = None
+    overrides: dict[str, Script] = {}
+
+
+class Ci(Table):
+    release_branches: list[str] = []
+
+
 class Cache(Table):
     max_size: str = "10GB"
     fingerprints: bool = True
@@ -64,5 +117,9 @@ class Config(Table):
     torch_index: str = ""
     matrix: dict[str, Any] = {}
     wheels: dict[str, Wheel] = {}
+    ext: Ext | None = None
+    tests: Tests | None = None
+    examples: Examples = msgspec.field(default_factory=Examples)
+    ci: Ci = msgspec.field(default_factory=Ci)
     cache: Cache = msgspec.field(default_factory=Cache)
     compat: Compat = msgspec.field(default_factory=Compat)

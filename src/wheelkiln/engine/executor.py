@@ -1,170 +1,141 @@
 """Running a plan's jobs on this machine. A failure blocks only the jobs that need it."""
 
-import os
 import signal
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
-
-import msgspec
 
 from .. import process
-from ..compiler.events import Tally
-from ..compiler.machine import GIB, Machine
 from ..errors import Cancelled, WheelkilnError, disk_full, explain
-from ..report import files
+from ..report import files, github
+from ..report.junit import write_junit
 from ..report.log import Log, redact
-from ..report.terminal import Progress, Terminal
-from ..report.text import title
-from .plan import Job
+from ..report.terminal import Terminal
+from ..report.text import FAILURES, title
+from .activity import Activity, Outcome
+from .admission import Admission
+from .history import History
+from .plan import Plan
 
-Status = Literal["passed", "failed", "timeout", "skipped", "blocked"]
+Work = Callable[[Activity], Outcome]
 
-
-@dataclass
-class Outcome:
-    status: Status
-    detail: str
-    up_to_date: bool = False
-    """Skipped, but its result is there for the jobs that need it."""
+_POLL_SECONDS = 0.2
 
 
-@dataclass
-class Activity:
-    """A running job's line to the outside: its log, its phase and its launchers' reports."""
+class Executor:
+    def __init__(
+        self,
+        root: Path,
+        plan: Plan,
+        terminal: Terminal,
+        history: History,
+        *,
+        require_gpus: bool,
+        fail_fast: bool,
+    ) -> None:
+        self._root = root
+        self._plan = plan
+        self._terminal = terminal
+        self._history = history
+        self._fail_fast = fail_fast
+        self._admission = Admission(plan.gpus, require_gpus)
+        logs = files.new_log_folder(root)
+        self._activities = [Activity(j, Log(logs / f"{j.id}.log"), terminal) for j in plan.jobs]
+        self._waiting = self._admission.in_order(self._activities, history.read())
+        self._running: dict[Future[Outcome], Activity] = {}
+        self._outcomes: dict[str, Outcome] = {}
+        self._not_run = Outcome("blocked", "the run was interrupted")
 
-    job: Job
-    log: Log
-    terminal: Terminal
-    repeat: str = ""
-    tally: Tally | None = None
-    phases: list[tuple[str, float]] = field(default_factory=list)
-    started: float = 0
-    ended: float = 0
+    def run(self, work: Work) -> bool:
+        """Gives whether all went well. The reports are written also when it is interrupted."""
+        started = time.monotonic()
+        try:
+            with self._terminal:
+                self._schedule(work)
+        finally:
+            self._report(time.monotonic() - started)
+        return all(outcome.status in ("passed", "skipped") for outcome in self._outcomes.values())
 
-    def enter(self, phase: str) -> None:
-        process.check_cancelled()
-        self.phases.append((phase, time.time()))
-        self.log.write(f"==> {phase}")
+    def _schedule(self, work: Work) -> None:
+        with ThreadPoolExecutor(len(self._waiting) or 1) as pool:
+            try:
+                while (self._waiting or self._running) and not self._must_stop():
+                    self._start_what_can(pool, work)
+                    if not self._running and self._waiting:
+                        time.sleep(_POLL_SECONDS)
+                    for future in wait(self._running, _POLL_SECONDS, FIRST_COMPLETED).done:
+                        self._finish(self._running.pop(future), future.result())
+                    progress = [activity.progress() for activity in self._running.values()]
+                    self._terminal.show(progress, len(self._waiting))
+            except BaseException:
+                self._stop(Outcome("failed", "interrupted; finished files are in the cache"))
+                raise
+            if self._waiting or self._running:
+                self._not_run = Outcome("blocked", "another job failed, and --fail-fast was given")
+                self._stop(self._not_run)
 
-    def note(self, message: str) -> None:
-        """Log a decision, and show it once however many jobs make it."""
-        self.log.write(message)
-        self.terminal.say_once(message)
+    def _must_stop(self) -> bool:
+        return self._fail_fast and any(o.status in FAILURES for o in self._outcomes.values())
 
-    def progress(self) -> Progress:
-        name = title(msgspec.structs.asdict(self.job))
-        phase, since = self.phases[-1] if self.phases else ("", self.started)
-        if not self.tally:
-            return Progress(name, phase)
-        self.tally.update()
-        while self.tally.warnings:
-            self.terminal.warn(self.tally.warnings.pop(0))
-        done = self.tally.files_done
-        total = max(done, self.tally.files_planned) if phase == "building" else 0
-        hits = self.tally.files_hit
-        # At the pace of the files compiled so far; once that is overrun, there is no estimate.
-        pace = (self.tally.last_file_at - since) / (done - hits) if done > hits else 0
-        left = self.tally.last_file_at + pace * (total - done) - time.time() if total else 0
-        return Progress(name, phase, done, total, hits, left)
+    def _start_what_can(self, pool: ThreadPoolExecutor, work: Work) -> None:
+        for activity in list(self._waiting):
+            is_ready = all(need in self._outcomes for need in activity.job.needs)
+            if outcome := self._admission.refusal(activity) or (is_ready and self._unmet(activity)):
+                self._finish(activity, outcome)
+            elif is_ready and self._admission.admit(activity, self._running.values()):
+                self._running[pool.submit(_attempt, work, activity)] = activity
+            else:
+                continue
+            self._waiting.remove(activity)
 
-    def spans(self) -> list[dict[str, Any]]:
-        ends = [*(since for _, since in self.phases[1:]), self.ended]
-        phases = [
-            {"step": phase, "started": since, "seconds": end - since}
-            for (phase, since), end in zip(self.phases, ends, strict=False)
-        ]
-        return phases + (self.tally.spans if self.tally else [])
+    def _unmet(self, activity: Activity) -> Outcome | None:
+        for need in activity.job.needs:
+            outcome = self._outcomes[need]
+            if outcome.status == "skipped" and not outcome.up_to_date:
+                return Outcome("skipped", f"it needs {need}, which was skipped")
+            if outcome.status not in ("passed", "skipped"):
+                return Outcome("blocked", f"it needs {need}")
+        return None
 
+    def _stop(self, cut_short: Outcome) -> None:
+        # A second Ctrl-C, or the SIGTERM that CI sends after it, must not cut the clean-up short.
+        previous = {s: signal.signal(s, signal.SIG_IGN) for s in (signal.SIGINT, signal.SIGTERM)}
+        process.cancel()
+        wait(self._running)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        for future, activity in self._running.items():
+            self._finish(activity, cut_short if future.exception() else future.result())
 
-def jobs_at_once() -> int:
-    """Enough to keep the compilers fed while some jobs install, wait for a hit, or check.
-
-    Leases limit the compilers; this limits what runs beside them, such as each build's torch.
-    """
-    machine = Machine()
-    return max(1, min(max(4, machine.cores() // 2), machine.memory().available // (3 * GIB)))
-
-
-def execute(
-    root: Path, jobs: Sequence[Job], work: Callable[[Activity], Outcome], terminal: Terminal
-) -> bool:
-    """Run the jobs and write the report, also when interrupted. Gives whether all went well."""
-    started = time.monotonic()
-    logs = files.new_log_folder(root)
-    activities = [Activity(job, Log(logs / f"{job.id}.log"), terminal) for job in jobs]
-    outcomes: dict[str, Outcome] = {}
-    try:
-        with terminal:
-            _schedule(root, activities, outcomes, work, terminal)
-    finally:
-        never_started = Outcome("blocked", "the run was interrupted")
-        records = [_record(root, a, outcomes.get(a.job.id, never_started)) for a in activities]
-        terminal.close_with(records, time.monotonic() - started)
-        files.write_report(root, records)
-        files.write_trace(
-            root, {title(r): a.spans() for r, a in zip(records, activities, strict=True)}
-        )
-    return all(outcome.status in ("passed", "skipped") for outcome in outcomes.values())
-
-
-def _schedule(
-    root: Path,
-    activities: list[Activity],
-    outcomes: dict[str, Outcome],
-    work: Callable[[Activity], Outcome],
-    terminal: Terminal,
-) -> None:
-    waiting = list(activities)
-    running: dict[Future[Outcome], Activity] = {}
-    limit = jobs_at_once()
-
-    def finish(activity: Activity, outcome: Outcome) -> None:
-        outcomes[activity.job.id] = outcome
+    def _finish(self, activity: Activity, outcome: Outcome) -> None:
+        activity.reservation.release()
+        self._outcomes[activity.job.id] = outcome
         activity.log.write(f"==> {outcome.status}: {outcome.detail}")
         activity.progress()
-        terminal.finished(_record(root, activity, outcome))
+        self._terminal.finished(activity.record(self._root, outcome))
 
-    with ThreadPoolExecutor(limit) as pool:
-        try:
-            while waiting or running:
-                for activity in [a for a in waiting if all(n in outcomes for n in a.job.needs)]:
-                    unmet = [n for n in activity.job.needs if not _satisfies(outcomes[n])]
-                    if unmet:
-                        finish(activity, Outcome("blocked", f"it needs {unmet[0]}"))
-                    elif len(running) < limit:
-                        running[pool.submit(_attempt, work, activity)] = activity
-                    else:
-                        continue
-                    waiting.remove(activity)
-                for future in wait(running, 0.2, FIRST_COMPLETED).done:
-                    finish(running.pop(future), future.result())
-                terminal.show([a.progress() for a in running.values()], len(waiting))
-        except BaseException:
-            # A second Ctrl-C must not cut the clean-up short.
-            previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
-            process.cancel()
-            wait(running)
-            signal.signal(signal.SIGINT, previous)
-            for future, activity in running.items():
-                finish(activity, future.result())
-            raise
+    def _report(self, seconds: float) -> None:
+        root, activities = self._root, self._activities
+        records = [a.record(root, self._outcomes.get(a.job.id, self._not_run)) for a in activities]
+        files.write_report(root, records)
+        write_junit(root, records)
+        spans = {title(r): a.spans() for r, a in zip(records, activities, strict=True)}
+        files.write_trace(root, spans)
+        # A script that failed early says little about how long it takes.
+        timed = [r for r in records if r["status"] in ("passed", "timeout") and "attempts" in r]
+        self._history.add({r["id"]: r["seconds"] / r["attempts"] for r in timed})
+        self._terminal.close_with(records, seconds)
+        github.report(root, records, self._plan.to_json()["skipped"])
 
 
-def _satisfies(outcome: Outcome) -> bool:
-    return outcome.status == "passed" or outcome.up_to_date
-
-
-def _attempt(work: Callable[[Activity], Outcome], activity: Activity) -> Outcome:
+def _attempt(work: Work, activity: Activity) -> Outcome:
     activity.started = time.time()
     try:
         return work(activity)
     except Cancelled:
-        return Outcome("failed", "interrupted; finished files are in the cache")
+        raise
     except WheelkilnError as error:
         full = "No space left on device" in str(error) + getattr(error, "output", "")
         return Outcome("failed", disk_full() if full else redact(str(error)))
@@ -175,20 +146,3 @@ def _attempt(work: Callable[[Activity], Outcome], activity: Activity) -> Outcome
         return Outcome("failed", redact(f"a bug in wheelkiln ({error!r}); the log has the details"))
     finally:
         activity.ended = time.time()
-
-
-def _record(root: Path, activity: Activity, outcome: Outcome) -> dict[str, Any]:
-    log = activity.log.path
-    record = {
-        **msgspec.structs.asdict(activity.job),
-        "status": outcome.status,
-        "detail": outcome.detail,
-        "seconds": round(activity.ended - activity.started, 3),
-        "log": os.path.relpath(log, root) if log and log.exists() else None,
-        "repeat": activity.repeat,
-    }
-    if outcome.up_to_date:
-        record["up_to_date"] = True
-    if activity.tally and any(any(c.values()) for c in activity.tally.compiles.values()):
-        record["compiles"] = activity.tally.compiles
-    return record

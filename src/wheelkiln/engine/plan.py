@@ -1,8 +1,15 @@
 """The plan: plain data that says what to run, and why."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+
+from ..errors import ConfigError
+
+
+class GpuDemand(NamedTuple):
+    least: int
+    most: int
 
 
 class Job(msgspec.Struct, frozen=True):
@@ -27,6 +34,21 @@ class Plan(msgspec.Struct):
     jobs: list[Job] = []
     skipped: list[Skipped] = []
     warnings: list[str] = []
+    gpus: dict[str, GpuDemand] = {}
+    """By job id, for the jobs that run a user's script."""
+
+    def only(self, ids: list[str]) -> "Plan":
+        """These jobs, and those that they need."""
+        wanted = set(ids)
+        if unknown := wanted.difference(job.id for job in self.jobs):
+            raise ConfigError(
+                f"no job has the id {min(unknown)!r}. `invoke plan --all --json` lists them."
+            )
+        # A job comes after those that it needs.
+        for job in reversed(self.jobs):
+            if job.id in wanted:
+                wanted.update(job.needs)
+        return msgspec.structs.replace(self, jobs=[job for job in self.jobs if job.id in wanted])
 
     def to_json(self) -> dict[str, Any]:
         fields = msgspec.to_builtins(self)

@@ -5,18 +5,26 @@ import os
 import shutil
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .text import printable
+
 FOLDER = ".wheelkiln"
 _RUNS_KEPT = 10
+_TAIL_BYTES = 1 << 15
 
 
 def write_json(path: Path, content: object) -> None:
+    write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+def write_text(path: Path, text: str) -> None:
     """Readers see the old file or the new one, never a part."""
     partial = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
-        partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+        partial.write_text(text, encoding="utf-8")
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -31,6 +39,13 @@ def new_log_folder(root: Path) -> Path:
     folder = logs / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(2).hex()}"
     folder.mkdir()
     return folder
+
+
+def log_tail(root: Path, job: Mapping[str, Any]) -> str:
+    with suppress(OSError), (root / (job["log"] or "")).open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        return printable(file.read().decode(errors="replace").expandtabs(4))
+    return ""
 
 
 def write_report(root: Path, jobs: Sequence[Mapping[str, Any]]) -> None:

@@ -1,9 +1,12 @@
 """Progress while jobs run: a live table on a terminal, plain lines anywhere else."""
 
 import os
+import re
 import textwrap
+import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,10 +15,13 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from .github import commands_paused
 from .log import redact
-from .text import duration, printable, title
+from .text import FAILURES, duration, printable, status_of, title
 
-_STYLES = {"passed": "green", "failed": "bold red", "skipped": "yellow", "blocked": "red"}
+_STYLES = {"passed": "green", "skipped": "yellow", "flaky": "yellow", "blocked": "red"}
+_STYLES |= dict.fromkeys(FAILURES, "bold red")
+_COMMAND = re.compile(r"^\s*::|##\[", re.MULTILINE)
 _PLAIN_INTERVAL = 15
 _HEARTBEAT = 120
 
@@ -51,6 +57,7 @@ class Terminal:
         )
         self._last_lines: dict[str, tuple[Progress, float]] = {}
         self._said: set[str] = set()
+        self._saying = threading.Lock()
 
     def __enter__(self) -> Self:
         if self._live:
@@ -62,7 +69,9 @@ class Terminal:
             self._live.stop()
 
     def say(self, message: str, style: str = "") -> None:
-        self._console.print(Text(printable(message), style), soft_wrap=True)
+        text = printable(message)
+        with self._saying, commands_paused() if _COMMAND.search(text) else nullcontext():
+            self._console.print(Text(text, style), soft_wrap=True)
 
     def say_once(self, message: str, style: str = "") -> None:
         if message not in self._said:
@@ -76,7 +85,8 @@ class Terminal:
         if self._live:
             table = Table.grid(padding=(0, 2))
             for job in running:
-                table.add_row(*map(Text, (job.title, job.phase, job.files, job.time_left)))
+                cells = (printable(job.title), job.phase, job.files, job.time_left)
+                table.add_row(*map(Text, cells))
             if waiting:
                 table.add_row(Text(f"{waiting} more waiting", "dim"))
             self._live.update(table, refresh=True)
@@ -93,20 +103,28 @@ class Terminal:
         self.say(f"{title(job)}: {job['status']}: {summary}", _STYLES.get(job["status"], ""))
 
     def close_with(self, jobs: Sequence[Mapping[str, Any]], seconds: float) -> None:
-        rows = [("job", "status", "time", "cache hits")]
+        if not jobs:
+            self.say("No job was selected.")
+            return
+        rows = [["job", "status", "time", "GPUs", "cache hits"]]
         for job in jobs:
-            status = "up to date" if job.get("up_to_date") else job["status"]
-            rows.append((title(job), status, duration(job["seconds"]), _hits(job)))
+            gpus = str(job["gpus"]) if "attempts" in job else ""
+            rows.append([title(job), status_of(job), duration(job["seconds"]), gpus, _hits(job)])
+        for column in (4, 3):
+            if not any(row[column] for row in rows[1:]):
+                rows = [row[:column] + row[column + 1 :] for row in rows]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         self.say("")
         for row in rows:
             line = "  ".join(map(str.ljust, row, widths)).rstrip()
             self.say(line, "bold" if row is rows[0] else _STYLES.get(row[1], ""))
         for job in jobs:
-            if job["status"] == "failed":
+            if job["status"] in FAILURES:
                 self.say(f"\n{title(job)} failed:", _STYLES["failed"])
                 self.say(textwrap.indent(job["detail"].expandtabs(4), "  "))
-                self.say(f"  log:    {job['log']}\n  repeat: {job['repeat']}")
+                self.say(f"  log:    {job['log']}")
+                if job["repeat"]:
+                    self.say(f"  repeat: {job['repeat']}")
         statuses = [row[1] for row in rows[1:]]
         counts = [f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)]
         self.say(f"\n{', '.join(counts)} in {duration(seconds)}")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+FAILURES = ("failed", "timeout")
 _AXIS_PREFIXES = {"python": "py", "torch": "torch", "cuda": "cuda", "platform": ""}
 
 
@@ -26,7 +27,12 @@ def size(count: float) -> str:
 def title(job: Mapping[str, Any]) -> str:
     cell = job.get("cell", {})
     axes = [prefix + cell[axis] for axis, prefix in _AXIS_PREFIXES.items() if axis in cell]
-    return " ".join([job["name"], *axes])
+    # A wheel's tests have its name and cell.
+    return " ".join([job["name"], *axes, *["tests"] * (job.get("kind") == "test")])
+
+
+def status_of(job: Mapping[str, Any]) -> str:
+    return "up to date" if job.get("up_to_date") else "flaky" if job.get("flaky") else job["status"]
 
 
 def printable(text: str) -> str:

@@ -32,6 +32,7 @@ class Runtime(ABC):
             "LANG": "C.UTF-8",
             "PYTHONNOUSERSITE": "1",
             "UV_CACHE_DIR": str(cache.packages / "uv"),
+            "PIP_CACHE_DIR": str(cache.packages / "pip"),
             "UV_NO_CONFIG": "1",
             "UV_NO_PROGRESS": "1",
             "UV_PYTHON_DOWNLOADS": "never",
@@ -47,10 +48,18 @@ class Runtime(ABC):
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
         check: bool = True,
+        timeout: float | None = None,
     ) -> Finished:
         outer, outer_env, outer_cwd = self._wrap(argv, self.env | dict(env or {}), cwd or self.work)
         return process.run(
-            outer, self.log, what, env=outer_env, cwd=outer_cwd, check=check, shown=argv
+            outer,
+            self.log,
+            what,
+            env=outer_env,
+            cwd=outer_cwd,
+            check=check,
+            shown=argv,
+            timeout=timeout,
         )
 
     def interactive(self, argv: Argv, env: Mapping[str, str], cwd: Path) -> int:

@@ -19,6 +19,7 @@ SECTIONS = {
     "compile": "objects, PTX and cubins",
     "packages": "torch and other Python packages",
     "toolchains": "nvcc, gcc and Pythons",
+    "environments": "where ext and the examples run, for a cell or an image",
     "sources": "sdists and git checkouts",
     "work": "builds in progress",
 }
@@ -32,8 +33,10 @@ class Cache:
         self.compile = self.root / "compile"
         self.packages = self.root / "packages"
         self.toolchains = self.root / "toolchains"
+        self.environments = self.root / "environments"
         self.sources = self.root / "sources"
         self.work = self.root / "work"
+        self.times = self.root / "times"
         # A cache on a network disk may serve several machines, each with its own cores.
         self.machine = self.root / "machines" / os.uname().nodename
 
@@ -92,12 +95,13 @@ class Cache:
         """WHEELKILN_CACHE may name a folder with a `work` of its own, so only what is ours goes."""
         with self.in_use(exclusive=True):
             self.prune(0)
-            for section in (self.toolchains, self.sources):
+            for section in (self.toolchains, self.sources, self.environments):
                 for done in section.glob("*" + _COMPLETE):
                     done.unlink()
                     remove_tree(done.with_name(done.name.removesuffix(_COMPLETE)))
-            for folder in (self.packages / "uv", self.packages / "conda", self.machine / "digests"):
-                remove_tree(folder)
+            for tool in ("uv", "pip", "conda"):
+                remove_tree(self.packages / tool)
+            remove_tree(self.machine / "digests")
 
     def sizes(self) -> dict[str, int]:
         seen: set[int] = set()

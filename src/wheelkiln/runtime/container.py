@@ -1,6 +1,7 @@
 """Building in a container, which lasts as long as its job and no longer."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ from .indexes import Indexes
 
 _UV = "/opt/wheelkiln/uv"
 # These would also steer the engine's own client, so they go by value. None is a secret.
-_BY_VALUE = ("PATH", "HOME", "TMPDIR", "LD_", "XDG_", "SSL_CERT_")
+_BY_VALUE = re.compile(r"PATH|HOME|TMPDIR|LD_\w+|XDG_\w+|SSL_CERT_(?:FILE|DIR)")
 
 
 class Container(Runtime):
@@ -46,10 +47,10 @@ class Container(Runtime):
             # So that a mirror or a proxy on the host's loopback works as it does outside.
             argv += ["--network", "host"]
         argv += [
-            _mount(self.cache.root, self.cache.root),
-            _mount(self._linux_uv(), _UV, "readonly"),
+            mount(self.cache.root, self.cache.root),
+            mount(self._linux_uv(), _UV, "readonly"),
         ]
-        argv += [_mount(path, path, "readonly") for path in set(self.indexes.local_paths)]
+        argv += [mount(path, path, "readonly") for path in set(self.indexes.local_paths)]
         # It ends when our end of the pipe closes, so not even `kill -9` leaves it running.
         argv += [*extra_arguments, "--entrypoint", "sh", self._image.id, "-c", "echo ready; read _"]
         self.log.write(f"starting {self._name} from {self._image.name}")
@@ -94,12 +95,12 @@ class Container(Runtime):
         outer: list[str | Path] = [self._image.engine.program, "exec", "--workdir", cwd]
         if terminal:
             outer.append("-it" if sys.stdin.isatty() else "-i")
-        by_name = {name: value for name, value in env.items() if not name.startswith(_BY_VALUE)}
+        by_name = {name: value for name, value in env.items() if not _BY_VALUE.fullmatch(name)}
         for name, value in env.items():
             outer += ["--env", name if name in by_name else f"{name}={value}"]
         return [*outer, self._name, *argv], {**os.environ, **by_name}, None
 
 
-def _mount(source: str | Path, target: str | Path, *options: str) -> str:
+def mount(source: str | Path, target: str | Path, *options: str) -> str:
     fields = ["type=bind", f"source={source}", f"target={target}", *options]
     return "--mount=" + ",".join('"' + field.replace('"', '""') + '"' for field in fields)

@@ -3,7 +3,7 @@
 import re
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,10 +29,12 @@ class Toolkit(NamedTuple):
         return self.version.rpartition(".")[0]
 
 
-def find_toolkit(runtime: Runtime, cuda: str, env: Mapping[str, str]) -> Toolkit:
-    """Whatever nvcc is on PATH plays no part. Only the wheel's own `env.CUDA_HOME` overrides."""
+def find_toolkit(
+    runtime: Runtime, cuda: str, env: Mapping[str, str], installed: Sequence[str] = ()
+) -> Toolkit:
+    """The table's own `env.CUDA_HOME` must fit. One of `installed` is taken only if it does."""
     if named := env.get("CUDA_HOME"):
-        toolkit = _describe(runtime, named)
+        toolkit = describe_toolkit(runtime, named)
         if not toolkit or toolkit.release != cuda:
             found = f"nvcc {toolkit.release}" if toolkit else "no bin/nvcc that runs"
             raise WheelkilnError(
@@ -42,23 +44,24 @@ def find_toolkit(runtime: Runtime, cuda: str, env: Mapping[str, str]) -> Toolkit
         return toolkit
     major = int(cuda.partition(".")[0])
     if runtime.is_container or major < 12:
-        for root in (f"/usr/local/cuda-{cuda}", "/usr/local/cuda"):
-            toolkit = _describe(runtime, root)
-            if toolkit and toolkit.release == cuda and runtime.which(f"{root}/bin/cuobjdump"):
-                return toolkit
+        installed = [*installed, f"/usr/local/cuda-{cuda}", "/usr/local/cuda"]
+    for root in installed:
+        toolkit = describe_toolkit(runtime, root)
+        if toolkit and toolkit.release == cuda and runtime.which(f"{root}/bin/cuobjdump"):
+            return toolkit
     if major < 12:
         raise WheelkilnError(
             f"nvcc {cuda} can't be fetched: neither PyPI nor conda-forge has one before CUDA 12. "
             "Use --runtime container, or set the wheel's env.CUDA_HOME to an installed toolkit."
         )
     fetched = _from_pypi(runtime, cuda) if major >= 13 else _from_conda_forge(runtime, cuda)
-    toolkit = _describe(runtime, str(fetched))
+    toolkit = describe_toolkit(runtime, str(fetched))
     if not toolkit or toolkit.release != cuda:
         raise WheelkilnError(f"{fetched} holds no working nvcc {cuda}. Run `invoke cache --clear`.")
     return toolkit
 
 
-def _describe(runtime: Runtime, root: str) -> Toolkit | None:
+def describe_toolkit(runtime: Runtime, root: str) -> Toolkit | None:
     answer = runtime.ask([f"{root}/bin/nvcc", "--version"]) or ""
     match = re.search(r"release \d+\.\d+, V(\d+\.\d+\.\d+)", answer)
     return Toolkit(root.rstrip("/"), match[1]) if match else None
@@ -90,14 +93,15 @@ def _from_conda_forge(runtime: Runtime, cuda: str) -> Path:
     )
 
 
-def assemble_home(runtime: Runtime, toolkit: Toolkit, site: Path, home: Path, cc: str) -> None:
+def assemble_home(
+    runtime: Runtime, toolkit: Toolkit, packages: Sequence[Path], home: Path, cc: str
+) -> None:
     """Link the toolkit and the environment's CUDA libraries into one classic CUDA_HOME.
 
     torch's headers need cuBLAS's and cuSPARSE's, and torch has installed just the right ones.
     """
     root = toolkit.root
     target = f"{root}/targets/{'x86_64' if runtime.platform == 'x86_64' else 'sbsa'}-linux"
-    packages = sorted(site.glob("nvidia/*/"))
     sources = {
         "bin": [f"{root}/bin"],
         "include": [f"{target}/include", f"{root}/include", *(f"{p}/include" for p in packages)],

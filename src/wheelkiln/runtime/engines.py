@@ -18,6 +18,14 @@ class Engine(NamedTuple):
     user_arguments: tuple[str, ...]
     """What makes the files that a container writes belong to the caller."""
 
+    def gpu_arguments(self, uuids: list[str]) -> list[str]:
+        if not uuids:
+            # CUDA images ask for every GPU, and get them where NVIDIA's runtime is the default.
+            return ["--env=NVIDIA_VISIBLE_DEVICES=void"]
+        if "podman" in os.path.basename(self.program):
+            return [f"--device=nvidia.com/gpu={uuid}" for uuid in uuids]
+        return ["--gpus", f'"device={",".join(uuids)}"']
+
 
 class Image(NamedTuple):
     engine: Engine

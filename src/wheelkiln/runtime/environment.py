@@ -4,9 +4,12 @@ Small files are private copies, so a build may edit them. Large libraries, which
 torch's 5 GB, are read-only hard links to the package cache, and are watched for changes.
 """
 
+import email
 import os
+import re
 import shutil
 import stat
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -60,6 +63,14 @@ class Environment:
             ]
             argv += [*runtime.indexes.arguments, "--", *self.pins, *requirements]
             runtime.run(argv, what, env=env, cwd=cwd)
+
+    def install_wheel(self, wheel: Path) -> None:
+        with zipfile.ZipFile(wheel) as archive:
+            name = next(n for n in archive.namelist() if re.match(r"[^/]+-info/METADATA$", n))
+            metadata = email.message_from_string(archive.read(name).decode())
+        self.install(metadata.get_all("Requires-Dist", []), "installing its requirements")
+        # Every wheel that was ever built would otherwise stay in the package cache.
+        self.install([str(wheel)], "installing the wheel", env={"UV_NO_CACHE": "1"})
 
     def make_private(self) -> None:
         """Call it after installing, and before the project's own commands run."""

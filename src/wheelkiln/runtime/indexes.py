@@ -52,6 +52,11 @@ class Indexes:
             # For builds that run pip, curl or git themselves.
             "PIP_INDEX_URL": self.default and bare_url(self.default),
             "PIP_EXTRA_INDEX_URL": " ".join(map(bare_url, self.extra)),
+            "PIP_NO_INDEX": None if self.default else "1",
+            "PIP_FIND_LINKS": " ".join(
+                link if "://" in link else Path(link).as_uri() for link in self.find_links
+            ),
+            "PIP_TRUSTED_HOST": " ".join(self.insecure_hosts),
         }
         bundles = (
             "SSL_CERT_FILE",

@@ -2,7 +2,6 @@
 
 import base64
 import csv
-import email
 import hashlib
 import io
 import re
@@ -15,8 +14,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from ..config.cells import Cell
 from ..errors import WheelkilnError
-from .cells import Cell
 
 _ZIP_EPOCH = 315532800
 _CELL_LABEL = re.compile(r"(?:cu\d+|torch\d|cxx11abi).*")
@@ -52,11 +51,6 @@ def label(folder: Path, filename: str, cell: Cell) -> tuple[str, str]:
     for part in [info, *folder.glob(f"{info.stem}.data")]:
         part.rename(folder / f"{name}-{version}{part.suffix}")
     return f"{name}-{version}-{rest}", version
-
-
-def requirements_of(folder: Path) -> list[str]:
-    text = (_dist_info(folder) / "METADATA").read_text(encoding="utf-8")
-    return email.message_from_string(text).get_all("Requires-Dist", [])
 
 
 def with_local_version(version: str, local: str) -> str:

@@ -37,7 +37,11 @@ class Binary:
 
     @property
     def installed_name(self) -> str:
-        return re.sub(r"^[^/]+\.data/(?:platlib|purelib)/", "", self.name)
+        return _installed_name(self.name)
+
+
+def _installed_name(name: str) -> str:
+    return re.sub(r"^[^/]+\.data/(?:platlib|purelib)/", "", name)
 
 
 def is_provided(library: str, with_torch: bool) -> bool:
@@ -86,7 +90,7 @@ def _describe(elf: ELFFile, path: Path, name: str) -> list[Binary]:
     strings = elf.get_section_by_name(".dynstr")
     stem = path.name.partition(".")[0]
     is_module = strings is not None and f"PyInit_{stem}\0".encode() in strings.data()
-    package = re.sub(r"^[^/]+\.data/(?:platlib|purelib)/", "", name).split("/")[:-1]
+    package = _installed_name(name).split("/")[:-1]
     return [
         Binary(
             path,

@@ -13,11 +13,11 @@ from ..config.globs import PathFilter
 from ..errors import WheelkilnError
 from ..runtime.cache import remove_tree
 from ..runtime.cuda import driver_stub_folder
-from .archive import requirements_of
+from ..workspace.compilers import own_variables
 from .binaries import Binary, is_provided
 from .build import run_script
 from .repair import Repaired, is_relocatable
-from .workbench import Workbench, wheel_variables
+from .workbench import Workbench
 
 _SYMBOLS_SHOWN = 5
 # std::string under the old ABI is the abbreviation `Ss`; under the new one it is in `__cxx11`.
@@ -39,7 +39,7 @@ class Checks:
         checks: list[tuple[str, bool, Callable[[], None]]] = [
             ("libraries", native, self._check_libraries),
             ("rpath", native, self._check_search_paths),
-            ("archs", bench.toolkit is not None, self._check_archs),
+            ("archs", bench.compilers.toolkit is not None, self._check_archs),
             ("twine", True, self._check_metadata),
             ("install", True, self._install),
             ("symbols", native, self._check_symbols),
@@ -78,7 +78,7 @@ class Checks:
 
     def _check_archs(self) -> None:
         bench = self._bench
-        assert bench.toolkit
+        assert bench.compilers.toolkit
         with_kernels = [binary for binary in self._binaries if binary.has_device_code]
         if not with_kernels:
             raise WheelkilnError(
@@ -89,7 +89,7 @@ class Checks:
         not_ours = PathFilter(["*.libs/*", *bench.target.wheel.prebuilt])
         for binary in (b for b in with_kernels if not not_ours.matches(b.name)):
             argv = [
-                f"{bench.toolkit.root}/bin/cuobjdump",
+                f"{bench.compilers.toolkit.root}/bin/cuobjdump",
                 "--list-elf",
                 "--list-ptx",
                 str(binary.path),
@@ -114,12 +114,7 @@ class Checks:
         bench = self._bench
         bench.source_root.rename(bench.work / "src.hidden")
         bench.new_environment()
-        bench.environment.install(
-            requirements_of(self._wheel.contents), "installing its requirements"
-        )
-        # Every wheel that was ever built would otherwise stay in the package cache.
-        uncached = {"UV_NO_CACHE": "1"}
-        bench.environment.install([str(self._wheel.wheel)], "installing the wheel", env=uncached)
+        bench.environment.install_wheel(self._wheel.wheel)
         bench.environment.watch()
 
     def _installed(self, binary: Binary) -> Path:
@@ -136,10 +131,10 @@ class Checks:
         bench = self._bench
         needed = {name for binary in self._binaries for name in binary.needed}
         folders = []
-        if bench.toolkit and "libcuda.so.1" in needed:
-            folders.append(driver_stub_folder(bench.cuda_home))
-        if bench.toolkit and not bench.torch:
-            folders.append(bench.cuda_home / "lib64")
+        if bench.compilers.toolkit and "libcuda.so.1" in needed:
+            folders.append(driver_stub_folder(bench.compilers.cuda_home))
+        if bench.compilers.toolkit and not bench.torch:
+            folders.append(bench.compilers.cuda_home / "lib64")
         return bench.environment.activation() | {
             "LD_LIBRARY_PATH": os.pathsep.join(map(str, folders))
         }
@@ -223,7 +218,7 @@ class Checks:
             wheel.test_requires, "installing test-requires", cwd=bench.source_folder
         )
         bench.environment.make_private()
-        env = wheel_variables(bench.target) | self._user_env()
+        env = own_variables(wheel) | self._user_env()
         argv = ["sh", "-ec", wheel.test_command]
         bench.runtime.run(argv, wheel.test_command, env=env, cwd=bench.source_folder)
 

@@ -1,22 +1,22 @@
 """Which wheels to build, for which cells, and why."""
 
-import os
 from collections import defaultdict
+from collections.abc import Collection
 from typing import NamedTuple
 
 import msgspec
 
 from ..changes.change import Change
 from ..compiler.archs import Arch
+from ..config import cells
+from ..config.cells import Cell
 from ..config.decode import child
-from ..config.globs import PathFilter, escape
-from ..config.project import TABLE, Project, normalise, read_project, read_wheel, recipes
+from ..config.globs import escape
+from ..config.project import TABLE, Project, folder_in_project, normalise, read_wheel, recipes
 from ..config.request import Request
-from ..config.schema import Wheel
+from ..config.schema import Config, Wheel
 from ..engine.plan import Job, Plan, Skipped
 from ..errors import ConfigError, suggest
-from . import cells
-from .cells import Cell
 from .source_spec import Folder, Sdist, SourceSpec, guess_name, parse_source
 
 
@@ -35,14 +35,11 @@ class Target(NamedTuple):
 
     @property
     def id(self) -> str:
-        cell = self.cell
-        parts = [f"py{cell.python}", cell.torch and f"torch{cell.torch}"]
-        parts += [cell.cuda and f"cuda{cell.cuda}", cell.platform]
-        return "-".join(["wheel", self.name, *filter(None, parts)])
+        return f"wheel-{self.name}-{self.cell.label}"
 
 
 def plan_wheels(
-    plan: Plan, project: Project, request: Request, change: Change
+    plan: Plan, project: Project, request: Request, change: Change, needed: Collection[str] = ()
 ) -> dict[str, Target]:
     """Add wheel jobs to the plan, and give each one's target by its id."""
     targets = {}
@@ -54,7 +51,9 @@ def plan_wheels(
         where = "--source" if request.source else f"{_where(name)}.source"
         source = parse_source(wheel.source, project.root, where)
         own = _targets(plan, project, request, name, wheel, source)
-        reason = change.everything or _why_changed(project, change, name, wheel, source)
+        reason = _why_changed(project, change, name, wheel, source)
+        if reason is None and name in needed:
+            reason = "its tests need it"
         if reason is None:
             plan.skipped.append(Skipped("wheel", name, "none of its paths changed"))
             continue
@@ -152,28 +151,11 @@ def _with_varying_axes(targets: list[Target], siblings: set[Cell]) -> list[Targe
 def _why_changed(
     project: Project, change: Change, name: str, wheel: Wheel, source: SourceSpec
 ) -> str | None:
-    ignored = PathFilter(project.config.ignore)
-    watched = PathFilter(_default_paths(project, source) if wheel.paths is None else wheel.paths)
-    for path in change.paths:
-        # A submodule shows as one path, which stands for all that is below it.
-        inside = watched.matches(path) or (
-            watched.matches(path + "/") and (project.root / path).is_dir()
-        )
-        if inside and not ignored.matches(path):
-            return f"{path} changed"
-    if change.old_pyproject is None:
-        return None
-    try:
-        old = read_project(project.root, os.fsencode(change.old_pyproject))
-        if _settings(old, name) == _settings(project, name):
-            return None
-    except ConfigError:
-        pass
-    return "its settings in pyproject.toml changed"
+    paths = _default_paths(project, source) if wheel.paths is None else wheel.paths
+    return change.touches(paths) or change.edits(lambda config: _settings(config, name))
 
 
-def _settings(project: Project, name: str) -> object:
-    config = project.config
+def _settings(config: Config, name: str) -> object:
     wheel = config.wheels.get(name)
     matrix = config.matrix if wheel and wheel.matrix is None else None
     return wheel, matrix, config.runtime, config.image, config.torch_index, config.compat
@@ -188,6 +170,5 @@ def _default_paths(project: Project, source: SourceSpec) -> list[str]:
     relative = source.path.relative_to(root).as_posix()
     if relative != ".":
         return [escape(relative), escape(relative) + "/**"]
-    examples = project.table.get("examples")
-    folder = examples.get("root", "examples") if isinstance(examples, dict) else "examples"
-    return ["**", f"!{escape(str(folder))}/**"]
+    examples = folder_in_project(project.config.examples.root, f"{TABLE}.examples.root")
+    return ["**", *[f"!{escape(examples)}**"] * bool(examples)]

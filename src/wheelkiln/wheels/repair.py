@@ -13,9 +13,10 @@ from ..errors import WheelkilnError
 from ..runtime.cache import remove_tree
 from ..runtime.environment import Environment
 from ..runtime.pythons import find_python
+from ..workspace.compilers import source_date_epoch
 from . import archive
 from .binaries import Binary, code_digest, find_binaries, provided_libraries
-from .workbench import Workbench, source_date_epoch
+from .workbench import Workbench
 
 _AUDITWHEEL_PYTHON = "3.12"
 
@@ -42,11 +43,15 @@ def repair(bench: Workbench, built: Path) -> Repaired:
             _drop_build_paths(bench, binary, env)
     filename, labelled = archive.label(contents, built.name, bench.target.cell)
     archive.pack(contents, bench.work / filename, int(source_date_epoch()))
-    return Repaired(bench.work / filename, labelled, contents, find_binaries(contents))
+    # Repair and the label have changed their paths and their RPATHs.
+    repaired = find_binaries(contents) if binaries else []
+    return Repaired(bench.work / filename, labelled, contents, repaired)
 
 
 def _refuse_foreign_binaries(bench: Workbench, binaries: list[Binary]) -> None:
-    linked = set(map(code_digest, Path(linked_folder(str(bench.launcher_folder))).glob("*")))
+    linked = set(
+        map(code_digest, Path(linked_folder(str(bench.compilers.launcher_folder))).glob("*"))
+    )
     allowed = PathFilter(bench.target.wheel.prebuilt)
     foreign = [
         b.name

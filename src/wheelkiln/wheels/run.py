@@ -2,42 +2,37 @@
 
 import os
 import shlex
+from collections.abc import Callable
+from pathlib import Path
 
 import msgspec
 
 from .. import __version__, process
 from ..compiler.store import make_key
+from ..config.cells import this_platform
 from ..config.request import Request
-from ..engine.executor import Activity, Outcome
-from ..report.log import is_secret_name
-from ..runtime.engines import Image, RuntimeChooser
+from ..engine.activity import Activity, Outcome
+from ..runtime.engines import Image
 from ..runtime.host import BUILD_VARIABLES
-from .cells import this_platform
-from .manifest import Entry, Wheelhouse
+from ..workspace.compilers import deciding_variables, source_date_epoch
+from ..workspace.manifest import Entry
+from ..workspace.shared import Shared
 from .plan import Target
-from .shared import Shared
 from .sources import Source, Sources
-from .workbench import (
-    Workbench,
-    open_workbench,
-    source_date_epoch,
-    wheel_variables,
-    work_folder,
-)
+from .workbench import Workbench
 
 
 class WheelJobs:
-    def __init__(self, shared: Shared, request: Request, sources: Sources) -> None:
+    def __init__(
+        self, shared: Shared, targets: dict[str, Target], warn: Callable[[str], None]
+    ) -> None:
         self._shared = shared
-        self._request = request
-        self._sources = sources
-        self._targets = {target.id: target for target in shared.targets}
-        self._chooser = RuntimeChooser(request.runtime or shared.project.config.runtime)
-        self.wheelhouse = Wheelhouse(shared.project.root)
+        self._targets = targets
+        self._sources = Sources(shared.cache, shared.indexes, warn)
 
     def run(self, activity: Activity) -> Outcome:
         target = self._targets[activity.job.id]
-        activity.repeat = _repeat_command(target, self._request)
+        activity.repeat = _repeat_command(target, self._shared.request)
         if target.cell.platform != this_platform():
             return Outcome(
                 "skipped",
@@ -45,12 +40,14 @@ class WheelJobs:
             )
         image, source = self._locate(target, activity)
         inputs = self._inputs(target, source, image)
-        work = work_folder(self._shared, target)
+        work = self._work_folder(target)
         with self._shared.cache.locked(
             work, lambda: activity.enter("waiting for another run of this cell")
         ):
             origin = {**source.origin, "hash": source.hash}
-            if not self._shared.verify_cache and (entry := self.wheelhouse.reuse(inputs, origin)):
+            if not self._shared.request.verify_cache and (
+                entry := self._shared.wheelhouse.reuse(inputs, origin)
+            ):
                 return Outcome("skipped", f"{entry['file']} is up to date", up_to_date=True)
             return self._build(
                 target, source, image, activity, {"source": origin, "inputs": inputs}
@@ -61,12 +58,12 @@ class WheelJobs:
 
         target = self._targets[activity.job.id]
         image, source = self._locate(target, activity)
-        work = work_folder(self._shared, target)
+        work = self._work_folder(target)
         with (
             self._shared.cache.locked(work),
-            open_workbench(self._shared, target, image, activity) as bench,
+            self._shared.open_runtime(image, activity, work=work) as runtime,
         ):
-            bench.set_up(source)
+            bench = Workbench(self._shared, target, source, runtime, activity)
             install_requirements(bench)
             # Start-up files would put the machine's own Python and compilers first on PATH.
             shell = ["bash", "--norc"] if bench.runtime.which("bash") else ["sh"]
@@ -80,12 +77,13 @@ class WheelJobs:
             finally:
                 bench.environment.check_shared_files()
 
+    def _work_folder(self, target: Target) -> Path:
+        """The same for every run, in case a build writes it into a binary after all."""
+        return self._shared.cache.work / target.id
+
     def _locate(self, target: Target, activity: Activity) -> tuple[Image | None, Source]:
         cell = target.cell
-        image, why = self._chooser.choose(target.image, cell.cuda, cell.platform, activity.log)
-        activity.note(
-            f"runtime: {f'a container from {image.name}' if image else 'the host'}, since {why}"
-        )
+        image = self._shared.choose_image(target.image, cell, activity)
         if target.archs and target.default_archs:
             archs = " ".join(map(str, target.archs))
             activity.note(
@@ -106,8 +104,9 @@ class WheelJobs:
         from .checks import Checks
         from .repair import repair
 
-        with open_workbench(self._shared, target, image, activity) as bench:
-            bench.set_up(self._sources.frozen(source, self._shared.folder))
+        with self._shared.open_runtime(image, activity, work=self._work_folder(target)) as runtime:
+            frozen = self._sources.frozen(source, self._shared.folder)
+            bench = Workbench(self._shared, target, frozen, runtime, activity)
             wheel = repair(bench, build_wheel(bench))
             checks = Checks(bench, wheel)
             checks.run()
@@ -118,7 +117,7 @@ class WheelJobs:
             }
             entry |= provenance | _built_with(bench, image)
             entry |= {"cxx11_abi": checks.cxx11_abi, "checks": checks.results}
-            self.wheelhouse.add(wheel.wheel, entry)
+            self._shared.wheelhouse.add(wheel.wheel, entry)
         return Outcome("passed", f"wheelhouse/{wheel.wheel.name}")
 
     def _inputs(self, target: Target, source: Source, image: Image | None) -> str:
@@ -127,8 +126,7 @@ class WheelJobs:
         wheel = msgspec.structs.replace(
             target.wheel, source="", default=True, paths=None, matrix=None, archs=None, image=None
         )
-        # A token that is renewed changes no wheel, and no digest of it should be stored.
-        variables = {n: v for n, v in wheel_variables(target).items() if not is_secret_name(n)}
+        variables = deciding_variables(target.wheel)
         if image:
             system: object = [image.id, config.container_args]
         else:
@@ -150,8 +148,8 @@ def _built_with(bench: Workbench, image: Image | None) -> Entry:
         "runtime": "container" if image else "host",
         "image": image and {"name": image.name, "id": image.id},
         "compilers": {
-            "nvcc": bench.toolkit and bench.toolkit.version,
-            "c++": bench.gcc and bench.gcc.version,
+            "nvcc": bench.compilers.toolkit and bench.compilers.toolkit.version,
+            "c++": bench.compilers.gcc and bench.compilers.gcc.version,
         },
         "python": bench.python.version,
         "torch": bench.torch and bench.torch.version,

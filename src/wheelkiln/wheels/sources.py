@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import process
-from ..changes.change import OWN_OUTPUT
 from ..changes.git import commit_of, git_line, git_paths
+from ..changes.paths import changed_paths
 from ..compiler.identity import file_digest
 from ..compiler.store import make_key
 from ..errors import WheelkilnError
 from ..report.log import Log, redact
 from ..runtime.cache import Cache
 from ..runtime.indexes import Indexes
-from . import tree
+from ..workspace import tree
 from .source_spec import Folder, GitRef, Release, Sdist, SourceSpec
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -150,9 +150,9 @@ class Sources:
         commit = _resolve_ref(spec, log, env)
 
         def clone(folder: Path) -> None:
-            def git(*arguments: str, check: bool = True) -> None:
+            def git(*arguments: str) -> None:
                 what = f"fetching {spec.url} at {spec.ref}"
-                process.run(["git", *arguments], log, what, env=env, cwd=folder, check=check)
+                process.run(["git", *arguments], log, what, env=env, cwd=folder)
 
             git("clone", "--quiet", "--no-checkout", "--", spec.url, ".")
             if not commit_of(folder, commit):
@@ -186,10 +186,7 @@ def _git_origin(folder: Path) -> dict[str, object]:
     commit = commit_of(folder, "HEAD")
     if not commit or not git_paths(folder, "ls-files"):
         return {"commit": None}
-    changed = git_paths(folder, "diff", "--name-only", "--relative", "HEAD", "--") or []
-    changed += git_paths(folder, "ls-files", "--others", "--exclude-standard") or []
-    dirty = any(not path.startswith(OWN_OUTPUT) and "__pycache__/" not in path for path in changed)
-    return {"commit": commit, "dirty": dirty}
+    return {"commit": commit, "dirty": changed_paths(folder, commit, work_tree=True) != []}
 
 
 def _require_project(folder: Path, name: object = None) -> None:

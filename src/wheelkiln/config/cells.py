@@ -1,4 +1,4 @@
-"""A wheel's cells: reading its matrix, and telling which cells can exist."""
+"""Cells: reading a matrix, and telling which cells can exist."""
 
 import os
 import re
@@ -6,11 +6,11 @@ import sys
 from typing import Any, NamedTuple
 
 from ..compiler.archs import Arch
-from ..config.decode import as_list, as_table, as_text, child
-from ..config.matrix import Combination, Values, expand_with
-from ..config.request import Request
-from ..config.schema import Compat, CudaFacts, TorchFacts
 from ..errors import ConfigError, suggest
+from .decode import as_list, as_table, as_text, child
+from .matrix import Combination, Values, expand_with
+from .request import Request
+from .schema import Compat, CudaFacts, TorchFacts
 
 _FORMS = {
     "python": (r"(3\.(?:[89]|[1-9]\d)t?)", "'3.12' or '3.14t'; 3.8 is the oldest"),
@@ -30,6 +30,11 @@ class Cell(NamedTuple):
 
     def to_json(self) -> dict[str, str]:
         return {axis: value for axis, value in self._asdict().items() if value}
+
+    @property
+    def label(self) -> str:
+        parts = [f"py{self.python}", self.torch and f"torch{self.torch}"]
+        return "-".join(filter(None, [*parts, self.cuda and f"cuda{self.cuda}", self.platform]))
 
     @property
     def torch_minor(self) -> str | None:
@@ -73,6 +78,15 @@ def make_cell(values: Values) -> Cell:
         values.get("cuda"),
         values.get("platform") or this_platform(),
     )
+
+
+def read_cell(values: dict[str, str], where: str, compat: Compat) -> Cell:
+    for axis in values:
+        _check_key(axis, where, ("python", "torch", "cuda"))
+    cell = make_cell({a: _value(a, value, child(where, a)) for a, value in values.items()})
+    if impossible := why_impossible(cell, compat):
+        raise ConfigError(f"{where}: {impossible}.")
+    return cell
 
 
 def read_archs(texts: list[str], where: str) -> list[Arch]:

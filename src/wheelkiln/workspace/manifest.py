@@ -73,6 +73,17 @@ class Wheelhouse:
             entries.append(entry)
             self._from_this_run.append(entry)
 
+    def of_this_run(self, name: str, cell: dict[str, str]) -> Entry:
+        return next(e for e in self._from_this_run if (e["name"], e["cell"]) == (name, cell))
+
+    def add_test(self, wheel: Entry, where: Entry, result: Entry) -> None:
+        """It replaces an earlier result from the same kind of place, for these very bytes."""
+        with self._editing() as entries:
+            for index, entry in enumerate(entries):
+                if all(entry.get(key) == wheel[key] for key in ("name", "cell", "sha256")):
+                    others = [t for t in entry.get("tested", []) if t | where != t]
+                    entries[index] = {**entry, "tested": [*others, where | result]}
+
     def reconcile(self) -> list[str]:
         """Drop entries whose file is gone or altered. Gives the wheels that have no entry."""
         if not self.folder.is_dir():

@@ -1,0 +1,3 @@
+#!/bin/bash
+set -euo pipefail
+torchrun --nproc-per-node 2 gradients.py

@@ -1,0 +1,106 @@
+"""What started this CI run, in the same terms for GitHub and GitLab."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+_WHOLE_RUNS = {
+    "schedule": "a scheduled run",
+    "workflow_dispatch": "a manual run",
+    "web": "a manual run",
+    "release": "a release",
+}
+_TAG = "a tag was pushed"
+_GITLAB_DRAFT = re.compile(r"\s*(?:draft:|\[draft\]|\(draft\))", re.IGNORECASE)
+
+
+class Event(NamedTuple):
+    kind: Literal["merge", "push", "whole"]
+    """A change that is yet to be merged; commits on a branch; or a run of everything."""
+    branch: str = ""
+    """The one to merge into, or that was pushed to."""
+    commit: str = ""
+    """That branch's tip as the event saw it, or before the push."""
+    default_branch: str = ""
+    draft: bool = False
+    reason: str = ""
+
+
+def read_event() -> Event | None:
+    """None outside CI."""
+    if name := os.environ.get("GITHUB_EVENT_NAME"):
+        return _from_github(name)
+    if os.environ.get("GITLAB_CI") or os.environ.get("CI_PIPELINE_SOURCE"):
+        return _from_gitlab()
+    if os.environ.get("CI", "").lower() not in ("", "0", "false"):
+        # A push may hold many commits, so the local rules could overlook some.
+        return Event("whole", reason="no base: this CI's events are unknown, so give --base")
+    return None
+
+
+def is_pull_request() -> bool:
+    on_github = os.environ.get("GITHUB_EVENT_NAME", "").startswith("pull_request")
+    on_gitlab = ("CI_MERGE_REQUEST_IID", "CI_EXTERNAL_PULL_REQUEST_IID")
+    return on_github or any(map(os.environ.get, on_gitlab))
+
+
+def _from_github(name: str) -> Event:
+    try:
+        payload = json.loads(Path(os.environ.get("GITHUB_EVENT_PATH", "")).read_bytes())
+    except (OSError, ValueError):
+        payload = {}
+
+    def field(path: str) -> Any:
+        value = payload
+        for key in path.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    def text(path: str, variable: str = "") -> str:
+        return str(field(path) or os.environ.get(variable, ""))
+
+    if name.startswith("pull_request"):
+        branch = text("pull_request.base.ref", "GITHUB_BASE_REF")
+        draft = field("pull_request.draft") is True
+        return Event("merge", branch, text("pull_request.base.sha"), draft=draft)
+    if name == "merge_group":
+        branch = text("merge_group.base_ref").removeprefix("refs/heads/")
+        return Event("merge", branch, text("merge_group.base_sha"))
+    if name != "push":
+        return _whole(name)
+    ref = text("ref", "GITHUB_REF")
+    if ref.startswith("refs/tags/"):
+        return Event("whole", reason=_TAG)
+    branch = ref.removeprefix("refs/heads/")
+    return Event("push", branch, text("before"), text("repository.default_branch"))
+
+
+def _from_gitlab() -> Event:
+    def text(*names: str) -> str:
+        return next(filter(None, (os.environ.get(f"CI_{name}") for name in names)), "")
+
+    source = text("PIPELINE_SOURCE")
+    if target := text(
+        "MERGE_REQUEST_TARGET_BRANCH_NAME", "EXTERNAL_PULL_REQUEST_TARGET_BRANCH_NAME"
+    ):
+        commit = text(
+            "MERGE_REQUEST_TARGET_BRANCH_SHA",
+            "MERGE_REQUEST_DIFF_BASE_SHA",
+            "EXTERNAL_PULL_REQUEST_TARGET_BRANCH_SHA",
+        )
+        # Older GitLabs mark a draft only in its title.
+        titled = _GITLAB_DRAFT.match(text("MERGE_REQUEST_TITLE"))
+        draft = text("MERGE_REQUEST_DRAFT") == "true" or bool(titled)
+        return Event("merge", target, commit, draft=draft)
+    if text("COMMIT_TAG"):
+        return Event("whole", reason=_TAG)
+    if source != "push":
+        return _whole(source)
+    branch = text("COMMIT_BRANCH", "COMMIT_REF_NAME")
+    return Event("push", branch, text("COMMIT_BEFORE_SHA"), text("DEFAULT_BRANCH"))
+
+
+def _whole(name: str) -> Event:
+    return Event("whole", reason=_WHOLE_RUNS.get(name, f"no base: the event {name!r} has none"))

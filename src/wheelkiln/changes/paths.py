@@ -1,0 +1,35 @@
+"""The paths that differ from a commit."""
+
+import os
+from pathlib import Path
+
+from .git import git_paths
+
+_OWN_OUTPUT = ("wheelhouse/", ".wheelkiln/", ".nox/")
+_SUBMODULE_MODE = "160000"
+
+
+def changed_paths(folder: Path, base: str, *, work_tree: bool) -> list[str] | None:
+    """Below `folder`, with both sides of a rename. None if git fails.
+
+    A submodule is given as `name/`, and every file in it counts as changed too.
+    """
+    options = ["--raw", "--no-renames", "--relative", "--ignore-submodules=none", f"-O{os.devnull}"]
+    raw = git_paths(folder, "diff", *options, base, *["HEAD"] * (not work_tree), "--")
+    untracked = git_paths(folder, "ls-files", "--others", "--exclude-standard") if work_tree else []
+    if raw is None or untracked is None:
+        return None
+    paths = set(untracked)
+    for modes, path in zip(raw[::2], raw[1::2], strict=True):
+        if _SUBMODULE_MODE in modes[1:].split()[:2]:
+            paths.update(f"{path}/{name}" for name in ["", *_submodule_files(folder / path)])
+        else:
+            paths.add(path)
+    cache = os.path.expanduser(os.environ.get("WHEELKILN_CACHE") or "/")
+    ours = (*_OWN_OUTPUT, os.path.relpath(os.path.realpath(cache), folder.resolve()) + "/")
+    return sorted(p for p in paths if not p.startswith(ours) and "__pycache__/" not in p)
+
+
+def _submodule_files(folder: Path) -> list[str]:
+    is_checked_out = (folder / ".git").exists()
+    return (is_checked_out and git_paths(folder, "ls-files", "--recurse-submodules")) or []

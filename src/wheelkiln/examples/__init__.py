@@ -1,0 +1,1 @@
+"""Examples: the folders that hold a `test_ci.sh`."""

@@ -1,0 +1,1 @@
+"""The editable install, with its extension compiled."""

@@ -1,0 +1,21 @@
+"""A cell's environment, with nothing in it but the cell's torch."""
+
+from pathlib import Path
+
+from ..config.cells import Cell, torch_facts
+from ..config.schema import Config
+from ..runtime.base import Runtime
+from ..runtime.environment import Environment
+from ..runtime.pythons import Python
+from ..runtime.torch import InstalledTorch, TorchRequest, install_torch
+
+
+def cell_environment(
+    runtime: Runtime, config: Config, cell: Cell, python: Python, path: Path
+) -> tuple[Environment, InstalledTorch | None]:
+    environment = Environment(runtime, python, path)
+    if not cell.torch:
+        return environment, None
+    on_pypi = torch_facts(cell, config.compat).pypi_cuda if cell.platform == "x86_64" else None
+    request = TorchRequest(cell.torch, cell.cuda, on_pypi, config.torch_index)
+    return environment, install_torch(environment, request)

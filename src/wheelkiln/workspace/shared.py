@@ -1,0 +1,61 @@
+"""What the jobs of one run have in common."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..config.cells import Cell, this_platform
+from ..config.project import Project
+from ..config.request import Request
+from ..engine.activity import Activity
+from ..runtime.base import Runtime
+from ..runtime.cache import Cache, remove_tree
+from ..runtime.container import Container
+from ..runtime.engines import Image, RuntimeChooser
+from ..runtime.host import Host
+from ..runtime.indexes import Indexes
+from .manifest import Wheelhouse
+
+
+@dataclass(frozen=True)
+class Shared:
+    project: Project
+    request: Request
+    cache: Cache
+    indexes: Indexes
+    chooser: RuntimeChooser
+    wheelhouse: Wheelhouse
+    folder: Path
+    """The run's own, in the cache; it is removed afterwards."""
+
+    def choose_image(self, name: str | None, cell: Cell | None, activity: Activity) -> Image | None:
+        """None is the host."""
+        cuda, platform = (cell.cuda, cell.platform) if cell else (None, this_platform())
+        image, why = self.chooser.choose(name, cuda, platform, activity.log)
+        where = f"a container from {image.name}" if image else "the host"
+        activity.note(f"runtime: {where}, since {why}")
+        return image
+
+    @contextmanager
+    def open_runtime(
+        self,
+        image: Image | None,
+        activity: Activity,
+        container_args: Sequence[str] = (),
+        work: Path | None = None,
+    ) -> Iterator[Runtime]:
+        """With an empty work folder, which is removed afterwards."""
+        work = work or self.folder / os.urandom(4).hex()
+        remove_tree(work)
+        work.mkdir(parents=True)
+        arguments = (self.cache, self.indexes, activity.log, work, this_platform())
+        with ExitStack() as stack:
+            stack.callback(remove_tree, work)
+            stack.callback(activity.progress)  # the last look at the launchers' events
+            runtime = Container(image, *arguments) if image else Host(*arguments)
+            if isinstance(runtime, Container):
+                configured = self.project.config.container_args
+                stack.enter_context(runtime.started([*container_args, *configured]))
+            yield runtime

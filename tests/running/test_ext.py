@@ -1,0 +1,93 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import PYTHON, commit_all, git
+
+TABLE = '[tool.wheelkiln.ext]\npaths = ["csrc/**"]\n'
+ANSWER_C = '#include "../generated/value.inc"\nint answer(void) { return VALUE + MORE; }\n'
+OPTIONS = """
+    import sys
+    sys.path.insert(0, ".")
+    import builder
+    assert os.environ["BUILD_EXT"] == "1"
+    options = {"define_macros": [("MORE", builder.MORE)]}
+"""
+CHECK = "python -c 'import tiny._C; assert tiny._C.answer() == 42'"
+
+
+@pytest.fixture
+def answer(tmp_path, monkeypatch):
+    """Activates a new environment without pip, and gives a way to call the extension there."""
+    venv = tmp_path / "my env"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    monkeypatch.setenv("VIRTUAL_ENV", str(venv))
+    call = [venv / "bin/python", "-c", "import tiny._C; print(tiny._C.answer())"]
+    return lambda: subprocess.run(call, cwd="/", capture_output=True, text=True).stdout.strip()
+
+
+def test_it_skips_when_nothing_changed_and_never_keeps_a_stale_binary(project, answer, tmp_path):
+    # Neither the header, which git ignores, nor the module is among its paths.
+    files = {"csrc/answer.c": ANSWER_C, "generated/value.inc": "#define VALUE 1\n"}
+    files |= {"builder.py": "MORE = '10'", ".gitignore": "generated/\n*.so\n*.egg-info\n"}
+    commit_all(project.package("c", OPTIONS).configure(TABLE).write(files).root)
+    project.nox("ext")
+    assert answer() == "11" and project.jobs[0]["compiles"]["c++"] == {"hit": 0, "miss": 2}
+    os.utime(project.root / "csrc/answer.c")
+    project.write({"tiny/more.py": ""}).nox("ext")
+    assert project.jobs[0]["up_to_date"] and "compiles" not in project.jobs[0]
+
+    header = project.root / "generated/value.inc"
+    before = header.stat()
+    header.write_text("#define VALUE 2\n")
+    os.utime(header, ns=(before.st_atime_ns, before.st_mtime_ns))
+    project.nox("ext")
+    assert answer() == "12" and project.jobs[0]["compiles"]["c++"] == {"hit": 1, "miss": 1}
+
+    project.write({"builder.py": "MORE = '200'"}).nox("ext")
+    assert answer() == "202"
+
+    git(project.root, "checkout", "-qb", "broken")
+    commit_all(project.write({"csrc/answer.c": "int answer(void) { return }"}).root)
+    assert "csrc/answer.c:1" in project.nox("ext", succeeds=False) and answer() == ""
+    git(project.root, "checkout", "-q", "main")
+    project.nox("ext")
+    assert answer() == "12" and project.jobs[0]["compiles"]["c++"]["miss"] == 0
+
+    shutil.rmtree(next((tmp_path / "my env").glob("lib/*/site-packages/tiny-*")))
+    project.nox("ext")
+    assert project.statuses == {"ext": "passed"}
+
+
+def test_the_variable_and_the_command_can_be_set(project, answer):
+    # This rule overlooks the header.
+    rules = b'a.o: a.c\n\ttest "$(WITH_OPS)$(BUILD_EXT)" = 1 && $(CC) -c a.c\n'
+    project.write({"Makefile": rules, "a.c": '#include "a.h"', "a.h": "int one;"})
+    project.configure('[tool.wheelkiln.ext]\nvariable = "WITH_OPS"\ncommand = "make"').nox("ext")
+    project.write({"a.h": "int other;"}).nox("ext")
+    assert b"other" in (project.root / "a.o").read_bytes()
+
+
+def test_examples_get_it_once_in_a_cell_with_cuda_and_no_gpu(project):
+    table = f'{TABLE}cell = {{ python = "{PYTHON}", cuda = "13.0" }}\narchs = ["8.0"]'
+    project.package("cuda").configure(table).examples({"a": CHECK, "b": CHECK})
+    project.nox("examples", "--all")
+    assert project.statuses == dict.fromkeys(["ext", "a", "b"], "passed")
+    assert project.results["ext"]["compiles"]["nvcc"]["miss"] == 1
+    assert "ext" in project.nox("examples", "a") and project.results["ext"]["up_to_date"]
+    project.write({"csrc/kernel.cu": "broken"}).nox("examples", "a", succeeds=False)
+    assert project.statuses == {"ext": "failed", "a": "blocked"}
+
+
+def test_an_image_keeps_its_own_torch(project, python_image):
+    table = f'{TABLE}[tool.wheelkiln.examples]\nimage = "{python_image}"'
+    project.package("c", "import torch; assert torch.__version__ == '2.5.0+own'")
+    project.configure(table, runtime="container").examples({"a": CHECK}).nox("examples", "a")
+    assert project.statuses == {"ext": "passed", "a": "passed"}
+    project.nox("ext", "--image", python_image)
+    assert project.jobs[0]["up_to_date"]
+    setup = (project.root / "setup.py").read_text()
+    project.write({"setup.py": setup.replace("setup(", "setup(install_requires=['torch>=3'], ")})
+    assert "exclude torch 2.5.0+own" in project.nox("examples", "a", succeeds=False)
