@@ -206,10 +206,9 @@ class _Install:
         folder = self._runtime.work / "hooks"
         folder.mkdir()
         shutil.copy(Path(__file__).with_name("scripts") / "sitecustomize.py", folder)
-        # setuptools goes by timestamps and overlooks headers, so it gets a new build folder.
-        build_base = str(self._runtime.work / "build").replace("%", "%%")
+        # setuptools goes by timestamps, and overlooks headers.
         settings = folder / "setuptools.cfg"
-        settings.write_text(f"[build]\nbuild_base = {build_base}\nforce = 1\n", encoding="utf-8")
+        settings.write_text("[build_ext]\nforce = 1\n", encoding="utf-8")
         search = (self._runtime.env | env).get("PYTHONPATH")
         hooks = {
             "PYTHONPATH": os.pathsep.join(filter(None, [str(folder), search])),
