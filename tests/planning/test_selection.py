@@ -199,6 +199,7 @@ def test_tests_follow_their_wheels_and_bring_them_in(repository):
         ('examples.root = "../x"', "a folder in the project"),
         ('examples.cell = { pyton = "3.12" }', "Did you mean 'python'"),
         ('ext.variable = "A B"', "not the name of an environment variable"),
+        ('tests.command = ""', "would always pass"),
         ('tests.wheels = ["nope"]', "no wheel is named 'nope'"),
     ],
 )

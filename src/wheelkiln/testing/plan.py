@@ -23,6 +23,10 @@ class Suite(NamedTuple):
 def read_suite(project: Project) -> Suite:
     """By default it is for the project's own wheels, and not for other people's packages."""
     table, known = project.config.tests or Tests(), project.config.wheels
+    if not table.command.strip():
+        raise ConfigError(
+            f"{_WHERE}.command is empty, and would always pass. Write 'pytest tests'."
+        )
     for name in table.wheels or []:
         if name not in known:
             raise ConfigError(
