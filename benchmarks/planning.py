@@ -10,6 +10,7 @@ from .commands import Row, timed
 
 _INVOKE = [sys.executable, "-m", "invoke"]
 _GIT = ["git", "-c", "user.name=bench", "-c", "user.email=bench@example.invalid", "-c", "gc.auto=0"]
+_ONE_TASK = "from invoke import task\n@task\ndef nothing(c): pass\n"
 _MATRIX = """
 [tool.wheelkiln]
 wheels = { a = {}, b = {} }
@@ -35,7 +36,7 @@ def many_cells() -> Iterator[Row]:
         plan = [*_INVOKE, "plan", "--all"]
         bare, planned = _medians(30, ([*_INVOKE, "--list"], empty), (plan, project))
         jobs = timed(plan, project).output.splitlines()[-1].rstrip(".")
-    yield "`invoke --list`, empty tasks.py", _ms(bare), "1x"
+    yield "`invoke --list`, one idle task", _ms(bare), "1x"
     yield f"`invoke plan --all`, {jobs}", _ms(planned), f"{planned / bare:.2f}x"
 
 
@@ -78,7 +79,7 @@ def _fill(project: Path, files: int) -> int:
 
 def _folders(parent: Path, table: str) -> tuple[Path, Path]:
     empty, project = parent / "empty", parent / "project"
-    for folder, tasks in ((empty, ""), (project, "from wheelkiln.tasks import *\n")):
+    for folder, tasks in ((empty, _ONE_TASK), (project, "from wheelkiln.tasks import *\n")):
         folder.mkdir()
         (folder / "tasks.py").write_text(tasks)
     (project / "pyproject.toml").write_text(table)

@@ -183,7 +183,7 @@ class _Install:
         compilers.link_cuda_home([Path(folder) for folder in installation.nvidia_packages])
         site = installation.torch.site if installation.torch else installation.sites[0]
         build = Build(
-            project_name(self._source, {}),
+            self._name(),
             toolchain.archs,
             installation.python,
             self._source,
@@ -201,6 +201,12 @@ class _Install:
             self._runtime.run(["sh", "-ec", command], command, env=env, cwd=self._source)
         except CommandFailed as failure:
             raise self._explain(failure) from None
+
+    def _name(self) -> str:
+        """It enters Thrust's namespace, so only under its wheel's name do they share objects."""
+        wheels = self._shared.project.config.wheels.items()
+        same = (name for name, wheel in wheels if self._root / wheel.source == self._source)
+        return next(same, project_name(self._source, {}))
 
     def _hooks(self, toolchain: Toolchain, env: dict[str, str]) -> dict[str, str]:
         folder = self._runtime.work / "hooks"
