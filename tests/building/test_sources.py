@@ -8,9 +8,9 @@ from support import Project, commit_all, git, write_files
 from wheelkiln.report.log import Log
 from wheelkiln.runtime.cache import Cache
 from wheelkiln.runtime.indexes import read_indexes
-from wheelkiln.wheels import tree
 from wheelkiln.wheels.source_spec import Folder
 from wheelkiln.wheels.sources import Sources
+from wheelkiln.workspace import tree
 
 
 @pytest.fixture
