@@ -1,5 +1,6 @@
 import os
 import sys
+from pathlib import Path
 
 import pytest
 from support import CUDA_MATRIX, make_wheel
@@ -25,6 +26,11 @@ def stand_in_torch(folder, version, cuda, abi=True):
         "torch/include/abi.h": f"#define NEW_ABI {int(abi)}",
     }
     make_wheel(folder, "torch", version, files)
+
+
+@pytest.mark.parametrize("cuda", ["12.8", "13.0"])
+def test_a_fetched_toolkit_has_the_profilers_header(toolkit_for, cuda):
+    assert list(Path(toolkit_for(cuda).root).rglob("cuda_profiler_api.h"))
 
 
 def test_another_nvcc_on_path_is_ignored_and_a_forced_one_stops_early(

@@ -14,6 +14,8 @@ from .conda import conda_prefix, conda_subdir
 
 # Lists a toolkit from inside the runtime, where alone an image's own toolkit can be seen.
 _LIST = 'for f in "$@"; do for g in "$f"/*; do if [ -e "$g" ]; then echo "$g"; fi; done; done'
+# Raise it when a fetched toolkit gains a part.
+_REVISION = 2
 
 
 class Toolkit(NamedTuple):
@@ -71,7 +73,10 @@ def _from_pypi(runtime: Runtime, cuda: str) -> Path:
     def fetch(folder: Path) -> None:
         import uv
 
-        wanted = [f"cuda-toolkit[nvcc,cccl,cudart,crt,nvvm]=={cuda}.*", "nvidia-cuda-cuobjdump"]
+        wanted = [
+            f"cuda-toolkit[nvcc,cccl,cudart,crt,nvvm,profiler]=={cuda}.*",
+            "nvidia-cuda-cuobjdump",
+        ]
         target = ["--target", str(folder), "--python", sys.executable]
         target += ["--python-platform", f"{runtime.platform}-manylinux_2_28"]
         argv = [uv.find_uv_bin(), "pip", "install", *runtime.indexes.arguments, *target, *wanted]
@@ -82,15 +87,14 @@ def _from_pypi(runtime: Runtime, cuda: str) -> Path:
         for library in toolkit.glob("lib/libcudart.so.*"):
             _link(toolkit / "lib/libcudart.so", library.name)
 
-    folder = runtime.cache.toolchains / f"cuda-{cuda}-{runtime.platform}"
+    folder = runtime.cache.toolchains / f"cuda-{cuda}-r{_REVISION}-{runtime.platform}"
     return runtime.cache.made_once(folder, fetch) / "nvidia" / f"cu{cuda.partition('.')[0]}"
 
 
 def _from_conda_forge(runtime: Runtime, cuda: str) -> Path:
     parts = ["cuda-nvcc-tools", f"cuda-nvcc-dev_{conda_subdir(runtime)}", "cuda-cudart-dev"]
-    return conda_prefix(
-        runtime, f"cuda-{cuda}", [f"cuda-version {cuda}.*", *parts, "cuda-cuobjdump"]
-    )
+    parts += ["cuda-cuobjdump", "cuda-profiler-api"]
+    return conda_prefix(runtime, f"cuda-{cuda}-r{_REVISION}", [f"cuda-version {cuda}.*", *parts])
 
 
 def assemble_home(
