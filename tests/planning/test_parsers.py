@@ -140,6 +140,7 @@ def test_a_script_tests_nothing_until_one_line_does_something():
     idle += ["export A=1", "A='b c'", "cd a && echo b", 'cd "$(dirname "$0")"', "exit 0"]
     busy = ["python a.py", "echo a && pytest", 'echo "$(python a.py)"', "A=1 ./run", "exit 1"]
     busy += ["echo '#'; bash run.sh", "echo a | python", "pip check", "setup.sh", "A=`pytest`"]
+    busy += ["DATA=dataset python a.py", f"OPTIONS={'k=v,' * 60} python a.py"]
     chance = random.Random(0)
     for _ in range(300):
         lines = chance.choices(idle, k=chance.randint(0, 6))

@@ -6,7 +6,7 @@ _QUOTED_OR_COMMENT = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#[^\n]*
 _SUBSTITUTION = re.compile(r"\$\((?!dirname|pwd|realpath)|`")
 _SEPARATOR = re.compile(r"[\n;|]|(?<![<>])&")
 _TESTS_NOTHING = re.compile(
-    r"(?:\w+=\S*\s*)*"
+    r"(?:\w+=\S*(?: |$))*"
     r"(?:(?:echo|printf|set|export|unset|cd|pwd|sleep|true|:|exit(?: 0)?$"
     r"|(?:uv |python[\d.]* -m )?pip[\d.]*(?: -\S+)* (?:un)?install)(?: .*)?)?"
 )
