@@ -36,10 +36,7 @@ def execute(project: Project, request: Request, work: Work) -> bool:
     from .engine.activity import Activity, Outcome
     from .engine.executor import Executor
     from .engine.history import History
-    from .examples.run import run_example
-    from .ext.run import run_ext
     from .report.terminal import Terminal
-    from .testing.run import run_tests
     from .wheels.run import WheelJobs
     from .workspace.places import Places
 
@@ -61,10 +58,16 @@ def execute(project: Project, request: Request, work: Work) -> bool:
         def run(activity: Activity) -> Outcome:
             kind = activity.job.kind
             if kind == "example":
+                from .examples.run import run_example
+
                 return run_example(shared, places, work.examples[activity.job.id], activity)
             if kind == "ext" and work.extension:
+                from .ext.run import run_ext
+
                 return run_ext(shared, places, work.extension, activity)
             if kind == "test" and work.suite:
+                from .testing.run import run_tests
+
                 return run_tests(shared, work.suite, activity)
             return wheels.run(activity)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..config.globs import PathFilter
 from ..config.project import Project, read_project
 from ..config.schema import Config
+from ..engine.plan import GpuDemand
 from ..errors import ConfigError
 from .base import NoBase, find_base
 from .events import read_event
@@ -35,6 +36,10 @@ class Change(NamedTuple):
             if watched.matches(path) or (path[-1] == "/" and watched.matches(path[:-1])):
                 return f"{path.rstrip('/')} changed"
         return None
+
+    def withholds(self, gpus: GpuDemand) -> str | None:
+        """The reason why a job that may take these GPUs is not run, if it isn't."""
+        return "a draft gets no GPU work" if self.draft and gpus.most else None
 
     def edits(self, settings_of: Callable[[Config], object]) -> str | None:
         if self.configs is None:

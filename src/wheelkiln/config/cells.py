@@ -9,7 +9,7 @@ from ..compiler.archs import Arch
 from ..errors import ConfigError, suggest
 from .decode import as_list, as_table, as_text, child
 from .matrix import Combination, Values, expand_with
-from .request import Request
+from .request import Flag, Request
 from .schema import Compat, CudaFacts, TorchFacts
 
 _FORMS = {
@@ -30,6 +30,10 @@ class Cell(NamedTuple):
 
     def to_json(self) -> dict[str, str]:
         return {axis: value for axis, value in self._asdict().items() if value}
+
+    @property
+    def flags(self) -> list[Flag]:
+        return [("python", self.python), ("torch", self.torch), ("cuda", self.cuda)]
 
     @property
     def label(self) -> str:

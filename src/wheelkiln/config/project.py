@@ -89,6 +89,10 @@ def folder_in_project(text: str, where: str) -> str:
     return "" if path == "." else path + "/"
 
 
+def examples_root(config: Config) -> str:
+    return folder_in_project(config.examples.root, f"{TABLE}.examples.root")
+
+
 def recipes() -> dict[str, Any]:
     return _shipped("recipes")
 

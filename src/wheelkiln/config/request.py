@@ -1,6 +1,11 @@
 """What the command line adds to the configuration."""
 
+import shlex
+from collections.abc import Iterable
+
 import msgspec
+
+Flag = tuple[str, str | bool | None]
 
 
 class Request(msgspec.Struct, kw_only=True):
@@ -21,3 +26,20 @@ class Request(msgspec.Struct, kw_only=True):
     require_gpus: bool | None = None
     fail_fast: bool = False
     retries: int | None = None
+
+    @property
+    def arch_flags(self) -> list[Flag]:
+        return [("archs", arch) for arch in self.archs]
+
+    @property
+    def runtime_flags(self) -> list[Flag]:
+        return [("runtime", self.runtime), ("image", self.image)]
+
+
+def repeat_command(session: str, name: str | None, flags: Iterable[Flag]) -> str:
+    """The command that runs one job alone. Flags with no value are left out."""
+    words = [name] if name else []
+    for flag, value in flags:
+        if value:
+            words += [f"--{flag}"] if value is True else [f"--{flag}", value]
+    return shlex.join(["nox", "-s", session, *["--"] * bool(words), *words])

@@ -1,6 +1,7 @@
 """The settings that tests and examples share, checked and with their defaults filled in."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..engine.plan import GpuDemand
@@ -21,7 +22,7 @@ class ScriptSettings(NamedTuple):
     gpus: GpuDemand = GpuDemand(0, 1)
     timeout: float = 30 * 60
     retries: int = 0
-    env: tuple[tuple[str, str], ...] = ()
+    env: Mapping[str, str] = {}
     pass_env: tuple[str, ...] = ()
     volumes: tuple[Volume, ...] = ()
     shm_bytes: int = 8 << 30
@@ -36,7 +37,7 @@ class ScriptSettings(NamedTuple):
             self.gpus if table.gpus is None else _gpus(table.gpus, f"{where}.gpus"),
             self.timeout if timeout is None else parse_duration(timeout, f"{where}.timeout"),
             self.retries if table.retries is None else table.retries,
-            tuple(sorted((dict(self.env) | table.env).items())),
+            {**self.env, **table.env},
             (*self.pass_env, *table.pass_env),
             tuple({volume.target: volume for volume in volumes}.values()),
             self.shm_bytes if shm is None else parse_size(shm, f"{where}.shm-size"),

@@ -10,7 +10,7 @@ from ..changes.change import Change
 from ..changes.git import ignored
 from ..config.decode import child
 from ..config.places import Place
-from ..config.project import TABLE, Project, folder_in_project
+from ..config.project import TABLE, Project, examples_root
 from ..config.request import Request
 from ..config.schema import Config
 from ..config.scripts import ScriptSettings
@@ -30,7 +30,7 @@ class Example(NamedTuple):
 
 
 def why_no_root(project: Project) -> str | None:
-    root = _root(project.config)
+    root = examples_root(project.config)
     if (project.root / root).is_dir():
         return None
     return f"there is no folder {root} in the project. Set {_WHERE}.root to the examples' folder."
@@ -38,7 +38,7 @@ def why_no_root(project: Project) -> str | None:
 
 def find_examples(project: Project) -> list[str]:
     """The outermost folders below the root that hold the script."""
-    root = _root(project.config)
+    root = examples_root(project.config)
     names = [] if why_no_root(project) else sorted(_walk(str(project.root / root), ""))
     hidden = ignored(project.root, [f"{root}{name}/{SCRIPT}" for name in names]) if names else set()
     return [name for name in names if f"{root}{name}/{SCRIPT}" not in hidden]
@@ -54,7 +54,7 @@ def plan_examples(
     ext_reason: str | None,
 ) -> dict[str, Example]:
     """Add example jobs to the plan, and give each one's example by its id."""
-    config, root = project.config, _root(project.config)
+    config, root = project.config, examples_root(project.config)
     settings = {name: _settings(config, name) for name in [*names, *config.examples.overrides]}
     if "examples" in project.table and (problem := why_no_root(project)):
         plan.warnings.append(problem)
@@ -70,8 +70,8 @@ def plan_examples(
         reasons = _select(plan, project, change, names)
     examples = {}
     for name in sorted(reasons):
-        if change.draft and settings[name].gpus.most:
-            plan.skipped.append(Skipped("example", name, "a draft gets no GPU work"))
+        if withheld := change.withholds(settings[name].gpus):
+            plan.skipped.append(Skipped("example", name, withheld))
             continue
         id = _id(name)
         examples[id] = Example(name, root + name, settings[name], place)
@@ -82,7 +82,7 @@ def plan_examples(
 
 
 def _select(plan: Plan, project: Project, change: Change, names: list[str]) -> dict[str, str]:
-    root, known = _root(project.config), set(names)
+    root, known = examples_root(project.config), set(names)
     below: dict[str, list[str]] = {}
     for name in names:
         for folder in _parents(name):
@@ -111,7 +111,7 @@ def _why_edited(change: Change, name: str) -> str | None:
         table = config.examples
         where = table.cell is not None or table.image
         runtime = (config.runtime, config.image, config.container_args) if where else None
-        return _root(config), table.cell, table.image, runtime, _settings(config, name)
+        return examples_root(config), table.cell, table.image, runtime, _settings(config, name)
 
     return change.edits(decisive)
 
@@ -131,10 +131,6 @@ def _walk(top: str, below: str) -> Iterator[str]:
             yield below + folder.name
         elif not folder.is_symlink() and not os.path.exists(f"{folder.path}/pyvenv.cfg"):
             yield from _walk(top, f"{below}{folder.name}/")
-
-
-def _root(config: Config) -> str:
-    return folder_in_project(config.examples.root, f"{_WHERE}.root")
 
 
 def _settings(config: Config, name: str) -> ScriptSettings:

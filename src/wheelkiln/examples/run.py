@@ -1,13 +1,13 @@
 """Running an example's script, in a layer of its own over the project's environment."""
 
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ..config.request import repeat_command
 from ..engine.activity import Activity, Outcome
 from ..workspace.installation import REDIRECTING_VARIABLES, add_layer
 from ..workspace.places import Places
-from ..workspace.script import Command, run_script, script_flags
+from ..workspace.script import Command, run_script
 from ..workspace.shared import Shared
 from .hollow import is_hollow
 from .plan import SCRIPT, Example
@@ -15,7 +15,7 @@ from .plan import SCRIPT, Example
 
 def run_example(shared: Shared, places: Places, example: Example, activity: Activity) -> Outcome:
     name = f"./{example.name}" if example.name.startswith("-") else example.name
-    activity.repeat = shlex.join(["nox", "-s", "examples", "--", name, *script_flags(shared)])
+    activity.repeat = repeat_command("examples", name, shared.request.runtime_flags)
     folder = shared.project.root / example.folder
     script = (folder / SCRIPT).read_bytes().decode(errors="replace")
     if is_hollow(script):

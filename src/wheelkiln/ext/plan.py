@@ -9,7 +9,7 @@ from ..compiler.archs import Arch
 from ..config import cells
 from ..config.globs import escape
 from ..config.places import Place
-from ..config.project import TABLE, Project, check_variables, folder_in_project
+from ..config.project import TABLE, Project, check_variables, examples_root, folder_in_project
 from ..config.request import Request
 from ..config.schema import Config, Ext
 from ..engine.plan import Job, Plan
@@ -31,7 +31,7 @@ def default_paths(config: Config) -> list[str]:
     """The source's build files and native code, less the examples' own."""
     source = folder_in_project((config.ext or Ext()).source, f"{WHERE}.source")
     names = [*_BUILD_FILES, *(f"**/*.{suffix}" for suffix in _NATIVE_SUFFIXES.split())]
-    examples = folder_in_project(config.examples.root, f"{TABLE}.examples.root")
+    examples = examples_root(config)
     below_source = examples != source and examples.startswith(source)
     return [escape(source) + name for name in names] + [f"!{escape(examples)}**"] * below_source
 

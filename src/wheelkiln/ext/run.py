@@ -1,7 +1,6 @@
 """The editable install: skipped if it is current, and otherwise made anew through the launcher."""
 
 import os
-import shlex
 import shutil
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from .. import __version__
 from ..compiler.store import make_key
 from ..config.globs import PathFilter
 from ..config.project import project_name
+from ..config.request import repeat_command
 from ..engine.activity import Activity, Outcome
 from ..errors import WheelkilnError
 from ..process import CommandFailed
@@ -19,11 +19,11 @@ from ..runtime.base import Runtime
 from ..runtime.host import BUILD_VARIABLES
 from ..workspace import tree
 from ..workspace.build_system import is_torch, read_build_system
-from ..workspace.compilers import Build, deciding_variables, explain_build
+from ..workspace.compilers import Build, explain_build
 from ..workspace.installation import Installation, pip_commands, write_commands
 from ..workspace.places import Places
-from ..workspace.script import script_flags
 from ..workspace.shared import Shared
+from ..workspace.variables import deciding_variables
 from .plan import WHERE, Extension, default_paths
 from .stamp import Stamp
 from .toolchain import Toolchain, find_toolchain
@@ -33,16 +33,12 @@ _DEFAULT_COMMAND = "pip install --verbose --no-build-isolation --editable ."
 
 
 def run_ext(shared: Shared, places: Places, extension: Extension, activity: Activity) -> Outcome:
-    archs = [word for arch in shared.request.archs for word in ("--archs", arch)]
-    flags = [*archs, *script_flags(shared)]
-    activity.repeat = shlex.join(["nox", "-s", "ext", *["--"] * bool(flags), *flags])
-    root, place = shared.project.root, extension.place
-    is_package = any(
-        (root / extension.source / f).is_file() for f in ("pyproject.toml", "setup.py")
-    )
-    if not (root / extension.source).is_dir() or not (is_package or extension.table.command):
+    request, root, place = shared.request, shared.project.root, extension.place
+    activity.repeat = repeat_command("ext", None, request.arch_flags + request.runtime_flags)
+    source = root / extension.source
+    if not source.is_dir() or not (tree.is_package(source) or extension.table.command):
         raise WheelkilnError(
-            f"{root / extension.source} has no pyproject.toml or setup.py. Point {WHERE}.source at "
+            f"{source} has no pyproject.toml or setup.py. Point {WHERE}.source at "
             "the folder that holds one."
         )
     with (
@@ -194,7 +190,7 @@ class _Install:
         env |= self._hooks(toolchain, env)
         if compilers.toolkit and not installation.torch:
             # No torch will have loaded libcudart.
-            env["LD_RUN_PATH"] = f"{compilers.toolkit.root}/lib64:{compilers.toolkit.root}/lib"
+            env["LD_RUN_PATH"] = compilers.toolkit.library_path
         activity.enter("building")
         command = table.command or _DEFAULT_COMMAND
         try:

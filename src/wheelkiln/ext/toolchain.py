@@ -11,9 +11,10 @@ from ..config.request import Request
 from ..runtime.base import Runtime
 from ..runtime.cuda import describe_toolkit
 from ..runtime.gpus import capabilities, find_gpus
-from ..workspace.compilers import Compilers, own_variables
+from ..workspace.compilers import Compilers
 from ..workspace.installation import Installation
 from ..workspace.shared import Shared
+from ..workspace.variables import own_variables
 from .plan import WHERE, Extension
 
 

@@ -27,6 +27,10 @@ class Toolkit(NamedTuple):
         return f"{self.root}/bin/nvcc"
 
     @property
+    def library_path(self) -> str:
+        return f"{self.root}/lib64:{self.root}/lib"
+
+    @property
     def release(self) -> str:
         return self.version.rpartition(".")[0]
 

@@ -38,7 +38,7 @@ def read_suite(project: Project) -> Suite:
 
 
 def why_changed(suite: Suite, change: Change) -> str | None:
-    if change.draft and suite.settings.gpus.most:
+    if change.withholds(suite.settings.gpus):
         return None
     return change.touches(suite.table.paths) or change.edits(_settings)
 
@@ -46,9 +46,9 @@ def why_changed(suite: Suite, change: Change) -> str | None:
 def plan_tests(plan: Plan, suite: Suite, change: Change, reason: str | None) -> None:
     """Add a test job for each planned wheel that the suite is for."""
     wheels = [job for job in plan.jobs if job.kind == "wheel" and job.name in suite.wheels]
-    if change.draft and suite.settings.gpus.most:
+    if withheld := change.withholds(suite.settings.gpus):
         names = dict.fromkeys(job.name for job in wheels)
-        plan.skipped += [Skipped("test", name, "a draft gets no GPU work") for name in names]
+        plan.skipped += [Skipped("test", name, withheld) for name in names]
         return
     for wheel in wheels:
         id = "test" + wheel.id.removeprefix("wheel")

@@ -1,13 +1,13 @@
 """Running the project's tests against a wheel, installed in a new environment of its cell."""
 
 import os
-import shlex
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ..config.cells import Cell, make_cell
+from ..config.request import repeat_command
 from ..engine.activity import Activity, Outcome
 from ..runtime.base import Runtime
 from ..runtime.cuda import find_toolkit
@@ -15,7 +15,8 @@ from ..runtime.environment import Environment
 from ..runtime.pythons import find_python
 from ..workspace import tree
 from ..workspace.environments import cell_environment
-from ..workspace.script import Command, run_script, script_flags
+from ..workspace.manifest import runtime_fields
+from ..workspace.script import Command, run_script
 from ..workspace.shared import Shared
 from .checkout import without_package
 from .plan import Suite
@@ -23,11 +24,9 @@ from .plan import Suite
 
 def run_tests(shared: Shared, suite: Suite, activity: Activity) -> Outcome:
     job, table = activity.job, suite.table
-    axes = [word for a, v in job.cell.items() if a != "platform" for word in (f"--{a}", v)]
-    activity.repeat = shlex.join(
-        ["nox", "-s", "tests", "--", job.name, *axes, *script_flags(shared)]
-    )
-    entry, cell = shared.wheelhouse.of_this_run(job.name, job.cell), make_cell(job.cell)
+    cell = make_cell(job.cell)
+    activity.repeat = repeat_command("tests", job.name, cell.flags + shared.request.runtime_flags)
+    entry = shared.wheelhouse.of_this_run(job.name, job.cell)
     wheel = shared.wheelhouse.folder / entry["file"]
     image_name = shared.request.image or table.image or (entry.get("image") or {}).get("name")
     image = shared.choose_image(image_name, cell, activity) if image_name else None
@@ -41,17 +40,12 @@ def run_tests(shared: Shared, suite: Suite, activity: Activity) -> Outcome:
             env = environment.activation()
             if cell.cuda and not cell.torch:
                 # Its users have a CUDA of their own.
-                toolkit = find_toolkit(runtime, cell.cuda, {}).root
-                env["LD_LIBRARY_PATH"] = f"{toolkit}/lib64:{toolkit}/lib"
+                env["LD_LIBRARY_PATH"] = find_toolkit(runtime, cell.cuda, {}).library_path
             yield Command(runtime, ["sh", "-ec", table.command], env, folder)
             environment.check_shared_files()
 
     outcome = run_script(shared, activity, table.command, suite.settings, image, set_up)
-    where = {
-        "runtime": "container" if image else "host",
-        "image": image and {"name": image.name, "id": image.id},
-        "gpus": [gpu.name for gpu in activity.reservation.gpus],
-    }
+    where = runtime_fields(image) | {"gpus": [gpu.name for gpu in activity.reservation.gpus]}
     result = {"status": outcome.status, "attempts": outcome.attempts, "command": table.command}
     shared.wheelhouse.add_test(entry, where, result)
     return outcome

@@ -13,7 +13,7 @@ from ..config.globs import PathFilter
 from ..errors import WheelkilnError
 from ..runtime.cache import remove_tree
 from ..runtime.cuda import driver_stub_folder
-from ..workspace.compilers import own_variables
+from ..workspace.variables import own_variables
 from .binaries import Binary, is_provided
 from .build import run_script
 from .repair import Repaired, is_relocatable

@@ -12,7 +12,7 @@ from ..config import cells
 from ..config.cells import Cell
 from ..config.decode import child
 from ..config.globs import escape
-from ..config.project import TABLE, Project, folder_in_project, normalise, read_wheel, recipes
+from ..config.project import TABLE, Project, examples_root, normalise, read_wheel, recipes
 from ..config.request import Request
 from ..config.schema import Config, Wheel
 from ..engine.plan import Job, Plan, Skipped
@@ -170,5 +170,5 @@ def _default_paths(project: Project, source: SourceSpec) -> list[str]:
     relative = source.path.relative_to(root).as_posix()
     if relative != ".":
         return [escape(relative), escape(relative) + "/**"]
-    examples = folder_in_project(project.config.examples.root, f"{TABLE}.examples.root")
+    examples = examples_root(project.config)
     return ["**", *[f"!{escape(examples)}**"] * bool(examples)]

@@ -1,7 +1,6 @@
 """Running wheel jobs: skip what is up to date; build, repair and check the rest."""
 
 import os
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,13 +9,14 @@ import msgspec
 from .. import __version__, process
 from ..compiler.store import make_key
 from ..config.cells import this_platform
-from ..config.request import Request
+from ..config.request import Request, repeat_command
 from ..engine.activity import Activity, Outcome
 from ..runtime.engines import Image
 from ..runtime.host import BUILD_VARIABLES
-from ..workspace.compilers import deciding_variables, source_date_epoch
-from ..workspace.manifest import Entry
+from ..workspace.compilers import source_date_epoch
+from ..workspace.manifest import Entry, runtime_fields
 from ..workspace.shared import Shared
+from ..workspace.variables import deciding_variables
 from .plan import Target
 from .sources import Source, Sources
 from .workbench import Workbench
@@ -145,8 +145,7 @@ def _built_with(bench: Workbench, image: Image | None) -> Entry:
     if tally:
         tally.update()
     return {
-        "runtime": "container" if image else "host",
-        "image": image and {"name": image.name, "id": image.id},
+        **runtime_fields(image),
         "compilers": {
             "nvcc": bench.compilers.toolkit and bench.compilers.toolkit.version,
             "c++": bench.compilers.gcc and bench.compilers.gcc.version,
@@ -160,10 +159,6 @@ def _built_with(bench: Workbench, image: Image | None) -> Entry:
 
 
 def _repeat_command(target: Target, request: Request) -> str:
-    cell = target.cell
-    flags = [("python", cell.python), ("torch", cell.torch), ("cuda", cell.cuda)]
-    flags += [("archs", arch) for arch in request.archs]
-    flags += [("runtime", request.runtime), ("image", request.image), ("source", request.source)]
-    words = [word for flag, value in flags if value for word in (f"--{flag}", value)]
-    words += ["--verify-cache"] * request.verify_cache
-    return shlex.join(["nox", "-s", "wheels", "--", target.name, *words])
+    flags = [*target.cell.flags, *request.arch_flags, *request.runtime_flags]
+    flags += [("source", request.source), ("verify-cache", request.verify_cache)]
+    return repeat_command("wheels", target.name, flags)

@@ -190,7 +190,7 @@ def _git_origin(folder: Path) -> dict[str, object]:
 
 
 def _require_project(folder: Path, name: object = None) -> None:
-    if not any((folder / file).is_file() for file in _BUILD_FILES[:2]):
+    if not tree.is_package(folder):
         raise WheelkilnError(
             f"{name or folder} has no pyproject.toml or setup.py. Point the wheel's source at "
             "the folder that holds one."

@@ -18,13 +18,13 @@ from ..engine.activity import Activity
 from ..errors import WheelkilnError
 from ..process import CommandFailed
 from ..report.excerpt import excerpt, first_compiler_error
-from ..report.log import is_secret_name
 from ..runtime.base import Runtime
 from ..runtime.cuda import assemble_home, find_toolkit
 from ..runtime.gcc import Gcc, GccLimits, find_gcc
 from ..runtime.launcher import install_launcher
 from ..runtime.pythons import Python
 from .shared import Shared
+from .variables import own_variables, search_path
 
 # 1980, the earliest date that a zip file holds. A commit's date would change a wheel's bytes
 # with every commit, whether or not the commit touched it.
@@ -39,15 +39,6 @@ def source_date_epoch() -> str:
             "SOURCE_DATE_EPOCH must be in seconds since 1970. Correct or unset it."
         )
     return epoch
-
-
-def own_variables(table: Wheel | Ext) -> dict[str, str]:
-    return {name: os.environ[name] for name in table.pass_env if name in os.environ} | table.env
-
-
-def deciding_variables(table: Wheel | Ext) -> dict[str, str]:
-    """A token that is renewed changes no binary, and no digest of it should be stored."""
-    return {name: value for name, value in own_variables(table).items() if not is_secret_name(name)}
 
 
 class Build(NamedTuple):
@@ -102,8 +93,7 @@ class Compilers:
                 ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT"), str(self.cuda_home)
             )
         own = own_variables(self._table)
-        if "PATH" in own:
-            fixed["PATH"] = fixed["PATH"].removesuffix(self._runtime.env["PATH"]) + own["PATH"]
+        fixed["PATH"] = search_path(fixed["PATH"], own, self._runtime)
         if self.gcc:
             settings = self._launcher_settings(build, self.gcc)
             python = build.python.executable if self._runtime.is_container else sys.executable

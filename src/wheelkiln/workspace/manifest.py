@@ -13,10 +13,19 @@ from ..compiler.identity import file_digest
 from ..errors import WheelkilnError
 from ..report.files import write_json
 from ..report.text import title
+from ..runtime.engines import Image
 
 SCHEMA = 1
 
 Entry = dict[str, Any]
+
+
+def runtime_fields(image: Image | None) -> Entry:
+    """Where a wheel was built, or tested."""
+    return {
+        "runtime": "container" if image else "host",
+        "image": image and {"name": image.name, "id": image.id},
+    }
 
 
 class Wheelhouse:

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from ..changes.git import git_line
@@ -15,6 +16,7 @@ from ..config.places import Place
 from ..engine.activity import Activity
 from ..errors import WheelkilnError
 from ..runtime.base import Runtime
+from ..runtime.cache import remove_tree
 from ..runtime.container import mount
 from ..runtime.engines import Image
 from ..runtime.pythons import find_python
@@ -44,7 +46,7 @@ class Places:
         activity: Activity,
         container_args: Sequence[str] = (),
     ) -> Iterator[tuple[Runtime, Installation]]:
-        mounts = self._project_mounts() if image else []
+        mounts = self._project_mounts if image else []
         with self._shared.open_runtime(image, activity, [*mounts, *container_args]) as runtime:
             if not (place.cell or image):
                 runtime.env = {"PATH": os.defpath, **os.environ}
@@ -84,10 +86,11 @@ class Places:
         python = folder / "bin/python"
         if cell and not runtime.is_container and python.is_symlink() and not python.exists():
             # The Python that it was made from is gone.
-            shutil.rmtree(folder)
+            remove_tree(folder)
         cache.made_once(folder, make)
         return python
 
+    @cached_property
     def _project_mounts(self) -> list[str]:
         """The whole repository, so that git and paths like `../include` work as they do outside."""
         root = self._shared.project.root

@@ -20,6 +20,7 @@ from ..runtime.container import mount
 from ..runtime.engines import Image
 from ..runtime.gpus import Gpu
 from .shared import Shared
+from .variables import own_variables, search_path
 
 
 class Command(NamedTuple):
@@ -60,26 +61,17 @@ def run_script(
     return Outcome("failed", detail.strip(), attempts=attempt)
 
 
-def script_flags(shared: Shared) -> list[str]:
-    """Those of this run that the command which repeats a job needs too."""
-    request = shared.request
-    given = [("--runtime", request.runtime), ("--image", request.image)]
-    return [word for flag, value in given if value for word in (flag, value)]
-
-
 def _count(gpus: list[Gpu]) -> str:
     return f"{len(gpus) or 'no'} GPU{'s' * (len(gpus) > 1)}"
 
 
 def _run(command: Command, settings: ScriptSettings, gpus: list[Gpu]) -> Finished:
     runtime = command.runtime
-    own = {name: os.environ[name] for name in settings.pass_env if name in os.environ}
-    own |= settings.env
-    if "PATH" in own:
-        own["PATH"] = command.env["PATH"].removesuffix(runtime.env["PATH"]) + own["PATH"]
+    own = own_variables(settings)
     # A container has only the GPUs that it was given.
     visible = map(str, range(len(gpus))) if runtime.is_container else (gpu.ordinal for gpu in gpus)
     fixed = {
+        "PATH": search_path(command.env["PATH"], own, runtime),
         "CUDA_VISIBLE_DEVICES": ",".join(visible),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "WHEELKILN_GPUS": str(len(gpus)),

@@ -22,6 +22,10 @@ _LEFTOVER = re.compile(
 )
 
 
+def is_package(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
+
+
 def list_files(root: Path, cache: Path, warn: Callable[[str], None]) -> list[str]:
     """What git tracks, submodules included, and what it neither tracks nor ignores."""
     return sorted(set(_list(root, "", cache, warn)))
