@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelkiln.config.cells import this_platform
+from wheelkiln.config.sources import Release
 from wheelkiln.report.log import Log
 from wheelkiln.runtime.cache import Cache, remove_tree
 from wheelkiln.runtime.cuda import find_toolkit
 from wheelkiln.runtime.host import Host
 from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.runtime.pythons import find_python
-from wheelkiln.wheels.source_spec import Release
 from wheelkiln.wheels.sources import Sources
 
 from .workloads import Workload

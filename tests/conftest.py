@@ -1,12 +1,9 @@
 import os
-import re
 import shutil
 import subprocess
-from pathlib import Path
 
-import platformdirs
 import pytest
-from support import REPOSITORY, Project, Server
+from support import CACHE, REPOSITORY, SIDE_CACHE, Project, Server, isolate
 
 from benchmarks import stand_in_gpus
 from wheelkiln.config.cells import this_platform
@@ -16,31 +13,35 @@ from wheelkiln.runtime.cuda import find_toolkit
 from wheelkiln.runtime.host import Host
 from wheelkiln.runtime.indexes import read_indexes
 
-# Toolchains and torch stay between sessions; compiled objects never outlive a test.
-CACHE = Path(
-    os.environ.get("WHEELKILN_TEST_CACHE") or platformdirs.user_cache_dir("wheelkiln-tests")
-).resolve()
 BASE_IMAGE = os.environ.get("WHEELKILN_TEST_BASE_IMAGE", "wheelkiln-test-base")
-OUTSIDE_INFLUENCE = re.compile(
-    r"CI|CC|CXX|SOURCE_DATE_EPOCH|FORCE_COLOR|VIRTUAL_ENV|TORCH_CUDA_ARCH_LIST"
-    r"|(?:WHEELKILN|GITHUB|GITLAB|CI)_.*"
-)
+
+
+def compiles_into_the_cache(item):
+    return item.path.parent.name in ("building", "running")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="also run the long sweeps")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Two lanes: tests that count the shared cache's hits take turns, and the rest run beside."""
+    for item in items:
+        lane = "cache" if compiles_into_the_cache(item) else "side"
+        item.add_marker(pytest.mark.xdist_group(lane))
+    if not config.getoption("exhaustive"):
+        items[:] = [item for item in items if not item.get_closest_marker("exhaustive")]
 
 
 @pytest.fixture(autouse=True)
-def cache(monkeypatch, tmp_path):
-    for name in list(filter(OUTSIDE_INFLUENCE.fullmatch, os.environ)):
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setenv("WHEELKILN_LOCKS", str(tmp_path / "locks"))
-    monkeypatch.setenv("WHEELKILN_CACHE", str(CACHE))
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
-    for role in ("AUTHOR", "COMMITTER"):
-        monkeypatch.setenv(f"GIT_{role}_NAME", "test")
-        monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
+def cache(request, monkeypatch, tmp_path):
+    folder = CACHE if compiles_into_the_cache(request.node) else SIDE_CACHE
+    # The launcher's tests have stores of their own, and take only torch from the cache.
+    isolate(monkeypatch, tmp_path, CACHE if request.path.parent.name == "launcher" else folder)
     for section in ("compile", "sources", "environments", "times"):
-        shutil.rmtree(CACHE / section, ignore_errors=True)
-    return CACHE
+        shutil.rmtree(folder / section, ignore_errors=True)
+    return folder
 
 
 @pytest.fixture

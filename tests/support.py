@@ -2,6 +2,8 @@
 
 import base64
 import json
+import os
+import re
 import shutil
 import socket
 import subprocess
@@ -10,13 +12,24 @@ import textwrap
 import threading
 import time
 import zipfile
+from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import platformdirs
 import psutil
 
 REPOSITORY = Path(__file__).parents[1]
+# Toolchains and torch stay between sessions; compiled objects never outlive a test.
+CACHE = Path(
+    os.environ.get("WHEELKILN_TEST_CACHE") or platformdirs.user_cache_dir("wheelkiln-tests")
+).resolve()
+SIDE_CACHE = CACHE / "side"
+OUTSIDE_INFLUENCE = re.compile(
+    r"CI|CC|CXX|SOURCE_DATE_EPOCH|FORCE_COLOR|VIRTUAL_ENV|TORCH_CUDA_ARCH_LIST|CHANGE_ID"
+    r"|(?:WHEELKILN|GITHUB|GITLAB|CI|GH|TWINE|ACTIONS)_.*|.*_ID_TOKEN|.*_PULL_REQUEST"
+)
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 OTHER_PYTHON = "3.12" if PYTHON != "3.12" else "3.11"
 CUDA_MATRIX = 'matrix = { cuda = ["13.0"] }\narchs = ["8.0"]\n'
@@ -61,6 +74,44 @@ extensions = [Extension("tiny._C", sources, **options)] if sources else []
 setup(name="tiny", version="1.0", packages=["tiny"], package_data={{"tiny": ["*.so*", "*.txt"]}},
       ext_modules=extensions, cmdclass={{"build_ext": Build}})
 """
+
+
+def isolate(monkeypatch, folder, cache):
+    for name in list(filter(OUTSIDE_INFLUENCE.fullmatch, os.environ)):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("WHEELKILN_LOCKS", str(folder / "locks"))
+    monkeypatch.setenv("WHEELKILN_CACHE", str(cache))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.null.Keyring")
+    for role in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{role}_NAME", "test")
+        monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
+
+
+def github_event(monkeypatch, folder, name, **payload):
+    (folder / "event.json").write_text(json.dumps(payload))
+    monkeypatch.setenv("GITHUB_EVENT_NAME", name)
+    monkeypatch.setenv("GITHUB_EVENT_PATH", str(folder / "event.json"))
+
+
+@contextmanager
+def listening(argv, port, **options):
+    """A server of someone else's making, on loopback."""
+
+    def answers():
+        assert server.poll() is None, f"{argv} has ended"
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    server = subprocess.Popen(list(map(str, argv)), **quiet, **options)
+    try:
+        wait_until(answers)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.kill()
+        server.wait()
 
 
 def write_files(folder, files):
@@ -215,6 +266,16 @@ def make_wheel(folder, name, version, files, requires=()):
         for file, content in files.items():
             wheel.writestr(file, content)
     return path
+
+
+def stand_in_torch(folder, version, cuda, abi=True):
+    """Tests can't reach PyTorch's own index. This is all that wheelkiln asks of its wheels."""
+    files = {
+        "torch/__init__.py": f"def compiled_with_cxx11_abi(): return {abi}",
+        "torch/version.py": f"cuda: 'str | None' = {cuda!r}",
+        "torch/include/abi.h": f"#define NEW_ABI {int(abi)}",
+    }
+    make_wheel(folder, "torch", version, files)
 
 
 class Server:

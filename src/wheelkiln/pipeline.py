@@ -8,14 +8,17 @@ from pathlib import Path
 import msgspec
 
 from .changes.change import Change, everything, find_change
+from .changes.events import read_event
 from .config.cells import this_platform
 from .config.places import examples_place, ext_place
 from .config.project import RESERVED, TABLE, Project, load_project
+from .config.publishing import read_publishing
 from .config.request import Request
 from .engine.plan import Plan, Skipped
 from .errors import ConfigError
 from .examples import plan as examples
 from .ext import plan as ext
+from .publish import plan as publish
 from .running import Work, execute, shell
 from .testing import plan as testing
 from .wheels import plan as wheels
@@ -36,6 +39,7 @@ def run(session: str, root: Path, request: Request) -> bool:
         "tests": _plan_tests,
         "examples": _plan_examples,
         "ci": _plan_ci,
+        "publish": _plan_publish,
     }[session]
     return execute(project, request, plan(project, request))
 
@@ -51,14 +55,20 @@ def open_shell(root: Path, request: Request, command: str | None) -> int:
 
 def _plan_ci(project: Project, request: Request) -> Work:
     change = _change(project, request)
-    work = Work(Plan(change.base, change.head))
+    work = Work(Plan(change.base, change.head), uploads=read_event() is not None)
     work.suite = testing.read_suite(project) if project.config.tests else None
     why_tests = testing.why_changed(work.suite, change) if work.suite else None
-    needed = work.suite.wheels if work.suite and why_tests else []
+    tested = work.suite.wheels if work.suite and why_tests else []
+    needed = {name: "its tests need it" for name in tested if project.config.wheels[name].default}
+    if project.config.publish:
+        work.intent = _read_intent(project, request, change)[0]
+        needed |= {wanted.name: "it is to be published" for wanted in work.intent.needed}
     work.targets = wheels.plan_wheels(work.plan, project, request, change, needed)
     if work.suite:
         testing.plan_tests(work.plan, work.suite, change, why_tests)
     _add_examples(work, project, request, change, ext_alone=True)
+    if work.intent:
+        publish.plan_publish(work.plan, work.intent)
     work.plan.skipped += [
         Skipped(kind, table, "this version of wheelkiln doesn't run this kind of job")
         for table, kind in RESERVED.items()
@@ -71,11 +81,36 @@ def _plan_ci(project: Project, request: Request) -> Work:
 
 def _plan_wheels(project: Project, request: Request) -> Work:
     work = Work(Plan())
-    work.targets = wheels.plan_wheels(work.plan, project, request, _ASKED_FOR)
+    labels = publish.nightly_labels(project) if request.nightly else {}
+    work.targets = wheels.plan_wheels(work.plan, project, request, _ASKED_FOR, nightly=labels)
     if not work.plan.jobs:
         names = ", ".join(project.config.wheels)
         raise ConfigError(f"every wheel has default = false. Name one: {names}.")
     return work
+
+
+def _plan_publish(project: Project, request: Request) -> Work:
+    """The wheels are not built: they must be in the wheelhouse."""
+    if not project.config.publish:
+        raise ConfigError(f"pyproject.toml has no [{TABLE}.publish]. Add it; it may be empty.")
+    if request.resume:
+        if request.base or request.force or request.nightly:
+            raise ConfigError("--resume sends a bundle as it is, so it takes only --dry-run.")
+        return Work(Plan(jobs=[publish.resume_job(project)]), uploads=True)
+    intent, targets = _read_intent(project, request, _change(project, request))
+    return Work(Plan(jobs=[publish.publish_job(intent)]), targets, intent=intent, uploads=True)
+
+
+def _read_intent(
+    project: Project, request: Request, change: Change
+) -> tuple[publish.Intent, dict[str, wheels.Target]]:
+    publishing = read_publishing(project)
+    as_configured = Request(names=publishing.wheels, image=request.image)
+    targets = wheels.plan_wheels(Plan(), project, as_configured, _ASKED_FOR)
+    cells = [
+        publish.Wanted(t.name, t.cell, [*map(str, t.archs)], t.source) for t in targets.values()
+    ]
+    return publish.read_intent(project, publishing, cells, change, request), targets
 
 
 def _plan_ext(project: Project, request: Request) -> Work:

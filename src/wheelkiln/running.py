@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -13,6 +14,7 @@ from .config.request import Request
 from .engine.plan import Job, Plan
 from .examples.plan import Example
 from .ext.plan import Extension
+from .publish.plan import Intent
 from .report.text import title
 from .testing.plan import Suite
 from .wheels.plan import Target
@@ -29,6 +31,9 @@ class Work(msgspec.Struct):
     suite: Suite | None = None
     extension: Extension | None = None
     examples: dict[str, Example] = {}
+    intent: Intent | None = None
+    uploads: bool = False
+    """Whether the publish job may run: `nox -s ci` on a laptop must hold no surprise."""
 
 
 def execute(project: Project, request: Request, work: Work) -> bool:
@@ -69,9 +74,18 @@ def execute(project: Project, request: Request, work: Work) -> bool:
                 from .testing.run import run_tests
 
                 return run_tests(shared, work.suite, activity)
+            if kind == "publish":
+                if not work.uploads:
+                    return Outcome("skipped", "outside CI, only `invoke publish` uploads")
+                from .publish.run import resume, run_publish
+
+                if work.intent:
+                    return run_publish(shared, work.intent, wheels.build_sdist, activity)
+                return resume(shared, Path(request.resume or ""), activity)
             return wheels.run(activity)
 
-        if work.targets:
+        builds_wheels = any(job.kind == "wheel" for job in work.plan.jobs)
+        if builds_wheels:
             shared.wheelhouse.read()
         history = History(shared.cache.times / f"{make_key(str(project.root))[:16]}.json")
         in_ci = read_event() is not None
@@ -86,7 +100,7 @@ def execute(project: Project, request: Request, work: Work) -> bool:
         try:
             return executor.run(run)
         finally:
-            for name in shared.wheelhouse.reconcile() if work.targets else []:
+            for name in shared.wheelhouse.reconcile() if builds_wheels else []:
                 terminal.warn(f"wheelhouse/{name} is not in the manifest: no check vouches for it")
 
 

@@ -17,10 +17,13 @@ _SCRIPTS = "runtime image require-gpus retries fail-fast"
 _SESSIONS = {
     "wheels": (
         "Build, repair and check wheels into wheelhouse/",
-        f"{_CELLS} runtime image source verify-cache fail-fast",
+        f"{_CELLS} runtime image source nightly verify-cache fail-fast",
     ),
     "ext": ("Install the project editable, with its extension", "archs runtime image verify-cache"),
-    "tests": ("Run the project's tests against each installed wheel", f"{_CELLS} {_SCRIPTS}"),
+    "tests": (
+        "Run the project's tests against each installed wheel",
+        f"{_CELLS} nightly {_SCRIPTS}",
+    ),
     "examples": ("Run test_ci.sh in each changed example", f"names base all archs {_SCRIPTS}"),
     "ci": ("Run whatever this change calls for", f"base all job {_SCRIPTS}"),
 }
@@ -86,6 +89,7 @@ def _parser(session: str) -> _Parser:
         "runtime": {"choices": RUNTIMES},
         "image": {"help": "the image that a container starts from"},
         "source": {"help": 'a folder, an sdist, "name==version" or "git+URL@ref"'},
+        "nightly": _switch("give the project's own wheels a version from the commit's date"),
         "verify-cache": _switch("compile every hit again, and compare the bytes"),
         "base": {"metavar": "REF", "help": "compare with the merge base of this ref and HEAD"},
         "all": _switch("select everything"),

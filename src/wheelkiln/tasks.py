@@ -13,7 +13,7 @@ from invoke.tasks import task
 
 from .errors import ConfigError, WheelkilnError, explain, suggest
 
-__all__ = ["cache", "doctor", "plan", "shell"]
+__all__ = ["cache", "doctor", "index", "plan", "publish", "shell"]
 
 # Every task turns automatic short flags off: they would shadow invoke's own -d and -f.
 
@@ -47,6 +47,64 @@ def plan(
     for warning in result.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     print(dumps(result.to_json(), indent=2) if json else format_plan(result.to_json()))
+
+
+@task(
+    help={
+        "base": "compare the version with that at the merge base of this ref and HEAD",
+        "force": "publish though the version is unchanged; every check still runs",
+        "dry_run": "run every check and save the bundle, but send nothing",
+        "resume": "send what the targets lack of this bundle",
+        "nightly": "publish the wheels of `nox -s wheels -- --nightly`",
+    },
+    auto_shortflags=False,
+)
+def publish(
+    c: Context,
+    base: str | None = None,
+    force: bool = False,
+    dry_run: bool = False,
+    resume: str | None = None,
+    nightly: bool = False,
+) -> None:
+    """Upload the wheelhouse and an sdist, if the version has changed."""
+    from . import pipeline
+    from .config.request import Request
+
+    with _friendly_errors():
+        if resume == "":
+            raise ConfigError("--resume needs a bundle: a folder in .wheelkiln/releases/.")
+        request = Request(
+            base=base,
+            force=force,
+            dry_run=dry_run or c.config.run.dry,
+            resume=resume and os.path.abspath(resume),
+            nightly=nightly,
+        )
+        if not pipeline.run("publish", _root(c), request):
+            raise Exit(code=1)
+
+
+@task(
+    help={
+        "output": "the index's folder, new or not; by default wheelhouse/index",
+        "base_url": "where the wheels are served, if not from the index; may hold {version}",
+        "bundle": "list this release bundle's wheels, in place of the wheelhouse's",
+    },
+    auto_shortflags=False,
+)
+def index(
+    c: Context, output: str | None = None, base_url: str | None = None, bundle: str | None = None
+) -> None:
+    """Write a static package index, or add to one."""
+    from .publish.static_index import update_index
+
+    if c.config.run.dry:
+        print("--dry: nothing is written")
+        return
+    with _friendly_errors():
+        folder = Path(output) if output else _root(c) / "wheelhouse/index"
+        print(update_index(_root(c), folder, base_url, Path(bundle) if bundle else None))
 
 
 @task(auto_shortflags=False)

@@ -5,10 +5,10 @@ import tarfile
 import pytest
 from support import Project, commit_all, git, write_files
 
+from wheelkiln.config.sources import Folder
 from wheelkiln.report.log import Log
 from wheelkiln.runtime.cache import Cache
 from wheelkiln.runtime.indexes import read_indexes
-from wheelkiln.wheels.source_spec import Folder
 from wheelkiln.wheels.sources import Sources
 from wheelkiln.workspace import tree
 

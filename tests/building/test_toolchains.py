@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import CUDA_MATRIX, make_wheel
+from support import CUDA_MATRIX, stand_in_torch
 
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.report.log import Log
@@ -16,16 +16,6 @@ def put_on_path(monkeypatch, folder, name, script):
     (folder / name).write_text(f"#!/bin/sh\n{script}\n")
     (folder / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
-
-
-def stand_in_torch(folder, version, cuda, abi=True):
-    """Tests can't reach PyTorch's own index. This is all that wheelkiln asks of its wheels."""
-    files = {
-        "torch/__init__.py": f"def compiled_with_cxx11_abi(): return {abi}",
-        "torch/version.py": f"cuda: 'str | None' = {cuda!r}",
-        "torch/include/abi.h": f"#define NEW_ABI {int(abi)}",
-    }
-    make_wheel(folder, "torch", version, files)
 
 
 @pytest.mark.parametrize("cuda", ["12.8", "13.0"])

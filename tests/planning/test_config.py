@@ -72,8 +72,8 @@ def test_with_no_table_the_project_itself_is_built(tmp_path):
 
 
 def test_tables_of_other_kinds_are_reported_as_skipped(tmp_path):
-    result = plan(tmp_path, '[tool.wheelkiln.publish]\nversion-file = "a"\n')
-    assert [skipped.kind for skipped in result.skipped] == ["publish"]
+    result = plan(tmp_path, '[tool.wheelkiln.images.a]\ncontext = "a"\n')
+    assert [skipped.kind for skipped in result.skipped] == ["image"]
 
 
 def test_a_table_is_laid_over_its_recipe(tmp_path):
@@ -99,7 +99,17 @@ def test_every_key_is_documented():
     manual = (REPOSITORY / "docs/configuration.md").read_text()
     keys = [
         key
-        for table in (Config, Wheel, Cache, Ext, schema.Tests, Examples, Ci)
+        for table in (
+            Config,
+            Wheel,
+            Cache,
+            Ext,
+            schema.Tests,
+            Examples,
+            Ci,
+            schema.Publish,
+            schema.Destination,
+        )
         for key in table.__struct_encode_fields__
     ]
     assert [key for key in keys if f"`{key}`" not in manual] == []

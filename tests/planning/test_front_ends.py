@@ -9,14 +9,14 @@ from wheelkiln.compiler.store import Store
 from wheelkiln.config.cells import this_platform
 from wheelkiln.runtime.cache import Cache
 
-KINDS = {"wheels", "ext", "testing", "examples"}
+KINDS = {"wheels", "ext", "testing", "examples", "publish"}
 SOURCE = REPOSITORY / "src/wheelkiln"
 LAYERS = [
     "sessions tasks",
     "doctor",
     "pipeline",
     "running",
-    "wheels ext testing examples",
+    "wheels ext testing examples publish",
     "workspace",
 ]
 LAYERS += ["config changes", "engine", "runtime", "process", "compiler"]

@@ -8,13 +8,13 @@ from wheelkiln.compiler.arguments import Command, parse
 from wheelkiln.compiler.depfiles import read_dependencies, write_depfile
 from wheelkiln.config.globs import PathFilter, escape
 from wheelkiln.config.scripts import parse_duration
+from wheelkiln.config.sources import GitRef, parse_source
 from wheelkiln.errors import ConfigError
 from wheelkiln.examples.hollow import is_hollow
 from wheelkiln.report.excerpt import first_compiler_error
 from wheelkiln.runtime.gpus import Gpu, select_visible
 from wheelkiln.testing.checkout import without_package
-from wheelkiln.wheels.archive import with_local_version
-from wheelkiln.wheels.source_spec import GitRef, parse_source
+from wheelkiln.workspace.archive import with_local_version
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from ..config.globs import PathFilter
 from ..config.schema import Config
 from ..errors import ConfigError
 from .events import Event
-from .git import commit_of, git, git_line
+from .git import commit_of, current_branch, git, git_line
 
 
 class NoBase(Exception):
@@ -29,7 +29,7 @@ def find_base(root: Path, head: str, config: Config, ref: str | None, event: Eve
 
 
 def _local_base(root: Path, head: str, main: str) -> str:
-    if git_line(root, "symbolic-ref", "-q", "HEAD") != f"refs/heads/{main}":
+    if current_branch(root) != main:
         return _fork_point(root, head, main, _tips(root, main))
     if parent := commit_of(root, "HEAD^"):
         return parent

@@ -1,6 +1,5 @@
 """What a change is, and whether it selects a job."""
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from ..engine.plan import GpuDemand
 from ..errors import ConfigError
 from .base import NoBase, find_base
 from .events import read_event
-from .git import commit_of, complaint, git
+from .git import commit_of, complaint, file_at
 from .paths import changed_paths
 
 
@@ -67,15 +66,16 @@ def find_change(project: Project, base_ref: str | None) -> Change:
             raise NoBase(f"no base: git can't compare with {base[:12]}")
     except NoBase as reason:
         return Change(None, head, everything=str(reason), draft=draft)
-    configs = (_config_at(project, base), config) if "pyproject.toml" in paths else None
+    configs = (config_at(project, base), config) if "pyproject.toml" in paths else None
     ignored = PathFilter(config.ignore)
     counted = tuple(path for path in paths if not ignored.matches(path))
     return Change(base, head, counted, configs=configs, draft=draft)
 
 
-def _config_at(project: Project, commit: str) -> Config | None:
-    text = git(project.root, "cat-file", "blob", f"{commit}:./pyproject.toml") or ""
+def config_at(project: Project, commit: str) -> Config | None:
     try:
-        return read_project(project.root, os.fsencode(text)).config
+        return read_project(
+            project.root, file_at(project.root, commit, "pyproject.toml") or b""
+        ).config
     except ConfigError:
         return None

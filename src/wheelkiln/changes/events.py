@@ -12,6 +12,12 @@ _WHOLE_RUNS = {
     "web": "a manual run",
     "release": "a release",
 }
+_GITLAB_OWN_RUNS = ("api", "trigger", "pipeline", "parent_pipeline")
+_PULL_REQUEST = (
+    *("CI_MERGE_REQUEST_IID", "CI_EXTERNAL_PULL_REQUEST_IID", "CHANGE_ID"),
+    *("BUILDKITE_PULL_REQUEST", "CIRCLE_PULL_REQUEST", "TRAVIS_PULL_REQUEST"),
+    "SYSTEM_PULLREQUEST_PULLREQUESTID",
+)
 _TAG = "a tag was pushed"
 _GITLAB_DRAFT = re.compile(r"\s*(?:draft:|\[draft\]|\(draft\))", re.IGNORECASE)
 
@@ -20,12 +26,15 @@ class Event(NamedTuple):
     kind: Literal["merge", "push", "whole"]
     """A change that is yet to be merged; commits on a branch; or a run of everything."""
     branch: str = ""
-    """The one to merge into, or that was pushed to."""
+    """The one to merge into, that was pushed to, or that the run is for."""
     commit: str = ""
     """That branch's tip as the event saw it, or before the push."""
     default_branch: str = ""
     draft: bool = False
     reason: str = ""
+    tag: str = ""
+    trusted: bool = True
+    """False for events such as a comment, whose workflow may have checked anyone's code out."""
 
 
 def read_event() -> Event | None:
@@ -42,8 +51,7 @@ def read_event() -> Event | None:
 
 def is_pull_request() -> bool:
     on_github = os.environ.get("GITHUB_EVENT_NAME", "").startswith("pull_request")
-    on_gitlab = ("CI_MERGE_REQUEST_IID", "CI_EXTERNAL_PULL_REQUEST_IID")
-    return on_github or any(map(os.environ.get, on_gitlab))
+    return on_github or any(os.environ.get(name, "") not in ("", "false") for name in _PULL_REQUEST)
 
 
 def _from_github(name: str) -> Event:
@@ -68,12 +76,17 @@ def _from_github(name: str) -> Event:
     if name == "merge_group":
         branch = text("merge_group.base_ref").removeprefix("refs/heads/")
         return Event("merge", branch, text("merge_group.base_sha"))
-    if name != "push":
-        return _whole(name)
     ref = text("ref", "GITHUB_REF")
-    if ref.startswith("refs/tags/"):
-        return Event("whole", reason=_TAG)
-    branch = ref.removeprefix("refs/heads/")
+    tag = ref.removeprefix("refs/tags/") if ref.startswith("refs/tags/") else ""
+    branch = "" if tag else ref.removeprefix("refs/heads/")
+    if name == "release":
+        is_published = text("action") in ("published", "released", "prereleased")
+        trusted = is_published and not field("release.draft")
+        return _whole(name, "")._replace(tag=text("release.tag_name") or tag, trusted=trusted)
+    if name != "push":
+        return _whole(name, branch)._replace(tag=tag)
+    if tag:
+        return Event("whole", reason=_TAG, tag=tag, trusted=not field("deleted"))
     return Event("push", branch, text("before"), text("repository.default_branch"))
 
 
@@ -94,13 +107,14 @@ def _from_gitlab() -> Event:
         titled = _GITLAB_DRAFT.match(text("MERGE_REQUEST_TITLE"))
         draft = text("MERGE_REQUEST_DRAFT") == "true" or bool(titled)
         return Event("merge", target, commit, draft=draft)
-    if text("COMMIT_TAG"):
-        return Event("whole", reason=_TAG)
-    if source != "push":
-        return _whole(source)
+    if tag := text("COMMIT_TAG"):
+        return Event("whole", reason=_TAG, tag=tag)
     branch = text("COMMIT_BRANCH", "COMMIT_REF_NAME")
+    if source != "push":
+        return _whole(source, branch)
     return Event("push", branch, text("COMMIT_BEFORE_SHA"), text("DEFAULT_BRANCH"))
 
 
-def _whole(name: str) -> Event:
-    return Event("whole", reason=_WHOLE_RUNS.get(name, f"no base: the event {name!r} has none"))
+def _whole(name: str, branch: str) -> Event:
+    reason = _WHOLE_RUNS.get(name, f"no base: the event {name!r} has none")
+    return Event("whole", branch, reason=reason, trusted=name in (*_WHOLE_RUNS, *_GITLAB_OWN_RUNS))

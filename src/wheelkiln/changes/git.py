@@ -1,5 +1,6 @@
 """Questions to git that change nothing."""
 
+import os
 from pathlib import Path
 
 from .. import process
@@ -30,6 +31,16 @@ def git_paths(folder: Path, command: str, *arguments: str, text: str = "") -> li
 
 def commit_of(folder: Path, ref: str) -> str | None:
     return git_line(folder, "rev-parse", "-q", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+
+
+def file_at(folder: Path, commit: str, path: str) -> bytes | None:
+    text = git(folder, "cat-file", "blob", f"{commit}:./{path}")
+    return None if text is None else os.fsencode(text)
+
+
+def current_branch(folder: Path) -> str:
+    """Empty on a detached HEAD."""
+    return (git_line(folder, "symbolic-ref", "-q", "HEAD") or "").removeprefix("refs/heads/")
 
 
 def ignored(folder: Path, paths: list[str]) -> set[str]:

@@ -84,10 +84,14 @@ def make_cell(values: Values) -> Cell:
     )
 
 
-def read_cell(values: dict[str, str], where: str, compat: Compat) -> Cell:
+def read_axes(values: dict[str, str], where: str, known: tuple[str, ...]) -> dict[str, str]:
     for axis in values:
-        _check_key(axis, where, ("python", "torch", "cuda"))
-    cell = make_cell({a: _value(a, value, child(where, a)) for a, value in values.items()})
+        _check_key(axis, where, known)
+    return {axis: _value(axis, value, child(where, axis)) for axis, value in values.items()}
+
+
+def read_cell(values: dict[str, str], where: str, compat: Compat) -> Cell:
+    cell = make_cell(read_axes(values, where, ("python", "torch", "cuda")))
     if impossible := why_impossible(cell, compat):
         raise ConfigError(f"{where}: {impossible}.")
     return cell

@@ -1,10 +1,13 @@
 """A project's configuration: its own table, laid over the recipes and version data that we ship."""
 
+import json
 import os
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from ..errors import ConfigError, suggest
 from .decode import as_table, child, decode, parse_toml
@@ -12,8 +15,8 @@ from .schema import Config, Wheel
 
 TABLE = "tool.wheelkiln"
 # Tables of the kinds of job that this version doesn't run, and the kind that each describes.
-RESERVED = {"images": "image", "publish": "publish", "inputs": None}
-_NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?")
+RESERVED = {"images": "image", "inputs": None}
+PACKAGE_NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?")
 _ADDED_TO_RECIPE = ("requires", "nvcc-flags", "cxx-flags", "pass-env", "prebuilt")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {f"{prefix}i": 1024 ** (power + 1) for power, prefix in enumerate("kmgt")}
@@ -49,10 +52,10 @@ def read_project(root: Path, pyproject: bytes) -> Project:
     for name, wheel in (wheels or {project_name(root, document): {"source": "."}}).items():
         config.wheels[name] = read_wheel(name, wheel)
     parse_size(config.cache.max_size, f"{TABLE}.cache.max-size")
-    _check_url(config.torch_index, f"{TABLE}.torch-index", "WHEELKILN_TORCH_INDEX")
-    _check_url(config.cache.remote, f"{TABLE}.cache.remote", "WHEELKILN_REMOTE_TOKEN")
+    check_url(config.torch_index, f"{TABLE}.torch-index", "WHEELKILN_TORCH_INDEX")
+    check_url(config.cache.remote, f"{TABLE}.cache.remote", "WHEELKILN_REMOTE_TOKEN")
     if remote := os.environ.get("WHEELKILN_REMOTE_CACHE"):
-        _check_url(remote, "WHEELKILN_REMOTE_CACHE", "WHEELKILN_REMOTE_TOKEN")
+        check_url(remote, "WHEELKILN_REMOTE_CACHE", "WHEELKILN_REMOTE_TOKEN")
         config.cache.remote = remote
     return Project(root, config, table)
 
@@ -63,7 +66,7 @@ def read_wheel(name: str, table: object) -> Wheel:
         raise ConfigError(
             f"{where} must be a table. Each wheel has its own: [{TABLE}.wheels.my-package]."
         )
-    if not _NAME.fullmatch(name):
+    if not PACKAGE_NAME.fullmatch(name):
         raise ConfigError(f"{where}: name a wheel like a package: letters, digits, '.', '_', '-'.")
     decode(table, Wheel, where)
     from_index = str(table.get("source", "")).partition("==")[0].strip()
@@ -91,6 +94,15 @@ def folder_in_project(text: str, where: str) -> str:
 
 def examples_root(config: Config) -> str:
     return folder_in_project(config.examples.root, f"{TABLE}.examples.root")
+
+
+def without_our_table(pyproject: bytes) -> bytes:
+    """Adding a Python to the matrix must not outdate the wheels of all the others."""
+    with suppress(ConfigError, AttributeError):
+        document = parse_toml(pyproject, "pyproject.toml")
+        document.setdefault("tool", {}).pop("wheelkiln", None)
+        return json.dumps(document, default=str).encode()
+    return pyproject
 
 
 def recipes() -> dict[str, Any]:
@@ -138,10 +150,16 @@ def _refuse_misspelt_table(document: dict[str, Any], tools: dict[str, Any]) -> N
         raise ConfigError(f"pyproject.toml has a table much like [{TABLE}]. Spell it exactly so.")
 
 
-def _check_url(url: str, where: str, secret_variable: str) -> None:
+def check_url(url: str, where: str, secret_variable: str) -> None:
     if re.search(r"://[^/]*@", url):
         raise ConfigError(
             f"{where} holds credentials, and is stored in files. Use {secret_variable}."
         )
     if url and not url.startswith(("http://", "https://")):
         raise ConfigError(f"{where} must start with https:// or http://, not {url!r}.")
+    try:
+        is_sound = not url or (urlsplit(url).hostname and urlsplit(url).port != 0)
+    except ValueError:
+        is_sound = False
+    if not is_sound or re.search(r"\s", url):
+        raise ConfigError(f"{where}: {url!r} is not a URL. Check its host, port and spaces.")

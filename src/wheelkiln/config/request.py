@@ -26,6 +26,10 @@ class Request(msgspec.Struct, kw_only=True):
     require_gpus: bool | None = None
     fail_fast: bool = False
     retries: int | None = None
+    nightly: bool = False
+    force: bool = False
+    dry_run: bool = False
+    resume: str | None = None
 
     @property
     def arch_flags(self) -> list[Flag]:

@@ -80,6 +80,36 @@ class Examples(Script, kw_only=True):
     overrides: dict[str, Script] = {}
 
 
+class Destination(Table):
+    repository_url: str = ""
+    index_url: str = ""
+    github_release: str = ""
+    github_repository: str = ""
+    wheels: list[str] | None = None
+    sdist: bool = False
+    username: str = ""
+    password_env: str = ""
+    max_file_size: str = ""
+
+
+class Publish(Table):
+    version_file: str = ""
+    wheels: list[str] | None = None
+    pypi: bool = True
+    repository_url: str = "https://upload.pypi.org/legacy/"
+    index_url: str = ""
+    variant: dict[str, str] = {}
+    sdist: bool = True
+    attestations: bool = True
+    max_file_size: str = "100MiB"
+    max_project_size: str = "10GiB"
+    retries: int = 4
+    timeout: str = "20m"
+    wait: str = "12m"
+    nightly_name: str = "{name}"
+    targets: dict[str, Destination] = {}
+
+
 class Ci(Table):
     release_branches: list[str] = []
 
@@ -120,6 +150,7 @@ class Config(Table):
     ext: Ext | None = None
     tests: Tests | None = None
     examples: Examples = msgspec.field(default_factory=Examples)
+    publish: Publish | None = None
     ci: Ci = msgspec.field(default_factory=Ci)
     cache: Cache = msgspec.field(default_factory=Cache)
     compat: Compat = msgspec.field(default_factory=Compat)

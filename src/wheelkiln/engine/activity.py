@@ -87,7 +87,7 @@ class Activity:
         """Its entry in the report."""
         log = self.log.path
         record = {
-            **msgspec.structs.asdict(self.job),
+            **msgspec.to_builtins(self.job),
             "status": outcome.status,
             "detail": outcome.detail,
             "seconds": round(self.ended - self.started, 3),

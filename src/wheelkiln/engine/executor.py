@@ -17,7 +17,7 @@ from ..report.text import FAILURES, title
 from .activity import Activity, Outcome
 from .admission import Admission
 from .history import History
-from .plan import Plan
+from .plan import Job, Plan
 
 Work = Callable[[Activity], Outcome]
 
@@ -81,7 +81,7 @@ class Executor:
 
     def _start_what_can(self, pool: ThreadPoolExecutor, work: Work) -> None:
         for activity in list(self._waiting):
-            is_ready = all(need in self._outcomes for need in activity.job.needs)
+            is_ready = all(need in self._outcomes for need in self._awaited(activity.job))
             if outcome := self._admission.refusal(activity) or (is_ready and self._unmet(activity)):
                 self._finish(activity, outcome)
             elif is_ready and self._admission.admit(activity, self._running.values()):
@@ -90,13 +90,18 @@ class Executor:
                 continue
             self._waiting.remove(activity)
 
+    def _awaited(self, job: Job) -> list[str]:
+        others = (other.id for other in self._plan.jobs if not other.is_final)
+        return list(others) if job.is_final else job.needs
+
     def _unmet(self, activity: Activity) -> Outcome | None:
+        for need in self._awaited(activity.job):
+            if self._outcomes[need].status not in ("passed", "skipped"):
+                return Outcome("blocked", f"it needs {need}")
         for need in activity.job.needs:
             outcome = self._outcomes[need]
             if outcome.status == "skipped" and not outcome.up_to_date:
                 return Outcome("skipped", f"it needs {need}, which was skipped")
-            if outcome.status not in ("passed", "skipped"):
-                return Outcome("blocked", f"it needs {need}")
         return None
 
     def _stop(self, cut_short: Outcome) -> None:

@@ -12,13 +12,21 @@ class GpuDemand(NamedTuple):
     most: int
 
 
-class Job(msgspec.Struct, frozen=True):
+class Job(msgspec.Struct, frozen=True, omit_defaults=True):
     id: str
     kind: str
     name: str
     cell: dict[str, str]
     needs: list[str]
     reason: str
+    conditional: bool = False
+    """Only an index or a registry can tell whether there is anything to do."""
+    version: str | None = None
+
+    @property
+    def is_final(self) -> bool:
+        """It can't be undone, so it waits for every other job, and any failure blocks it."""
+        return self.kind == "publish"
 
 
 class Skipped(msgspec.Struct, frozen=True, omit_defaults=True):

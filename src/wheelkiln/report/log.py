@@ -13,18 +13,24 @@ _SHORTEST_SECRET = 6
 _LOGGED_BYTES = 16 << 20
 _END_BYTES = 1 << 17
 
+_hidden: list[str] = []
+
 
 def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))
 
 
+def hide(*secrets: str) -> None:
+    """For secrets that come from a file, or from a variable with a harmless name."""
+    _hidden.extend(secrets)
+
+
 def redact(text: str) -> str:
-    for name, value in os.environ.items():
-        if is_secret_name(name):
-            # A key that spans lines may be printed a line at a time.
-            for line in value.splitlines():
-                if len(line) >= _SHORTEST_SECRET:
-                    text = text.replace(line, "***")
+    for value in [*_hidden, *(v for name, v in os.environ.items() if is_secret_name(name))]:
+        # A key that spans lines may be printed a line at a time.
+        for line in value.splitlines():
+            if len(line) >= _SHORTEST_SECRET:
+                text = text.replace(line, "***")
     return _URL_CREDENTIALS.sub("***", text)
 
 

@@ -27,8 +27,9 @@ def size(count: float) -> str:
 def title(job: Mapping[str, Any]) -> str:
     cell = job.get("cell", {})
     axes = [prefix + cell[axis] for axis, prefix in _AXIS_PREFIXES.items() if axis in cell]
-    # A wheel's tests have its name and cell.
-    return " ".join([job["name"], *axes, *["tests"] * (job.get("kind") == "test")])
+    # A wheel's tests and its release have its name.
+    suffix = {"test": "tests", "publish": "release"}.get(job.get("kind", ""))
+    return " ".join(filter(None, [job["name"], *axes, suffix, job.get("version")]))
 
 
 def status_of(job: Mapping[str, Any]) -> str:

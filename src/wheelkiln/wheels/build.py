@@ -1,23 +1,14 @@
 """Running a package's own build backend on a workbench."""
 
-import json
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ..process import CommandFailed, Finished
+from ..process import CommandFailed
 from ..workspace.build_system import BuildSystem, is_torch, read_build_system
 from ..workspace.compilers import explain_build
+from .hooks import call_hook
 from .workbench import Workbench
-
-
-def run_script(
-    bench: Workbench, name: str, arguments: list[str], what: str, env: dict[str, str], cwd: Path
-) -> Finished:
-    """Run one of `scripts/` under the cell's Python, which sees only the cache."""
-    copy = shutil.copyfile(Path(__file__).with_name("scripts") / name, bench.work / "tmp" / name)
-    return bench.runtime.run([bench.environment.python, copy, *arguments], what, env=env, cwd=cwd)
 
 
 def install_requirements(bench: Workbench) -> None:
@@ -46,7 +37,7 @@ def build_wheel(bench: Workbench) -> Path:
         raise explain_build(bench.activity, failure, bench.source_root) from None
     finally:
         bench.environment.check_shared_files()
-    return bench.work / "built" / str(name)
+    return Path(name)
 
 
 def _install(bench: Workbench, requirements: Iterable[str]) -> None:
@@ -65,13 +56,6 @@ def _is_replaced_by_cell(bench: Workbench, text: str) -> bool:
 
 
 def _call_backend(bench: Workbench, system: BuildSystem, hook: str) -> Any:
-    answer, built = bench.work / "tmp/answer.json", bench.work / "built"
-    built.mkdir(exist_ok=True)
-    answer.unlink(missing_ok=True)
-    arguments = [hook, system.backend, str(answer), str(built), *system.backend_path]
-    finished = run_script(
-        bench, "call_backend.py", arguments, "the build", bench.build_env, bench.source_folder
+    return call_hook(
+        bench.runtime, bench.environment, system, hook, bench.build_env, bench.source_folder
     )
-    if not answer.exists():
-        raise CommandFailed("the build ended early, and so", finished)
-    return json.loads(answer.read_text(encoding="utf-8"))

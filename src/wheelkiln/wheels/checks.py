@@ -15,7 +15,7 @@ from ..runtime.cache import remove_tree
 from ..runtime.cuda import driver_stub_folder
 from ..workspace.variables import own_variables
 from .binaries import Binary, is_provided
-from .build import run_script
+from .hooks import run_script
 from .repair import Repaired, is_relocatable
 from .workbench import Workbench
 
@@ -196,7 +196,8 @@ class Checks:
         request.write_text(json.dumps(wanted), encoding="utf-8")
         arguments = [str(request), str(answer)]
         run_script(
-            bench,
+            bench.runtime,
+            bench.environment,
             "import_modules.py",
             arguments,
             "importing it",

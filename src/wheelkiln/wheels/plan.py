@@ -1,7 +1,7 @@
 """Which wheels to build, for which cells, and why."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -11,13 +11,13 @@ from ..compiler.archs import Arch
 from ..config import cells
 from ..config.cells import Cell
 from ..config.decode import child
-from ..config.globs import escape
-from ..config.project import TABLE, Project, examples_root, normalise, read_wheel, recipes
+from ..config.nightly import Nightly
+from ..config.project import TABLE, Project, normalise, read_wheel, recipes
 from ..config.request import Request
 from ..config.schema import Config, Wheel
+from ..config.sources import SourceSpec, guess_name, parse_source, watched_paths
 from ..engine.plan import Job, Plan, Skipped
 from ..errors import ConfigError, suggest
-from .source_spec import Folder, Sdist, SourceSpec, guess_name, parse_source
 
 
 class Target(NamedTuple):
@@ -32,6 +32,7 @@ class Target(NamedTuple):
     image: str | None
     varying_axes: tuple[str, ...] = ()
     """In which other cells of the wheel differ from this one, though they could share kernels."""
+    nightly: Nightly | None = None
 
     @property
     def id(self) -> str:
@@ -39,26 +40,32 @@ class Target(NamedTuple):
 
 
 def plan_wheels(
-    plan: Plan, project: Project, request: Request, change: Change, needed: Collection[str] = ()
+    plan: Plan,
+    project: Project,
+    request: Request,
+    change: Change,
+    needed: Mapping[str, str] = {},
+    nightly: Mapping[str, Nightly] = {},
 ) -> dict[str, Target]:
-    """Add wheel jobs to the plan, and give each one's target by its id."""
+    """Add wheel jobs to the plan, and give each one's target by its id.
+
+    `needed` says which wheels other jobs need, and why.
+    """
     targets = {}
     chosen = _choose(project, request)
     for name, wheel in chosen.items():
-        if not wheel.default and not request.names and not request.source:
+        if not (wheel.default or request.names or request.source or name in needed):
             plan.skipped.append(Skipped("wheel", name, "built only when named"))
             continue
         where = "--source" if request.source else f"{_where(name)}.source"
         source = parse_source(wheel.source, project.root, where)
         own = _targets(plan, project, request, name, wheel, source)
-        reason = _why_changed(project, change, name, wheel, source)
-        if reason is None and name in needed:
-            reason = "its tests need it"
+        reason = _why_changed(project, change, name, wheel, source) or needed.get(name)
         if reason is None:
             plan.skipped.append(Skipped("wheel", name, "none of its paths changed"))
             continue
         for target in own:
-            targets[target.id] = target
+            targets[target.id] = target._replace(nightly=nightly.get(name))
             plan.jobs.append(Job(target.id, "wheel", name, target.cell.to_json(), [], reason))
     return targets
 
@@ -151,7 +158,7 @@ def _with_varying_axes(targets: list[Target], siblings: set[Cell]) -> list[Targe
 def _why_changed(
     project: Project, change: Change, name: str, wheel: Wheel, source: SourceSpec
 ) -> str | None:
-    paths = _default_paths(project, source) if wheel.paths is None else wheel.paths
+    paths = watched_paths(project, wheel, source)
     return change.touches(paths) or change.edits(lambda config: _settings(config, name))
 
 
@@ -159,16 +166,3 @@ def _settings(config: Config, name: str) -> object:
     wheel = config.wheels.get(name)
     matrix = config.matrix if wheel and wheel.matrix is None else None
     return wheel, matrix, config.runtime, config.image, config.torch_index, config.compat
-
-
-def _default_paths(project: Project, source: SourceSpec) -> list[str]:
-    root = project.root.resolve()
-    if not isinstance(source, Folder | Sdist):
-        return []
-    if not source.path.is_relative_to(root):
-        return ["**"] if root.is_relative_to(source.path) else []
-    relative = source.path.relative_to(root).as_posix()
-    if relative != ".":
-        return [escape(relative), escape(relative) + "/**"]
-    examples = examples_root(project.config)
-    return ["**", *[f"!{escape(examples)}**"] * bool(examples)]

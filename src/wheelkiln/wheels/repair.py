@@ -13,8 +13,8 @@ from ..errors import WheelkilnError
 from ..runtime.cache import remove_tree
 from ..runtime.environment import Environment
 from ..runtime.pythons import find_python
+from ..workspace import archive
 from ..workspace.compilers import source_date_epoch
-from . import archive
 from .binaries import Binary, code_digest, find_binaries, provided_libraries
 from .workbench import Workbench
 
@@ -41,7 +41,8 @@ def repair(bench: Workbench, built: Path) -> Repaired:
         archive.unpack(built, contents)
         for binary in find_binaries(contents):
             _drop_build_paths(bench, binary, env)
-    filename, labelled = archive.label(contents, built.name, bench.target.cell)
+    target = bench.target
+    filename, labelled = archive.label(contents, built.name, target.cell, target.nightly)
     archive.pack(contents, bench.work / filename, int(source_date_epoch()))
     # Repair and the label have changed their paths and their RPATHs.
     repaired = find_binaries(contents) if binaries else []

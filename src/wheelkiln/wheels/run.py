@@ -77,6 +77,15 @@ class WheelJobs:
             finally:
                 bench.environment.check_shared_files()
 
+    def build_sdist(self, name: str, folder: Path, activity: Activity) -> tuple[Path, str]:
+        """Gives the file, and the hash of the source that it was made from."""
+        from .own_sdist import build_sdist
+
+        target = next(target for target in self._targets.values() if target.name == name)
+        source = self._sources.get(target.source, activity.log)
+        frozen = self._sources.frozen(source, self._shared.folder)
+        return build_sdist(self._shared, target, frozen, folder, activity), source.hash
+
     def _work_folder(self, target: Target) -> Path:
         """The same for every run, in case a build writes it into a binary after all."""
         return self._shared.cache.work / target.id
@@ -136,7 +145,7 @@ class WheelJobs:
             __version__,
             [target.name, target.cell, target.archs, msgspec.to_builtins(wheel), variables],
             [source.hash, source.subdirectory, source.git_state, source_date_epoch()],
-            [system, config.torch_index, config.cache.fingerprints],
+            [system, config.torch_index, config.cache.fingerprints, target.nightly],
         )
 
 
@@ -161,4 +170,5 @@ def _built_with(bench: Workbench, image: Image | None) -> Entry:
 def _repeat_command(target: Target, request: Request) -> str:
     flags = [*target.cell.flags, *request.arch_flags, *request.runtime_flags]
     flags += [("source", request.source), ("verify-cache", request.verify_cache)]
+    flags += [("nightly", request.nightly)]
     return repeat_command("wheels", target.name, flags)

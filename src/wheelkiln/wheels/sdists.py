@@ -13,9 +13,9 @@ from packaging.utils import canonicalize_name, parse_sdist_filename
 from packaging.version import InvalidVersion, Version
 
 from .. import process
+from ..config.sources import Release
 from ..errors import WheelkilnError
 from ..runtime.indexes import Indexes, bare_url
-from .source_spec import Release
 
 if sys.version_info >= (3, 12) or TYPE_CHECKING:
     import tarfile

@@ -12,12 +12,12 @@ from ..changes.git import commit_of, git_line, git_paths
 from ..changes.paths import changed_paths
 from ..compiler.identity import file_digest
 from ..compiler.store import make_key
+from ..config.sources import Folder, GitRef, Release, Sdist, SourceSpec
 from ..errors import WheelkilnError
 from ..report.log import Log, redact
 from ..runtime.cache import Cache
 from ..runtime.indexes import Indexes
 from ..workspace import tree
-from .source_spec import Folder, GitRef, Release, Sdist, SourceSpec
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _ASKS_GIT = re.compile(

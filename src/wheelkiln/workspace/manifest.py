@@ -53,7 +53,7 @@ class Wheelhouse:
     def reuse(self, inputs: str, origin: dict[str, object]) -> Entry | None:
         """The intact wheel that these very inputs gave. It now stands for the current commit."""
         found = next((e for e in self.read()["wheels"] if e.get("inputs") == inputs), None)
-        if found is None or not self._is_intact(found):
+        if found is None or not self.is_intact(found):
             return None
         current = {**found, "source": {**found["source"], **origin}}
         with self._editing() as entries:
@@ -98,13 +98,13 @@ class Wheelhouse:
         if not self.folder.is_dir():
             return []
         with self._editing() as entries:
-            entries[:] = [e for e in entries if e in self._from_this_run or self._is_intact(e)]
+            entries[:] = [e for e in entries if e in self._from_this_run or self.is_intact(e)]
             listed = {entry["file"] for entry in entries}
             return sorted(
                 path.name for path in self.folder.glob("*.whl") if path.name not in listed
             )
 
-    def _is_intact(self, entry: Entry) -> bool:
+    def is_intact(self, entry: Entry) -> bool:
         path = self.folder / entry["file"]
         return path.is_file() and file_digest(str(path)) == str(entry["sha256"])
 

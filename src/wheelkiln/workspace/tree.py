@@ -1,18 +1,15 @@
 """A source folder's files: listing, hashing and copying them. The folder is only ever read."""
 
 import hashlib
-import json
 import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from .. import process
 from ..changes.git import git_paths
-from ..config.decode import parse_toml
-from ..errors import ConfigError
+from ..config.project import without_our_table
 
 # Left by earlier builds. A stale extension module would be packaged in place of the new one.
 _LEFTOVER = re.compile(
@@ -92,23 +89,13 @@ def hash_files(root: Path, files: Sequence[str]) -> str:
         if _stays_a_link(root, path) or path.is_dir():
             content = b"link " + os.fsencode(os.readlink(path))
         elif path.name == "pyproject.toml":
-            content = _without_our_table(path)
+            content = without_our_table(path.read_bytes())
         else:
             with path.open("rb") as file:
                 content = hashlib.file_digest(file, "sha256").digest()
             content += b"x" * _is_executable(path)
         digest.update(os.fsencode(name) + b"\0" + hashlib.sha256(content).digest())
     return digest.hexdigest()
-
-
-def _without_our_table(pyproject: Path) -> bytes:
-    """Adding a Python to the matrix must not outdate the wheels of all the others."""
-    data = pyproject.read_bytes()
-    with suppress(ConfigError, AttributeError):
-        document = parse_toml(data, pyproject)
-        document.setdefault("tool", {}).pop("wheelkiln", None)
-        return json.dumps(document, default=str).encode()
-    return data
 
 
 def copy_files(root: Path, files: Sequence[str], destination: Path) -> None:

@@ -1,4 +1,4 @@
-"""Call one PEP 517 hook: `HOOK BACKEND ANSWER_FILE WHEEL_FOLDER [BACKEND_PATH...]`."""
+"""Call one PEP 517 hook: `HOOK BACKEND ANSWER_FILE OUTPUT_FOLDER [BACKEND_PATH...]`."""
 
 import importlib
 import json
@@ -7,13 +7,14 @@ import sys
 from functools import reduce
 
 if __name__ == "__main__":
-    hook, name, answer_file, wheel_folder, *backend_path = sys.argv[1:]
+    hook, name, answer_file, output_folder, *backend_path = sys.argv[1:]
     sys.path[:1] = map(os.path.abspath, backend_path)
     del sys.argv[1:]
     module, _, attributes = name.partition(":")
     backend = reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module))
-    if hook == "build_wheel":
-        answer = backend.build_wheel(wheel_folder)
+    answer: object
+    if hook.startswith("build_"):
+        answer = os.path.join(output_folder, getattr(backend, hook)(output_folder))
     else:
         answer = getattr(backend, hook, list)()
     with open(answer_file, "w", encoding="utf-8") as file:

@@ -4,9 +4,11 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from ..config.decode import parse_toml
-from ..config.project import project_name
 from ..errors import ConfigError
+from .decode import parse_toml
+from .globs import escape
+from .project import Project, examples_root, project_name
+from .schema import Wheel
 
 _ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
 _RELEASE = re.compile(r"([A-Za-z0-9][\w.-]*)\s*==\s*(\w[\w.!+-]*)")
@@ -62,6 +64,32 @@ def guess_name(spec: SourceSpec) -> str:
             return project_name(Path(re.split(r"-\d|\.tar|\.tgz|\.zip", path.name)[0]), {})
         case GitRef(url, _, subdirectory):
             return project_name(Path(subdirectory or url.removesuffix(".git")), {})
+
+
+def watched_paths(project: Project, wheel: Wheel, source: SourceSpec) -> list[str]:
+    """Those whose changes select a wheel."""
+    root = project.root.resolve()
+    if wheel.paths is not None:
+        return wheel.paths
+    if not isinstance(source, Folder | Sdist):
+        return []
+    if not source.path.is_relative_to(root):
+        return ["**"] if root.is_relative_to(source.path) else []
+    relative = source.path.relative_to(root).as_posix()
+    if relative != ".":
+        return [escape(relative), escape(relative) + "/**"]
+    examples = examples_root(project.config)
+    return ["**", *[f"!{escape(examples)}**"] * bool(examples)]
+
+
+def own_folder(project: Project, wheel: Wheel) -> Path | None:
+    """The source, if it is the project's own code: not a download, and not a submodule."""
+    root = project.root.resolve()
+    folder = (root / wheel.source).resolve()
+    if not (folder.is_dir() and folder.is_relative_to(root)):
+        return None
+    between = [path for path in (folder, *folder.parents) if root in path.parents]
+    return None if any((path / ".git").exists() for path in between) else folder
 
 
 def _parse_git(text: str, root: Path, where: str) -> GitRef:

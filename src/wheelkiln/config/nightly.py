@@ -1,0 +1,17 @@
+"""What a nightly build is called."""
+
+from typing import NamedTuple
+
+
+class Nightly(NamedTuple):
+    stamp: str
+    """The commit's author date in UTC, as YYYYMMDDHHMMSS."""
+    template: str = "{name}"
+
+    def name(self, own: str) -> str:
+        return self.template.replace("{name}", own)
+
+    def version(self, own: str) -> str:
+        from packaging.version import Version
+
+        return f"{Version(own).base_version}.dev{self.stamp}"

@@ -1,0 +1,1 @@
+"""Releases: whether one is due, checking it, sending it; and static indexes."""

@@ -1,0 +1,134 @@
+"""Whatever is wrong, not a byte is sent."""
+
+import json
+import shutil
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from indexes import digests
+from support import commit_all, github_event
+
+
+def edit_manifest(release, change):
+    path = release.root / "wheelhouse/manifest.json"
+    manifest = json.loads(path.read_text())
+    change(manifest["wheels"])
+    path.write_text(json.dumps(manifest))
+
+
+def test_every_fault_of_the_wheelhouse_is_named(release, index):
+    def spoil(entries):
+        entries[1]["checks"]["import"] = "failed"
+        entries[2]["tested"] = [{"status": "failed"}]
+        del entries[3]
+
+    release.wheels[0].write_bytes(b"other")
+    edit_manifest(release, spoil)
+    output = release.publish(status=1)
+    for problem in ("sha256 is not", "the check 'import'", "tests failed", "not in the manifest"):
+        assert problem in output
+
+    def outdate(entries):
+        entries[0]["version"] = "0.9"
+        entries[1]["source"]["dirty"] = True
+        entries[2]["archs"] = ["8.0"]
+
+    edit_manifest(release, outdate)
+    output = release.publish("--force", status=1)
+    for problem in ("is 0.9, and not 1.0", "from a dirty tree", "built for 8.0"):
+        assert problem in output
+    commit_all(release.root)
+    assert "built from the commit" in release.publish("--force", status=1)
+    assert index.requests == []
+
+
+def test_a_local_version_is_refused_before_any_request(release, index):
+    commit_all(release.write({"VERSION": "1.1+mine"}).root)
+    assert "PyPI takes no local version" in release.publish(status=1)
+    assert index.requests == []
+
+
+def test_linux_x86_64_is_refused_before_any_request(fresh, index):
+    fresh.create("").aim(index.url)
+    setup = """
+        from setuptools import Distribution, setup
+        class Native(Distribution): has_ext_modules = lambda self: True
+        setup(name="tiny", version="1.0", packages=["tiny"], distclass=Native)
+    """
+    commit_all(fresh.write({"setup.py": setup}).root)
+    fresh.build()
+    assert "PyPI takes no linux_" in fresh.publish("--force", status=1)
+    assert index.requests == []
+
+
+def test_one_file_over_the_limit_stops_all(release, index):
+    largest = max(release.wheels, key=lambda path: path.stat().st_size)
+    release.aim(index.url, f'max-file-size = "{largest.stat().st_size - 1}"')
+    output = release.publish(status=1)
+    assert f"{largest.name}: it is" in output and "max-file-size" in output
+    assert index.requests == []
+
+
+def test_two_cells_with_one_name_and_different_bytes_collide(release, index):
+    first, second = release.wheels[:2]
+    twin = shutil.copy(second, first.with_name(first.name.replace("-1.0-", "-1.0.0-")))
+    sha256 = digests([second])[second.name]
+    edit_manifest(release, lambda entries: entries[1].update(file=twin.name, sha256=sha256))
+    assert "a collision: tiny py3.11" in release.publish(status=1)
+    assert index.requests == []
+
+
+def test_the_same_name_with_other_bytes_on_the_index(release, index):
+    (index.folder / release.wheels[3].name).write_bytes(b"another build")
+    assert "with other bytes" in release.publish(status=1)
+    assert index.uploads == []
+
+
+def test_the_projects_size_and_the_releases_age(release, index):
+    date = datetime.now(UTC) - timedelta(days=15)
+    file = {"filename": "tiny-1.0-cp39-cp39-win_amd64.whl", "url": "a", "size": 10**6}
+    file |= {"hashes": {}, "upload-time": date.isoformat()}
+    page = json.dumps({"meta": {"api-version": "1.1"}, "name": "tiny", "files": [file]}).encode()
+    kind = {"Content-Type": "application/vnd.pypi.simple.v1+json"}
+    index.intercept = lambda handler, _: handler.reply(200, page, kind) or True
+    assert "over 14 days old" in release.publish(status=1)
+    assert "would hold 1 MB" in release.aim(index.url, 'max-project-size = "1MB"').publish(status=1)
+    assert index.uploads == []
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "message"),
+    [("TWINE_PASSWORD", "", "no credentials"), ("TWINE_REPOSITORY", "other", "Only the table")],
+)
+def test_credentials(release, index, monkeypatch, variable, value, message):
+    monkeypatch.setenv(variable, value)
+    assert message in release.publish("--dry-run", status=1)
+    assert index.uploads == []
+
+
+def test_dry_runs_check_everything_and_give_the_same_bytes(release, index):
+    output = release.publish("--dry-run")
+    first = release.bundled
+    assert len(first) == 5 and all(f"{sha}  {name}" in output for name, sha in first.items())
+    assert "pypi would get 5 files" in release.invoke("--dry", "publish").stdout
+    assert release.bundled == first and index.uploads == []
+    assert release.jobs[0]["status"] == "skipped"
+
+
+def test_a_closed_gate_exits_0_and_says_what_the_index_lacks(release, index):
+    commit_all(release.write({"VERSION": "# a comment\n1.0\n"}).root)
+    output = release.publish()
+    assert "nothing to publish: the version is still 1.0" in output and "1.0 is missing" in output
+    shutil.copy(release.wheels[0], index.folder)
+    assert "1.0 is incomplete" in release.publish()
+    assert "is unknown" in release.aim("http://127.0.0.1:9/").publish()
+    assert index.uploads == []
+
+
+def test_a_dirty_tree(release, index, monkeypatch, tmp_path):
+    release.write({"tiny/new.py": ""})
+    assert "nothing to publish: the tree is dirty (tiny/new.py)" in release.publish()
+    assert "dirty" in release.publish("--force", status=1)
+    github_event(monkeypatch, tmp_path, "push", ref="refs/tags/v1.0")
+    assert "a release is due, but the tree is dirty" in release.publish(status=1)
+    assert index.uploads == []
