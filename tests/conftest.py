@@ -6,6 +6,7 @@ import pytest
 from support import CACHE, REPOSITORY, SIDE_CACHE, Project, Server, isolate
 
 from benchmarks import stand_in_gpus
+from wheelkiln.compiler.locks import Lock
 from wheelkiln.config.cells import this_platform
 from wheelkiln.report.log import Log
 from wheelkiln.runtime.cache import Cache
@@ -86,13 +87,19 @@ def toolkit(toolkit_for):
 
 
 @pytest.fixture(scope="session")
-def builder_image():
+def base_image():
     inspect = ["docker", "image", "inspect", BASE_IMAGE]
     if not shutil.which("docker") or subprocess.run(inspect, capture_output=True).returncode:
         pytest.skip(f"needs Docker and the image {BASE_IMAGE}; .ci/run makes it")
+    return BASE_IMAGE
+
+
+@pytest.fixture(scope="session")
+def builder_image(base_image):
     name = "wheelkiln-test-builder"
-    build = ["docker", "build", "--network=host", f"--build-arg=BASE_IMAGE={BASE_IMAGE}"]
-    subprocess.run([*build, "-t", name, REPOSITORY / "docker/builder"], check=True)
+    build = ["docker", "build", "--network=host", f"--build-arg=BASE_IMAGE={base_image}"]
+    with Lock(str(CACHE / f"{name}.lock")):
+        subprocess.run([*build, "-t", name, REPOSITORY / "docker/builder"], check=True)
     return name
 
 
@@ -110,5 +117,6 @@ def python_image(builder_image):
     """
     name = "wheelkiln-test-python"
     build = ["docker", "build", "--network=host", "-t", name, "-"]
-    subprocess.run(build, input=dockerfile.encode(), check=True)
+    with Lock(str(CACHE / f"{name}.lock")):
+        subprocess.run(build, input=dockerfile.encode(), check=True)
     return name

@@ -62,7 +62,13 @@ class Loopback:
 
         class Handler(BaseHTTPRequestHandler):
             def handle_any(self):
-                owner.answer(self, self.rfile.read(int(self.headers["Content-Length"] or 0)))
+                body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+                while self.headers["Transfer-Encoding"] and (n := int(self.rfile.readline(), 16)):
+                    body += self.rfile.read(n + 2)[:-2]
+                if self.headers["Transfer-Encoding"]:
+                    self.rfile.readline()
+                del self.headers["Transfer-Encoding"]
+                owner.answer(self, body)
 
             do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = handle_any
 

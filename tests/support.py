@@ -128,6 +128,10 @@ def git(folder, *arguments):
     return done.stdout.decode().strip()
 
 
+def docker(*arguments):
+    return subprocess.check_output(["docker", *arguments], text=True).strip()
+
+
 def commit_all(folder):
     if not (folder / ".git").exists():
         git(folder, "init", "-q", "-b", "main")
@@ -148,7 +152,8 @@ def processes_with(marker):
 
 
 def containers():
-    return subprocess.check_output(["docker", "ps", "-aq", "--filter=label=wheelkiln"]).split()
+    """Those of this lane of tests, which mount its cache."""
+    return docker("ps", "-aq", f"--filter=volume={os.environ['WHEELKILN_CACHE']}").split()
 
 
 def free_port():

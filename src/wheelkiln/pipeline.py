@@ -3,21 +3,28 @@
 Planning must stay quick, so what only running needs is imported where it is used.
 """
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
+from . import links, nightly
 from .changes.change import Change, everything, find_change
 from .changes.events import read_event
+from .changes.facts import read_facts
 from .config.cells import this_platform
 from .config.places import examples_place, ext_place
-from .config.project import RESERVED, TABLE, Project, load_project
+from .config.project import TABLE, Project, load_project
 from .config.publishing import read_publishing
 from .config.request import Request
+from .config.schema import Image, Wheel
+from .config.templates import Facts
 from .engine.plan import Plan, Skipped
 from .errors import ConfigError
 from .examples import plan as examples
 from .ext import plan as ext
+from .images import plan as images
+from .images.graph import Spec, read_graph
 from .publish import plan as publish
 from .running import Work, execute, shell
 from .testing import plan as testing
@@ -26,8 +33,10 @@ from .wheels import plan as wheels
 _ASKED_FOR = Change(None, None, everything="asked for")
 
 
-def plan_change(root: Path, base: str | None, select_all: bool) -> Plan:
-    return _plan_ci(load_project(root), Request(base=base, all=select_all)).plan
+def plan_change(
+    root: Path, base: str | None, select_all: bool, settings: Sequence[str] = ()
+) -> Plan:
+    return _plan_ci(load_project(root), Request(base=base, all=select_all, set=[*settings])).plan
 
 
 def run(session: str, root: Path, request: Request) -> bool:
@@ -38,54 +47,104 @@ def run(session: str, root: Path, request: Request) -> bool:
         "ext": _plan_ext,
         "tests": _plan_tests,
         "examples": _plan_examples,
+        "images": _plan_images,
+        "nightly": _plan_nightly,
         "ci": _plan_ci,
         "publish": _plan_publish,
     }[session]
-    return execute(project, request, plan(project, request))
+    work = plan(project, request)
+    if work.is_nightly:
+        return nightly.execute_recorded(project, request, work)
+    return execute(project, request, work)
 
 
 def open_shell(root: Path, request: Request, command: str | None) -> int:
     project = load_project(root)
     work = _plan_wheels(project, request)
-    job = next((job for job in work.plan.jobs if job.cell["platform"] == this_platform()), None)
+    cells = (job for job in work.plan.jobs if job.cell.get("platform") == this_platform())
+    job = next((job for job in cells if job.kind == "wheel" and job.reason != images.NEEDED), None)
     if job is None:
         raise ConfigError("no wheel has a cell for this machine. Choose a wheel with --name.")
+    if job.needs:
+        builder = work.targets[job.id].builder
+        raise ConfigError(f"run `nox -s images -- {builder}`, and name its tag with --image.")
     return shell(project, request, work, job, command)
 
 
 def _plan_ci(project: Project, request: Request) -> Work:
-    change = _change(project, request)
-    work = Work(Plan(change.base, change.head), uploads=read_event() is not None)
-    work.suite = testing.read_suite(project) if project.config.tests else None
-    why_tests = testing.why_changed(work.suite, change) if work.suite else None
-    tested = work.suite.wheels if work.suite and why_tests else []
-    needed = {name: "its tests need it" for name in tested if project.config.wheels[name].default}
-    if project.config.publish:
-        work.intent = _read_intent(project, request, change)[0]
-        needed |= {wanted.name: "it is to be published" for wanted in work.intent.needed}
-    work.targets = wheels.plan_wheels(work.plan, project, request, change, needed)
-    if work.suite:
-        testing.plan_tests(work.plan, work.suite, change, why_tests)
-    _add_examples(work, project, request, change, ext_alone=True)
-    if work.intent:
-        publish.plan_publish(work.plan, work.intent)
-    work.plan.skipped += [
-        Skipped(kind, table, "this version of wheelkiln doesn't run this kind of job")
-        for table, kind in RESERVED.items()
-        if kind and table in project.table
-    ]
+    work = _start(project, request, change := _change(project, request))
+    work.uploads = read_event() is not None
+    _add_everything(work, project, request, change, publishes=True)
+    work.plan.final = "publish"
     if request.job:
         work.plan = work.plan.only(request.job)
     return work
 
 
+def _plan_nightly(project: Project, request: Request) -> Work:
+    request = msgspec.structs.replace(request, nightly=True, push=request.publish)
+    change = everything(project, "a nightly")
+    work = Work(Plan(None, change.head), nightly.pin(project, request), is_nightly=True)
+    work.uploads, work.pushes = request.publish, images.pushes(project, request)
+    _add_everything(work, project, request, change, publishes=request.publish)
+    return work
+
+
+def _add_everything(
+    work: Work, project: Project, request: Request, change: Change, *, publishes: bool
+) -> None:
+    config, plan = project.config, work.plan
+    why_wheels, why_images = _select_builds(work, project, change)
+    work.suite = testing.read_suite(project) if config.tests else None
+    why_tests = testing.why_changed(work.suite, change) if work.suite else None
+    tested = work.suite.wheels if work.suite and why_tests else []
+    needed = {name: "its tests need it" for name in tested if config.wheels[name].default}
+    if config.publish and publishes:
+        work.intent = _read_intent(project, request, change, work.facts)[0]
+        needed |= {wanted.name: "it is to be published" for wanted in work.intent.needed}
+    chosen = wheels.choose(project, request)
+    links.plan_builds(work, project, request, chosen, needed | why_wheels, why_images)
+    _note_unselected(plan, "wheel", config.wheels)
+    _note_unselected(plan, "image", config.images)
+    images.plan_tests(plan, work.images, change)
+    if work.suite:
+        testing.plan_tests(plan, work.suite, change, why_tests)
+    _add_examples(work, project, request, change, ext_alone=True)
+    if work.intent:
+        publish.plan_publish(plan, work.intent)
+
+
+def _select_builds(
+    work: Work, project: Project, change: Change
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The reason for each wheel, and for each image, that a change selects."""
+    specs = _read_images(work, project)
+    why_wheels = wheels.why_changed(project, change, work.facts)
+    why_images = images.why_changed(project, change, work.facts, specs)
+    links.spread(project, specs, why_images, why_wheels)
+    return why_wheels, why_images
+
+
 def _plan_wheels(project: Project, request: Request) -> Work:
-    work = Work(Plan())
-    labels = publish.nightly_labels(project) if request.nightly else {}
-    work.targets = wheels.plan_wheels(work.plan, project, request, _ASKED_FOR, nightly=labels)
-    if not work.plan.jobs:
+    work, chosen = _start(project, request, _ASKED_FOR), wheels.choose(project, request)
+    if not chosen:
         names = ", ".join(project.config.wheels)
         raise ConfigError(f"every wheel has default = false. Name one: {names}.")
+    if any(wheel.builder for wheel in chosen.values()):
+        _read_images(work, project)
+    links.plan_builds(work, project, request, chosen, dict.fromkeys(chosen, "asked for"), {})
+    return work
+
+
+def _plan_images(project: Project, request: Request) -> Work:
+    images.check_names(project, request.names)
+    work = _start(project, request, change := _change(project, request))
+    selected = _select_builds(work, project, change)[1]
+    named = {id: "asked for" for id, spec in work.images.items() if spec.name in request.names}
+    links.plan_builds(work, project, request, {}, {}, named or selected)
+    if not named:
+        _note_unselected(work.plan, "image", project.config.images)
+    images.plan_tests(work.plan, work.images, change)
     return work
 
 
@@ -97,20 +156,43 @@ def _plan_publish(project: Project, request: Request) -> Work:
         if request.base or request.force or request.nightly:
             raise ConfigError("--resume sends a bundle as it is, so it takes only --dry-run.")
         return Work(Plan(jobs=[publish.resume_job(project)]), uploads=True)
-    intent, targets = _read_intent(project, request, _change(project, request))
-    return Work(Plan(jobs=[publish.publish_job(intent)]), targets, intent=intent, uploads=True)
+    work = Work(Plan(), read_facts(project, request), uploads=True)
+    work.intent, work.targets = _read_intent(
+        project, request, _change(project, request), work.facts
+    )
+    work.plan.jobs.append(publish.publish_job(work.intent))
+    return work
 
 
 def _read_intent(
-    project: Project, request: Request, change: Change
+    project: Project, request: Request, change: Change, facts: Facts
 ) -> tuple[publish.Intent, dict[str, wheels.Target]]:
     publishing = read_publishing(project)
-    as_configured = Request(names=publishing.wheels, image=request.image)
-    targets = wheels.plan_wheels(Plan(), project, as_configured, _ASKED_FOR)
+    tables = {name: project.config.wheels[name] for name in publishing.wheels}
+    targets = wheels.read_targets(Plan(), project, Request(image=request.image), facts, tables)
     cells = [
         publish.Wanted(t.name, t.cell, [*map(str, t.archs)], t.source) for t in targets.values()
     ]
     return publish.read_intent(project, publishing, cells, change, request), targets
+
+
+def _start(project: Project, request: Request, change: Change) -> Work:
+    plan = Plan(change.base, change.head)
+    return Work(plan, read_facts(project, request), pushes=images.pushes(project, request))
+
+
+def _read_images(work: Work, project: Project) -> list[Spec]:
+    specs = read_graph(project, work.facts, nightly=work.is_nightly)
+    work.images = {spec.id: spec for spec in specs}
+    return specs
+
+
+def _note_unselected(plan: Plan, kind: str, tables: Mapping[str, Wheel | Image]) -> None:
+    planned = {job.name for job in plan.jobs if job.kind == kind}
+    for name, table in tables.items():
+        if name not in planned:
+            reason = "none of its paths changed" if table.default else "built only when named"
+            plan.skipped.append(Skipped(kind, name, reason))
 
 
 def _plan_ext(project: Project, request: Request) -> Work:
@@ -125,8 +207,8 @@ def _plan_tests(project: Project, request: Request) -> Work:
     names = request.names or [name for name in suite.wheels if project.config.wheels[name].default]
     if not names:
         raise ConfigError(f"there is no wheel to test. Name one, or set {TABLE}.tests.wheels.")
-    work = _plan_wheels(project, msgspec.structs.replace(request, names=names))
-    work.suite = suite._replace(wheels=[job.name for job in work.plan.jobs])
+    work = _plan_wheels(project, chosen := msgspec.structs.replace(request, names=names))
+    work.suite = suite._replace(wheels=list(wheels.choose(project, chosen)))
     testing.plan_tests(work.plan, work.suite, _ASKED_FOR, None)
     return work
 

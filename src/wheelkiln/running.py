@@ -4,16 +4,18 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from .changes.events import read_event
 from .config.project import Project, parse_size
 from .config.request import Request
+from .config.templates import Facts
 from .engine.plan import Job, Plan
 from .examples.plan import Example
 from .ext.plan import Extension
+from .images.graph import Spec
 from .publish.plan import Intent
 from .report.text import title
 from .testing.plan import Suite
@@ -27,13 +29,19 @@ class Work(msgspec.Struct):
     """A plan, and what each kind has decided about its jobs."""
 
     plan: Plan
+    facts: Facts = msgspec.field(default_factory=Facts)
     targets: dict[str, Target] = {}
+    images: dict[str, Spec] = {}
     suite: Suite | None = None
     extension: Extension | None = None
     examples: dict[str, Example] = {}
     intent: Intent | None = None
     uploads: bool = False
     """Whether the publish job may run: `nox -s ci` on a laptop must hold no surprise."""
+    pushes: bool = False
+    is_nightly: bool = False
+    records: list[dict[str, Any]] | None = None
+    """The report's jobs, once it has run."""
 
 
 def execute(project: Project, request: Request, work: Work) -> bool:
@@ -41,6 +49,7 @@ def execute(project: Project, request: Request, work: Work) -> bool:
     from .engine.activity import Activity, Outcome
     from .engine.executor import Executor
     from .engine.history import History
+    from .images.run import ImageJobs
     from .report.terminal import Terminal
     from .wheels.run import WheelJobs
     from .workspace.places import Places
@@ -58,7 +67,9 @@ def execute(project: Project, request: Request, work: Work) -> bool:
         terminal.say(f"{reason}: {', '.join(j.name for j in chosen if j.reason == reason)}")
 
     with _shared(project, request) as shared:
-        wheels, places = WheelJobs(shared, work.targets, terminal.warn), Places(shared)
+        wheels = WheelJobs(shared, work.targets, terminal.warn, work.facts.pins)
+        images = ImageJobs(shared, work.facts, pushes=work.pushes, nightly=work.is_nightly)
+        places = Places(shared)
 
         def run(activity: Activity) -> Outcome:
             kind = activity.job.kind
@@ -70,6 +81,10 @@ def execute(project: Project, request: Request, work: Work) -> bool:
                 from .ext.run import run_ext
 
                 return run_ext(shared, places, work.extension, activity)
+            if kind == "image":
+                return images.run(work.images[activity.job.id], activity)
+            if kind == "test" and activity.job.tags:
+                return images.test(work.images[activity.job.needs[0]], activity)
             if kind == "test" and work.suite:
                 from .testing.run import run_tests
 
@@ -100,6 +115,7 @@ def execute(project: Project, request: Request, work: Work) -> bool:
         try:
             return executor.run(run)
         finally:
+            work.records = executor.records
             for name in shared.wheelhouse.reconcile() if builds_wheels else []:
                 terminal.warn(f"wheelhouse/{name} is not in the manifest: no check vouches for it")
 
@@ -116,7 +132,7 @@ def shell(project: Project, request: Request, work: Work, job: Job, command: str
     cell = title({"name": job.name, "cell": job.cell})
     terminal.say(f"setting up {cell}, on a copy of the source that is removed on exit")
     with _shared(project, request) as shared:
-        wheels = WheelJobs(shared, work.targets, terminal.warn)
+        wheels = WheelJobs(shared, work.targets, terminal.warn, {})
         return wheels.open_shell(Activity(job, log, terminal), command)
 
 

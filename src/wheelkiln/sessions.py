@@ -17,7 +17,7 @@ _SCRIPTS = "runtime image require-gpus retries fail-fast"
 _SESSIONS = {
     "wheels": (
         "Build, repair and check wheels into wheelhouse/",
-        f"{_CELLS} runtime image source nightly verify-cache fail-fast",
+        f"{_CELLS} runtime image source set nightly verify-cache fail-fast",
     ),
     "ext": ("Install the project editable, with its extension", "archs runtime image verify-cache"),
     "tests": (
@@ -25,7 +25,9 @@ _SESSIONS = {
         f"{_CELLS} nightly {_SCRIPTS}",
     ),
     "examples": ("Run test_ci.sh in each changed example", f"names base all archs {_SCRIPTS}"),
-    "ci": ("Run whatever this change calls for", f"base all job {_SCRIPTS}"),
+    "images": ("Build and test each changed image", f"names base all push set {_SCRIPTS}"),
+    "nightly": ("Run everything, dated and with pinned inputs", f"publish replay set {_SCRIPTS}"),
+    "ci": ("Run whatever this change calls for", f"base all job push set {_SCRIPTS}"),
 }
 
 
@@ -100,6 +102,13 @@ def _parser(session: str) -> _Parser:
             "metavar": "ID[,ID...]",
             "help": "run these jobs, and those that they need",
         },
+        "push": {
+            "action": argparse.BooleanOptionalAction,
+            "help": "push images; the default in CI on the main branch",
+        },
+        "set": {"action": "append", "default": [], "metavar": "INPUT=VALUE", "help": "repeats"},
+        "publish": _switch("push the images, and upload the wheels"),
+        "replay": {"metavar": "FILE", "help": "take the date and the pins from this nightly.json"},
         "require-gpus": {
             "action": argparse.BooleanOptionalAction,
             "help": "fail what has too few GPUs, in place of skipping it; the default in CI",

@@ -24,11 +24,18 @@ __all__ = ["cache", "doctor", "index", "plan", "publish", "shell"]
         "all": "select every job",
         "json": "print JSON and nothing else",
         "github": "write the jobs to GITHUB_OUTPUT, as a matrix",
+        "set": "INPUT=VALUE; repeats",
     },
+    iterable=["set"],
     auto_shortflags=False,
 )
 def plan(
-    c: Context, base: str | None = None, all: bool = False, json: bool = False, github: bool = False
+    c: Context,
+    base: str | None = None,
+    all: bool = False,
+    json: bool = False,
+    github: bool = False,
+    set: list[str] | None = None,
 ) -> None:
     """Show which jobs this change selects, and why."""
     from . import pipeline
@@ -38,7 +45,7 @@ def plan(
         outputs = os.environ.get("GITHUB_OUTPUT", "")
         if github and not outputs:
             raise ConfigError("--github writes to the file that GITHUB_OUTPUT names. Set it.")
-        result = pipeline.plan_change(_root(c), base, all)
+        result = pipeline.plan_change(_root(c), base, all, set or ())
         if github and not c.config.run.dry:
             from .engine.matrix import github_outputs
             from .report.github import write_outputs

@@ -5,21 +5,22 @@ import re
 import pytest
 from support import REPOSITORY
 
-from wheelkiln.changes.change import Change
 from wheelkiln.config.matrix import expand
 from wheelkiln.config.project import read_project
 from wheelkiln.config.request import Request
+from wheelkiln.config.templates import Facts
 from wheelkiln.engine.plan import Plan
 from wheelkiln.errors import ConfigError
-from wheelkiln.wheels.plan import plan_wheels
+from wheelkiln.wheels.plan import choose, plan_wheels, read_targets
 
 
 def plan(matrix, wheel="", top="", **request):
     text = f"[tool.wheelkiln]\n{top}\n[tool.wheelkiln.matrix]\n{matrix}\n"
     project = read_project(REPOSITORY, f"{text}[tool.wheelkiln.wheels.ops]\n{wheel}".encode())
-    result = Plan()
-    change = Change(None, None, everything="test")
-    return result, list(plan_wheels(result, project, Request(**request), change).values())
+    result, asked = Plan(), Request(**request)
+    targets = read_targets(result, project, asked, Facts(), choose(project, asked))
+    plan_wheels(result, targets, {"ops": "test"})
+    return result, list(targets.values())
 
 
 def cells(*arguments, **request):

@@ -71,11 +71,6 @@ def test_with_no_table_the_project_itself_is_built(tmp_path):
     assert (job.name, sorted(job.cell)) == ("my_ops", ["platform", "python"])
 
 
-def test_tables_of_other_kinds_are_reported_as_skipped(tmp_path):
-    result = plan(tmp_path, '[tool.wheelkiln.images.a]\ncontext = "a"\n')
-    assert [skipped.kind for skipped in result.skipped] == ["image"]
-
-
 def test_a_table_is_laid_over_its_recipe(tmp_path):
     text = """
         [tool.wheelkiln.wheels.fa]
@@ -109,6 +104,7 @@ def test_every_key_is_documented():
             Ci,
             schema.Publish,
             schema.Destination,
+            schema.Image,
         )
         for key in table.__struct_encode_fields__
     ]

@@ -9,14 +9,15 @@ from wheelkiln.compiler.store import Store
 from wheelkiln.config.cells import this_platform
 from wheelkiln.runtime.cache import Cache
 
-KINDS = {"wheels", "ext", "testing", "examples", "publish"}
+KINDS = {"wheels", "ext", "testing", "examples", "publish", "images"}
 SOURCE = REPOSITORY / "src/wheelkiln"
 LAYERS = [
     "sessions tasks",
     "doctor",
     "pipeline",
+    "links nightly",
     "running",
-    "wheels ext testing examples publish",
+    "wheels ext testing examples publish images",
     "workspace",
 ]
 LAYERS += ["config changes", "engine", "runtime", "process", "compiler"]

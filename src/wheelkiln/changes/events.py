@@ -54,14 +54,32 @@ def is_pull_request() -> bool:
     return on_github or any(os.environ.get(name, "") not in ("", "false") for name in _PULL_REQUEST)
 
 
-def _from_github(name: str) -> Event:
+def manual_inputs() -> dict[str, str]:
+    """What was typed into the form of a manual run on GitHub."""
+    inputs = (
+        _payload().get("inputs")
+        if os.environ.get("GITHUB_EVENT_NAME") == "workflow_dispatch"
+        else None
+    )
+    return {
+        name: value if isinstance(value, str) else json.dumps(value)
+        for name, value in (inputs or {}).items()
+        if value is not None
+    }
+
+
+def _payload() -> dict[str, Any]:
     try:
-        payload = json.loads(Path(os.environ.get("GITHUB_EVENT_PATH", "")).read_bytes())
-    except (OSError, ValueError):
-        payload = {}
+        return dict(json.loads(Path(os.environ.get("GITHUB_EVENT_PATH", "")).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _from_github(name: str) -> Event:
+    payload = _payload()
 
     def field(path: str) -> Any:
-        value = payload
+        value: Any = payload
         for key in path.split("."):
             value = value.get(key) if isinstance(value, dict) else None
         return value

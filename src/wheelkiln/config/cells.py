@@ -55,6 +55,11 @@ def this_platform() -> str:
     return _PLATFORM_ALIASES.get(machine, machine)
 
 
+def docker_platform(platform: str) -> str:
+    names = {ours: theirs for theirs, ours in _PLATFORM_ALIASES.items()}
+    return f"linux/{names.get(platform, platform)}"
+
+
 def read_matrix(matrix: dict[str, Any], where: str, request: Request) -> list[Combination]:
     axes = {}
     for axis, values in matrix.items():

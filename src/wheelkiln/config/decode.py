@@ -56,8 +56,8 @@ def as_list(value: object, where: str) -> list[Any]:
 def _convert(value: object, kind: Any, where: str) -> object:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (types.UnionType, Union):
-        # `gpus = 2` is short for a table.
-        is_long_form = isinstance(value, dict) and arguments[1] is not types.NoneType
+        # `gpus = 2` is short for a table, and `base = "a"` for a list.
+        is_long_form = isinstance(value, dict | list) and arguments[1] is not types.NoneType
         return _convert(value, arguments[is_long_form], where)
     if origin is Literal:
         if value not in arguments:

@@ -20,7 +20,7 @@ def expand(
     originals = [
         values
         for values in (products if axes else [])
-        if not any(all(values.get(k) == v for k, v in rule.items()) for rule in exclude)
+        if not any(_covers(rule, values) for rule in exclude)
     ]
     added = []
     for entry in include:
@@ -35,6 +35,13 @@ def expand(
         if not extended:
             added.append(Combination(dict(entry), explicit=True))
     return [*(Combination(values, explicit=False) for values in originals), *added]
+
+
+def _covers(rule: Any, value: Any) -> bool:
+    """A rule may name a part of a nested value."""
+    if isinstance(rule, dict) and isinstance(value, dict):
+        return all(_covers(part, value.get(key)) for key, part in rule.items())
+    return bool(rule == value)
 
 
 def expand_with(

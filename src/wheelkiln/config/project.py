@@ -14,8 +14,6 @@ from .decode import as_table, child, decode, parse_toml
 from .schema import Config, Wheel
 
 TABLE = "tool.wheelkiln"
-# Tables of the kinds of job that this version doesn't run, and the kind that each describes.
-RESERVED = {"images": "image", "inputs": None}
 PACKAGE_NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?")
 _ADDED_TO_RECIPE = ("requires", "nvcc-flags", "cxx-flags", "pass-env", "prebuilt")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
@@ -42,7 +40,7 @@ def read_project(root: Path, pyproject: bytes) -> Project:
     if "wheelkiln" not in tools:
         _refuse_misspelt_table(document, tools)
     table = as_table(tools.get("wheelkiln", {}), TABLE)
-    own = {key: value for key, value in table.items() if key not in RESERVED}
+    own = dict(table)
     own["compat"] = overlay(_shipped("compat"), as_table(own.get("compat", {}), f"{TABLE}.compat"))
     # The other keys of this table are reserved.
     ci = as_table(own.get("ci", {}), f"{TABLE}.ci")
@@ -75,6 +73,11 @@ def read_wheel(name: str, table: object) -> Wheel:
     merged |= {key: recipe.get(key, []) + table[key] for key in _ADDED_TO_RECIPE if key in table}
     wheel = decode(merged, Wheel, where)
     check_variables([*wheel.env, *wheel.pass_env], where)
+    check_secrets(wheel.secrets, where)
+    if not wheel.dockerfile and (
+        wheel.target or wheel.network or wheel.build_args or wheel.secrets
+    ):
+        raise ConfigError(f"{where}: target, network, build-args and secrets need a dockerfile.")
     return wheel
 
 
@@ -82,6 +85,15 @@ def check_variables(names: list[str], where: str) -> None:
     for name in names:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise ConfigError(f"{where}: {name!r} is not the name of an environment variable.")
+
+
+def check_secrets(secrets: dict[str, str], where: str) -> None:
+    for id, variable in secrets.items():
+        if not (
+            re.fullmatch(r"[\w.-]+", id) and re.fullmatch(r"[A-Za-z_]\w*|file:[^,]+", variable)
+        ):
+            # What stands there may be the secret itself.
+            raise ConfigError(f'{where}.secrets maps ids to names of variables, or to "file:PATH".')
 
 
 def folder_in_project(text: str, where: str) -> str:

@@ -53,7 +53,7 @@ class Publishing(NamedTuple):
 
 def read_publishing(project: Project) -> Publishing:
     table = project.config.publish or Publish()
-    released = _released(project, table)
+    released = released_wheels(project, table)
     targets = [_named(project, released, *item) for item in table.targets.items()]
     if table.pypi and released:
         targets.append(_pypi(table, released))
@@ -79,7 +79,7 @@ def read_publishing(project: Project) -> Publishing:
     )
 
 
-def _released(project: Project, table: Publish) -> list[str]:
+def released_wheels(project: Project, table: Publish) -> list[str]:
     wheels = project.config.wheels
     folders = {name: own_folder(project, wheel) for name, wheel in wheels.items()}
     if table.wheels is not None:

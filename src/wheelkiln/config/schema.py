@@ -29,6 +29,12 @@ class Wheel(Table):
     prebuilt: list[str] = []
     test_command: str = ""
     test_requires: list[str] = []
+    builder: str = ""
+    dockerfile: str = ""
+    target: str = ""
+    network: str = ""
+    build_args: dict[str, str] = {}
+    secrets: dict[str, str] = {}
 
 
 class Gpus(Table):
@@ -78,6 +84,43 @@ class Examples(Script, kw_only=True):
     cell: dict[str, str] | None = None
     image: str | None = None
     overrides: dict[str, Script] = {}
+
+
+class ImageTest(Script, kw_only=True):
+    command: str = ""
+
+
+class Image(Table):
+    context: str = "."
+    dockerfile: str = ""
+    target: str = ""
+    given: str = ""
+    default: bool = True
+    paths: list[str] | None = None
+    matrix: str | dict[str, Any] = {}
+    base: str | list[str] = []
+    base_image: str = ""
+    builder_image: str = ""
+    wheel: str = ""
+    repository: str = ""
+    tag_prefix: str = ""
+    tag: str = "latest"
+    extra_tags: list[str] = []
+    nightly_tags: list[str] = []
+    build_args: dict[str, str] = {}
+    labels: dict[str, str] = {}
+    secrets: dict[str, str] = {}
+    network: str = ""
+    platforms: list[str] = []
+    cache: Literal["inline", "registry", "none"] = "inline"
+    cache_key: str = ""
+    cache_from: list[str] = []
+    disk: str = ""
+    test: ImageTest | None = None
+
+
+class NightlyTable(Table):
+    timezone: str = "UTC"
 
 
 class Destination(Table):
@@ -151,6 +194,9 @@ class Config(Table):
     tests: Tests | None = None
     examples: Examples = msgspec.field(default_factory=Examples)
     publish: Publish | None = None
+    images: dict[str, Image] = {}
+    inputs: dict[str, str] = {}
+    nightly: NightlyTable = msgspec.field(default_factory=NightlyTable)
     ci: Ci = msgspec.field(default_factory=Ci)
     cache: Cache = msgspec.field(default_factory=Cache)
     compat: Compat = msgspec.field(default_factory=Compat)

@@ -41,6 +41,8 @@ class Activity:
     phases: list[tuple[str, float]] = field(default_factory=list)
     reservation: GpuReservation = field(default_factory=lambda: GpuReservation({}))
     warnings: list[str] = field(default_factory=list)
+    fields: dict[str, Any] = field(default_factory=dict)
+    """What its kind adds to the report."""
     started: float = 0
     ended: float = 0
 
@@ -101,6 +103,7 @@ class Activity:
             "attempts": outcome.attempts,
             "flaky": outcome.status == "passed" and outcome.attempts > 1,
             "warnings": self.warnings,
+            **self.fields,
             "compiles": self.tally and compiled and self.tally.compiles,
         }
         return record | {name: value for name, value in where_they_apply.items() if value}

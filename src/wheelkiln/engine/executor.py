@@ -6,12 +6,14 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
+from typing import Any
 
 from .. import process
 from ..errors import Cancelled, WheelkilnError, disk_full, explain
 from ..report import files, github
 from ..report.junit import write_junit
 from ..report.log import Log, redact
+from ..report.markdown import summary_of
 from ..report.terminal import Terminal
 from ..report.text import FAILURES, title
 from .activity import Activity, Outcome
@@ -47,6 +49,7 @@ class Executor:
         self._running: dict[Future[Outcome], Activity] = {}
         self._outcomes: dict[str, Outcome] = {}
         self._not_run = Outcome("blocked", "the run was interrupted")
+        self.records: list[dict[str, Any]] = []
 
     def run(self, work: Work) -> bool:
         """Gives whether all went well. The reports are written also when it is interrupted."""
@@ -91,8 +94,9 @@ class Executor:
             self._waiting.remove(activity)
 
     def _awaited(self, job: Job) -> list[str]:
-        others = (other.id for other in self._plan.jobs if not other.is_final)
-        return list(others) if job.is_final else job.needs
+        if job.id != self._plan.final:
+            return job.needs
+        return [other.id for other in self._plan.jobs if other is not job]
 
     def _unmet(self, activity: Activity) -> Outcome | None:
         for need in self._awaited(activity.job):
@@ -124,6 +128,7 @@ class Executor:
     def _report(self, seconds: float) -> None:
         root, activities = self._root, self._activities
         records = [a.record(root, self._outcomes.get(a.job.id, self._not_run)) for a in activities]
+        self.records = records
         files.write_report(root, records)
         write_junit(root, records)
         spans = {title(r): a.spans() for r, a in zip(records, activities, strict=True)}
@@ -132,7 +137,9 @@ class Executor:
         timed = [r for r in records if r["status"] in ("passed", "timeout") and "attempts" in r]
         self._history.add({r["id"]: r["seconds"] / r["attempts"] for r in timed})
         self._terminal.close_with(records, seconds)
-        github.report(root, records, self._plan.to_json()["skipped"])
+        skipped = self._plan.to_json()["skipped"]
+        (root / files.FOLDER / "summary.md").write_bytes(summary_of(records, skipped))
+        github.report(root, records, skipped)
 
 
 def _attempt(work: Work, activity: Activity) -> Outcome:

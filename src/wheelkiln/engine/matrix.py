@@ -10,7 +10,7 @@ _MOST_ENTRIES = 256
 
 def github_outputs(plan: Plan) -> dict[str, str]:
     """GitHub refuses an empty matrix, so `any` is there to guard it."""
-    packed = _pack([job for job in plan.jobs if not job.is_final])
+    packed = _pack([job for job in plan.jobs if job.kind != "publish"])
     entries = [{"name": _name(jobs), "job": ",".join(job.id for job in jobs)} for jobs in packed]
     return {"any": json.dumps(bool(entries)), "matrix": json.dumps({"include": entries})}
 

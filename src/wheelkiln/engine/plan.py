@@ -22,11 +22,7 @@ class Job(msgspec.Struct, frozen=True, omit_defaults=True):
     conditional: bool = False
     """Only an index or a registry can tell whether there is anything to do."""
     version: str | None = None
-
-    @property
-    def is_final(self) -> bool:
-        """It can't be undone, so it waits for every other job, and any failure blocks it."""
-        return self.kind == "publish"
+    tags: list[str] | None = None
 
 
 class Skipped(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -44,6 +40,28 @@ class Plan(msgspec.Struct):
     warnings: list[str] = []
     gpus: dict[str, GpuDemand] = {}
     """By job id, for the jobs that run a user's script."""
+    final: str | None = None
+    """A job that can't be undone, so that it waits for every other, and any failure blocks it."""
+
+    def sort(self) -> None:
+        """Each job comes after those that it needs; the order is kept otherwise."""
+        jobs = {job.id: job for job in self.jobs}
+        placed: dict[str, Job] = {}
+
+        def place(id: str, above: tuple[str, ...]) -> None:
+            if id in above:
+                cycle = " -> ".join(
+                    f"the {jobs[i].kind} {jobs[i].name}" for i in (*above[above.index(id) :], id)
+                )
+                raise ConfigError(f"there is a cycle: {cycle}. Remove one of these links.")
+            if id not in placed:
+                for need in jobs[id].needs:
+                    place(need, (*above, id))
+                placed[id] = jobs[id]
+
+        for id in jobs:
+            place(id, ())
+        self.jobs = list(placed.values())
 
     def only(self, ids: list[str]) -> "Plan":
         """These jobs, and those that they need."""

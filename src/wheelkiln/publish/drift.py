@@ -2,11 +2,11 @@
 
 from ..changes.git import file_at, git, git_line
 from ..changes.paths import changed_paths
+from ..changes.version_file import version_at, version_in_tag
 from ..config.globs import PathFilter
 from ..config.project import Project, without_our_table
 from ..config.sources import parse_source, watched_paths
 from .gate import Verdict
-from .version_file import version_at, version_in_tag
 
 
 def why_drifted(project: Project, names: list[str], verdict: Verdict) -> str | None:

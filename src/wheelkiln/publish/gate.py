@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from packaging.version import Version
 
+from ..changes import version_file as versions
 from ..changes.change import Change
 from ..changes.events import Event, is_pull_request, read_event
 from ..changes.git import commit_of, current_branch
@@ -13,7 +14,6 @@ from ..config.project import TABLE, Project
 from ..config.publishing import WHERE, Publishing
 from ..config.request import Request
 from ..errors import WheelkilnError
-from . import version_file as versions
 
 Action = Literal["release", "ask the index", "unchanged", "barred"]
 
@@ -32,7 +32,7 @@ class Verdict(NamedTuple):
 
 def decide(project: Project, publishing: Publishing, change: Change, request: Request) -> Verdict:
     root, event = project.root, read_event()
-    file = versions.find_version_file(project, publishing) if publishing.released else None
+    file = versions.find_version_file(project) if publishing.released else None
     version = versions.read_version(root, file) if file else None
     if publishing.released and not file:
         version = versions.last_tagged_version(root)

@@ -16,6 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from .github import commands_paused
+from .images import HEADINGS, image_rows
 from .log import redact
 from .text import FAILURES, duration, printable, status_of, title
 
@@ -113,11 +114,9 @@ class Terminal:
         for column in (4, 3):
             if not any(row[column] for row in rows[1:]):
                 rows = [row[:column] + row[column + 1 :] for row in rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        self.say("")
-        for row in rows:
-            line = "  ".join(map(str.ljust, row, widths)).rstrip()
-            self.say(line, "bold" if row is rows[0] else _STYLES.get(row[1], ""))
+        self._table(rows)
+        if images := image_rows(jobs):
+            self._table([[heading.lower() for heading in HEADINGS], *images])
         for job in jobs:
             if job["status"] in FAILURES:
                 self.say(f"\n{title(job)} failed:", _STYLES["failed"])
@@ -128,6 +127,13 @@ class Terminal:
         statuses = [row[1] for row in rows[1:]]
         counts = [f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)]
         self.say(f"\n{', '.join(counts)} in {duration(seconds)}")
+
+    def _table(self, rows: Sequence[Sequence[str]]) -> None:
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        self.say("")
+        for row in rows:
+            line = "  ".join(map(str.ljust, row, widths)).rstrip()
+            self.say(line, "bold" if row is rows[0] else _STYLES.get(row[1], ""))
 
     def _is_news(self, job: Progress) -> bool:
         last, said = self._last_lines.get(job.title, (None, 0.0))

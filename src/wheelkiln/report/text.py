@@ -27,6 +27,8 @@ def size(count: float) -> str:
 def title(job: Mapping[str, Any]) -> str:
     cell = job.get("cell", {})
     axes = [prefix + cell[axis] for axis, prefix in _AXIS_PREFIXES.items() if axis in cell]
+    if tags := job.get("tags"):
+        axes = [tags[0].rpartition("/")[2].partition(":")[2]]
     # A wheel's tests and its release have its name.
     suffix = {"test": "tests", "publish": "release"}.get(job.get("kind", ""))
     return " ".join(filter(None, [job["name"], *axes, suffix, job.get("version")]))

@@ -26,7 +26,7 @@ def run_tests(shared: Shared, suite: Suite, activity: Activity) -> Outcome:
     job, table = activity.job, suite.table
     cell = make_cell(job.cell)
     activity.repeat = repeat_command("tests", job.name, cell.flags + shared.request.runtime_flags)
-    entry = shared.wheelhouse.of_this_run(job.name, job.cell)
+    entry = shared.wheels[job.needs[0]]
     wheel = shared.wheelhouse.folder / entry["file"]
     image_name = shared.request.image or table.image or (entry.get("image") or {}).get("name")
     image = shared.choose_image(image_name, cell, activity) if image_name else None

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -16,6 +17,7 @@ from ..config.project import TABLE, Project, normalise, read_wheel, recipes
 from ..config.request import Request
 from ..config.schema import Config, Wheel
 from ..config.sources import SourceSpec, guess_name, parse_source, watched_paths
+from ..config.templates import Facts, Scope
 from ..engine.plan import Job, Plan, Skipped
 from ..errors import ConfigError, suggest
 
@@ -33,55 +35,75 @@ class Target(NamedTuple):
     varying_axes: tuple[str, ...] = ()
     """In which other cells of the wheel differ from this one, though they could share kernels."""
     nightly: Nightly | None = None
+    builder: str = ""
+    build_args: Mapping[str, str] = {}
 
     @property
     def id(self) -> str:
         return f"wheel-{self.name}-{self.cell.label}"
 
 
-def plan_wheels(
-    plan: Plan,
-    project: Project,
-    request: Request,
-    change: Change,
-    needed: Mapping[str, str] = {},
-    nightly: Mapping[str, Nightly] = {},
-) -> dict[str, Target]:
-    """Add wheel jobs to the plan, and give each one's target by its id.
+def why_changed(project: Project, change: Change, facts: Facts) -> dict[str, str]:
+    """Of the wheels that are built by default."""
+    reasons = {}
+    for name, wheel in project.config.wheels.items():
+        scope = Scope(facts)
+        if wheel.default:
+            paths = watched_paths(project, wheel, _source(project, Request(), name, wheel, scope))
+            chosen = next((f"{key} was set" for key in facts.chosen if key in scope.used), None)
+            settings = partial(_settings, name=name, inputs=sorted(scope.used))
+            if reason := change.touches(paths) or change.edits(settings) or chosen:
+                reasons[name] = reason
+    return reasons
 
-    `needed` says which wheels other jobs need, and why.
-    """
+
+def read_targets(
+    plan: Plan, project: Project, request: Request, facts: Facts, wheels: Mapping[str, Wheel]
+) -> dict[str, Target]:
+    """By id. Cells that are dropped, and warnings, go into the plan."""
     targets = {}
-    chosen = _choose(project, request)
-    for name, wheel in chosen.items():
-        if not (wheel.default or request.names or request.source or name in needed):
-            plan.skipped.append(Skipped("wheel", name, "built only when named"))
-            continue
-        where = "--source" if request.source else f"{_where(name)}.source"
-        source = parse_source(wheel.source, project.root, where)
-        own = _targets(plan, project, request, name, wheel, source)
-        reason = _why_changed(project, change, name, wheel, source) or needed.get(name)
-        if reason is None:
-            plan.skipped.append(Skipped("wheel", name, "none of its paths changed"))
-            continue
-        for target in own:
-            targets[target.id] = target._replace(nightly=nightly.get(name))
-            plan.jobs.append(Job(target.id, "wheel", name, target.cell.to_json(), [], reason))
+    for name, wheel in wheels.items():
+        source = _source(project, request, name, wheel, Scope(facts))
+        for target in _targets(plan, project, request, name, wheel, source):
+            archs = " ".join(map(str, target.archs))
+            scope = Scope(facts, {**target.cell.to_json(), "archs": archs})
+            where = f"{_where(name)}.build-args"
+            arguments = {key: scope.render(text, where) for key, text in wheel.build_args.items()}
+            builder = "" if request.image else wheel.builder
+            targets[target.id] = target._replace(builder=builder, build_args=arguments)
     return targets
+
+
+def plan_wheels(plan: Plan, targets: Mapping[str, Target], reasons: Mapping[str, str]) -> None:
+    plan.jobs += [
+        Job(id, "wheel", target.name, target.cell.to_json(), [], reasons[target.name])
+        for id, target in targets.items()
+        if target.name in reasons
+    ]
+
+
+def _source(
+    project: Project, request: Request, name: str, wheel: Wheel, scope: Scope
+) -> SourceSpec:
+    where = "--source" if request.source else f"{_where(name)}.source"
+    is_template = not request.source and not (project.root / wheel.source).exists()
+    text = scope.render(wheel.source, where) if is_template else wheel.source
+    return parse_source(text, project.root, where)
 
 
 def _where(name: str) -> str:
     return child(f"{TABLE}.wheels", name)
 
 
-def _choose(project: Project, request: Request) -> dict[str, Wheel]:
+def choose(project: Project, request: Request) -> dict[str, Wheel]:
+    """Those that were named, or else those that are built by default."""
     configured = project.config.wheels
     names = request.names
     if request.source and len(names) > 1:
         raise ConfigError("--source replaces one wheel's source. Name one wheel, or none.")
     if request.source and not names:
         names = [guess_name(parse_source(request.source, project.root, "--source"))]
-    chosen = {} if names else dict(configured)
+    chosen = {} if names else {name: w for name, w in configured.items() if w.default}
     spelling = {normalise(name): name for name in configured}
     for asked in names:
         name = spelling.get(normalise(asked), asked)
@@ -155,14 +177,8 @@ def _with_varying_axes(targets: list[Target], siblings: set[Cell]) -> list[Targe
     return [target._replace(varying_axes=varying(target.cell)) for target in targets]
 
 
-def _why_changed(
-    project: Project, change: Change, name: str, wheel: Wheel, source: SourceSpec
-) -> str | None:
-    paths = watched_paths(project, wheel, source)
-    return change.touches(paths) or change.edits(lambda config: _settings(config, name))
-
-
-def _settings(config: Config, name: str) -> object:
+def _settings(config: Config, name: str, inputs: list[str]) -> object:
     wheel = config.wheels.get(name)
     matrix = config.matrix if wheel and wheel.matrix is None else None
-    return wheel, matrix, config.runtime, config.image, config.torch_index, config.compat
+    defaults = [config.inputs.get(key) for key in inputs]
+    return wheel, matrix, config.runtime, config.image, config.torch_index, config.compat, defaults

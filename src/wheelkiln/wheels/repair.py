@@ -34,7 +34,8 @@ def repair(bench: Workbench, built: Path) -> Repaired:
     archive.unpack(built, contents)
     binaries = find_binaries(contents)
     if binaries:
-        _refuse_foreign_binaries(bench, binaries)
+        if not bench.target.wheel.dockerfile:
+            _refuse_foreign_binaries(bench, binaries)
         python, env = _repair_tools(bench)
         built = _run_auditwheel(bench, built, python, env)
         remove_tree(contents)

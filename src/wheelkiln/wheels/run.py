@@ -1,19 +1,20 @@
 """Running wheel jobs: skip what is up to date; build, repair and check the rest."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import msgspec
 
 from .. import __version__, process
 from ..compiler.store import make_key
-from ..config.cells import this_platform
+from ..config.cells import docker_platform, this_platform
 from ..config.request import Request, repeat_command
 from ..engine.activity import Activity, Outcome
 from ..runtime.engines import Image
 from ..runtime.host import BUILD_VARIABLES
 from ..workspace.compilers import source_date_epoch
+from ..workspace.images import Built
 from ..workspace.manifest import Entry, runtime_fields
 from ..workspace.shared import Shared
 from ..workspace.variables import deciding_variables
@@ -24,11 +25,15 @@ from .workbench import Workbench
 
 class WheelJobs:
     def __init__(
-        self, shared: Shared, targets: dict[str, Target], warn: Callable[[str], None]
+        self,
+        shared: Shared,
+        targets: dict[str, Target],
+        warn: Callable[[str], None],
+        pins: Mapping[str, str],
     ) -> None:
         self._shared = shared
         self._targets = targets
-        self._sources = Sources(shared.cache, shared.indexes, warn)
+        self._sources = Sources(shared.cache, shared.indexes, warn, pins)
 
     def run(self, activity: Activity) -> Outcome:
         target = self._targets[activity.job.id]
@@ -48,6 +53,7 @@ class WheelJobs:
             if not self._shared.request.verify_cache and (
                 entry := self._shared.wheelhouse.reuse(inputs, origin)
             ):
+                self._shared.wheels[target.id] = entry
                 return Outcome("skipped", f"{entry['file']} is up to date", up_to_date=True)
             return self._build(
                 target, source, image, activity, {"source": origin, "inputs": inputs}
@@ -90,9 +96,17 @@ class WheelJobs:
         """The same for every run, in case a build writes it into a binary after all."""
         return self._shared.cache.work / target.id
 
+    def _builder(self, target: Target, activity: Activity) -> Built | None:
+        return self._shared.images[activity.job.needs[0]] if target.builder else None
+
     def _locate(self, target: Target, activity: Activity) -> tuple[Image | None, Source]:
         cell = target.cell
-        image = self._shared.choose_image(target.image, cell, activity)
+        image: Image | None
+        if builder := self._builder(target, activity):
+            reference = builder.reference(docker_platform(cell.platform))
+            image = self._shared.require_image(reference, activity)
+        else:
+            image = self._shared.choose_image(target.image, cell, activity)
         if target.archs and target.default_archs:
             archs = " ".join(map(str, target.archs))
             activity.note(
@@ -111,12 +125,16 @@ class WheelJobs:
         # Imported late: a run with nothing to do should not pay for them.
         from .build import build_wheel
         from .checks import Checks
+        from .dockerfile import build_by_dockerfile
         from .repair import repair
 
         with self._shared.open_runtime(image, activity, work=self._work_folder(target)) as runtime:
             frozen = self._sources.frozen(source, self._shared.folder)
             bench = Workbench(self._shared, target, frozen, runtime, activity)
-            wheel = repair(bench, build_wheel(bench))
+            if target.wheel.dockerfile:
+                wheel = repair(bench, build_by_dockerfile(bench, self._builder(target, activity)))
+            else:
+                wheel = repair(bench, build_wheel(bench))
             checks = Checks(bench, wheel)
             checks.run()
             entry: Entry = {
@@ -126,7 +144,7 @@ class WheelJobs:
             }
             entry |= provenance | _built_with(bench, image)
             entry |= {"cxx11_abi": checks.cxx11_abi, "checks": checks.results}
-            self._shared.wheelhouse.add(wheel.wheel, entry)
+            self._shared.wheels[target.id] = self._shared.wheelhouse.add(wheel.wheel, entry)
         return Outcome("passed", f"wheelhouse/{wheel.wheel.name}")
 
     def _inputs(self, target: Target, source: Source, image: Image | None) -> str:
@@ -146,18 +164,25 @@ class WheelJobs:
             [target.name, target.cell, target.archs, msgspec.to_builtins(wheel), variables],
             [source.hash, source.subdirectory, source.git_state, source_date_epoch()],
             [system, config.torch_index, config.cache.fingerprints, target.nightly],
+            dict(target.build_args),
         )
 
 
 def _built_with(bench: Workbench, image: Image | None) -> Entry:
     tally = bench.activity.tally
+    # A Dockerfile's compilers are its own.
+    toolkit, gcc = (
+        (None, None)
+        if bench.target.wheel.dockerfile
+        else (bench.compilers.toolkit, bench.compilers.gcc)
+    )
     if tally:
         tally.update()
     return {
         **runtime_fields(image),
         "compilers": {
-            "nvcc": bench.compilers.toolkit and bench.compilers.toolkit.version,
-            "c++": bench.compilers.gcc and bench.compilers.gcc.version,
+            "nvcc": toolkit and toolkit.version,
+            "c++": gcc and gcc.version,
         },
         "python": bench.python.version,
         "torch": bench.torch and bench.torch.version,

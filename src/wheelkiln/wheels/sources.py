@@ -3,13 +3,14 @@
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import process
 from ..changes.git import commit_of, git_line, git_paths
 from ..changes.paths import changed_paths
+from ..changes.refs import resolve_ref, without_prompts
 from ..compiler.identity import file_digest
 from ..compiler.store import make_key
 from ..config.sources import Folder, GitRef, Release, Sdist, SourceSpec
@@ -62,7 +63,14 @@ class Source:
 class Sources:
     """Resolves each source once a run, so that all its cells build the same thing."""
 
-    def __init__(self, cache: Cache, indexes: Indexes, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        cache: Cache,
+        indexes: Indexes,
+        warn: Callable[[str], None],
+        pins: Mapping[str, str] = {},
+    ) -> None:
+        self._pins = pins
         self._cache = cache
         self._indexes = indexes
         self._warn = warn
@@ -146,8 +154,8 @@ class Sources:
         return next(folder.iterdir())
 
     def _check_out(self, spec: GitRef, log: Log) -> Path:
-        env = {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
-        commit = _resolve_ref(spec, log, env)
+        env = without_prompts()
+        commit = self._pins.get(f"{spec.url}@{spec.ref}") or resolve_ref(spec.url, spec.ref, log)
 
         def clone(folder: Path) -> None:
             def git(*arguments: str) -> None:
@@ -165,21 +173,6 @@ class Sources:
 
         folder = self._cache.sources / f"git-{make_key(spec.url, spec.ref, commit)[:24]}"
         return self._cache.made_once(folder, clone)
-
-
-def _resolve_ref(spec: GitRef, log: Log, env: dict[str, str]) -> str:
-    ref = spec.ref
-    if re.fullmatch(r"[0-9a-f]{40}", ref):
-        return ref
-    argv = ["git", "ls-remote", "--", spec.url, ref, ref + "^{}"]
-    listing = process.run(argv, log, f"reading {spec.url}", env=env).output
-    refs = {name: commit for commit, name in re.findall(r"^(\w+)\t(.+)$", listing, re.MULTILINE)}
-    for name in (f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", ref):
-        if name in refs:
-            return str(refs[name])
-    if re.fullmatch(r"[0-9a-f]{7,64}", ref):
-        return ref
-    raise WheelkilnError(f"{spec.url} has no branch or tag {ref!r}. Check the source's @ref.")
 
 
 def _git_origin(folder: Path) -> dict[str, object]:

@@ -63,7 +63,7 @@ class Wheelhouse:
             self._from_this_run.append(current)
         return current
 
-    def add(self, wheel: Path, details: Entry) -> None:
+    def add(self, wheel: Path, details: Entry) -> Entry:
         entry = {"file": wheel.name, "sha256": file_digest(str(wheel)), **details}
         with self._editing() as entries:
             for other in self._from_this_run:
@@ -81,9 +81,7 @@ class Wheelhouse:
             entries[:] = [other for other in entries if not _is_superseded(other, entry)]
             entries.append(entry)
             self._from_this_run.append(entry)
-
-    def of_this_run(self, name: str, cell: dict[str, str]) -> Entry:
-        return next(e for e in self._from_this_run if (e["name"], e["cell"]) == (name, cell))
+        return entry
 
     def add_test(self, wheel: Entry, where: Entry, result: Entry) -> None:
         """It replaces an earlier result from the same kind of place, for these very bytes."""

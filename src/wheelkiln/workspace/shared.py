@@ -3,23 +3,30 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..compiler.machine import Machine
 from ..config.cells import Cell, this_platform
 from ..config.project import Project
 from ..config.request import Request
 from ..engine.activity import Activity
+from ..report.log import Log
 from ..runtime.base import Runtime
+from ..runtime.buildx import Buildx
 from ..runtime.cache import Cache, remove_tree
+from ..runtime.conda import conda_prefix
 from ..runtime.container import Container
 from ..runtime.engines import Image, RuntimeChooser
 from ..runtime.host import Host
 from ..runtime.indexes import Indexes
-from .manifest import Wheelhouse
+from .images import Built
+from .manifest import Entry, Wheelhouse
+
+_CORES_A_BUILD = 8
 
 
-@dataclass(frozen=True)
+@dataclass
 class Shared:
     project: Project
     request: Request
@@ -29,6 +36,24 @@ class Shared:
     wheelhouse: Wheelhouse
     folder: Path
     """The run's own, in the cache; it is removed afterwards."""
+    wheels: dict[str, Entry] = field(default_factory=dict)
+    images: dict[str, Built] = field(default_factory=dict)
+    """What finished jobs gave, by their ids."""
+
+    def __post_init__(self) -> None:
+        # A Dockerfile's compilers take no leases, so few builds run at once.
+        self.buildx = Buildx(self._fetch_buildx, max(1, Machine().cores() // _CORES_A_BUILD))
+        self._containers = RuntimeChooser("container")
+
+    def _fetch_buildx(self, log: Log) -> Path:
+        host = Host(self.cache, self.indexes, log, self.folder, this_platform())
+        return conda_prefix(host, "buildx", ["docker-buildx >=0.15"]) / "bin/docker-buildx"
+
+    def require_image(self, name: str, activity: Activity) -> Image:
+        """Whatever `runtime` says."""
+        image, _ = self._containers.choose(name, None, this_platform(), activity.log)
+        assert image
+        return image
 
     def choose_image(self, name: str | None, cell: Cell | None, activity: Activity) -> Image | None:
         """None is the host."""

@@ -10,27 +10,36 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from ..changes.git import file_at, git, git_line
 from ..config.decode import parse_toml
 from ..config.project import Project
-from ..config.publishing import WHERE, Publishing
+from ..config.publishing import WHERE, released_wheels
+from ..config.schema import Publish
 from ..config.sources import own_folder
 from ..errors import ConfigError
 from .constants import UNKNOWN, read_constants
+from .git import file_at, git, git_line
 
 _NAMES = ("setup()", "__version__", "VERSION", "version")
 _NAMES_OF_PARTS = ("__version_info__", "VERSION_INFO", "version_info")
 
 
-def find_version_file(project: Project, publishing: Publishing) -> str | None:
+def project_version(project: Project) -> Version:
+    file = find_version_file(project)
+    if version := read_version(project.root, file) if file else last_tagged_version(project.root):
+        return version
+    raise ConfigError(f"a template uses the version, and none is found. Set {WHERE}.version-file.")
+
+
+def find_version_file(project: Project) -> str | None:
     """Its path from the project's root, or None if the version comes from git's tags."""
-    root, named = project.root.resolve(), publishing.table.version_file
+    table = project.config.publish or Publish()
+    root, named = project.root.resolve(), table.version_file
     file = root / named
     if named and not file.is_file():
         raise ConfigError(f"{WHERE}.version-file: there is no file {named}. Correct the path.")
     if not named:
-        folder = own_folder(project, project.config.wheels[publishing.released[0]]) or root
-        file = folder / "pyproject.toml"
+        ours = [project.config.wheels[name] for name in released_wheels(project, table)]
+        file = ((own_folder(project, ours[0]) if ours else None) or root) / "pyproject.toml"
     found = _follow(file) if file.name == "pyproject.toml" else file
     return os.path.relpath(found.resolve(), root) if found else None
 

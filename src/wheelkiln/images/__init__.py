@@ -1,0 +1,1 @@
+"""A graph of images: planning it, finding what is built already, building, testing, tagging."""

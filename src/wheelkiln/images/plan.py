@@ -1,0 +1,76 @@
+"""Which images a change selects, and their jobs."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from ..changes.change import Change
+from ..changes.events import is_pull_request, read_event
+from ..changes.git import current_branch
+from ..config.project import TABLE, Project
+from ..config.request import Request
+from ..config.schema import Config
+from ..config.templates import Facts
+from ..engine.plan import Job, Plan, Skipped
+from ..errors import ConfigError, suggest
+from .graph import Spec, test_settings, watched_paths
+
+NEEDED = "a selected job needs it"
+
+
+def check_names(project: Project, names: list[str]) -> None:
+    known = project.config.images
+    if not known:
+        raise ConfigError(f"pyproject.toml describes no image. Add [{TABLE}.images.NAME].")
+    for name in names:
+        if name not in known:
+            raise ConfigError(f"no image is named {name!r}. {suggest(name, known)}")
+
+
+def why_changed(
+    project: Project, change: Change, facts: Facts, specs: list[Spec]
+) -> dict[str, str]:
+    """By the ids of cells."""
+    reasons: dict[str, str] = {}
+    for name, table in project.config.images.items():
+        used = sorted({field for spec in specs if spec.name == name for field in spec.inputs})
+
+        def settings(config: Config, name: str = name, used: list[str] = used) -> object:
+            return config.images.get(name), [config.inputs.get(field) for field in used]
+
+        chosen = next((f"{field} was set" for field in used if field in facts.chosen), None)
+        reason = change.touches(watched_paths(table)) or change.edits(settings) or chosen
+        if reason and table.default:
+            reasons |= {spec.id: reason for spec in specs if spec.name == name}
+    return reasons
+
+
+def plan_images(plan: Plan, specs: list[Spec], reasons: Mapping[str, str]) -> None:
+    """Every cell gets a job. One with no reason is there in case another job needs it."""
+    for spec in specs:
+        reason = reasons.get(spec.id)
+        needs = [spec.base.id] if spec.base else []
+        job = Job(spec.id, "image", spec.name, spec.cell, needs, reason or NEEDED, not reason)
+        plan.jobs.append(msgspec.structs.replace(job, tags=spec.references))
+
+
+def plan_tests(plan: Plan, specs: Mapping[str, Spec], change: Change) -> None:
+    for job in [job for job in plan.jobs if job.kind == "image" and not job.conditional]:
+        spec = specs[job.id]
+        gpus = test_settings(spec.name, spec.table).gpus
+        if spec.table.test and (withheld := change.withholds(gpus)):
+            plan.skipped.append(Skipped("test", spec.name, withheld))
+        elif spec.table.test:
+            id = f"test-{job.id}"
+            plan.jobs.append(msgspec.structs.replace(job, id=id, kind="test", needs=[job.id]))
+            plan.gpus[id] = gpus
+
+
+def pushes(project: Project, request: Request) -> bool:
+    event = read_event()
+    is_proposed = is_pull_request() or (event and (event.kind == "merge" or not event.trusted))
+    if request.push and is_proposed:
+        raise ConfigError("a pull request pushes nothing. Remove --push or --publish.")
+    if request.push is not None or not event or is_proposed or event.tag:
+        return bool(request.push)
+    return (event.branch or current_branch(project.root)) == project.config.main_branch

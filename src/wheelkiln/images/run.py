@@ -1,0 +1,190 @@
+"""Running image jobs: reuse what exists, build the rest, and move the tags by digest."""
+
+import re
+import threading
+from functools import cached_property
+
+from ..config.cells import docker_platform
+from ..config.references import parse_reference
+from ..config.request import repeat_command
+from ..config.templates import Facts
+from ..engine.activity import Activity, Outcome
+from ..errors import WheelkilnError
+from ..runtime.engines import Unavailable
+from ..workspace import tree
+from ..workspace.images import Built
+from ..workspace.shared import Shared
+from .build import Build
+from .graph import Spec, dockerfile_of, native_platform, where_of
+from .lookup import find_by_commit, hash_inputs, inputs_tag
+from .testing import run_test
+
+
+class ImageJobs:
+    def __init__(self, shared: Shared, facts: Facts, *, pushes: bool, nightly: bool) -> None:
+        self._nightly = nightly
+        self._shared = shared
+        self._facts = facts
+        self._pushes = pushes
+        self._resolving = threading.Lock()
+        self._outside: dict[str, Built] = {}
+
+    def run(self, spec: Spec, activity: Activity) -> Outcome:
+        activity.repeat = self._repeat(spec)
+        if spec.problem:
+            raise WheelkilnError(spec.problem)
+        if spec.given:
+            built, reused = self._from_outside(spec.given, activity), True
+        else:
+            built, reused = self._obtain(spec, activity)
+        self._shared.images[spec.id] = built
+        activity.fields["image"] = self._describe(built, activity) | {"reused": reused}
+        # A base that is only needed keeps its tags where they are.
+        if not spec.table.test and not (reused and activity.job.conditional):
+            self._move_tags(spec, activity)
+        shown = built.reference(spec.platforms[0] if spec.platforms else "")
+        if reused:
+            return Outcome(
+                "skipped", f"{'given' if spec.given else 'reused'} {shown}", up_to_date=True
+            )
+        return Outcome("passed", f"{'pushed' if built.digest else 'built'} {shown}")
+
+    def test(self, spec: Spec, activity: Activity) -> Outcome:
+        activity.repeat = self._repeat(spec)
+        if not (spec.given or native_platform() in spec.platforms):
+            return Outcome("skipped", f"the image is not for {native_platform()}; no tag has moved")
+        reference = self._shared.images[spec.id].reference(native_platform())
+        outcome = run_test(self._shared, spec, reference, activity)
+        if outcome.status == "passed":
+            self._move_tags(spec, activity)
+        return outcome
+
+    def _obtain(self, spec: Spec, activity: Activity) -> tuple[Built, bool]:
+        shared, buildx, log = self._shared, self._shared.buildx, activity.log
+        if not (shared.project.root / dockerfile_of(spec.table)).is_file():
+            raise WheelkilnError(
+                f"there is no {dockerfile_of(spec.table)}. Correct the context or the dockerfile "
+                f"of {where_of(spec.name)}."
+            )
+        bases = {arg: self._from_outside(name, activity) for arg, name in spec.outside.items()}
+        if spec.base:
+            bases["BASE_IMAGE"] = shared.images[spec.base.id]
+        wheels = [shared.wheels[id] for id in activity.job.needs if id in shared.wheels]
+        others = [{argument: base.identity for argument, base in sorted(bases.items())}]
+        date = self._facts.fields["date"]() if self._nightly else None
+        inputs = hash_inputs(
+            shared.project, self._files, spec, [others, [w["sha256"] for w in wheels], date]
+        )
+        local = {platform: inputs_tag(spec, inputs, platform) for platform in spec.platforms}
+        pushes = self._pushes and not spec.is_local
+        if self._pushes and spec.is_local and shared.request.push:
+            activity.warn(f"{spec.name} is not pushed: {where_of(spec.name)} names no repository")
+        missing = [platform for platform, tag in local.items() if not buildx.local(tag, log)]
+        if (missing or pushes) and (digest := self._in_registry(spec, inputs, pushes, activity)):
+            return Built(spec.repository, inputs, digest), True
+        build = Build(shared, spec, inputs, activity)
+        for platform in missing:
+            files = [
+                shared.wheelhouse.folder / wheel["file"]
+                for wheel in wheels
+                if platform == docker_platform(wheel["cell"]["platform"])
+            ]
+            build.run(platform, bases, files, pushes=pushes)
+        if not pushes:
+            return Built(spec.repository, inputs, local=local), not missing
+        return Built(spec.repository, inputs, self._push(spec, inputs, build, activity)), False
+
+    @cached_property
+    def _files(self) -> list[str]:
+        return tree.list_files(self._shared.project.root, self._shared.cache.root, lambda _: None)
+
+    def _in_registry(self, spec: Spec, inputs: str, pushes: bool, activity: Activity) -> str | None:
+        shared = self._shared
+        if spec.is_local:
+            return None
+        activity.enter("asking the registry")
+        try:
+            found = shared.buildx.remote(inputs_tag(spec, inputs), activity.log, patient=pushes)
+            as_usual = not (self._nightly or self._facts.chosen.keys() & spec.inputs)
+            if not found and activity.job.conditional and as_usual:
+                found = find_by_commit(shared.project, shared.buildx, spec, inputs, activity.log)
+        except Unavailable as problem:
+            # Some registries refuse to say that a repository doesn't exist yet. A push will tell.
+            activity.note(f"nothing is reused from {spec.repository}: {problem}")
+            return None
+        return found.digest if found else None
+
+    def _push(self, spec: Spec, inputs: str, build: Build, activity: Activity) -> str:
+        buildx, log, parts = self._shared.buildx, activity.log, []
+        activity.enter("pushing")
+        for platform in spec.platforms:
+            tag = inputs_tag(spec, inputs, platform)
+            said = buildx.docker(log, f"pushing {tag}", "push", "--", tag)
+            digest = re.findall(r"digest: (sha256:\w{64})", said)[-1]
+            parts.append(f"{spec.repository}@{digest}")
+            if build.wants_cache_tag:
+                buildx.point([build.cache_tag(platform)], parts[-1:], log)
+        if len(parts) > 1:
+            buildx.point([inputs_tag(spec, inputs)], parts, log)
+        found = buildx.remote(inputs_tag(spec, inputs), log)
+        if found is None:
+            raise WheelkilnError(f"the registry took {inputs_tag(spec, inputs)}, and lacks it now.")
+        return found.digest
+
+    def _move_tags(self, spec: Spec, activity: Activity) -> None:
+        buildx, log, built = self._shared.buildx, activity.log, self._shared.images[spec.id]
+        if spec.given:
+            return
+        activity.enter("tagging")
+        platform = native_platform() if native_platform() in spec.platforms else spec.platforms[0]
+        source = built.reference(platform)
+        if self._pushes and built.digest:
+            buildx.point(spec.references, [source], log)
+            activity.fields["pushed"] = spec.references
+            return
+        if not buildx.local(source, log):
+            if not self._shared.request.names:
+                activity.note(f"{spec.name} is in the registry; name it to have it pulled")
+                return
+            buildx.docker(log, f"pulling {source}", "pull", f"--platform={platform}", "--", source)
+        for reference in spec.references:
+            buildx.docker(log, f"tagging {reference}", "tag", "--", source, reference)
+
+    def _from_outside(self, name: str, activity: Activity) -> Built:
+        """Pinned once a run. As in Docker, the engine's own copy wins; a nightly asks anew."""
+        with self._resolving:
+            if name not in self._outside:
+                self._outside[name] = self._resolve(name, activity)
+        built = self._outside[name]
+        if built.digest:
+            activity.fields.setdefault("pins", {})[name] = built.reference("")
+        return built
+
+    def _resolve(self, name: str, activity: Activity) -> Built:
+        buildx, log = self._shared.buildx, activity.log
+        reference = parse_reference(self._facts.pins.get(name, name))
+        repository, digest = reference.repository, reference.digest
+        if not digest and (local := buildx.local(name, log)):
+            short = repository.removeprefix("docker.io/").removeprefix("library/")
+            known = [text for text in local["RepoDigests"] or [] if text.startswith(f"{short}@")]
+            if not known:
+                return Built(repository, local["Id"], local={"": name})
+            digest = "" if self._nightly else known[0].partition("@")[2]
+        if not digest:
+            found = buildx.remote(name, log)
+            if found is None:
+                raise WheelkilnError(f"there is no image {name}. Check its name and its tag.")
+            digest = found.digest
+        return Built(repository, digest, digest)
+
+    def _describe(self, built: Built, activity: Activity) -> dict[str, object]:
+        buildx, log = self._shared.buildx, activity.log
+        if built.digest:
+            size = buildx.compressed_size(built.repository, built.digest, log)
+            return {"digest": built.digest, "size": size}
+        local = buildx.local(next(iter(built.local.values())), log) or {}
+        return {"digest": None, "id": local.get("Id"), "size": local.get("Size", 0)}
+
+    def _repeat(self, spec: Spec) -> str:
+        chosen = [("set", f"{name}={value}") for name, value in self._facts.chosen.items()]
+        return repeat_command("images", spec.name, chosen)

@@ -1,0 +1,98 @@
+"""A nightly's record: its date and what each ref was, pinned once, so that it can be replayed."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from . import process
+from .changes.facts import read_facts
+from .changes.git import commit_of
+from .changes.refs import resolve_ref
+from .config.project import Project
+from .config.request import Request
+from .config.sources import GitRef, parse_source
+from .config.templates import Facts, Scope
+from .errors import ConfigError, WheelkilnError
+from .report.files import FOLDER, write_json
+from .report.images import write_badges
+from .report.log import Log, redact
+from .running import Work, execute
+
+SCHEMA = 1
+
+
+def pin(project: Project, request: Request) -> Facts:
+    if request.replay:
+        return _replay(project, request, Path(request.replay))
+    facts = read_facts(project, request)
+    scope, pins, chosen, unresolved = Scope(facts), {}, dict(facts.chosen), {}
+
+    def resolve(url: str, ref: str) -> str:
+        if f"{url}@{ref}" not in pins:
+            pins[f"{url}@{ref}"] = resolve_ref(url, ref, Log())
+        return pins[f"{url}@{ref}"]
+
+    with process.supervision():
+        for name in (name for name in facts.defaults if name.startswith("ref-")):
+            repository = "repo-" + name.removeprefix("ref-")
+            if repository in facts.defaults:
+                url, ref = (scope.render(f"{{{field}}}", field) for field in (repository, name))
+                try:
+                    chosen[name] = resolve(url, ref or "HEAD")
+                except WheelkilnError as error:
+                    unresolved[name] = redact(f"{name} can't be pinned: {error}")
+        facts = facts._replace(chosen=chosen, unresolved=unresolved)
+        for wheel in project.config.wheels.values():
+            if wheel.default and wheel.source.startswith("git+"):
+                source = parse_source(
+                    Scope(facts).render(wheel.source, "source"), project.root, "source"
+                )
+                assert isinstance(source, GitRef)
+                try:
+                    resolve(source.url, source.ref)
+                except WheelkilnError:
+                    continue  # Its own job will say so.
+    return facts._replace(pins=pins)
+
+
+def execute_recorded(project: Project, request: Request, work: Work) -> bool:
+    """The record and the badges are written however the run ends."""
+    try:
+        return execute(project, request, work)
+    finally:
+        if work.records is not None:
+            write_badges(project.root, work.records)
+            write_json(project.root / FOLDER / "nightly.json", _record(work))
+
+
+def _record(work: Work) -> dict[str, object]:
+    facts = work.facts
+    pinned = {name: pin for job in work.records or [] for name, pin in job.get("pins", {}).items()}
+    return {
+        "schema": SCHEMA,
+        "date": facts.fields["date"](),
+        "commit": work.plan.head,
+        "inputs": {name: redact(value) for name, value in facts.chosen.items()},
+        "unresolved": dict(facts.unresolved),
+        "pins": {redact(name): value for name, value in {**facts.pins, **pinned}.items()},
+    }
+
+
+def _replay(project: Project, request: Request, path: Path) -> Facts:
+    if request.set:
+        raise ConfigError("--replay takes its inputs from the record, so it takes no --set.")
+    try:
+        recorded: dict[str, Any] = json.loads(path.read_text(encoding="utf-8-sig"))
+        if recorded["schema"] > SCHEMA:
+            raise WheelkilnError(f"{path} is from a newer wheelkiln. Upgrade.")
+        date, commit = str(recorded["date"]), recorded["commit"]
+        chosen, pins, unresolved = (dict(recorded[k]) for k in ("inputs", "pins", "unresolved"))
+    except (OSError, ValueError, KeyError, TypeError):
+        raise ConfigError(
+            f"--replay: {path} is no nightly.json. Name a kept copy of one."
+        ) from None
+    if commit != commit_of(project.root, "HEAD"):
+        raise ConfigError(f"that nightly was of the commit {commit}. Check it out first.")
+    return read_facts(project, request, date)._replace(
+        chosen=chosen, pins=pins, unresolved=unresolved
+    )

@@ -1,0 +1,162 @@
+"""BuildKit, through buildx: building, and reading and writing a registry with Docker's logins."""
+
+import json
+import os
+import re
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .. import process
+from ..errors import WheelkilnError
+from ..process import CommandFailed
+from ..report.log import Log, hide, redact
+from .engines import Engine, Unavailable, find_engine
+
+_ABSENT = re.compile(r": not found$|manifest unknown|name unknown", re.MULTILINE)
+_REFUSED = re.compile(r"unauthorized|denied|authoriz|authentication|basic auth|forbidden", re.I)
+_ATTEMPTS = 4
+_ANSWER_SECONDS = 120
+
+
+class Recipe(NamedTuple):
+    context: Path
+    dockerfile: Path
+    target: str
+    network: str
+    arguments: Mapping[str, str]
+    secrets: Mapping[str, str]
+    """Each id's variable, or `file:PATH`."""
+    needs_local_images: bool
+
+
+class Listing(NamedTuple):
+    """An image, or a list of them, in a registry."""
+
+    digest: str
+    platforms: list[str]
+    labels: dict[str, str]
+
+
+class Buildx:
+    """One for a run. It finds its programs when it is first used."""
+
+    def __init__(self, fetch: Callable[[Log], Path], builds_at_once: int) -> None:
+        self._fetch = fetch
+        self._lock = threading.Lock()
+        self._found: tuple[Engine, list[str]] | None = None
+        self._turns = threading.Semaphore(builds_at_once)
+
+    def engine(self, log: Log) -> Engine:
+        return self._programs(log)[0]
+
+    def _programs(self, log: Log) -> tuple[Engine, list[str]]:
+        with self._lock:
+            if self._found is None:
+                try:
+                    engine = find_engine()
+                except Unavailable as problem:
+                    raise WheelkilnError(f"images need Docker, but {problem}.") from None
+                plugin = [engine.program, "buildx"]
+                has_plugin = not process.query([*plugin, "version"]).status
+                self._found = engine, plugin if has_plugin else [str(self._fetch(log))]
+            return self._found
+
+    def build(
+        self, recipe: Recipe, options: Sequence[str], log: Log, warn: Callable[[str], None]
+    ) -> None:
+        engine, buildx = self._programs(log)
+        argv = [*buildx, "build", "--progress=plain", f"--file={recipe.dockerfile}", *options]
+        if recipe.needs_local_images:
+            # Only the engine's own builder, which has its context's name, sees its images.
+            context = process.query([engine.program, "context", "show"]).output.strip()
+            argv.append(f"--builder={context or 'default'}")
+        argv += [f"--target={recipe.target}"] * bool(recipe.target)
+        argv += [f"--network={recipe.network}"] * bool(recipe.network)
+        argv += [f"--build-arg={name}={value}" for name, value in recipe.arguments.items()]
+        for id, variable in recipe.secrets.items():
+            file = Path(variable.removeprefix("file:")).expanduser()
+            if variable.startswith("file:") and file.is_file():
+                hide(file.read_text(encoding="utf-8", errors="replace"))
+                argv.append(f"--secret=id={id},src={file}")
+            elif os.environ.get(variable):
+                hide(os.environ[variable])
+                argv.append(f"--secret=id={id},env={variable}")
+            else:
+                warn(f"{variable} is missing, so builds get no secret {id}")
+        while not self._turns.acquire(timeout=0.2):
+            process.check_cancelled()
+        try:
+            # Attestations would make a list of a single image.
+            env = {**os.environ, "BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
+            process.run([*argv, "--", str(recipe.context)], log, "the build", env=env)
+        finally:
+            self._turns.release()
+
+    def local(self, name: str, log: Log) -> dict[str, Any] | None:
+        answer = process.query([self.engine(log).program, "image", "inspect", "--", name])
+        return None if answer.status else dict(json.loads(answer.output)[0])
+
+    def docker(self, log: Log, what: str, *arguments: str) -> str:
+        return _retried([self.engine(log).program, *arguments], log, what)
+
+    def point(self, tags: Sequence[str], sources: Sequence[str], log: Log) -> None:
+        """In the registry alone. One source keeps its digest, and several make a list."""
+        argv = [*self._programs(log)[1], "imagetools", "create", "--prefer-index=false"]
+        _retried([*argv, *(f"--tag={tag}" for tag in tags), *sources], log, f"pushing {tags[0]}")
+
+    def remote(self, name: str, log: Log, *, patient: bool = True) -> Listing | None:
+        found = self._inspect(name, "--format={{json .}}", log, patient)
+        if found is None:
+            return None
+        images = found.get("image") or {}
+        configs = [images] if "architecture" in images else list(images.values())
+        real = [config for config in configs if config.get("os", "unknown") != "unknown"]
+        labels = (real[0].get("config", {}).get("Labels") if real else None) or {}
+        platforms = [f"{config['os']}/{config['architecture']}" for config in real]
+        return Listing(found["manifest"]["digest"], platforms, labels)
+
+    def compressed_size(self, repository: str, digest: str, log: Log) -> int:
+        """Of a list, its largest image's."""
+        manifest = self._inspect(f"{repository}@{digest}", "--raw", log, True) or {}
+        parts = [
+            self.compressed_size(repository, m["digest"], log)
+            for m in manifest.get("manifests", [])
+        ]
+        return max([*parts, sum(int(layer["size"]) for layer in manifest.get("layers", []))])
+
+    def _inspect(self, name: str, form: str, log: Log, patient: bool) -> Any:
+        argv = [*self._programs(log)[1], "imagetools", "inspect", form, "--", name]
+        for attempt in range(_ATTEMPTS if patient else 1):
+            process.check_cancelled(wait=2 ** (attempt - 1) if attempt else 0)
+            answer = process.query(argv, timeout=_ANSWER_SECONDS)
+            if not answer.status:
+                return json.loads(answer.output)
+            log.write(f"{name}: {answer.errors}")
+            if _ABSENT.search(answer.errors):
+                return None
+            if _is_refusal(answer.errors):
+                break
+        reason = redact(answer.errors.rpartition("\n")[2].removeprefix("ERROR: "))
+        raise Unavailable(f"{name} can't be read ({reason}){_advice(answer.errors)}")
+
+
+def _retried(argv: list[str], log: Log, what: str) -> str:
+    for attempt in range(_ATTEMPTS):
+        process.check_cancelled(wait=2 ** (attempt - 1) if attempt else 0)
+        finished = process.run(argv, log, what, check=False)
+        last = finished.output.strip().rpartition("\n")[2]
+        if not finished.status:
+            return finished.output
+        if _is_refusal(last):
+            break
+    raise WheelkilnError(f"{CommandFailed(what, finished)}{_advice(last)}")
+
+
+def _is_refusal(message: str) -> bool:
+    return bool(_REFUSED.search(message))
+
+
+def _advice(message: str) -> str:
+    return ". Log in with `docker login`." * _is_refusal(message)
