@@ -14,9 +14,9 @@ from .errors import ConfigError, suggest
 from .images import plan as images
 from .images.graph import Spec, bases_of, where_of
 from .publish.plan import nightly_labels
-from .running import Work
 from .wheels import plan as wheels
 from .wheels.plan import Target
+from .work import Work
 
 
 def plan_builds(

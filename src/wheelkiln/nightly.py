@@ -2,7 +2,8 @@
 
 import json
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from . import process
 from .changes.facts import read_facts
@@ -12,16 +13,19 @@ from .config.project import Project
 from .config.request import Request
 from .config.sources import GitRef, parse_source
 from .config.templates import Facts, Scope
+from .config.ticket import Ticket
 from .errors import ConfigError, WheelkilnError
 from .report.files import FOLDER, write_json
 from .report.images import write_badges
 from .report.log import Log, redact
-from .running import Work, execute
+from .work import Work
 
 SCHEMA = 1
 
 
 def pin(project: Project, request: Request) -> Facts:
+    if request.ticket:
+        return read_facts(project, request)
     if request.replay:
         return _replay(project, request, Path(request.replay))
     facts = read_facts(project, request)
@@ -55,14 +59,9 @@ def pin(project: Project, request: Request) -> Facts:
     return facts._replace(pins=pins)
 
 
-def execute_recorded(project: Project, request: Request, work: Work) -> bool:
-    """The record and the badges are written however the run ends."""
-    try:
-        return execute(project, request, work)
-    finally:
-        if work.records is not None:
-            write_badges(project.root, work.records)
-            write_json(project.root / FOLDER / "nightly.json", _record(work))
+def write_record(project: Project, work: Work) -> None:
+    write_badges(project.root, work.records or [])
+    write_json(project.root / FOLDER / "nightly.json", _record(work))
 
 
 def _record(work: Work) -> dict[str, object]:
@@ -82,17 +81,14 @@ def _replay(project: Project, request: Request, path: Path) -> Facts:
     if request.set:
         raise ConfigError("--replay takes its inputs from the record, so it takes no --set.")
     try:
-        recorded: dict[str, Any] = json.loads(path.read_text(encoding="utf-8-sig"))
+        recorded = json.loads(path.read_text(encoding="utf-8-sig"))
         if recorded["schema"] > SCHEMA:
             raise WheelkilnError(f"{path} is from a newer wheelkiln. Upgrade.")
-        date, commit = str(recorded["date"]), recorded["commit"]
-        chosen, pins, unresolved = (dict(recorded[k]) for k in ("inputs", "pins", "unresolved"))
-    except (OSError, ValueError, KeyError, TypeError):
+        ticket = msgspec.convert({**recorded, "head": recorded["commit"]}, Ticket)
+    except (OSError, ValueError, KeyError, TypeError, msgspec.ValidationError):
         raise ConfigError(
             f"--replay: {path} is no nightly.json. Name a kept copy of one."
         ) from None
-    if commit != commit_of(project.root, "HEAD"):
-        raise ConfigError(f"that nightly was of the commit {commit}. Check it out first.")
-    return read_facts(project, request, date)._replace(
-        chosen=chosen, pins=pins, unresolved=unresolved
-    )
+    if ticket.head != commit_of(project.root, "HEAD"):
+        raise ConfigError(f"that nightly was of the commit {ticket.head}. Check it out first.")
+    return read_facts(project, msgspec.structs.replace(request, ticket=ticket))

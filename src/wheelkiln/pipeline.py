@@ -3,14 +3,14 @@
 Planning must stay quick, so what only running needs is imported where it is used.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
 from . import links, nightly
 from .changes.change import Change, everything, find_change
-from .changes.events import read_event
+from .changes.events import asked_run, read_event
 from .changes.facts import read_facts
 from .config.cells import this_platform
 from .config.places import examples_place, ext_place
@@ -26,9 +26,10 @@ from .ext import plan as ext
 from .images import plan as images
 from .images.graph import Spec, read_graph
 from .publish import plan as publish
-from .running import Work, execute, shell
+from .running import execute, shell
 from .testing import plan as testing
 from .wheels import plan as wheels
+from .work import Work
 
 _ASKED_FOR = Change(None, None, everything="asked for")
 
@@ -36,13 +37,26 @@ _ASKED_FOR = Change(None, None, everything="asked for")
 def plan_change(
     root: Path, base: str | None, select_all: bool, settings: Sequence[str] = ()
 ) -> Plan:
-    return _plan_ci(load_project(root), Request(base=base, all=select_all, set=[*settings])).plan
+    request = Request(base=base, all=select_all, set=[*settings])
+    return _plan_ci(load_project(root), request, offline=True).plan
+
+
+def plan_for_github(
+    root: Path, base: str | None, select_all: bool, settings: Sequence[str] = ()
+) -> tuple[Plan, dict[str, str]]:
+    """Gives the outputs too."""
+    from .fanout.github import github_outputs
+
+    project = load_project(root)
+    work = _plan_ci(project, Request(base=base, all=select_all, set=[*settings]))
+    work.describe_needs()
+    return work.plan, github_outputs(project, work.plan, work.ticket())
 
 
 def run(session: str, root: Path, request: Request) -> bool:
     """Gives whether all went well."""
     project = load_project(root)
-    plan = {
+    plan: dict[str, Callable[[Project, Request], Work]] = {
         "wheels": _plan_wheels,
         "ext": _plan_ext,
         "tests": _plan_tests,
@@ -51,11 +65,23 @@ def run(session: str, root: Path, request: Request) -> bool:
         "nightly": _plan_nightly,
         "ci": _plan_ci,
         "publish": _plan_publish,
-    }[session]
-    work = plan(project, request)
-    if work.is_nightly:
-        return nightly.execute_recorded(project, request, work)
-    return execute(project, request, work)
+    }
+    _check_spread(session, request)
+    work = plan[session](project, request)
+    if request.job:
+        work.plan = work.plan.only(request.job)
+    try:
+        return execute(session, project, request, work)
+    finally:
+        if work.is_nightly and work.records is not None and not request.job:
+            nightly.write_record(project, work)
+
+
+def _check_spread(session: str, request: Request) -> None:
+    if request.gather and (request.job or request.shard or request.executor != "local"):
+        raise ConfigError("--gather runs after all other runners, and takes no --job or --shard.")
+    if request.shard and (request.executor != "local" or (session == "ci" and not request.job)):
+        raise ConfigError("--shard is one runner's part of a wheel: give it to `nox -s wheels`.")
 
 
 def open_shell(root: Path, request: Request, command: str | None) -> int:
@@ -71,20 +97,27 @@ def open_shell(root: Path, request: Request, command: str | None) -> int:
     return shell(project, request, work, job, command)
 
 
-def _plan_ci(project: Project, request: Request) -> Work:
+def _plan_ci(project: Project, request: Request, *, offline: bool = False) -> Work:
+    if ticket := request.ticket:
+        is_nightly, publishes = ticket.nightly, ticket.publish
+    else:
+        asked = asked_run(project.config.ci.schedules)
+        is_nightly = asked.startswith("nightly") and not (request.base or request.all)
+        publishes = asked == "nightly-publish"
+    if is_nightly:
+        return _plan_nightly(project, msgspec.structs.replace(request, publish=publishes), offline)
     work = _start(project, request, change := _change(project, request))
     work.uploads = read_event() is not None
     _add_everything(work, project, request, change, publishes=True)
     work.plan.final = "publish"
-    if request.job:
-        work.plan = work.plan.only(request.job)
     return work
 
 
-def _plan_nightly(project: Project, request: Request) -> Work:
+def _plan_nightly(project: Project, request: Request, offline: bool = False) -> Work:
     request = msgspec.structs.replace(request, nightly=True, push=request.publish)
     change = everything(project, "a nightly")
-    work = Work(Plan(None, change.head), nightly.pin(project, request), is_nightly=True)
+    facts = read_facts(project, request) if offline else nightly.pin(project, request)
+    work = Work(Plan(None, change.head), facts, is_nightly=True)
     work.uploads, work.pushes = request.publish, images.pushes(project, request)
     _add_everything(work, project, request, change, publishes=request.publish)
     return work
@@ -177,7 +210,7 @@ def _read_intent(
 
 
 def _start(project: Project, request: Request, change: Change) -> Work:
-    plan = Plan(change.base, change.head)
+    plan = Plan(change.base, change.head, everything=change.everything)
     return Work(plan, read_facts(project, request), pushes=images.pushes(project, request))
 
 
@@ -216,8 +249,7 @@ def _plan_tests(project: Project, request: Request) -> Work:
 def _plan_examples(project: Project, request: Request) -> Work:
     if problem := examples.why_no_root(project):
         raise ConfigError(problem)
-    change = _change(project, request)
-    work = Work(Plan(change.base, change.head))
+    work = _start(project, request, change := _change(project, request))
     _add_examples(work, project, request, change, ext_alone=False)
     return work
 
@@ -243,6 +275,8 @@ def _change(project: Project, request: Request) -> Change:
         raise ConfigError("--all selects everything, so it takes no --base. Give one of them.")
     if request.names and (request.all or request.base):
         raise ConfigError("a name chooses what runs, so it takes no --all or --base.")
+    if request.ticket:
+        return find_change(project, None, request.ticket)
     if request.all or request.names or request.job:
         return everything(project, "--all was given" if request.all else "asked for")
     return find_change(project, request.base)

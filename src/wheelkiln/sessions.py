@@ -1,6 +1,7 @@
 """The nox sessions. Call `register()` in `noxfile.py`."""
 
 import argparse
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,11 +14,12 @@ from .errors import ConfigError, WheelkilnError, explain, suggest
 __all__ = ["register"]
 
 _CELLS = "names python torch cuda archs"
-_SCRIPTS = "runtime image require-gpus retries fail-fast"
+_LONG = "executor deadline"
+_SCRIPTS = f"runtime image require-gpus retries fail-fast {_LONG}"
 _SESSIONS = {
     "wheels": (
         "Build, repair and check wheels into wheelhouse/",
-        f"{_CELLS} runtime image source set nightly verify-cache fail-fast",
+        f"{_CELLS} runtime image source set nightly shard verify-cache fail-fast {_LONG}",
     ),
     "ext": ("Install the project editable, with its extension", "archs runtime image verify-cache"),
     "tests": (
@@ -27,7 +29,7 @@ _SESSIONS = {
     "examples": ("Run test_ci.sh in each changed example", f"names base all archs {_SCRIPTS}"),
     "images": ("Build and test each changed image", f"names base all push set {_SCRIPTS}"),
     "nightly": ("Run everything, dated and with pinned inputs", f"publish replay set {_SCRIPTS}"),
-    "ci": ("Run whatever this change calls for", f"base all job push set {_SCRIPTS}"),
+    "ci": ("Run whatever this change calls for", f"base all job shard gather push set {_SCRIPTS}"),
 }
 
 
@@ -45,17 +47,24 @@ def _session(name: str) -> Callable[[nox.Session], None]:
     def run(session: nox.Session) -> None:
         from . import pipeline
         from .config.request import Request
+        from .config.ticket import read_ticket
 
         parser = _parser(name)
         if {"-h", "--help"} & set(session.posargs):
             parser.print_help()
             return
+        # nox would print every library's debug messages, with the URLs of their requests.
+        logging.disable(logging.INFO)
         try:
-            succeeded = pipeline.run(name, Path.cwd(), Request(**parser.read(session.posargs)))
+            request = Request(**parser.read(session.posargs))
+            request.ticket = read_ticket() if request.job or request.gather else None
+            succeeded = pipeline.run(name, Path.cwd(), request)
         except WheelkilnError as error:
             session.error(str(error))
         except OSError as error:
             session.error(explain(error))
+        finally:
+            logging.disable(logging.NOTSET)
         if not succeeded:
             session.error("not every job passed")
 
@@ -109,6 +118,14 @@ def _parser(session: str) -> _Parser:
         "set": {"action": "append", "default": [], "metavar": "INPUT=VALUE", "help": "repeats"},
         "publish": _switch("push the images, and upload the wheels"),
         "replay": {"metavar": "FILE", "help": "take the date and the pins from this nightly.json"},
+        "shard": {"type": _shard, "metavar": "K/N", "help": "compile one share, and link nothing"},
+        "gather": _switch("merge the results of the other runners, report, and publish"),
+        "deadline": {
+            "type": _deadline,
+            "metavar": "TIME",
+            "help": "stop cleanly after, say, 5h30m",
+        },
+        "executor": {"choices": ("local", "slurm"), "default": "local"},
         "require-gpus": {
             "action": argparse.BooleanOptionalAction,
             "help": "fail what has too few GPUs, in place of skipping it; the default in CI",
@@ -124,6 +141,20 @@ def _parser(session: str) -> _Parser:
 
 def _switch(text: str) -> dict[str, Any]:
     return {"action": "store_true", "help": text}
+
+
+def _shard(text: str) -> tuple[int, int] | None:
+    """Empty, as in a matrix entry that is no shard, it is none."""
+    index, _, count = text.partition("/")
+    if text and not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shard like 1/3, 2/3 or 3/3")
+    return (int(index), int(count)) if text else None
+
+
+def _deadline(text: str) -> float | None:
+    from .config.scripts import parse_duration
+
+    return parse_duration(text, "--deadline") if text else None
 
 
 def _count(text: str) -> int:

@@ -13,7 +13,7 @@ from invoke.tasks import task
 
 from .errors import ConfigError, WheelkilnError, explain, suggest
 
-__all__ = ["cache", "doctor", "index", "plan", "publish", "shell"]
+__all__ = ["cache", "doctor", "index", "init", "plan", "publish", "shell"]
 
 # Every task turns automatic short flags off: they would shadow invoke's own -d and -f.
 
@@ -45,12 +45,14 @@ def plan(
         outputs = os.environ.get("GITHUB_OUTPUT", "")
         if github and not outputs:
             raise ConfigError("--github writes to the file that GITHUB_OUTPUT names. Set it.")
-        result = pipeline.plan_change(_root(c), base, all, set or ())
-        if github and not c.config.run.dry:
-            from .engine.matrix import github_outputs
+        if github:
             from .report.github import write_outputs
 
-            write_outputs(outputs, github_outputs(result))
+            result, values = pipeline.plan_for_github(_root(c), base, all, set or ())
+            if not c.config.run.dry:
+                write_outputs(outputs, values)
+        else:
+            result = pipeline.plan_change(_root(c), base, all, set or ())
     for warning in result.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     print(dumps(result.to_json(), indent=2) if json else format_plan(result.to_json()))
@@ -112,6 +114,21 @@ def index(
     with _friendly_errors():
         folder = Path(output) if output else _root(c) / "wheelhouse/index"
         print(update_index(_root(c), folder, base_url, Path(bundle) if bundle else None))
+
+
+@task(
+    help={
+        "ci": "github, github-one-runner, gitlab or none",
+        "source": "where CI installs wheelkiln from",
+    },
+    auto_shortflags=False,
+)
+def init(c: Context, ci: str | None = None, source: str = "") -> None:
+    """Add the table, the sessions and a workflow, where they are missing."""
+    from .__main__ import initialise
+
+    with _friendly_errors():
+        print(initialise(_root(c), ci, source, dry=c.config.run.dry))
 
 
 @task(auto_shortflags=False)

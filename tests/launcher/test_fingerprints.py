@@ -1,5 +1,7 @@
 """Mutation tests: whatever changes, the object must be the one that an empty cache gives."""
 
+import shutil
+
 import pytest
 from support import write_files
 
@@ -118,6 +120,17 @@ def primed(launcher):
     return launcher
 
 
+@pytest.fixture
+def first(primed, tmp_path_factory):
+    """The unmutated compile. Its store is copied from test to test, which saves a third."""
+    kept, store = tmp_path_factory.getbasetemp() / "unmutated", primed.settings.store
+    if kept.exists():
+        shutil.copytree(kept, store, dirs_exist_ok=True)
+    compiled = primed.compile("a.cu")
+    shutil.copytree(store, kept, dirs_exist_ok=True)
+    return compiled
+
+
 def assert_recompiled(launcher, first, *flags, **changes):
     cached = launcher.compile("a.cu", *flags, **changes)
     assert cached.counts("cicc") == (0, 1)
@@ -146,8 +159,7 @@ def test_cuda_12_reuses_it_too(primed, toolkit_for):
 
 
 @pytest.mark.parametrize("name", LIBRARY_MUTATIONS)
-def test_a_mutation_in_the_library(primed, name):
-    first = primed.compile("a.cu")
+def test_a_mutation_in_the_library(primed, first, name):
     use_library(primed, LIBRARY_MUTATIONS[name])
     assert "fingerprint" in assert_recompiled(primed, first).steps
 
@@ -170,8 +182,7 @@ def test_attributes_that_the_lowered_program_does_not_show(primed, library):
 
 
 @pytest.mark.parametrize("name", PROJECT_MUTATIONS)
-def test_a_mutation_in_the_project(primed, name):
-    first = primed.compile("a.cu")
+def test_a_mutation_in_the_project(primed, first, name):
     primed.write({"a.cu": edited(KERNELS, PROJECT_MUTATIONS[name])})
     assert_recompiled(primed, first)
 
@@ -187,8 +198,8 @@ def test_under_lineinfo_a_moved_line_or_column_is_a_mutation(primed, edit):
 
 
 @pytest.mark.parametrize("flag", ["--use_fast_math", "--fmad=false"])
-def test_another_flag(primed, flag):
-    assert_recompiled(primed, primed.compile("a.cu"), flag)
+def test_another_flag(primed, first, flag):
+    assert_recompiled(primed, first, flag)
 
 
 def test_another_ptxas_flag_reuses_only_the_ptx(primed):

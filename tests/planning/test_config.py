@@ -105,6 +105,8 @@ def test_every_key_is_documented():
             schema.Publish,
             schema.Destination,
             schema.Image,
+            schema.Slurm,
+            schema.Runners,
         )
         for key in table.__struct_encode_fields__
     ]

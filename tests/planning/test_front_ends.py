@@ -12,11 +12,12 @@ from wheelkiln.runtime.cache import Cache
 KINDS = {"wheels", "ext", "testing", "examples", "publish", "images"}
 SOURCE = REPOSITORY / "src/wheelkiln"
 LAYERS = [
-    "sessions tasks",
-    "doctor",
+    "sessions tasks __main__ worker",
+    "doctor starter",
     "pipeline",
     "links nightly",
     "running",
+    "fanout work",
     "wheels ext testing examples publish images",
     "workspace",
 ]

@@ -218,7 +218,12 @@ def github_outputs(project, monkeypatch, *arguments):
 
 def test_a_readme_gives_no_jobs_and_a_guard_that_skips_the_matrix(repository, monkeypatch):
     repository.write({"README.md": ""})
-    assert github_outputs(repository, monkeypatch) == {"any": False, "matrix": {"include": []}}
+    outputs = github_outputs(repository, monkeypatch)
+    assert (outputs["any"], outputs["matrix"], outputs["stages"]) == (
+        False,
+        {"include": []},
+        [None] * 3,
+    )
     assert "No job was selected" in repository.nox("examples") and repository.jobs == []
 
 

@@ -3,9 +3,8 @@
 import pytest
 from support import commit_all, git, github_event
 
-from wheelkiln.engine.matrix import github_outputs
 from wheelkiln.errors import ConfigError, WheelkilnError
-from wheelkiln.pipeline import plan_change
+from wheelkiln.pipeline import plan_change, plan_for_github
 
 TABLE = """
 [tool.wheelkiln.publish]
@@ -47,11 +46,11 @@ def event(monkeypatch, tmp_path):
 def test_a_new_version_needs_its_wheels_and_their_tests(repository):
     commit_all(repository.configure(f"paths = []\n{TABLE}[tool.wheelkiln.tests]").root)
     bump(repository, "1.1-RC1")
-    plan = plan_change(repository.root, None, False)
+    plan, outputs = plan_for_github(repository.root, None, False)
     wheel, test, publish = plan.to_json()["jobs"]
     assert publish["version"] == "1.1rc1" and "conditional" not in publish
     assert publish["needs"] == [wheel["id"], test["id"]]
-    assert "publish" not in github_outputs(plan)["matrix"]
+    assert "publish" not in outputs["matrix"] + outputs["stages"] and outputs["publish"] == "true"
 
 
 @pytest.mark.parametrize("edit", [("1.0", "  # a comment"), ("1.0.0", ""), ("v1.0", "")])

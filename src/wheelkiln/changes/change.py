@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..config.globs import PathFilter
 from ..config.project import Project, read_project
 from ..config.schema import Config
+from ..config.ticket import Ticket
 from ..engine.plan import GpuDemand
 from ..errors import ConfigError
 from .base import NoBase, find_base
@@ -54,13 +55,17 @@ def everything(project: Project, reason: str) -> Change:
     return Change(None, commit_of(project.root, "HEAD"), everything=reason)
 
 
-def find_change(project: Project, base_ref: str | None) -> Change:
+def find_change(project: Project, base_ref: str | None, ticket: Ticket | None = None) -> Change:
     root, config, event = project.root, project.config, read_event()
     head, draft = commit_of(root, "HEAD"), bool(event and event.draft)
     try:
+        if ticket and ticket.head not in (None, head):
+            raise ConfigError(f"this run was planned for {ticket.head}. Check that commit out.")
+        if ticket and not ticket.base:
+            raise NoBase(ticket.everything or "asked for")
         if head is None:
             raise NoBase(f"no base: {complaint(root, 'rev-parse') or 'there is no commit yet'}")
-        base = find_base(root, head, config, base_ref, event)
+        base = (ticket and ticket.base) or find_base(root, head, config, base_ref, event)
         paths = changed_paths(root, base, work_tree=event is None)
         if paths is None:
             raise NoBase(f"no base: git can't compare with {base[:12]}")

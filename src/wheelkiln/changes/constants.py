@@ -34,7 +34,7 @@ UNKNOWN = object()
 def read_constants(source: bytes) -> dict[str, Any]:
     """A name that is set in a way that can't be followed is `UNKNOWN`, and never a guess.
 
-    The version that is given to `setup()` has the name `setup()`.
+    What is given to `setup()` has the names `setup(name)` and `setup(version)`.
     """
     module = ast.parse(source)
     names: dict[str, Any] = {"__name__": "module"}
@@ -44,8 +44,8 @@ def read_constants(source: bytes) -> dict[str, Any]:
             case ast.Global(changed):
                 names |= dict.fromkeys(changed, UNKNOWN)
             case ast.Call(ast.Name("setup") | ast.Attribute(attr="setup"), _, keywords):
-                for keyword in (k for k in keywords if k.arg == "version"):
-                    names["setup()"] = _try(keyword.value, names)
+                for keyword in (k for k in keywords if k.arg in ("name", "version")):
+                    names[f"setup({keyword.arg})"] = _try(keyword.value, names)
     return names
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -52,6 +53,25 @@ def read_event() -> Event | None:
 def is_pull_request() -> bool:
     on_github = os.environ.get("GITHUB_EVENT_NAME", "").startswith("pull_request")
     return on_github or any(os.environ.get(name, "") not in ("", "false") for name in _PULL_REQUEST)
+
+
+def is_from_fork() -> bool:
+    """A fork that has been deleted has no repository."""
+    request = _payload().get("pull_request") if is_pull_request() else None
+    names = [
+        ((request or {}).get(end, {}).get("repo") or {}).get("full_name")
+        for end in ("head", "base")
+    ]
+    return names[0] != names[1]
+
+
+def asked_run(schedules: Mapping[str, str]) -> str:
+    """What a schedule or a manual run asks for: all, nightly or nightly-publish."""
+    if is_pull_request():
+        return "all"
+    if os.environ.get("GITHUB_EVENT_NAME") == "schedule":
+        return schedules.get(str(_payload().get("schedule")), "all")
+    return manual_inputs().get("run") or os.environ.get("WHEELKILN_SCHEDULE") or "all"
 
 
 def manual_inputs() -> dict[str, str]:

@@ -14,9 +14,11 @@ from .events import manual_inputs, read_event
 from .git import commit_of, current_branch
 
 
-def read_facts(project: Project, request: Request, date: str | None = None) -> Facts:
-    root, config = project.root, project.config
-    today = date or datetime.now(_zone(config.nightly.timezone)).strftime("%Y-%m-%d")
+def read_facts(project: Project, request: Request) -> Facts:
+    root, config, ticket = project.root, project.config, request.ticket
+    today = (ticket and ticket.date) or datetime.now(_zone(config.nightly.timezone)).strftime(
+        "%Y-%m-%d"
+    )
 
     @cache
     def commit() -> str:
@@ -39,6 +41,8 @@ def read_facts(project: Project, request: Request, date: str | None = None) -> F
 
     fields: dict[str, Callable[[], str]] = {"commit": commit, "commit7": lambda: commit()[:7]}
     fields |= {"branch": branch, "date": lambda: today, "version": version}
+    if ticket:
+        return Facts(fields, config.inputs, ticket.inputs, ticket.pins, ticket.unresolved)
     return Facts(fields, config.inputs, _chosen(config.inputs, request.set))
 
 

@@ -19,7 +19,7 @@ from ..errors import ConfigError
 from .constants import UNKNOWN, read_constants
 from .git import file_at, git, git_line
 
-_NAMES = ("setup()", "__version__", "VERSION", "version")
+_NAMES = ("setup(version)", "__version__", "VERSION", "version")
 _NAMES_OF_PARTS = ("__version_info__", "VERSION_INFO", "version_info")
 
 

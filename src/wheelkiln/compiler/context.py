@@ -64,7 +64,8 @@ class Context:
 
     def count(self, step: str, *, hit: bool, fingerprinted: bool = False) -> None:
         if self.reuse:
-            emit(self.settings.job, "result", step=step, hit=hit, fingerprinted=fingerprinted)
+            fields = {"hit": hit, "fingerprinted": fingerprinted, "file": self.name}
+            emit(self.settings.job, "result", step=step, **fields)
 
     def read(self, name: str) -> bytes:
         with open(os.path.join(self.scratch, name), "rb") as file:

@@ -37,6 +37,8 @@ class Tally:
         self.fingerprinted_files = 0
         self.last_file_at = 0.0
         self.files_read: set[str] = set()
+        self.files_compiled: set[str] = set()
+        self.files_left_out: set[str] = set()
         self.spans: list[dict[str, Any]] = []
         self.warnings: list[str] = []
         self.errors: list[str] = []
@@ -71,6 +73,9 @@ class Tally:
             self.fingerprinted_files += event["fingerprinted"]
             if event["step"] in ("nvcc", "c++"):
                 self.last_file_at = time.time()
+                self.files_compiled.add(event["file"])
+        elif kind == "left out":
+            self.files_left_out.add(event["file"])
         elif kind == "planned":
             self._planned[event["build"]] = event["files"]
         elif kind == "read":

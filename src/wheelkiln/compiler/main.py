@@ -12,9 +12,11 @@ from contextlib import suppress
 from .arguments import Command, read_command
 from .cached import compile_cached
 from .context import Context, Uncacheable
+from .depfiles import write_depfile
 from .events import emit, linked_folder
 from .gcc import GccUnit
 from .nvcc import NvccUnit
+from .paths import SOURCE, is_below
 from .settings import Settings
 from .steps import CompileFailed, LauncherError, StepRunner, ask
 from .store import digest, make_key
@@ -45,6 +47,9 @@ def _launch(context: Context) -> int:
     if command.compiles:
         _announce_ninja_files(context.settings.job)
     try:
+        if _is_left_to_another_shard(context):
+            _write_empty_object(context)
+            return 0
         if command.is_cacheable:
             with suppress(Uncacheable):
                 unit = NvccUnit(context) if command.tool == "nvcc" else GccUnit(context)
@@ -55,6 +60,25 @@ def _launch(context: Context) -> int:
         sys.stderr.buffer.write(context.paths.real_text(failure.output))
         return failure.status
     return 0
+
+
+def _is_left_to_another_shard(context: Context) -> bool:
+    """A build's probes of the compiler need real answers."""
+    share = context.settings.share
+    is_own = is_below(context.source, SOURCE) and "CMakeFiles/" not in context.source
+    return (
+        share is not None and context.command.is_cacheable and is_own and context.name not in share
+    )
+
+
+def _write_empty_object(context: Context) -> None:
+    """It bypasses the cache, and lets the build go on to the files that follow."""
+    command, compiler = context.command, context.settings.compilers["cc"]
+    done = ask([compiler, "-c", "-x", "c", os.devnull, "-o", command.output])
+    if done.returncode:
+        raise CompileFailed(done.returncode, done.stderr)
+    write_depfile(command, command.inputs)
+    emit(context.settings.job, "left out", file=context.name)
 
 
 def _run_as_given(context: Context) -> None:

@@ -35,6 +35,8 @@ class Settings:
     fingerprint_seconds: float = 1.0
     """The least optimiser time that makes a fingerprint worth taking."""
     verify: bool = False
+    share: list[str] | None = None
+    """In a shard, the files to compile. The project's other files become empty objects."""
     remote: str = ""
     remote_writable: bool = False
     remote_down_marker: str = ""

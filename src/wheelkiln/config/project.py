@@ -42,9 +42,6 @@ def read_project(root: Path, pyproject: bytes) -> Project:
     table = as_table(tools.get("wheelkiln", {}), TABLE)
     own = dict(table)
     own["compat"] = overlay(_shipped("compat"), as_table(own.get("compat", {}), f"{TABLE}.compat"))
-    # The other keys of this table are reserved.
-    ci = as_table(own.get("ci", {}), f"{TABLE}.ci")
-    own["ci"] = {key: ci[key] for key in ci.keys() & {"release-branches"}}
     wheels = as_table(own.pop("wheels", {}), f"{TABLE}.wheels")
     config = decode(own, Config, TABLE)
     for name, wheel in (wheels or {project_name(root, document): {"source": "."}}).items():
@@ -74,11 +71,24 @@ def read_wheel(name: str, table: object) -> Wheel:
     wheel = decode(merged, Wheel, where)
     check_variables([*wheel.env, *wheel.pass_env], where)
     check_secrets(wheel.secrets, where)
+    _leave_features_out(wheel, where)
+    if wheel.shards < 1 or (wheel.dockerfile and wheel.shards > 1):
+        raise ConfigError(f"{where}.shards must be 1 or more, and 1 with a dockerfile.")
     if not wheel.dockerfile and (
         wheel.target or wheel.network or wheel.build_args or wheel.secrets
     ):
         raise ConfigError(f"{where}: target, network, build-args and secrets need a dockerfile.")
     return wheel
+
+
+def _leave_features_out(wheel: Wheel, where: str) -> None:
+    wheel.without = sorted(set(wheel.without))
+    for name in wheel.without:
+        if name not in wheel.features or not re.fullmatch(r"[a-z][a-z0-9-]*", name):
+            fix = suggest(name, wheel.features) if wheel.features else "Describe it in features."
+            raise ConfigError(f"{where}.without: {name!r} is not a feature in lower case. {fix}")
+        wheel.nvcc_flags = [*wheel.nvcc_flags, *wheel.features[name]]
+        wheel.cxx_flags = [*wheel.cxx_flags, *wheel.features[name]]
 
 
 def check_variables(names: list[str], where: str) -> None:

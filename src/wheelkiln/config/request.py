@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 import msgspec
 
+from .ticket import Ticket
+
 Flag = tuple[str, str | bool | None]
 
 
@@ -31,6 +33,13 @@ class Request(msgspec.Struct, kw_only=True):
     push: bool | None = None
     publish: bool = False
     replay: str | None = None
+    shard: tuple[int, int] | None = None
+    deadline: float | None = None
+    executor: str = "local"
+    gather: bool = False
+    ticket: Ticket | None = None
+    common_folder: str | None = None
+    """Where results go, if the machines of this run share a disk."""
     force: bool = False
     dry_run: bool = False
     resume: str | None = None

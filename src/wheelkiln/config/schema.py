@@ -29,6 +29,9 @@ class Wheel(Table):
     prebuilt: list[str] = []
     test_command: str = ""
     test_requires: list[str] = []
+    features: dict[str, list[str]] = {}
+    without: list[str] = []
+    shards: int = 1
     builder: str = ""
     dockerfile: str = ""
     target: str = ""
@@ -153,8 +156,27 @@ class Publish(Table):
     targets: dict[str, Destination] = {}
 
 
+class Runners(Table):
+    cpu: str | list[str] = "ubuntu-latest"
+    gpu: str | list[str] = ""
+    arm: str | list[str] = "ubuntu-24.04-arm"
+
+
 class Ci(Table):
     release_branches: list[str] = []
+    runners: Runners = msgspec.field(default_factory=Runners)
+    self_hosted_forks: bool = False
+    deadline: str = "5h30m"
+    schedules: dict[str, Literal["all", "nightly", "nightly-publish"]] = {}
+
+
+class Slurm(Table):
+    partition: str = ""
+    gpu_partition: str = ""
+    cores: int = 8
+    memory: str = "32GiB"
+    time: str = "6h"
+    options: dict[str, str] = {}
 
 
 class Cache(Table):
@@ -169,6 +191,7 @@ class TorchFacts(Table):
     python: list[str] | None = None
     cxx_standard: int = 20
     pypi_cuda: str | None = None
+    released: bool = True
 
 
 class CudaFacts(Table):
@@ -198,5 +221,6 @@ class Config(Table):
     inputs: dict[str, str] = {}
     nightly: NightlyTable = msgspec.field(default_factory=NightlyTable)
     ci: Ci = msgspec.field(default_factory=Ci)
+    slurm: Slurm = msgspec.field(default_factory=Slurm)
     cache: Cache = msgspec.field(default_factory=Cache)
     compat: Compat = msgspec.field(default_factory=Compat)

@@ -27,6 +27,10 @@ class ScriptSettings(NamedTuple):
     volumes: tuple[Volume, ...] = ()
     shm_bytes: int = 8 << 30
 
+    @property
+    def longest(self) -> float:
+        return self.timeout * (self.retries + 1)
+
     def overlaid(self, table: Script, where: str) -> "ScriptSettings":
         check_variables([*table.env, *table.pass_env], where)
         if table.retries is not None and table.retries < 0:

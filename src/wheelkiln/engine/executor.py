@@ -3,8 +3,9 @@
 import signal
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -26,40 +27,49 @@ Work = Callable[[Activity], Outcome]
 _POLL_SECONDS = 0.2
 
 
+@dataclass
+class Options:
+    output: Path
+    """The folder for logs and reports."""
+    require_gpus: bool
+    fail_fast: bool
+    deadline: float | None
+    """In `time.monotonic()`."""
+    elsewhere: Mapping[str, dict[str, Any]]
+    """The records of jobs that ran on other machines."""
+
+
 class Executor:
     def __init__(
-        self,
-        root: Path,
-        plan: Plan,
-        terminal: Terminal,
-        history: History,
-        *,
-        require_gpus: bool,
-        fail_fast: bool,
+        self, root: Path, plan: Plan, terminal: Terminal, history: History, options: Options
     ) -> None:
         self._root = root
         self._plan = plan
         self._terminal = terminal
         self._history = history
-        self._fail_fast = fail_fast
-        self._admission = Admission(plan.gpus, require_gpus)
-        logs = files.new_log_folder(root)
-        self._activities = [Activity(j, Log(logs / f"{j.id}.log"), terminal) for j in plan.jobs]
+        self._options = options
+        own = [job for job in plan.jobs if job.id not in options.elsewhere]
+        demands = {job.id: plan.gpus[job.id] for job in own if job.id in plan.gpus}
+        self._admission = Admission(demands, options.require_gpus)
+        logs = files.new_log_folder(options.output)
+        self._activities = [Activity(job, Log(logs / f"{job.id}.log"), terminal) for job in own]
         self._waiting = self._admission.in_order(self._activities, history.read())
         self._running: dict[Future[Outcome], Activity] = {}
-        self._outcomes: dict[str, Outcome] = {}
+        self._outcomes = {
+            id: Outcome(record["status"], record["detail"], "up_to_date" in record)
+            for id, record in options.elsewhere.items()
+        }
         self._not_run = Outcome("blocked", "the run was interrupted")
         self.records: list[dict[str, Any]] = []
 
-    def run(self, work: Work) -> bool:
+    def run(self, work: Work, started: float) -> bool:
         """Gives whether all went well. The reports are written also when it is interrupted."""
-        started = time.monotonic()
         try:
             with self._terminal:
                 self._schedule(work)
         finally:
             self._report(time.monotonic() - started)
-        return all(outcome.status in ("passed", "skipped") for outcome in self._outcomes.values())
+        return all(record["status"] in ("passed", "skipped") for record in self.records)
 
     def _schedule(self, work: Work) -> None:
         with ThreadPoolExecutor(len(self._waiting) or 1) as pool:
@@ -75,12 +85,19 @@ class Executor:
             except BaseException:
                 self._stop(Outcome("failed", "interrupted; finished files are in the cache"))
                 raise
-            if self._waiting or self._running:
+            if self._is_late() and (self._waiting or self._running):
+                self._not_run = Outcome("blocked", "the deadline came first")
+                self._stop(Outcome("timeout", "stopped at the deadline; running it again resumes"))
+            elif self._waiting or self._running:
                 self._not_run = Outcome("blocked", "another job failed, and --fail-fast was given")
                 self._stop(self._not_run)
 
     def _must_stop(self) -> bool:
-        return self._fail_fast and any(o.status in FAILURES for o in self._outcomes.values())
+        has_failed = any(outcome.status in FAILURES for outcome in self._outcomes.values())
+        return self._is_late() or (self._options.fail_fast and has_failed)
+
+    def _is_late(self) -> bool:
+        return self._options.deadline is not None and time.monotonic() > self._options.deadline
 
     def _start_what_can(self, pool: ThreadPoolExecutor, work: Work) -> None:
         for activity in list(self._waiting):
@@ -126,19 +143,21 @@ class Executor:
         self._terminal.finished(activity.record(self._root, outcome))
 
     def _report(self, seconds: float) -> None:
-        root, activities = self._root, self._activities
-        records = [a.record(root, self._outcomes.get(a.job.id, self._not_run)) for a in activities]
-        self.records = records
-        files.write_report(root, records)
-        write_junit(root, records)
-        spans = {title(r): a.spans() for r, a in zip(records, activities, strict=True)}
-        files.write_trace(root, spans)
+        root, output, activities = self._root, self._options.output, self._activities
+        own = [a.record(root, self._outcomes.get(a.job.id, self._not_run)) for a in activities]
+        by_id = {**self._options.elsewhere, **{record["id"]: record for record in own}}
+        self.records = records = [by_id[job.id] for job in self._plan.jobs]
+        files.write_report(output, records)
+        write_junit(root, output, records)
+        files.write_trace(
+            output, {title(r): a.spans() for r, a in zip(own, activities, strict=True)}
+        )
         # A script that failed early says little about how long it takes.
         timed = [r for r in records if r["status"] in ("passed", "timeout") and "attempts" in r]
         self._history.add({r["id"]: r["seconds"] / r["attempts"] for r in timed})
         self._terminal.close_with(records, seconds)
         skipped = self._plan.to_json()["skipped"]
-        (root / files.FOLDER / "summary.md").write_bytes(summary_of(records, skipped))
+        (output / "summary.md").write_bytes(summary_of(records, skipped))
         github.report(root, records, skipped)
 
 

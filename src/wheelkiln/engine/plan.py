@@ -40,8 +40,19 @@ class Plan(msgspec.Struct):
     warnings: list[str] = []
     gpus: dict[str, GpuDemand] = {}
     """By job id, for the jobs that run a user's script."""
+    time_limits: dict[str, float] = {}
+    """For the same jobs: the seconds that all attempts may take."""
+    portable: set[str] = msgspec.field(default_factory=set)
+    """Jobs whose results another machine can use."""
+    for_arm: set[str] = msgspec.field(default_factory=set)
+    everything: str | None = None
+    """Why every job is selected, if it is."""
     final: str | None = None
     """A job that can't be undone, so that it waits for every other, and any failure blocks it."""
+
+    def add_script(self, job: Job, gpus: GpuDemand, seconds: float) -> None:
+        self.jobs.append(job)
+        self.gpus[job.id], self.time_limits[job.id] = gpus, seconds
 
     def sort(self) -> None:
         """Each job comes after those that it needs; the order is kept otherwise."""

@@ -76,8 +76,8 @@ def plan_examples(
         id = _id(name)
         examples[id] = Example(name, root + name, settings[name], place)
         needs = ["ext"] if config.ext else []
-        plan.jobs.append(Job(id, "example", name, place.cell_json(), needs, reasons[name]))
-        plan.gpus[id] = settings[name].gpus
+        job = Job(id, "example", name, place.cell_json(), needs, reasons[name])
+        plan.add_script(job, settings[name].gpus, settings[name].longest)
     return examples
 
 

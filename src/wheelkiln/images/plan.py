@@ -57,13 +57,12 @@ def plan_images(plan: Plan, specs: list[Spec], reasons: Mapping[str, str]) -> No
 def plan_tests(plan: Plan, specs: Mapping[str, Spec], change: Change) -> None:
     for job in [job for job in plan.jobs if job.kind == "image" and not job.conditional]:
         spec = specs[job.id]
-        gpus = test_settings(spec.name, spec.table).gpus
-        if spec.table.test and (withheld := change.withholds(gpus)):
+        settings = test_settings(spec.name, spec.table)
+        if spec.table.test and (withheld := change.withholds(settings.gpus)):
             plan.skipped.append(Skipped("test", spec.name, withheld))
         elif spec.table.test:
-            id = f"test-{job.id}"
-            plan.jobs.append(msgspec.structs.replace(job, id=id, kind="test", needs=[job.id]))
-            plan.gpus[id] = gpus
+            test = msgspec.structs.replace(job, id=f"test-{job.id}", kind="test", needs=[job.id])
+            plan.add_script(test, settings.gpus, settings.longest)
 
 
 def pushes(project: Project, request: Request) -> bool:

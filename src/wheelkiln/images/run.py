@@ -83,7 +83,8 @@ class ImageJobs:
         if (missing or pushes) and (digest := self._in_registry(spec, inputs, pushes, activity)):
             return Built(spec.repository, inputs, digest), True
         build = Build(shared, spec, inputs, activity)
-        for platform in missing:
+        # What is pushed is built now: a pull request may have left the engine's copy.
+        for platform in local if pushes else missing:
             files = [
                 shared.wheelhouse.folder / wheel["file"]
                 for wheel in wheels

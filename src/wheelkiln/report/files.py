@@ -30,10 +30,10 @@ def write_text(path: Path, text: str) -> None:
         partial.unlink(missing_ok=True)
 
 
-def new_log_folder(root: Path) -> Path:
-    logs = root / FOLDER / "logs"
+def new_log_folder(output: Path) -> Path:
+    logs = output / "logs"
     logs.mkdir(parents=True, exist_ok=True)
-    (root / FOLDER / ".gitignore").write_text("*\n", encoding="utf-8")
+    (output / ".gitignore").write_text("*\n", encoding="utf-8")
     for old in sorted(logs.iterdir())[: -_RUNS_KEPT + 1]:
         shutil.rmtree(old, ignore_errors=True)
     folder = logs / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(2).hex()}"
@@ -48,11 +48,11 @@ def log_tail(root: Path, job: Mapping[str, Any]) -> str:
     return ""
 
 
-def write_report(root: Path, jobs: Sequence[Mapping[str, Any]]) -> None:
-    write_json(root / FOLDER / "report.json", {"schema": 1, "jobs": jobs})
+def write_report(output: Path, jobs: Sequence[Mapping[str, Any]]) -> None:
+    write_json(output / "report.json", {"schema": 1, "jobs": jobs})
 
 
-def write_trace(root: Path, spans_by_job: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
+def write_trace(output: Path, spans_by_job: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
     """Chrome's trace event format, which Perfetto opens: a process a job, a thread a lane."""
     events: list[dict[str, object]] = []
     origin = min((span["started"] for spans in spans_by_job.values() for span in spans), default=0)
@@ -81,4 +81,4 @@ def write_trace(root: Path, spans_by_job: Mapping[str, Sequence[Mapping[str, Any
                     "args": {"peak_bytes": span["peak"]} if "peak" in span else {},
                 }
             )
-    write_json(root / FOLDER / "trace.json", {"traceEvents": events})
+    write_json(output / "trace.json", {"traceEvents": events})

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from .files import FOLDER, log_tail, write_text
+from .files import log_tail, write_text
 from .text import printable, title
 
 _ELEMENTS = {"failed": "failure", "timeout": "failure", "blocked": "error", "skipped": "skipped"}
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def write_junit(root: Path, jobs: Sequence[Mapping[str, Any]]) -> None:
+def write_junit(root: Path, output: Path, jobs: Sequence[Mapping[str, Any]]) -> None:
     suites = Element("testsuites", name="wheelkiln")
     for kind in dict.fromkeys(job["kind"] for job in jobs):
         suite = SubElement(suites, "testsuite", name=kind)
@@ -24,7 +24,7 @@ def write_junit(root: Path, jobs: Sequence[Mapping[str, Any]]) -> None:
         for attribute, tag in _COUNTS.items():
             group.set(attribute, str(len(list(group.iter(tag)))))
     indent(suites)
-    write_text(root / FOLDER / "junit.xml", tostring(suites, "unicode") + "\n")
+    write_text(output / "junit.xml", tostring(suites, "unicode") + "\n")
 
 
 def _case(root: Path, job: Mapping[str, Any]) -> Element:

@@ -52,10 +52,8 @@ def plan_tests(plan: Plan, suite: Suite, change: Change, reason: str | None) -> 
         return
     for wheel in wheels:
         id = "test" + wheel.id.removeprefix("wheel")
-        plan.jobs.append(
-            Job(id, "test", wheel.name, wheel.cell, [wheel.id], reason or wheel.reason)
-        )
-        plan.gpus[id] = suite.settings.gpus
+        job = Job(id, "test", wheel.name, wheel.cell, [wheel.id], reason or wheel.reason)
+        plan.add_script(job, suite.settings.gpus, suite.settings.longest)
 
 
 def _settings(config: Config) -> object:

@@ -42,6 +42,11 @@ class Target(NamedTuple):
     def id(self) -> str:
         return f"wheel-{self.name}-{self.cell.label}"
 
+    @property
+    def missing_features(self) -> str:
+        """For the local version, so that a slim wheel can't pass for a full one."""
+        return ".".join(f"no{name.replace('-', '')}" for name in self.wheel.without)
+
 
 def why_changed(project: Project, change: Change, facts: Facts) -> dict[str, str]:
     """Of the wheels that are built by default."""

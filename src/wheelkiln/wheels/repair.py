@@ -43,7 +43,9 @@ def repair(bench: Workbench, built: Path) -> Repaired:
         for binary in find_binaries(contents):
             _drop_build_paths(bench, binary, env)
     target = bench.target
-    filename, labelled = archive.label(contents, built.name, target.cell, target.nightly)
+    filename, labelled = archive.label(
+        contents, built.name, target.cell, target.nightly, target.missing_features
+    )
     archive.pack(contents, bench.work / filename, int(source_date_epoch()))
     # Repair and the label have changed their paths and their RPATHs.
     repaired = find_binaries(contents) if binaries else []

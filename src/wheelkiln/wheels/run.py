@@ -17,6 +17,7 @@ from ..workspace.compilers import source_date_epoch
 from ..workspace.images import Built
 from ..workspace.manifest import Entry, runtime_fields
 from ..workspace.shared import Shared
+from ..workspace.times import SHARED_FILE, read_times, record_times, seconds_by_file
 from ..workspace.variables import deciding_variables
 from .plan import Target
 from .sources import Source, Sources
@@ -50,14 +51,18 @@ class WheelJobs:
             work, lambda: activity.enter("waiting for another run of this cell")
         ):
             origin = {**source.origin, "hash": source.hash}
-            if not self._shared.request.verify_cache and (
-                entry := self._shared.wheelhouse.reuse(inputs, origin)
-            ):
+            request = self._shared.request
+            must_build = request.verify_cache or request.shard
+            if not must_build and (entry := self._shared.wheelhouse.reuse(inputs, origin)):
                 self._shared.wheels[target.id] = entry
                 return Outcome("skipped", f"{entry['file']} is up to date", up_to_date=True)
-            return self._build(
-                target, source, image, activity, {"source": origin, "inputs": inputs}
-            )
+            try:
+                return self._build(
+                    target, source, image, activity, {"source": origin, "inputs": inputs}
+                )
+            finally:
+                if seconds := seconds_by_file(activity.tally.spans if activity.tally else []):
+                    record_times(self._shared.project.root, {target.name: seconds})
 
     def open_shell(self, activity: Activity, command: str | None) -> int:
         from .build import install_requirements
@@ -94,7 +99,8 @@ class WheelJobs:
 
     def _work_folder(self, target: Target) -> Path:
         """The same for every run, in case a build writes it into a binary after all."""
-        return self._shared.cache.work / target.id
+        shard = self._shared.request.shard
+        return self._shared.cache.work / (f"{target.id}-{shard[0]}" if shard else target.id)
 
     def _builder(self, target: Target, activity: Activity) -> Built | None:
         return self._shared.images[activity.job.needs[0]] if target.builder else None
@@ -131,6 +137,11 @@ class WheelJobs:
         with self._shared.open_runtime(image, activity, work=self._work_folder(target)) as runtime:
             frozen = self._sources.frozen(source, self._shared.folder)
             bench = Workbench(self._shared, target, frozen, runtime, activity)
+            if shard := self._shared.request.shard:
+                from .shards import compile_share
+
+                times = read_times(self._shared.project.root / SHARED_FILE)
+                return compile_share(bench, frozen, shard, times.get(target.name, {}))
             if target.wheel.dockerfile:
                 wheel = repair(bench, build_by_dockerfile(bench, self._builder(target, activity)))
             else:
@@ -151,7 +162,14 @@ class WheelJobs:
         """All that decides a wheel, as far as it can be known without setting its cell up."""
         config = self._shared.project.config
         wheel = msgspec.structs.replace(
-            target.wheel, source="", default=True, paths=None, matrix=None, archs=None, image=None
+            target.wheel,
+            source="",
+            default=True,
+            paths=None,
+            matrix=None,
+            archs=None,
+            image=None,
+            shards=1,
         )
         variables = deciding_variables(target.wheel)
         if image:
@@ -195,5 +213,5 @@ def _built_with(bench: Workbench, image: Image | None) -> Entry:
 def _repeat_command(target: Target, request: Request) -> str:
     flags = [*target.cell.flags, *request.arch_flags, *request.runtime_flags]
     flags += [("source", request.source), ("verify-cache", request.verify_cache)]
-    flags += [("nightly", request.nightly)]
+    flags += [("nightly", request.nightly), ("shard", "/".join(map(str, request.shard or ())))]
     return repeat_command("wheels", target.name, flags)

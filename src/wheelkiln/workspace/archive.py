@@ -36,13 +36,14 @@ def unpack(wheel: Path, folder: Path) -> None:
 
 
 def label(
-    folder: Path, filename: str, cell: Cell, nightly: Nightly | None = None
+    folder: Path, filename: str, cell: Cell, nightly: Nightly | None = None, remark: str = ""
 ) -> tuple[str, str]:
     """Write the cell into the version and the requirements. Gives the file name and the version."""
     metadata = _Metadata(folder)
     own = metadata.get("Version")
-    version = with_local_version(nightly.version(own) if nightly else own, cell.local_version)
-    if not (cell.local_version or nightly):
+    local = ".".join(filter(None, (remark, cell.local_version)))
+    version = with_local_version(nightly.version(own) if nightly else own, local)
+    if not (local or nightly):
         return filename, version
     if cell.torch:
         metadata.pin("torch", f"=={cell.torch_minor}.*")

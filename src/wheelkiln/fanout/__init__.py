@@ -1,0 +1,1 @@
+"""One plan on many machines: grouping its jobs, sending them out, and taking results back."""

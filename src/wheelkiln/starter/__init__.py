@@ -1,0 +1,1 @@
+"""`wheelkiln init`: setting a repository up."""

@@ -1,0 +1,12 @@
+# What runs is decided by [tool.wheelkiln] in pyproject.toml. Make TWINE_PASSWORD a protected variable.
+wheelkiln:
+  image: python:3.12-bookworm
+  rules:
+    - { if: $CI_PIPELINE_SOURCE == "merge_request_event", interruptible: true }
+    - { if: $CI_COMMIT_REF_PROTECTED == "true" || $CI_COMMIT_TAG }
+  variables: { SOURCE: <SOURCE>, GIT_DEPTH: "0", GIT_SUBMODULE_STRATEGY: recursive, WHEELKILN_CACHE: $CI_PROJECT_DIR/.wheelkiln-cache }
+  cache: { key: wheelkiln, paths: [.wheelkiln-cache/compile], when: always }
+  script:
+    - pip install "$SOURCE"
+    - nox -s <SESSION>
+  artifacts: { when: always, paths: [wheelhouse, .wheelkiln], reports: { junit: .wheelkiln/junit.xml } }

@@ -1,0 +1,144 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from indexes import TOKEN, digests, pypiserver
+from support import REPOSITORY, commit_all, git, stand_in_torch
+from workflow_player import Player
+
+from wheelkiln.config.cells import this_platform
+from wheelkiln.config.project import load_project
+from wheelkiln.report.log import Log
+from wheelkiln.runtime.cache import Cache
+from wheelkiln.runtime.conda import conda_prefix
+from wheelkiln.runtime.host import Host
+from wheelkiln.runtime.indexes import read_indexes
+from wheelkiln.starter.workflows import workflow
+
+WORKFLOW = ".github/workflows/wheelkiln.yml"
+TABLES = """
+matrix.torch = ["2.13.0", "2.14.1"]
+shards = 2
+[tool.wheelkiln.tests]
+command = "python -c 'from tiny import _C'"
+[tool.wheelkiln.ci]
+runners.gpu = ["self-hosted", "gpu"]
+schedules = {{ "30 9 * * *" = "nightly" }}
+[tool.wheelkiln.publish]
+version-file = "setup.py"
+repository-url = "{url}"
+variant.torch = "2.14"
+"""
+
+
+def pull_request(base, head_repository="team/tiny"):
+    target = {"ref": "main", "sha": base, "repo": {"full_name": "team/tiny"}}
+    proposal = {"ref": "bump", "repo": {"full_name": head_repository}}
+    return {"action": "opened", "pull_request": {"number": 7, "base": target, "head": proposal}}
+
+
+def report_of(runner):
+    return json.loads((runner["root"] / ".wheelkiln/report.json").read_text())["jobs"]
+
+
+@pytest.mark.parametrize(("kind", "most_lines"), [("github", 70), ("github-one-runner", 20)])
+def test_workflows_are_short_and_pass_actionlint_and_zizmor(project, tmp_path, kind, most_lines):
+    project.configure('[tool.wheelkiln.ci.schedules]\n"30 9 * * *" = "nightly"')
+    assert project.invoke("init", "--ci", kind).returncode == 0
+    commit_all(project.root)
+    assert len((project.root / WORKFLOW).read_text().splitlines()) <= most_lines
+    host = Host(Cache(), read_indexes(), Log(), tmp_path, this_platform())
+    actionlint = conda_prefix(host, "actionlint", ["actionlint"]) / "bin/actionlint"
+    subprocess.run([actionlint], cwd=project.root, check=True)
+    zizmor = Path(sys.executable).with_name("zizmor")
+    subprocess.run([zizmor, "--offline", "--strict-collection", "."], cwd=project.root, check=True)
+
+
+def test_this_repository_uses_the_generated_workflow():
+    expected = workflow("github", load_project(REPOSITORY).config, ".", "ci")
+    assert (REPOSITORY / WORKFLOW).read_text() == expected
+
+
+def test_a_pull_request_and_then_its_release_on_many_runners(project, tmp_path, monkeypatch):
+    for version in ("2.13.0", "2.14.1"):
+        stand_in_torch(tmp_path / "torches", f"{version}+standin", None)
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "torches"))
+    player = Player(project.root, tmp_path / "github", {"release": {"PYPI_TOKEN": TOKEN}})
+    with pypiserver(tmp_path / "index") as url:
+        project.package("c").configure(TABLES.format(url=url)).examples({"a": "python -V"})
+        project.invoke("init")
+        before = commit_all(project.write({".gitignore": "__pycache__"}).root)
+        git(project.root, "checkout", "-qb", "bump")
+        setup = (project.root / "setup.py").read_text().replace('"1.0"', '"1.1"')
+        commit_all(project.write({"setup.py": setup, "examples/a/new": ""}).root)
+
+        # From a fork, and the runner of the example never answers.
+        player.lost = lambda matrix: matrix.get("name") == "a"
+        results = player.play("pull_request", pull_request(before, "someone/tiny"))
+        assert results == {
+            "plan": "success",
+            "first": "failure",
+            "second": "success",
+            "report": "failure",
+        }
+        assert {runner["label"] for runner in player.runners} == {"ubuntu-latest"}
+        assert all(
+            TOKEN not in str(r["variables"]) and "own-token" not in str(r["variables"])
+            for r in player.runners
+        )
+        assert "its result is missing" in (player.runners[-1]["home"] / "summary.md").read_text()
+
+        git(project.root, "checkout", "-qB", "main")
+        player.lost = lambda _: False
+        results = player.play("push", {"ref": "refs/heads/main", "before": before})
+    assert results == dict.fromkeys(["plan", "first", "second", "third", "release"], "success")
+    assert not any(runner.get("read a proposal") for runner in player.runners)
+    shards = [report_of(r)[0]["shard"]["files"] for r in player.runners if r["matrix"].get("shard")]
+    assert sorted(shards) == [["csrc/answer.c"], ["csrc/module.c"]]
+    last = player.runners[-1]
+    jobs = report_of(last)
+    assert [job["status"] for job in jobs] == ["passed"] * 6
+    assert [job["compiles"]["c++"] for job in jobs[:2]] == [{"hit": 2, "miss": 0}] * 2
+    assert all((last["root"] / job["log"]).is_file() for job in jobs)
+    assert [r["label"] for r in player.runners if r["job"] == "third"] == [
+        ["self-hosted", "gpu"]
+    ] * 2
+    manifest = json.loads((last["root"] / "wheelhouse/manifest.json").read_text())["wheels"]
+    assert [entry["tested"][0]["status"] for entry in manifest] == ["passed"] * 2
+    kept = player.run.glob("artifacts/wheelkiln-1/.wheelkiln/releases/*/tiny-*")
+    assert (
+        digests(kept) == digests((tmp_path / "index").iterdir())
+        and len(digests((tmp_path / "index").iterdir())) == 2
+    )
+
+
+def test_a_schedule_on_many_runners_and_a_release_on_one(project, tmp_path):
+    player = Player(project.root, tmp_path / "github", {"release": {"PYPI_TOKEN": TOKEN}})
+    with pypiserver(tmp_path / "index") as url:
+        tables = TABLES.format(url=url)
+        project.package("pure").configure(tables[tables.index("[tool.wheelkiln.ci]") :])
+        project.invoke("init")
+        commit_all(project.write({".gitignore": "__pycache__"}).root)
+        results = player.play("schedule", {"schedule": "30 9 * * *", "ref": "refs/heads/main"})
+        assert results == dict.fromkeys(["plan", "first", "report"], "success")
+        root = player.runners[-1]["root"]
+        assert (
+            list(root.glob("wheelhouse/tiny-1.0.dev2*")) and (root / ".wheelkiln/badges").is_dir()
+        )
+
+        shutil.rmtree(project.root / ".github")
+        project.invoke("init", "--ci", "github-one-runner")
+        commit_all(project.root)
+        assert player.play("push", {"ref": "refs/tags/v1.0"}) == {"ci": "success"}
+    assert len(list((tmp_path / "index").iterdir())) == 2
+
+
+def test_gitlabs_job_is_added_to_the_file_that_is_there(project):
+    project.configure().write({".gitlab-ci.yml": "lint: { script: [ruff check] }"})
+    project.invoke("init", "--source", "git+https://example.com/wheelkiln@abc")
+    jobs = yaml.safe_load((project.root / ".gitlab-ci.yml").read_text())
+    assert list(jobs) == ["lint", "wheelkiln"] and jobs["wheelkiln"]["script"][-1] == "nox -s ci"
