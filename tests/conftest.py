@@ -22,7 +22,7 @@ def compiles_into_the_cache(item):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--exhaustive", action="store_true", help="also run the long sweeps")
+    parser.addoption("--exhaustive", action="store_true", help="also run what takes long")
 
 
 @pytest.hookimpl(tryfirst=True)

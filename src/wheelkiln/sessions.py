@@ -13,7 +13,7 @@ from .errors import ConfigError, WheelkilnError, explain, suggest
 
 __all__ = ["register"]
 
-_CELLS = "names python torch cuda archs"
+_CELLS = "names python torch tensorflow cuda archs"
 _LONG = "executor deadline"
 _SCRIPTS = f"runtime image require-gpus retries fail-fast {_LONG}"
 _SESSIONS = {
@@ -96,7 +96,7 @@ def _parser(session: str) -> _Parser:
     }
     options: dict[str, dict[str, Any]] = {
         "names": {"nargs": "*", "metavar": "NAME", "help": "only these"},
-        **dict.fromkeys(("python", "torch", "cuda", "archs"), replacing),
+        **dict.fromkeys(("python", "torch", "tensorflow", "cuda", "archs"), replacing),
         "runtime": {"choices": RUNTIMES},
         "image": {"help": "the image that a container starts from"},
         "source": {"help": 'a folder, an sdist, "name==version" or "git+URL@ref"'},

@@ -196,6 +196,7 @@ def shell(
     runtime: str | None = None,
     image: str | None = None,
     command: str | None = None,
+    tensorflow: str | None = None,
 ) -> None:
     """Open a shell in a cell, with its torch, compilers and build requirements."""
     from . import pipeline
@@ -212,6 +213,7 @@ def shell(
         request = Request(
             names=names, python=pythons, torch=torches, cuda=cudas, runtime=runtime, image=image
         )
+        request.tensorflow = [tensorflow] if tensorflow else []
         status = pipeline.open_shell(_root(c), request, command)
     if status:
         raise Exit(code=status)

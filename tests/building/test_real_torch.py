@@ -30,7 +30,7 @@ OLD_ABI_SETUP = """
 
 
 def test_fused_ops_builds_and_its_examples_pass_on_the_cpu(project):
-    leftovers = shutil.ignore_patterns("*.so", "*.egg-info")
+    leftovers = shutil.ignore_patterns("*.so", "*.egg-info", "ports")
     shutil.copytree(REPOSITORY / "examples", project.root / "examples", ignore=leftovers)
     test = 'test-command = "pytest tests"\ntest-requires = ["pytest"]'
     output = project.configure(f"{SOURCE}{MATRIX}{test}\n{EXT}").build()

@@ -45,7 +45,7 @@ def test_bare_numbers_and_byte_order_marks_are_read_as_meant(tmp_path, encoding)
         ("matrix.python = []", "matrix.python is empty"),
         ("matrix.python = [3.1]", "can't be '3.1'. Write it like '3.12'"),
         ('matrix.cuda = ["cu130"]', "Write it like '13.0'"),
-        ('matrix.tensorflow = ["2.15.1"]', "builds for torch, or no framework"),
+        ('matrix = { tensorflow = ["2.15.1"], torch = ["2.14.1"] }', "and not both"),
         ('matrix = { python = ["3.12"], exclude = [{ torch = "2.9.1" }] }', "exclude.torch is not"),
         ('matrix = { python = ["3.12"], exclude = [{ python = "3.12" }] }', "leaves no cell"),
         ('cache.max-size = "lots"', "'lots' is not a size"),

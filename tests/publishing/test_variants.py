@@ -138,7 +138,7 @@ def test_pip_and_uv_install_from_a_static_index_that_grows(fresh, server, torche
     state = json.loads((site / "wheels.json").read_text())
     assert state["schema"] == 1 and set(state["wheels"][0]) == {
         *("file", "sha256", "size", "url", "metadata_sha256"),
-        *("requires_python", "variant", "torch", "cuda"),
+        *("requires_python", "variant", "torch", "tensorflow", "cuda"),
     }
 
     fresh.write({"tiny/new.py": ""}).build("--torch", "2.14.1")

@@ -10,15 +10,17 @@ from ..errors import ConfigError, suggest
 from .decode import as_list, as_table, as_text, child
 from .matrix import Combination, Values, expand_with
 from .request import Flag, Request
-from .schema import Compat, CudaFacts, TorchFacts
+from .schema import Compat, CudaFacts, FrameworkFacts, TorchFacts
 
 _FORMS = {
     "python": (r"(3\.(?:[89]|[1-9]\d)t?)", "'3.12' or '3.14t'; 3.8 is the oldest"),
     "torch": (r"(\d+\.\d+(?:\.\d+(?:(?:a|b|rc|\.dev|\.post)\d+)?)?)", "'2.14.1'"),
+    "tensorflow": (r"(\d+\.\d+(?:\.\d+(?:(?:rc|\.post)\d+)?)?)", "'2.15.1'"),
     "cuda": (r"(\d\d\.\d)(?:\.\d+)?", "'13.0'"),
     "platform": (r"(x86_64|aarch64)", "'x86_64' or 'aarch64'"),
 }
 _PLATFORM_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
+SHORT_NAMES = {"torch": "torch", "tensorflow": "tf"}
 _CELL_SETTINGS = ("archs", "image")
 
 
@@ -27,27 +29,46 @@ class Cell(NamedTuple):
     torch: str | None
     cuda: str | None
     platform: str
+    tensorflow: str | None = None
 
     def to_json(self) -> dict[str, str]:
         return {axis: value for axis, value in self._asdict().items() if value}
 
     @property
     def flags(self) -> list[Flag]:
-        return [("python", self.python), ("torch", self.torch), ("cuda", self.cuda)]
+        return [(axis, value) for axis, value in self.to_json().items() if axis != "platform"]
+
+    @property
+    def framework(self) -> str | None:
+        """Its package's name."""
+        return "torch" if self.torch else "tensorflow" if self.tensorflow else None
+
+    @property
+    def framework_version(self) -> str | None:
+        return self.torch or self.tensorflow
+
+    @property
+    def framework_minor(self) -> str | None:
+        return self.framework_version and ".".join(self.framework_version.split(".")[:2])
 
     @property
     def label(self) -> str:
-        parts = [f"py{self.python}", self.torch and f"torch{self.torch}"]
+        parts = [
+            f"py{self.python}",
+            self.framework and f"{SHORT_NAMES[self.framework]}{self.framework_version}",
+        ]
         return "-".join(filter(None, [*parts, self.cuda and f"cuda{self.cuda}", self.platform]))
 
     @property
     def torch_minor(self) -> str | None:
-        return self.torch and ".".join(self.torch.split(".")[:2])
+        return self.torch and self.framework_minor
 
     @property
     def local_version(self) -> str:
         cuda = f"cu{self.cuda.replace('.', '')}" if self.cuda else ""
-        return cuda + (f"torch{self.torch_minor}" if self.torch else "")
+        return cuda + (
+            f"{SHORT_NAMES[self.framework]}{self.framework_minor}" if self.framework else ""
+        )
 
 
 def this_platform() -> str:
@@ -72,6 +93,7 @@ def read_matrix(matrix: dict[str, Any], where: str, request: Request) -> list[Co
     exclude = _entries(matrix, "exclude", where, tuple(axes))
     include = _entries(matrix, "include", where, (*_FORMS, *_CELL_SETTINGS))
     flags = {"python": request.python, "torch": request.torch, "cuda": request.cuda}
+    flags["tensorflow"] = request.tensorflow
     chosen = {a: [_value(a, v, f"--{a}") for v in values] for a, values in flags.items() if values}
     combinations = expand_with(axes, exclude, include, chosen)
     if not combinations:
@@ -86,6 +108,7 @@ def make_cell(values: Values) -> Cell:
         values.get("torch"),
         values.get("cuda"),
         values.get("platform") or this_platform(),
+        values.get("tensorflow"),
     )
 
 
@@ -96,7 +119,7 @@ def read_axes(values: dict[str, str], where: str, known: tuple[str, ...]) -> dic
 
 
 def read_cell(values: dict[str, str], where: str, compat: Compat) -> Cell:
-    cell = make_cell(read_axes(values, where, ("python", "torch", "cuda")))
+    cell = make_cell(read_axes(values, where, ("python", "torch", "tensorflow", "cuda")))
     if impossible := why_impossible(cell, compat):
         raise ConfigError(f"{where}: {impossible}.")
     return cell
@@ -130,18 +153,26 @@ def torch_facts(cell: Cell, compat: Compat) -> TorchFacts:
     )
 
 
+def _framework_facts(cell: Cell, compat: Compat) -> FrameworkFacts:
+    known = compat.tensorflow.get(cell.framework_minor or "", FrameworkFacts())
+    return known if cell.tensorflow else torch_facts(cell, compat)
+
+
 def cuda_facts(cell: Cell, compat: Compat) -> CudaFacts:
     return compat.cuda.get(cell.cuda or "", CudaFacts())
 
 
 def why_impossible(cell: Cell, compat: Compat) -> str | None:
-    torch = torch_facts(cell, compat)
+    if cell.torch and cell.tensorflow:
+        return "a cell has torch or tensorflow, and not both"
+    facts = _framework_facts(cell, compat)
     for label, value, known in (
-        ("CUDA", cell.cuda, torch.cuda),
-        ("Python", cell.python, torch.python),
+        ("CUDA", cell.cuda, facts.cuda),
+        ("Python", cell.python, facts.python),
     ):
         if value and known is not None and value not in known:
-            return f"torch {cell.torch} has no build for {label} {value}, only {', '.join(known)}"
+            name = f"{cell.framework} {cell.framework_version}"
+            return f"{name} has no build for {label} {value}, only {', '.join(known)}"
     if (
         cell.cuda
         and cell.cuda not in compat.cuda
@@ -153,8 +184,9 @@ def why_impossible(cell: Cell, compat: Compat) -> str | None:
 
 def unknown_versions(cell: Cell, compat: Compat) -> list[str]:
     unknown = []
-    if cell.torch and torch_facts(cell, compat).cuda is None:
-        unknown.append(f"torch {cell.torch_minor}")
+    facts = _framework_facts(cell, compat)
+    if cell.framework and facts.cuda is None and facts.python is None:
+        unknown.append(f"{cell.framework} {cell.framework_minor}")
     if cell.cuda and cell.cuda not in compat.cuda:
         unknown.append(f"CUDA {cell.cuda}")
     return [f"there is no compatibility data for {name}; it is tried as given" for name in unknown]
@@ -173,8 +205,6 @@ def check_archs(archs: list[Arch], cell: Cell, compat: Compat, where: str) -> No
 
 
 def _check_key(key: str, where: str, known: tuple[str, ...]) -> None:
-    if key == "tensorflow":
-        raise ConfigError(f"{where}.tensorflow: this version builds for torch, or no framework.")
     if key not in known:
         raise ConfigError(f"{child(where, key)} is not an axis here. {suggest(key, known)}")
 

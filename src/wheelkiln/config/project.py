@@ -44,7 +44,10 @@ def read_project(root: Path, pyproject: bytes) -> Project:
     own["compat"] = overlay(_shipped("compat"), as_table(own.get("compat", {}), f"{TABLE}.compat"))
     wheels = as_table(own.pop("wheels", {}), f"{TABLE}.wheels")
     config = decode(own, Config, TABLE)
-    for name, wheel in (wheels or {project_name(root, document): {"source": "."}}).items():
+    # A repository of images need not be a package.
+    is_package = document.keys() & {"project", "build-system"} or (root / "setup.py").exists()
+    own_wheel = {"source": ".", "default": bool(is_package or not config.images)}
+    for name, wheel in (wheels or {project_name(root, document): own_wheel}).items():
         config.wheels[name] = read_wheel(name, wheel)
     parse_size(config.cache.max_size, f"{TABLE}.cache.max-size")
     check_url(config.torch_index, f"{TABLE}.torch-index", "WHEELKILN_TORCH_INDEX")
@@ -65,6 +68,7 @@ def read_wheel(name: str, table: object) -> Wheel:
         raise ConfigError(f"{where}: name a wheel like a package: letters, digits, '.', '_', '-'.")
     decode(table, Wheel, where)
     from_index = str(table.get("source", "")).partition("==")[0].strip()
+    from_index *= "#subdirectory=" not in str(table.get("source"))
     recipe = recipes().get(normalise(name)) or recipes().get(normalise(from_index), {})
     merged = overlay(recipe, table)
     merged |= {key: recipe.get(key, []) + table[key] for key in _ADDED_TO_RECIPE if key in table}
@@ -72,8 +76,8 @@ def read_wheel(name: str, table: object) -> Wheel:
     check_variables([*wheel.env, *wheel.pass_env], where)
     check_secrets(wheel.secrets, where)
     _leave_features_out(wheel, where)
-    if wheel.shards < 1 or (wheel.dockerfile and wheel.shards > 1):
-        raise ConfigError(f"{where}.shards must be 1 or more, and 1 with a dockerfile.")
+    if wheel.shards < 1 or (wheel.shards > 1 and (wheel.dockerfile or not wheel.launcher)):
+        raise ConfigError(f"{where}.shards must be 1 or more, and 1 without the launcher.")
     if not wheel.dockerfile and (
         wheel.target or wheel.network or wheel.build_args or wheel.secrets
     ):

@@ -71,7 +71,7 @@ def read_publishing(project: Project) -> Publishing:
     return Publishing(
         table,
         released,
-        read_axes(table.variant, f"{WHERE}.variant", ("torch", "cuda")),
+        read_axes(table.variant, f"{WHERE}.variant", ("torch", "tensorflow", "cuda")),
         targets,
         parse_size(table.max_project_size, f"{WHERE}.max-project-size"),
         parse_duration(table.timeout, f"{WHERE}.timeout"),

@@ -16,6 +16,7 @@ class Request(msgspec.Struct, kw_only=True):
     names: list[str] = []
     python: list[str] = []
     torch: list[str] = []
+    tensorflow: list[str] = []
     cuda: list[str] = []
     archs: list[str] = []
     runtime: str | None = None

@@ -23,6 +23,9 @@ class Wheel(Table):
     pass_env: list[str] = []
     requires: list[str] = []
     before_build: str = ""
+    build_command: str = ""
+    launcher: bool = True
+    installer_name: str = ""
     nvcc_flags: list[str] = []
     cxx_flags: list[str] = []
     replace_flags: dict[str, str] = {}
@@ -186,9 +189,12 @@ class Cache(Table):
     remote_read_only: bool = False
 
 
-class TorchFacts(Table):
+class FrameworkFacts(Table):
     cuda: list[str] | None = None
     python: list[str] | None = None
+
+
+class TorchFacts(FrameworkFacts, kw_only=True):
     cxx_standard: int = 20
     pypi_cuda: str | None = None
     released: bool = True
@@ -201,6 +207,7 @@ class CudaFacts(Table):
 
 class Compat(Table):
     torch: dict[str, TorchFacts] = {}
+    tensorflow: dict[str, FrameworkFacts] = {}
     cuda: dict[str, CudaFacts] = {}
 
 

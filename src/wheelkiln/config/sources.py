@@ -11,7 +11,9 @@ from .project import Project, examples_root, project_name
 from .schema import Wheel
 
 _ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
-_RELEASE = re.compile(r"([A-Za-z0-9][\w.-]*)\s*==\s*(\w[\w.!+-]*)")
+_RELEASE = re.compile(
+    r"([A-Za-z0-9][\w.-]*)\s*==\s*(\w[\w.!+-]*)(?:#subdirectory=((?:\w[\w.-]*/?)+))?"
+)
 _FORMS = 'a folder, an sdist, "name==version" or "git+URL@ref"'
 
 
@@ -26,6 +28,7 @@ class Sdist(NamedTuple):
 class Release(NamedTuple):
     name: str
     version: str
+    subdirectory: str = ""
 
 
 class GitRef(NamedTuple):
@@ -48,15 +51,15 @@ def parse_source(text: str, root: Path, where: str) -> SourceSpec:
             raise ConfigError(f"{where}: there is no file {path}.")
         return Sdist(path.resolve())
     if release := _RELEASE.fullmatch(text.strip()):
-        return Release(release[1], release[2])
+        return Release(release[1], release[2], (release[3] or "").strip("/"))
     shown = re.sub(r"(?<=://)[^/]*@", "***@", text)
     raise ConfigError(f"{where}: {shown!r} is not a folder in {root}. A source is {_FORMS}.")
 
 
 def guess_name(spec: SourceSpec) -> str:
     match spec:
-        case Release(name):
-            return name
+        case Release(name, _, subdirectory):
+            return project_name(Path(subdirectory), {}) if subdirectory else name
         case Folder(path):
             file = path / "pyproject.toml"
             return project_name(path, parse_toml(file.read_bytes(), file) if file.is_file() else {})

@@ -1,7 +1,6 @@
 """The editable install: skipped if it is current, and otherwise made anew through the launcher."""
 
 import os
-import shutil
 from pathlib import Path
 
 import msgspec
@@ -20,6 +19,7 @@ from ..runtime.host import BUILD_VARIABLES
 from ..workspace import tree
 from ..workspace.build_system import is_torch, read_build_system
 from ..workspace.compilers import Build, explain_build
+from ..workspace.hooks import python_hooks
 from ..workspace.installation import Installation, pip_commands, write_commands
 from ..workspace.places import Places
 from ..workspace.shared import Shared
@@ -205,21 +205,11 @@ class _Install:
         return next(same, project_name(self._source, {}))
 
     def _hooks(self, toolchain: Toolchain, env: dict[str, str]) -> dict[str, str]:
-        folder = self._runtime.work / "hooks"
-        folder.mkdir()
-        shutil.copy(Path(__file__).with_name("scripts") / "sitecustomize.py", folder)
         # setuptools goes by timestamps, and overlooks headers.
-        settings = folder / "setuptools.cfg"
+        settings = self._runtime.work / "setuptools.cfg"
         settings.write_text("[build_ext]\nforce = 1\n", encoding="utf-8")
-        search = (self._runtime.env | env).get("PYTHONPATH")
-        hooks = {
-            "PYTHONPATH": os.pathsep.join(filter(None, [str(folder), search])),
-            "DIST_EXTRA_CONFIG": str(settings),
-            "WHEELKILN_IMPORTS": str(self._imports),
-        }
-        if toolchain.archs:
-            hooks["WHEELKILN_CAPABILITY"] = toolchain.archs[-1].code.rstrip("af")
-        return hooks
+        own = {"DIST_EXTRA_CONFIG": str(settings), "WHEELKILN_IMPORTS": str(self._imports)}
+        return own | python_hooks(self._runtime, env, toolchain.archs)
 
     def _explain(self, failure: CommandFailed) -> WheelkilnError:
         torch = self._installation.torch

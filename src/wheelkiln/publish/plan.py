@@ -136,11 +136,9 @@ def _nightly(project: Project, template: str) -> Nightly:
 
 
 def _is_variant(cell: Cell, variant: dict[str, str]) -> bool:
-    spellings = {"torch": (cell.torch, cell.torch_minor), "cuda": (cell.cuda,)}
+    spellings = {axis: (value, cell.framework_minor) for axis, value in cell.to_json().items()}
     # A wheel that lacks an axis has only one variant along it.
-    return all(
-        value in spellings[axis] or not spellings[axis][0] for axis, value in variant.items()
-    )
+    return all(value in spellings.get(axis, [value]) for axis, value in variant.items())
 
 
 def _check_variant(intent: Intent) -> None:
@@ -150,7 +148,9 @@ def _check_variant(intent: Intent) -> None:
             if cells and len({(cell.python, cell.platform) for cell in cells}) == len(cells):
                 continue
             newest = [wanted.cell for wanted in intent.cells if wanted.name == name][-1].to_json()
-            axes = ", ".join(f'{a} = "{newest[a]}"' for a in ("torch", "cuda") if a in newest)
+            axes = ", ".join(
+                f'{a} = "{newest[a]}"' for a in ("torch", "tensorflow", "cuda") if a in newest
+            )
             problem = "leaves several" if cells else "matches no cell"
             raise ConfigError(
                 f"PyPI takes one wheel for each Python and platform, and {WHERE}.variant "

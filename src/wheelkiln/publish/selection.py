@@ -76,9 +76,9 @@ def _is_from(entry: Entry, wanted: Wanted) -> bool:
             return origin["kind"] == "folder" and origin.get("commit") == commit_of(path, "HEAD")
         case Sdist(path):
             return origin.get("file") == path.name
-        case Release(_, version):
+        case Release(_, version, subdirectory):
             is_same = Version(Version(entry["version"]).public) == Version(Version(version).public)
-            return origin["kind"] == "index" and is_same
+            return origin["kind"] == "index" and (is_same or bool(subdirectory))
         case GitRef(url, ref):
             return (origin.get("url"), origin.get("ref")) == (url, ref)
 

@@ -40,6 +40,7 @@ class Listed(msgspec.Struct):
     variant: str
     torch: str | None
     cuda: str | None
+    tensorflow: str | None = None
 
 
 class State(msgspec.Struct):
@@ -107,6 +108,7 @@ def _describe(path: Path, entry: Entry, base_url: str | None) -> Listed:
         cell.local_version or _NO_CELL,
         cell.torch_minor,
         cell.cuda,
+        cell.tensorflow and cell.framework_minor,
     )
 
 
@@ -192,7 +194,12 @@ def _landing_page(wheels: list[Listed]) -> str:
         names = {"name": slot.project, "version": slot.version.public, "pin": str(slot.version)}
         tags = "-".join(wheel.file.removesuffix(".whl").split("-")[-3:])
         cell = {"variant": wheel.variant, "torch": wheel.torch, "cuda": wheel.cuda}
-        rows.append(names | cell | {"tags": tags, "dev": slot.version.is_prerelease})
+        rows.append(
+            names
+            | cell
+            | {"tensorflow": wheel.tensorflow}
+            | {"tags": tags, "dev": slot.version.is_prerelease}
+        )
     variants = sorted({wheel.variant for wheel in wheels})
     links = "".join(f'<li><a href="{variant}/">{variant}</a></li>' for variant in variants)
     template = Path(__file__).with_name("landing.html").read_text(encoding="utf-8")

@@ -4,7 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 FAILURES = ("failed", "timeout")
-_AXIS_PREFIXES = {"python": "py", "torch": "torch", "cuda": "cuda", "platform": ""}
+_AXIS_PREFIXES = {
+    "python": "py",
+    "torch": "torch",
+    "tensorflow": "tf",
+    "cuda": "cuda",
+    "platform": "",
+}
 
 
 def duration(seconds: float) -> str:

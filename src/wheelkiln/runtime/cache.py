@@ -21,6 +21,7 @@ SECTIONS = {
     "toolchains": "nvcc, gcc and Pythons",
     "environments": "where ext and the examples run, for a cell or an image",
     "sources": "sdists and git checkouts",
+    "builds": "what a build-command keeps, such as Bazel's disk cache",
     "work": "builds in progress",
 }
 _COMPLETE = ".wheelkiln-complete"
@@ -36,6 +37,7 @@ class Cache:
         self.environments = self.root / "environments"
         self.sources = self.root / "sources"
         self.work = self.root / "work"
+        self.builds = self.root / "kept-by-builds"
         self.times = self.root / "times"
         # A cache on a network disk may serve several machines, each with its own cores.
         self.machine = self.root / "machines" / os.uname().nodename
@@ -101,13 +103,14 @@ class Cache:
                     remove_tree(done.with_name(done.name.removesuffix(_COMPLETE)))
             for tool in ("uv", "pip", "conda"):
                 remove_tree(self.packages / tool)
+            remove_tree(self.builds)
             remove_tree(self.machine / "digests")
 
     def sizes(self) -> dict[str, int]:
         seen: set[int] = set()
         sizes = dict.fromkeys(SECTIONS, 0)
         for name in SECTIONS:
-            for folder, _, files in os.walk(self.root / name):
+            for folder, _, files in os.walk(getattr(self, name)):
                 for file in files:
                     with suppress(FileNotFoundError):
                         status = os.lstat(os.path.join(folder, file))

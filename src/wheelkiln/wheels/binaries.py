@@ -11,14 +11,15 @@ from elftools.elf.elffile import ELFFile
 
 from ..errors import WheelkilnError
 
-# torch and NVIDIA's packages bring these. A second copy in one process breaks both.
+# torch, TensorFlow and NVIDIA's packages bring these. A second copy in one process breaks both.
 _PROVIDED_NAMES = """
     torch torch_cpu torch_cuda torch_cuda_* torch_python torch_global_deps torch_nvshmem c10 c10_*
     caffe2_nvrtc shm cuda cudart cublas cublasLt cudnn cudnn_* cufft cufftw cufile cufile_* cupti
     curand cusolver cusolverMg cusparse cusparseLt nccl nvJitLink nvrtc nvrtc-builtins nvshmem_*
-    nvToolsExt nvtx3interop nvidia-* nvjpeg npp*
+    nvToolsExt nvtx3interop nvidia-* nvjpeg npp* tensorflow_framework tensorflow_cc
 """
 PROVIDED_LIBRARIES = tuple(f"lib{name}.so*" for name in _PROVIDED_NAMES.split())
+PROVIDED_LIBRARIES += ("_pywrap_tensorflow_internal.so",)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from ..errors import WheelkilnError
 from ..process import CommandFailed
-from ..workspace.build_system import BuildSystem, is_torch, read_build_system
+from ..workspace.build_system import BuildSystem, names, read_build_system
 from ..workspace.compilers import explain_build
 from .hooks import call_hook
 from .workbench import Workbench
@@ -27,6 +28,8 @@ def build_wheel(bench: Workbench) -> Path:
             bench.activity.enter("running before-build")
             argv = ["sh", "-ec", command]
             bench.runtime.run(argv, "before-build", env=bench.build_env, cwd=bench.source_folder)
+        if command := bench.target.wheel.build_command:
+            return _run_build_command(bench, command)
         # before-build may have edited it.
         system = read_build_system(bench.source_folder)
         if more := _call_backend(bench, system, "get_requires_for_build_wheel"):
@@ -40,6 +43,25 @@ def build_wheel(bench: Workbench) -> Path:
     return Path(name)
 
 
+def _run_build_command(bench: Workbench, command: str) -> Path:
+    target, output = bench.target, bench.work / "built"
+    kept = bench.shared.cache.builds / target.name
+    for folder in (output, kept):
+        folder.mkdir(parents=True, exist_ok=True)
+    env = {"WHEELKILN_OUTPUT": str(output), "WHEELKILN_BUILD_CACHE": str(kept)}
+    if target.nightly:
+        env["NIGHTLY_TIME"] = target.nightly.time
+    bench.activity.enter("building")
+    argv = ["sh", "-ec", command]
+    bench.runtime.run(argv, "build-command", env=env | bench.build_env, cwd=bench.source_folder)
+    found = list(output.glob("*.whl"))
+    if len(found) != 1:
+        raise WheelkilnError(
+            f"build-command left {len(found)} wheels in $WHEELKILN_OUTPUT, not one."
+        )
+    return found[0]
+
+
 def _install(bench: Workbench, requirements: Iterable[str]) -> None:
     wanted = [text for text in requirements if not _is_replaced_by_cell(bench, text)]
     what = "installing the build requirements"
@@ -49,9 +71,9 @@ def _install(bench: Workbench, requirements: Iterable[str]) -> None:
 
 
 def _is_replaced_by_cell(bench: Workbench, text: str) -> bool:
-    if bench.torch is None or not is_torch(text):
+    if not names(text, bench.target.cell.framework):
         return False
-    bench.runtime.log.write(f"the cell's torch {bench.torch.version} stands in for {text!r}")
+    bench.runtime.log.write(f"the cell's {bench.framework} stands in for {text!r}")
     return True
 
 

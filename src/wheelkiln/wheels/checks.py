@@ -20,6 +20,7 @@ from .repair import Repaired, is_relocatable
 from .workbench import Workbench
 
 _SYMBOLS_SHOWN = 5
+_FRAMEWORK_LIBRARIES = ("torch/lib", "tensorflow", "tensorflow/python")
 # std::string under the old ABI is the abbreviation `Ss`; under the new one it is in `__cxx11`.
 _STRING_OF_EITHER_ABI = re.compile(r"__cxx11|cxx11|Ss")
 
@@ -57,7 +58,7 @@ class Checks:
         bench.environment.check_shared_files()
 
     def _check_libraries(self) -> None:
-        with_torch = self._bench.torch is not None
+        with_torch = bool(self._bench.target.cell.torch)
         bundled = [
             binary.name
             for binary in self._binaries
@@ -66,8 +67,8 @@ class Checks:
         ]
         if bundled:
             raise WheelkilnError(
-                f"the wheel bundles {', '.join(bundled)}. torch and NVIDIA's packages provide "
-                "these, and a second copy would clash with theirs. Leave them out of the package."
+                f"the wheel bundles {', '.join(bundled)}. The framework and NVIDIA's packages "
+                "provide these, and a second copy would clash with theirs. Leave them out."
             )
 
     def _check_search_paths(self) -> None:
@@ -133,7 +134,7 @@ class Checks:
         folders = []
         if bench.compilers.toolkit and "libcuda.so.1" in needed:
             folders.append(driver_stub_folder(bench.compilers.cuda_home))
-        if bench.compilers.toolkit and not bench.torch:
+        if bench.compilers.toolkit and not bench.target.cell.torch:
             folders.append(bench.compilers.cuda_home / "lib64")
         return bench.environment.activation() | {
             "LD_LIBRARY_PATH": os.pathsep.join(map(str, folders))
@@ -142,7 +143,11 @@ class Checks:
     def _check_symbols(self) -> None:
         bench, site = self._bench, self._bench.environment.site
         env = self._user_env()
-        folders = [site / "torch/lib", *sorted(site.glob("nvidia/*/lib")), env["LD_LIBRARY_PATH"]]
+        folders = [
+            *(site / name for name in _FRAMEWORK_LIBRARIES),
+            *sorted(site.glob("nvidia/*/lib")),
+            env["LD_LIBRARY_PATH"],
+        ]
         env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, map(str, folders)))
         for binary in self._entry_points():
             report = bench.work / "tmp/ldd.txt"
@@ -172,12 +177,12 @@ class Checks:
         bench = self._bench
         shown = symbols[:_SYMBOLS_SHOWN]
         readable = (bench.runtime.ask(["c++filt", *shown]) or "\n".join(shown)).splitlines()
-        provider = f"torch {bench.torch.version}" if bench.torch else "its libraries"
+        provider = bench.framework if bench.framework_version else "its libraries"
         fix = "A source file or a library is probably missing from the extension."
-        if bench.torch and any(map(_STRING_OF_EITHER_ABI.search, symbols)):
+        if bench.framework_version and any(map(_STRING_OF_EITHER_ABI.search, symbols)):
             fix = (
-                "It may be built for the other C++ ABI than this torch: remove any "
-                "-D_GLIBCXX_USE_CXX11_ABI from the build, and torch sets its own."
+                f"It may be built for the other C++ ABI than {provider}: remove any "
+                "-D_GLIBCXX_USE_CXX11_ABI of the build's own, and keep the framework's."
             )
         count = f"{len(symbols)} undefined symbol{'s' * (len(symbols) != 1)}"
         return "\n".join(
@@ -189,7 +194,7 @@ class Checks:
         request, answer = bench.work / "tmp/imports.json", bench.work / "tmp/imported.json"
         entry_points = self._entry_points()
         wanted = {
-            "torch": bench.torch is not None,
+            "framework": bench.target.cell.framework,
             "modules": [binary.module for binary in entry_points if binary.module],
             "libraries": [str(self._installed(b)) for b in entry_points if not b.module],
         }

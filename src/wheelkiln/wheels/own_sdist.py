@@ -5,12 +5,13 @@ import sys
 import tarfile
 from pathlib import Path
 
+from ..config.cells import SHORT_NAMES
 from ..engine.activity import Activity
 from ..process import CommandFailed
 from ..runtime.base import Runtime
 from ..runtime.environment import Environment
 from ..runtime.pythons import Python
-from ..workspace.build_system import is_torch, read_build_system
+from ..workspace.build_system import names, read_build_system
 from ..workspace.compilers import source_date_epoch
 from ..workspace.shared import Shared
 from ..workspace.variables import own_variables
@@ -31,7 +32,7 @@ def build_sdist(
     try:
         sdist = _build_plainly(shared, target, source, folder, activity)
     except CommandFailed:
-        if not (target.cell.torch or target.cell.cuda or target.image):
+        if not (target.cell.framework or target.cell.cuda or target.image):
             raise
         activity.note(f"the sdist of {target.name} doesn't build without its cell: setting that up")
         sdist = _build_in_cell(shared, target, source, folder, activity)
@@ -51,7 +52,7 @@ def _build_plainly(
         copy = source.stage(runtime.work / "src", runtime.log)
         environment = Environment(runtime, Python(sys.executable, "", ""), runtime.work / "env")
         declared = [*read_build_system(copy).requires, *target.wheel.requires]
-        wanted = [text for text in declared if not is_torch(text)]
+        wanted = [text for text in declared if not _is_framework(text)]
         environment.install(wanted, "installing the build requirements", cwd=copy)
         env = own_variables(target.wheel) | environment.activation()
         return _repack(_call_backend(runtime, environment, env, copy), folder)
@@ -73,10 +74,14 @@ def _call_backend(
 ) -> Path:
     system = read_build_system(source)
     more = call_hook(runtime, environment, system, "get_requires_for_build_sdist", env, source)
-    wanted = [text for text in more if not is_torch(text)]
+    wanted = [text for text in more if not _is_framework(text)]
     environment.install(wanted, "installing the build requirements", cwd=source)
     environment.make_private()
     return Path(call_hook(runtime, environment, system, "build_sdist", env, source))
+
+
+def _is_framework(requirement: str) -> bool:
+    return any(names(requirement, framework) for framework in SHORT_NAMES)
 
 
 def _repack(built: Path, folder: Path) -> Path:

@@ -152,7 +152,7 @@ def _targets(
             raise ConfigError(
                 f"{where}: two cells of {name} would share a file name (+{cell.local_version}, "
                 f"Python {cell.python}): {other.id} and {target.id}. Keep one: a wheel serves "
-                "every patch release of its torch, and holds any number of archs."
+                "every patch release of its framework, and holds any number of archs."
             )
         plan.warnings += [
             w for w in cells.unknown_versions(cell, config.compat) if w not in plan.warnings
@@ -164,7 +164,7 @@ def _targets(
         plan.warnings.append(f"{archs_key} has no effect, since {where} has no cuda axis")
     plan.skipped += dropped
     siblings = {target.cell for target in by_file.values()}
-    if request.python or request.torch:
+    if request.python or request.torch or request.tensorflow:
         # The cells that the flags left out may be built by the next run.
         siblings |= {cells.make_cell(c.values) for c in cells.read_matrix(matrix, where, Request())}
     return _with_varying_axes(list(by_file.values()), siblings)
@@ -175,9 +175,14 @@ def _with_varying_axes(targets: list[Target], siblings: set[Cell]) -> list[Targe
     for cell in siblings:
         values["python", cell.cuda, cell.platform].add(cell.python)
         values["torch", cell.cuda, cell.platform].add(cell.torch)
+        values["tensorflow", cell.cuda, cell.platform].add(cell.tensorflow)
 
     def varying(cell: Cell) -> tuple[str, ...]:
-        return tuple(a for a in ("python", "torch") if len(values[a, cell.cuda, cell.platform]) > 1)
+        return tuple(
+            a
+            for a in ("python", "torch", "tensorflow")
+            if len(values[a, cell.cuda, cell.platform]) > 1
+        )
 
     return [target._replace(varying_axes=varying(target.cell)) for target in targets]
 

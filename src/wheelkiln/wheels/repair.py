@@ -34,7 +34,7 @@ def repair(bench: Workbench, built: Path) -> Repaired:
     archive.unpack(built, contents)
     binaries = find_binaries(contents)
     if binaries:
-        if not bench.target.wheel.dockerfile:
+        if bench.target.wheel.launcher and not bench.target.wheel.dockerfile:
             _refuse_foreign_binaries(bench, binaries)
         python, env = _repair_tools(bench)
         built = _run_auditwheel(bench, built, python, env)
@@ -97,7 +97,7 @@ def _as_installed_here(name: str) -> str:
 
 def _run_auditwheel(bench: Workbench, built: Path, python: str, env: dict[str, str]) -> Path:
     output = bench.work / "repaired"
-    excluded = [f"--exclude={name}" for name in provided_libraries(bench.torch is not None)]
+    excluded = [f"--exclude={name}" for name in provided_libraries(bool(bench.target.cell.torch))]
     # `auto` is the oldest manylinux that the symbols allow. Packing again does the compressing.
     argv = [python, "-m", "auditwheel", "repair", "--plat=auto", "-z0", *excluded]
     search = {

@@ -132,6 +132,7 @@ class WheelJobs:
         from .build import build_wheel
         from .checks import Checks
         from .dockerfile import build_by_dockerfile
+        from .installer_copy import write_installer_copy
         from .repair import repair
 
         with self._shared.open_runtime(image, activity, work=self._work_folder(target)) as runtime:
@@ -156,6 +157,8 @@ class WheelJobs:
             entry |= provenance | _built_with(bench, image)
             entry |= {"cxx11_abi": checks.cxx11_abi, "checks": checks.results}
             self._shared.wheels[target.id] = self._shared.wheelhouse.add(wheel.wheel, entry)
+            placed = self._shared.wheelhouse.folder / wheel.wheel.name
+            write_installer_copy(target, placed, checks.cxx11_abi, bench.work)
         return Outcome("passed", f"wheelhouse/{wheel.wheel.name}")
 
     def _inputs(self, target: Target, source: Source, image: Image | None) -> str:
@@ -203,7 +206,8 @@ def _built_with(bench: Workbench, image: Image | None) -> Entry:
             "c++": gcc and gcc.version,
         },
         "python": bench.python.version,
-        "torch": bench.torch and bench.torch.version,
+        "torch": None,
+        bench.target.cell.framework or "torch": bench.framework_version,
         "archs": list(map(str, bench.target.archs)),
         "fingerprinted_files": tally.fingerprinted_files if tally else 0,
         "wheelkiln": __version__,

@@ -103,7 +103,9 @@ class Sources:
             case Sdist(path):
                 return self._from_archive(path, {"kind": "sdist"})
             case Release():
-                return self._from_archive(self._download(spec), {"kind": "index"})
+                whole = self._from_archive(self._download(spec), {"kind": "index"})
+                _require_project(whole.root / spec.subdirectory, spec.subdirectory)
+                return replace(whole, subdirectory=spec.subdirectory)
             case GitRef(url, ref, subdirectory):
                 checkout = self._check_out(spec, log)
                 origin = {
@@ -148,7 +150,9 @@ class Sources:
         from .sdists import download_sdist
 
         indexes = self._indexes
-        key = make_key(release, redact(f"{indexes.default} {indexes.extra} {indexes.find_links}"))
+        key = make_key(
+            release[:2], redact(f"{indexes.default} {indexes.extra} {indexes.find_links}")
+        )
         folder = self._cache.sources / f"{release.name}-{key[:16]}"
         self._cache.made_once(folder, lambda into: download_sdist(release, indexes, into))
         return next(folder.iterdir())

@@ -6,16 +6,17 @@ from ..engine.activity import Activity
 from ..runtime.base import Runtime
 from ..runtime.environment import Environment
 from ..runtime.pythons import find_python
-from ..runtime.torch import InstalledTorch
+from ..runtime.tensorflow import tensorflow_variables
 from ..workspace.compilers import Build, Compilers
 from ..workspace.environments import cell_environment
+from ..workspace.hooks import python_hooks
 from ..workspace.shared import Shared
 from .plan import Target
 from .sources import Source
 
 
 class Workbench:
-    torch: InstalledTorch | None
+    framework_version: str | None
     environment: Environment
 
     def __init__(
@@ -32,7 +33,11 @@ class Workbench:
         activity.enter("finding the toolchain")
         self.compilers = Compilers(shared, runtime, target.cell, target.wheel)
         self.python = find_python(runtime, target.cell.python)
-        activity.enter("installing torch" if target.cell.torch else "creating the environment")
+        activity.enter(
+            f"installing {target.cell.framework}"
+            if target.cell.framework
+            else "creating the environment"
+        )
         self.new_environment()
         build = Build(
             target.name,
@@ -45,10 +50,21 @@ class Workbench:
         )
         activation = self.environment.activation()
         self.build_env = {"BUILD_EXT": "1"} | self.compilers.variables(build, activation, activity)
+        if target.cell.torch:
+            self.build_env |= python_hooks(runtime, self.build_env, target.archs)
+        if target.cell.tensorflow:
+            archs = [f"{'compute' if arch.ptx else 'sm'}_{arch.code}" for arch in target.archs]
+            told = tensorflow_variables(runtime, self.environment, target.cell.cuda, archs)
+            self.build_env = told | self.build_env
+
+    @property
+    def framework(self) -> str:
+        """With its exact version, for messages."""
+        return f"{self.target.cell.framework} {self.framework_version}"
 
     def new_environment(self) -> None:
         config, cell = self.shared.project.config, self.target.cell
-        self.environment, self.torch = cell_environment(
+        self.environment, self.framework_version = cell_environment(
             self.runtime, config, cell, self.python, self.work / "env"
         )
 

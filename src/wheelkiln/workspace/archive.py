@@ -21,7 +21,7 @@ from ..config.nightly import Nightly
 from ..errors import WheelkilnError
 
 _ZIP_EPOCH = 315532800
-_CELL_LABEL = re.compile(r"(?:cu\d+|torch\d|cxx11abi).*")
+_CELL_LABEL = re.compile(r"(?:cu\d+|torch\d|tf\d|cxx11abi).*")
 
 
 def unpack(wheel: Path, folder: Path) -> None:
@@ -45,8 +45,8 @@ def label(
     version = with_local_version(nightly.version(own) if nightly else own, local)
     if not (local or nightly):
         return filename, version
-    if cell.torch:
-        metadata.pin("torch", f"=={cell.torch_minor}.*")
+    if cell.framework:
+        metadata.pin(cell.framework, f"=={cell.framework_minor}.*")
     if nightly:
         metadata.rename(nightly.name(metadata.get("Name")))
     return metadata.save(filename, version), version
@@ -59,9 +59,20 @@ def without_cell(wheel: Path, scratch: Path, destination: Path) -> Path:
     version = Version(metadata.get("Version"))
     own = _own_label(version)
     copy = destination / metadata.save(wheel.name, version.public + f"+{own}" * bool(own))
-    with zipfile.ZipFile(wheel) as archive:
-        pack(scratch, copy, calendar.timegm(archive.infolist()[0].date_time))
+    pack(scratch, copy, _date_of(wheel))
     return copy
+
+
+def renamed(wheel: Path, scratch: Path, copy: Path) -> None:
+    """With the version of its new name inside too, or installers would refuse it."""
+    unpack(wheel, scratch)
+    _Metadata(scratch).save(wheel.name, copy.name.split("-")[1])
+    pack(scratch, copy, _date_of(wheel))
+
+
+def _date_of(wheel: Path) -> int:
+    with zipfile.ZipFile(wheel) as archive:
+        return calendar.timegm(archive.infolist()[0].date_time)
 
 
 def with_local_version(version: str, local: str) -> str:

@@ -27,7 +27,11 @@ def read_build_system(folder: Path) -> BuildSystem:
 
 
 def is_torch(requirement: str) -> bool:
+    return names(requirement, "torch")
+
+
+def names(requirement: str, package: str | None) -> bool:
     try:
-        return canonicalize_name(Requirement(requirement).name) == "torch"
+        return canonicalize_name(Requirement(requirement).name) == package
     except InvalidRequirement:
         return False

@@ -29,7 +29,7 @@ from .variables import own_variables, search_path
 # 1980, the earliest date that a zip file holds. A commit's date would change a wheel's bytes
 # with every commit, whether or not the commit touched it.
 _DEFAULT_EPOCH = "315532800"
-_HEADERS_OF_AXIS = {"torch": paths.SITE, "python": paths.PYTHON}
+_HEADERS_OF_AXIS = {"torch": paths.SITE, "tensorflow": paths.SITE, "python": paths.PYTHON}
 
 
 def source_date_epoch() -> str:
@@ -94,7 +94,12 @@ class Compilers:
             )
         own = own_variables(self._table)
         fixed["PATH"] = search_path(fixed["PATH"], own, self._runtime)
-        if self.gcc:
+        if self.gcc and isinstance(self._table, Wheel) and not self._table.launcher:
+            fixed |= {"CC": self.gcc.cc, "CXX": self.gcc.cxx}
+            if self.toolkit:
+                # nvcc finds its parts from its own path, so it is not called through a link.
+                fixed["PATH"] = f"{self.toolkit.root}/bin{os.pathsep}{fixed['PATH']}"
+        elif self.gcc:
             settings = self._launcher_settings(build, self.gcc)
             python = build.python.executable if self._runtime.is_container else sys.executable
             fixed |= install_launcher(self._shared.cache, settings, python)
@@ -106,7 +111,7 @@ class Compilers:
 
     def _gcc_limits(self) -> GccLimits | None:
         cell, compat = self._cell, self._shared.project.config.compat
-        if not (cell.cuda or cell.torch):
+        if not (cell.cuda or cell.framework):
             return None
         needs_cxx20 = cell.torch and torch_facts(cell, compat).cxx_standard >= 20
         return GccLimits(11 if needs_cxx20 else 9, cuda_facts(cell, compat).max_gcc, cell.cuda)

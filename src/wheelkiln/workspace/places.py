@@ -70,9 +70,11 @@ class Places:
 
         def make(_: Path) -> None:
             if cell:
-                activity.enter("installing torch" if cell.torch else "creating the environment")
+                activity.enter(
+                    f"installing {cell.framework}" if cell.framework else "creating the environment"
+                )
                 python = find_python(runtime, cell.python)
-                environment, _torch = cell_environment(
+                environment, _version = cell_environment(
                     runtime, project.config, cell, python, folder
                 )
                 needs_pip = True

@@ -1,0 +1,1 @@
+from wheelkiln.tasks import *

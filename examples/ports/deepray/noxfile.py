@@ -1,0 +1,3 @@
+from wheelkiln import sessions
+
+sessions.register()
