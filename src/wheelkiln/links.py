@@ -12,7 +12,8 @@ from .config.schema import Config, Wheel
 from .engine.plan import Plan
 from .errors import ConfigError, suggest
 from .images import plan as images
-from .images.graph import Spec, bases_of, where_of
+from .images.graph import Spec
+from .images.tables import bases_of, where_of
 from .publish.plan import nightly_labels
 from .wheels import plan as wheels
 from .wheels.plan import Target

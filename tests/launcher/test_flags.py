@@ -56,3 +56,11 @@ def test_code_that_reads_the_architecture_list_is_compiled_again(launcher):
 def test_relocatable_device_code_is_cached(launcher):
     launcher.write({"a.cu": "__device__ int f() { return 1; }"})
     assert [launcher.compile("a.cu", "-rdc=true").hit for _ in range(2)] == [False, True]
+
+
+@pytest.mark.parametrize("file", ["a.cpp", "a.cu"])
+def test_a_standard_is_raised_only_for_a_file_whose_headers_demand_it(launcher, file):
+    demand = "#if __cplusplus < 202002L\n#error C++20 or later is required\n#endif\n"
+    launcher.write({file: demand, f"old{file}": "int concept;"})
+    assert "C++20 is used" in launcher.compile(file, "-std=c++17").tally.warnings[0]
+    assert launcher.compile(f"old{file}", "-std=c++17").tally.warnings == []

@@ -71,6 +71,11 @@ def test_with_no_table_the_project_itself_is_built(tmp_path):
     assert (job.name, sorted(job.cell)) == ("my_ops", ["platform", "python"])
 
 
+def test_a_tables_matrix_replaces_its_recipes(tmp_path):
+    jobs = plan(tmp_path, '[tool.wheelkiln.wheels.deepray]\nmatrix.tensorflow = ["2.16.2"]').jobs
+    assert [set(job.cell) for job in jobs] == [{"python", "tensorflow", "platform"}]
+
+
 def test_a_table_is_laid_over_its_recipe(tmp_path):
     text = """
         [tool.wheelkiln.wheels.fa]

@@ -76,7 +76,7 @@ def version_at(root: Path, commit: str, file: str) -> Version | None:
 def parse_version_file(file: str, data: bytes) -> Version:
     try:
         encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        if file.endswith(".py"):
+        if file.lower().endswith(".py"):
             text = _in_module(data.decode(encoding).encode() if encoding == "utf-16" else data)
         elif file.endswith(".toml"):
             text = _stated_in(parse_toml(data, file))

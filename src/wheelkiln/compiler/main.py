@@ -8,6 +8,7 @@ import shutil
 import sys
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 
 from .arguments import Command, read_command
 from .cached import compile_cached
@@ -22,6 +23,8 @@ from .steps import CompileFailed, LauncherError, StepRunner, ask
 from .store import digest, make_key
 
 _NINJA_COMPILE = re.compile(rb"^build .*: (?:(?:cuda_)?compile|\w+_COMPILER\w*) .*", re.MULTILINE)
+_DEMANDS_STANDARD = re.compile(rb"#error\W+C\+\+(\d\d) or later")
+_STANDARD = re.compile(r"^((?:--?std=)?(?:c|gnu)\+\+)([12]\d)$")
 
 
 def main(arguments: list[str]) -> int:
@@ -57,9 +60,26 @@ def _launch(context: Context) -> int:
                 return 0
         _run_as_given(context)
     except CompileFailed as failure:
+        if raised := _with_newer_standard(context, failure.output):
+            return _launch(raised)
         sys.stderr.buffer.write(context.paths.real_text(failure.output))
         return failure.status
     return 0
+
+
+def _with_newer_standard(context: Context, output: bytes) -> Context | None:
+    """Many a setup.py names a C++ standard that newer torch headers refuse, in these words."""
+    demand, command = _DEMANDS_STANDARD.search(output), context.command
+    needed = demand[1].decode() if demand else ""
+    words = command.words()
+    raised = [_STANDARD.sub(lambda m: m[1] + max(m[2], needed), word) for word in words]
+    if raised == words:
+        return None
+    message = f"the build names an older C++ standard than its headers need; C++{needed} is used"
+    emit(context.settings.job, "warning", message=message)
+    # Its flags were added and replaced the first time.
+    settings = replace(context.settings, extra_flags={}, replaced_flags={})
+    return Context(context.settings, read_command(command.tool, raised, settings), context.scratch)
 
 
 def _is_left_to_another_shard(context: Context) -> bool:

@@ -70,7 +70,7 @@ def read_wheel(name: str, table: object) -> Wheel:
     from_index = str(table.get("source", "")).partition("==")[0].strip()
     from_index *= "#subdirectory=" not in str(table.get("source"))
     recipe = recipes().get(normalise(name)) or recipes().get(normalise(from_index), {})
-    merged = overlay(recipe, table)
+    merged = overlay(recipe, table) | {key: table[key] for key in table.keys() & {"matrix"}}
     merged |= {key: recipe.get(key, []) + table[key] for key in _ADDED_TO_RECIPE if key in table}
     wheel = decode(merged, Wheel, where)
     check_variables([*wheel.env, *wheel.pass_env], where)

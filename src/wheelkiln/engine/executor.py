@@ -113,7 +113,7 @@ class Executor:
     def _awaited(self, job: Job) -> list[str]:
         if job.id != self._plan.final:
             return job.needs
-        return [other.id for other in self._plan.jobs if other is not job]
+        return [*job.needs, *(other.id for other in self._plan.jobs if other is not job)]
 
     def _unmet(self, activity: Activity) -> Outcome | None:
         for need in self._awaited(activity.job):

@@ -15,7 +15,9 @@ from .plan import SCRIPT, Example
 
 def run_example(shared: Shared, places: Places, example: Example, activity: Activity) -> Outcome:
     name = f"./{example.name}" if example.name.startswith("-") else example.name
-    activity.repeat = repeat_command("examples", name, shared.request.runtime_flags)
+    activity.repeat = repeat_command(
+        "examples", name, [*shared.request.arch_flags, *shared.request.runtime_flags]
+    )
     folder = shared.project.root / example.folder
     script = (folder / SCRIPT).read_bytes().decode(errors="replace")
     if is_hollow(script):

@@ -34,7 +34,11 @@ _DEFAULT_COMMAND = "pip install --verbose --no-build-isolation --editable ."
 
 def run_ext(shared: Shared, places: Places, extension: Extension, activity: Activity) -> Outcome:
     request, root, place = shared.request, shared.project.root, extension.place
-    activity.repeat = repeat_command("ext", None, request.arch_flags + request.runtime_flags)
+    activity.repeat = repeat_command(
+        "ext",
+        None,
+        [*request.arch_flags, *request.runtime_flags, ("verify-cache", request.verify_cache)],
+    )
     source = root / extension.source
     if not source.is_dir() or not (tree.is_package(source) or extension.table.command):
         raise WheelkilnError(

@@ -19,8 +19,9 @@ from ..runtime.cache import remove_tree
 from ..workspace import tree
 from ..workspace.images import Built
 from ..workspace.shared import Shared
-from .graph import Spec, dockerfile_of, where_of
+from .graph import Spec
 from .lookup import INPUTS_LABEL, REVISION_LABEL, inputs_tag
+from .tables import dockerfile_of, where_of
 
 # Layers are downloaded, and then unpacked to over twice their size.
 _GROWTH = 3

@@ -2,28 +2,22 @@
 
 import graphlib
 import hashlib
-import os
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..config.cells import docker_platform, this_platform
+from ..config.cells import docker_platform
 from ..config.decode import child
-from ..config.globs import escape
 from ..config.image_matrix import read_cells
 from ..config.project import (
-    PACKAGE_NAME,
     TABLE,
     Project,
-    check_secrets,
-    folder_in_project,
-    parse_size,
 )
 from ..config.references import check_repository, check_tag, parse_reference
 from ..config.schema import Image
-from ..config.scripts import ScriptSettings
 from ..config.templates import Facts, Scope, with_markers
-from ..errors import ConfigError, suggest
+from ..errors import ConfigError
+from .tables import bases_of, check_table, native_platform, where_of
 
 _MARKER = "WHEELKILN0{}0"
 _WILDCARDS = {"commit": "([0-9a-f]{40})", "commit7": "([0-9a-f]{7})"}
@@ -68,43 +62,11 @@ class Spec(NamedTuple):
         return "/" not in self.repository
 
 
-def where_of(name: str) -> str:
-    return child(f"{TABLE}.images", name)
-
-
-def native_platform() -> str:
-    return docker_platform(this_platform())
-
-
-def dockerfile_of(table: Image) -> str:
-    return os.path.normpath(table.dockerfile or os.path.join(table.context, "Dockerfile"))
-
-
-def watched_paths(table: Image) -> list[str]:
-    if table.paths is not None or table.given:
-        return table.paths or []
-    files = [dockerfile_of(table), *[table.matrix] * isinstance(table.matrix, str)]
-    context = escape(folder_in_project(table.context, "context"))
-    return [f"{context}**", *(escape(os.path.normpath(str(file))) for file in files)]
-
-
-def bases_of(table: Image) -> list[str]:
-    return [table.base] if isinstance(table.base, str) else list(dict.fromkeys(table.base))
-
-
-def test_settings(name: str, table: Image) -> ScriptSettings:
-    return (
-        ScriptSettings().overlaid(table.test, f"{where_of(name)}.test")
-        if table.test
-        else ScriptSettings()
-    )
-
-
 def read_graph(project: Project, facts: Facts, *, nightly: bool) -> list[Spec]:
     """A base comes before its children."""
     tables = project.config.images
     for name, table in tables.items():
-        _check_table(project, name, table)
+        check_table(project, name, table)
     try:
         order = graphlib.TopologicalSorter({n: bases_of(t) for n, t in tables.items()})
         names = list(order.static_order())
@@ -223,31 +185,6 @@ def _platforms(table: Image, base: Spec | None, where: str) -> tuple[str, ...]:
             )
         platforms.append(platform)
     return tuple(dict.fromkeys(platforms))
-
-
-def _check_table(project: Project, name: str, table: Image) -> None:
-    where, config = where_of(name), project.config
-    if not PACKAGE_NAME.fullmatch(name):
-        raise ConfigError(f"{where}: name an image with letters, digits, '.', '_' and '-'.")
-    for base in bases_of(table):
-        if base not in config.images:
-            raise ConfigError(
-                f"{where}.base: no image is named {base!r}. {suggest(base, config.images)} "
-                "An image from elsewhere goes in base-image."
-            )
-    if table.wheel and table.wheel not in config.wheels:
-        fix = suggest(table.wheel, config.wheels)
-        raise ConfigError(f"{where}.wheel: no wheel is named {table.wheel!r}. {fix}")
-    if table.test and not table.test.command.strip():
-        raise ConfigError(f"{where}.test has no command, and would always pass. Write one.")
-    test_settings(name, table)
-    check_secrets(table.secrets, where)
-    parse_size(table.disk or "0", f"{where}.disk")
-    folder_in_project(table.context, f"{where}.context")
-    if table.given and (table.base or table.base_image or table.repository or table.wheel):
-        raise ConfigError(f"{where} is given, and not built. Keep only given, matrix and test.")
-    if (table.base or table.base_image) and "BASE_IMAGE" in table.build_args:
-        raise ConfigError(f"{where}.build-args: BASE_IMAGE is set from the base. Remove it.")
 
 
 def _refuse_shared_tags(specs: list[Spec]) -> None:

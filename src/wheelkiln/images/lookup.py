@@ -13,7 +13,8 @@ from ..config.project import Project
 from ..report.log import Log
 from ..runtime.buildx import Buildx, Listing
 from ..workspace import tree
-from .graph import Spec, dockerfile_of, watched_paths
+from .graph import Spec
+from .tables import dockerfile_of, watched_paths
 
 INPUTS_LABEL = "wheelkiln.inputs"
 REVISION_LABEL = "org.opencontainers.image.revision"

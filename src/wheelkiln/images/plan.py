@@ -13,7 +13,8 @@ from ..config.schema import Config
 from ..config.templates import Facts
 from ..engine.plan import Job, Plan, Skipped
 from ..errors import ConfigError, suggest
-from .graph import Spec, test_settings, watched_paths
+from .graph import Spec
+from .tables import test_settings, watched_paths
 
 NEEDED = "a selected job needs it"
 

@@ -15,8 +15,9 @@ from ..workspace import tree
 from ..workspace.images import Built
 from ..workspace.shared import Shared
 from .build import Build
-from .graph import Spec, dockerfile_of, native_platform, where_of
+from .graph import Spec
 from .lookup import find_by_commit, hash_inputs, inputs_tag
+from .tables import dockerfile_of, native_platform, where_of
 from .testing import run_test
 
 

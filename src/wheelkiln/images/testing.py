@@ -7,7 +7,8 @@ from pathlib import Path
 from ..engine.activity import Activity, Outcome
 from ..workspace.script import Command, run_script
 from ..workspace.shared import Shared
-from .graph import Spec, test_settings
+from .graph import Spec
+from .tables import test_settings
 
 
 def run_test(shared: Shared, spec: Spec, reference: str, activity: Activity) -> Outcome:

@@ -25,7 +25,9 @@ from .plan import Suite
 def run_tests(shared: Shared, suite: Suite, activity: Activity) -> Outcome:
     job, table = activity.job, suite.table
     cell = make_cell(job.cell)
-    activity.repeat = repeat_command("tests", job.name, cell.flags + shared.request.runtime_flags)
+    activity.repeat = repeat_command(
+        "tests", job.name, [*cell.flags, *shared.request.arch_flags, *shared.request.runtime_flags]
+    )
     entry = shared.wheels[job.needs[0]]
     wheel = shared.wheelhouse.folder / entry["file"]
     image_name = shared.request.image or table.image or (entry.get("image") or {}).get("name")
