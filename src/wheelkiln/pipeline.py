@@ -114,7 +114,8 @@ def _plan_ci(project: Project, request: Request, *, offline: bool = False) -> Wo
 
 
 def _plan_nightly(project: Project, request: Request, offline: bool = False) -> Work:
-    request = msgspec.structs.replace(request, nightly=True, push=request.publish)
+    pushes = request.publish and request.push is not False
+    request = msgspec.structs.replace(request, nightly=True, push=pushes)
     change = everything(project, "a nightly")
     facts = read_facts(project, request) if offline else nightly.pin(project, request)
     work = Work(Plan(None, change.head), facts, is_nightly=True)

@@ -54,6 +54,14 @@ def test_a_git_ref_is_resolved_on_every_run(project, upstream):
     assert "has no branch or tag 'v2'" in project.fail("--source", f"git+{upstream.root}@v2")
 
 
+def test_a_package_inside_a_release(project, upstream, tmp_path, monkeypatch):
+    setup = "from setuptools import setup\nsetup(name='inner', version='2', py_modules=[])"
+    make_sdist(upstream.write({"csrc/inner/setup.py": setup}), tmp_path / "links")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "links"))
+    project.configure().build("--source", "tiny==1.0#subdirectory=csrc/inner")
+    assert project.manifest[0]["file"] == "inner-2-py3-none-any.whl"
+
+
 def test_an_sdist_file(project, upstream):
     make_sdist(upstream, project.root / "dist")
     project.configure('source = "dist/tiny-1.0.tar.gz"').build()
