@@ -18,7 +18,7 @@ BASE_IMAGE = os.environ.get("WHEELKILN_TEST_BASE_IMAGE", "wheelkiln-test-base")
 
 
 def compiles_into_the_cache(item):
-    return item.path.parent.name in ("building", "running")
+    return item.path.parent.name in ("building", "imaging", "running")
 
 
 def pytest_addoption(parser):

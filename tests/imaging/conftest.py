@@ -5,7 +5,6 @@ import shutil
 import subprocess
 from contextlib import contextmanager
 
-import bcrypt
 import pytest
 import requests
 from support import Project, commit_all, docker, free_port, listening, write_files
@@ -18,6 +17,8 @@ ACCEPT = ", ".join(
     ]
 )
 PASSWORD = "only-for-tests"
+# The registry takes only bcrypt: `htpasswd -nbB team only-for-tests`.
+HTPASSWD = "team:$2y$04$/QxqkYPQPsL7wahs8lYUOeFVpdn9m23bnq5HHqK35MefoE0v.8wJq\n"
 
 
 class Registry:
@@ -52,8 +53,7 @@ def running_registry(folder, auth=None):
     config["storage"] = {"filesystem": {"rootdirectory": str(folder / "store")}}
     folder.mkdir()
     if auth:
-        hashed = bcrypt.hashpw(auth[1].encode(), bcrypt.gensalt(4)).decode()
-        write_files(folder, {"passwords": f"{auth[0]}:{hashed}\n"})
+        write_files(folder, {"passwords": HTPASSWD})
         config["auth"] = {"htpasswd": {"realm": "tests", "path": str(folder / "passwords")}}
     write_files(folder, {"config.yml": json.dumps(config)})
     with listening(["docker-registry", "serve", folder / "config.yml"], port) as url:

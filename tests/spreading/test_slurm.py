@@ -124,6 +124,6 @@ def test_a_job_that_can_never_start_fails_and_blocks_what_needs_it(project, clus
     project.package("pure").configure(f'{TABLE}time = "99h"\n[tool.wheelkiln.tests]')
     project.nox("tests", "--executor", "slurm", succeeds=False)
     assert [job["status"] for job in project.jobs] == ["failed", "blocked"]
-    assert "PartitionTimeLimit" in project.jobs[0]["detail"]
+    assert "could never start (Partition" in project.jobs[0]["detail"]
     output = project.configure(f'{TABLE}partition = "none"').fail("--executor", "slurm")
     assert "no partition none" in output
