@@ -166,7 +166,9 @@ def test_a_secret_is_in_no_layer_history_or_log(images, registry, monkeypatch, t
     table = '[tool.wheelkiln.images.a]\nrepository = "REGISTRY/a"\nsecrets.ID = "{}"'
     (tmp_path / "secret").write_text(secret)
     table = table.format(source.format(tmp_path))
-    run = "RUN --mount=type=secret,id=ID,required cat /run/secrets/ID && echo . && echo a > /a\n"
+    # A secret is no part of a layer's cache key, so the command itself must be new.
+    run = "RUN --mount=type=secret,id=ID,required cat /run/secrets/ID && echo . "
+    run += f"&& echo {os.urandom(4).hex()} > /a\n"
     images.describe(registry, table, {"Dockerfile": f"FROM wheelkiln-test-shell\n{run}"})
     output = images.nox("images", "--push")
     assert "***." in images.log("a")
