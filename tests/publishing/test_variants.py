@@ -101,9 +101,9 @@ def test_an_sdist_that_needs_torch_is_built_in_its_cell(fresh, index, torches):
 
 
 def test_wheelkiln_releases_itself(fresh, github):
-    for name in git(REPOSITORY, "ls-files", "-co", "--exclude-standard").splitlines():
-        if (REPOSITORY / name).exists():
-            fresh.write({name: (REPOSITORY / name).read_bytes()})
+    shutil.copytree(REPOSITORY / "src", fresh.root / "src")
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(REPOSITORY / name, fresh.root)
     commit_all(fresh.root)
     fresh.build("wheelkiln")
     fresh.publish()
