@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from ..config.decode import value_at
+
 _WHOLE_RUNS = {
     "schedule": "a scheduled run",
     "workflow_dispatch": "a manual run",
@@ -55,14 +57,20 @@ def is_pull_request() -> bool:
     return on_github or any(os.environ.get(name, "") not in ("", "false") for name in _PULL_REQUEST)
 
 
+def why_untrusted(event: Event | None) -> str | None:
+    if is_pull_request() or (event and event.kind == "merge"):
+        return "a pull request never publishes"
+    if event and not event.trusted:
+        return "only a push, a published release, a schedule or a manual run publishes"
+    return None
+
+
 def is_from_fork() -> bool:
     """A fork that has been deleted has no repository."""
     request = _payload().get("pull_request") if is_pull_request() else None
-    names = [
-        ((request or {}).get(end, {}).get("repo") or {}).get("full_name")
-        for end in ("head", "base")
-    ]
-    return names[0] != names[1]
+    return bool(
+        value_at(request, "head.repo.full_name") != value_at(request, "base.repo.full_name")
+    )
 
 
 def asked_run(schedules: Mapping[str, str]) -> str:
@@ -98,18 +106,12 @@ def _payload() -> dict[str, Any]:
 def _from_github(name: str) -> Event:
     payload = _payload()
 
-    def field(path: str) -> Any:
-        value: Any = payload
-        for key in path.split("."):
-            value = value.get(key) if isinstance(value, dict) else None
-        return value
-
     def text(path: str, variable: str = "") -> str:
-        return str(field(path) or os.environ.get(variable, ""))
+        return str(value_at(payload, path) or os.environ.get(variable, ""))
 
     if name.startswith("pull_request"):
         branch = text("pull_request.base.ref", "GITHUB_BASE_REF")
-        draft = field("pull_request.draft") is True
+        draft = value_at(payload, "pull_request.draft") is True
         return Event("merge", branch, text("pull_request.base.sha"), draft=draft)
     if name == "merge_group":
         branch = text("merge_group.base_ref").removeprefix("refs/heads/")
@@ -119,12 +121,12 @@ def _from_github(name: str) -> Event:
     branch = "" if tag else ref.removeprefix("refs/heads/")
     if name == "release":
         is_published = text("action") in ("published", "released", "prereleased")
-        trusted = is_published and not field("release.draft")
+        trusted = is_published and not value_at(payload, "release.draft")
         return _whole(name, "")._replace(tag=text("release.tag_name") or tag, trusted=trusted)
     if name != "push":
         return _whole(name, branch)._replace(tag=tag)
     if tag:
-        return Event("whole", reason=_TAG, tag=tag, trusted=not field("deleted"))
+        return Event("whole", reason=_TAG, tag=tag, trusted=not value_at(payload, "deleted"))
     return Event("push", branch, text("before"), text("repository.default_branch"))
 
 

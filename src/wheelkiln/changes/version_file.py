@@ -10,7 +10,7 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from ..config.decode import parse_toml
+from ..config.decode import encoding_of, parse_toml, value_at
 from ..config.project import Project
 from ..config.publishing import WHERE, released_wheels
 from ..config.schema import Publish
@@ -51,8 +51,8 @@ def _follow(pyproject: Path) -> Path | None:
     if _stated_in(document):
         return pyproject
     dynamic = "tool.setuptools.dynamic.version"
-    module = str(_at(document, f"{dynamic}.attr") or "").rpartition(".")[0].replace(".", "/")
-    paths = [_at(document, key) for key in ("tool.hatch.version.path", f"{dynamic}.file")]
+    module = str(value_at(document, f"{dynamic}.attr") or "").rpartition(".")[0].replace(".", "/")
+    paths = [value_at(document, key) for key in ("tool.hatch.version.path", f"{dynamic}.file")]
     paths += [f"{top}{module}{end}" for top in ("", "src/") for end in (".py", "/__init__.py")]
     for path in paths[: None if module else 2]:
         if path and (file := folder / str(path[0] if isinstance(path, list) else path)).is_file():
@@ -75,7 +75,7 @@ def version_at(root: Path, commit: str, file: str) -> Version | None:
 
 def parse_version_file(file: str, data: bytes) -> Version:
     try:
-        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        encoding = encoding_of(data)
         if file.lower().endswith(".py"):
             text = _in_module(data.decode(encoding).encode() if encoding == "utf-16" else data)
         elif file.endswith(".toml"):
@@ -122,13 +122,7 @@ def _in_plain_text(text: str) -> str:
 
 def _stated_in(document: dict[str, Any]) -> str:
     keys = ("project.version", "tool.poetry.version", "package.version")
-    return str(next(filter(None, (_at(document, key) for key in keys)), ""))
-
-
-def _at(document: Any, keys: str) -> Any:
-    for key in keys.split("."):
-        document = document.get(key) if isinstance(document, dict) else None
-    return document
+    return str(next(filter(None, (value_at(document, key) for key in keys)), ""))
 
 
 def version_in_tag(tag: str) -> Version | None:

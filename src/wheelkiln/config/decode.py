@@ -16,16 +16,26 @@ T = TypeVar("T", bound=Table)
 _EXPECTED = {str: "a string", bool: "true or false", int: "a whole number"}
 
 
+def encoding_of(data: bytes) -> str:
+    return "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+
+
 def parse_toml(data: bytes, name: str | Path) -> dict[str, Any]:
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     try:
         # Floats stay text: `3.10` is a version, and not 3.1.
-        return tomllib.loads(data.decode(encoding), parse_float=str)
+        return tomllib.loads(data.decode(encoding_of(data)), parse_float=str)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{name}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{name} is not valid TOML: {error}") from None
+
+
+def value_at(document: Any, keys: str) -> Any:
+    """Follows dotted keys. None if any is missing."""
+    for key in keys.split("."):
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
 
 
 def decode(value: object, table: type[T], where: str) -> T:

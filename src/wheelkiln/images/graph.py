@@ -9,10 +9,7 @@ from typing import NamedTuple
 from ..config.cells import docker_platform
 from ..config.decode import child
 from ..config.image_matrix import read_cells
-from ..config.project import (
-    TABLE,
-    Project,
-)
+from ..config.project import TABLE, Project
 from ..config.references import check_repository, check_tag, parse_reference
 from ..config.schema import Image
 from ..config.templates import Facts, Scope, with_markers

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import msgspec
 
 from ..changes.change import Change
-from ..changes.events import is_pull_request, read_event
+from ..changes.events import read_event, why_untrusted
 from ..changes.git import current_branch
 from ..config.project import TABLE, Project
 from ..config.request import Request
@@ -68,7 +68,7 @@ def plan_tests(plan: Plan, specs: Mapping[str, Spec], change: Change) -> None:
 
 def pushes(project: Project, request: Request) -> bool:
     event = read_event()
-    is_proposed = is_pull_request() or (event and (event.kind == "merge" or not event.trusted))
+    is_proposed = why_untrusted(event) is not None
     if request.push and is_proposed:
         raise ConfigError("a pull request pushes nothing. Remove --push or --publish.")
     if request.push is not None or not event or is_proposed or event.tag:

@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from ..changes import version_file as versions
 from ..changes.change import Change
-from ..changes.events import Event, is_pull_request, read_event
+from ..changes.events import read_event, why_untrusted
 from ..changes.git import commit_of, current_branch
 from ..changes.paths import changed_paths
 from ..config.globs import PathFilter
@@ -55,14 +55,6 @@ def decide(project: Project, publishing: Publishing, change: Change, request: Re
         return verdict._replace(reason=barred)
     action, reason = _compare(project, publishing, change, request, verdict)
     return verdict._replace(action=action, reason=reason)
-
-
-def why_untrusted(event: Event | None) -> str | None:
-    if is_pull_request() or (event and event.kind == "merge"):
-        return "a pull request never publishes"
-    if event and not event.trusted:
-        return "only a push, a published release, a schedule or a manual run publishes"
-    return None
 
 
 def _why_no_release_commit(project: Project, change: Change, verdict: Verdict) -> str | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from ..changes.events import read_event
+from ..changes.events import read_event, why_untrusted
 from ..changes.git import commit_of
 from ..config.publishing import PYPI, Target, read_publishing
 from ..engine.activity import Activity, Outcome
@@ -19,7 +19,6 @@ from . import rules
 from .assembly import Assembly, BuildSdist
 from .bundle import SCHEMA, Bundle, Shipment, open_bundle
 from .delivery import Conflict
-from .gate import why_untrusted
 from .plan import Intent, Wanted
 from .remote import Remote
 from .selection import key_of, select

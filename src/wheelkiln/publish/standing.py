@@ -6,7 +6,7 @@ from functools import cache
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from ..changes.events import read_event
+from ..changes.events import read_event, why_untrusted
 from ..config.decode import parse_toml
 from ..config.publishing import PYPI, Target
 from ..config.sources import own_folder
@@ -14,7 +14,6 @@ from ..engine.activity import Activity
 from ..errors import WheelkilnError
 from ..workspace.shared import Shared
 from .distributions import Slot, own_slot
-from .gate import why_untrusted
 from .plan import Intent, Wanted
 from .remote import Remote
 

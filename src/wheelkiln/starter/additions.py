@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from ..changes.git import git_line
-from ..config.decode import parse_toml
+from ..config.decode import encoding_of, parse_toml
 from ..config.project import read_project
 from ..errors import ConfigError, suggest
 from ..workspace.tree import is_package
@@ -111,7 +111,7 @@ class Additions:
 
     def _add(self, name: str, text: str) -> None:
         before = self._read(name)
-        if before[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        if encoding_of(before) == "utf-16":
             raise ConfigError(f"{name} is UTF-16. Save it as UTF-8. Nothing was written.")
         gap = "\n" * (not before.endswith(b"\n")) + "\n" * (1 + name.endswith(".py"))
         text = gap * bool(before) + text

@@ -8,7 +8,7 @@ from ..runtime.environment import Environment
 from ..runtime.pythons import find_python
 from ..runtime.tensorflow import tensorflow_variables
 from ..workspace.compilers import Build, Compilers
-from ..workspace.environments import cell_environment
+from ..workspace.environments import cell_environment, environment_step
 from ..workspace.hooks import python_hooks
 from ..workspace.shared import Shared
 from .plan import Target
@@ -33,11 +33,7 @@ class Workbench:
         activity.enter("finding the toolchain")
         self.compilers = Compilers(shared, runtime, target.cell, target.wheel)
         self.python = find_python(runtime, target.cell.python)
-        activity.enter(
-            f"installing {target.cell.framework}"
-            if target.cell.framework
-            else "creating the environment"
-        )
+        activity.enter(environment_step(target.cell))
         self.new_environment()
         build = Build(
             target.name,

@@ -11,6 +11,11 @@ from ..runtime.tensorflow import install_tensorflow
 from ..runtime.torch import TorchRequest, install_torch
 
 
+def environment_step(cell: Cell) -> str:
+    """What the progress line says while `cell_environment` runs."""
+    return f"installing {cell.framework}" if cell.framework else "creating the environment"
+
+
 def cell_environment(
     runtime: Runtime, config: Config, cell: Cell, python: Python, path: Path
 ) -> tuple[Environment, str | None]:

@@ -20,7 +20,7 @@ from ..runtime.cache import remove_tree
 from ..runtime.container import mount
 from ..runtime.engines import Image
 from ..runtime.pythons import find_python
-from .environments import cell_environment
+from .environments import cell_environment, environment_step
 from .installation import Installation, add_layer, describe
 from .shared import Shared
 
@@ -70,9 +70,7 @@ class Places:
 
         def make(_: Path) -> None:
             if cell:
-                activity.enter(
-                    f"installing {cell.framework}" if cell.framework else "creating the environment"
-                )
+                activity.enter(environment_step(cell))
                 python = find_python(runtime, cell.python)
                 environment, _version = cell_environment(
                     runtime, project.config, cell, python, folder
