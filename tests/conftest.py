@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from support import CACHE, REPOSITORY, SIDE_CACHE, Project, Server, isolate
@@ -15,10 +16,15 @@ from wheelkiln.runtime.host import Host
 from wheelkiln.runtime.indexes import read_indexes
 
 BASE_IMAGE = os.environ.get("WHEELKILN_TEST_BASE_IMAGE", "wheelkiln-test-base")
+CACHE_LANE = ("integration/wheels", "integration/images", "integration/scripts")
+
+
+def is_under(item, *paths):
+    return any(item.path.is_relative_to(Path(__file__).parent / path) for path in paths)
 
 
 def compiles_into_the_cache(item):
-    return item.path.parent.name in ("building", "imaging", "running")
+    return is_under(item, *CACHE_LANE)
 
 
 def pytest_addoption(parser):
@@ -39,7 +45,8 @@ def pytest_collection_modifyitems(config, items):
 def cache(request, monkeypatch, tmp_path):
     folder = CACHE if compiles_into_the_cache(request.node) else SIDE_CACHE
     # The launcher's tests have stores of their own, and take only torch from the cache.
-    isolate(monkeypatch, tmp_path, CACHE if request.path.parent.name == "launcher" else folder)
+    tests_launcher = is_under(request.node, "integration/launcher")
+    isolate(monkeypatch, tmp_path, CACHE if tests_launcher else folder)
     for section in ("compile", "sources", "environments", "times"):
         shutil.rmtree(folder / section, ignore_errors=True)
     return folder
