@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -29,6 +30,13 @@ def compiles_into_the_cache(item):
 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="also run what takes long")
+
+
+def pytest_configure():
+    # A script's background job starts with SIGINT ignored. Children would inherit that, and tests
+    # could not interrupt them. They don't inherit a handler, so one that does nothing takes over.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda *_: None)
 
 
 @pytest.hookimpl(tryfirst=True)
