@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import CACHE, REPOSITORY, SIDE_CACHE, Project, Server, isolate
+from support import CACHE, REPOSITORY, SIDE_CACHE, STARTED_RUNS, Project, Server, isolate
 
 from benchmarks import stand_in_gpus
 from wheelkiln.compiler.locks import Lock
@@ -18,6 +18,18 @@ from wheelkiln.runtime.indexes import read_indexes
 
 BASE_IMAGE = os.environ.get("WHEELKILN_TEST_BASE_IMAGE", "wheelkiln-test-base")
 CACHE_LANE = ("integration/wheels", "integration/images", "integration/scripts")
+# Tests here are offline, unless they are marked `downloads` or use a downloading fixture.
+OFFLINE = (
+    "unit",
+    "golden/test_golden_files.py",
+    "golden/test_golden_plans.py",
+    "integration/init",
+    "integration/launcher",
+    "integration/ports",
+    "integration/scripts/test_examples.py",
+    "integration/scripts/test_gpus.py",
+)
+DOWNLOADING_FIXTURES = {"toolkit_for", "base_image"}
 
 
 def is_under(item, *paths):
@@ -26,6 +38,19 @@ def is_under(item, *paths):
 
 def compiles_into_the_cache(item):
     return is_under(item, *CACHE_LANE)
+
+
+def is_offline(item):
+    if item.get_closest_marker("downloads") or DOWNLOADING_FIXTURES & set(item.fixturenames):
+        return False
+    return is_under(item, *OFFLINE)
+
+
+def download_time_limit(item):
+    """Return the seconds that a test may take with an empty cache on two busy cores."""
+    if item.get_closest_marker("torch") or item.get_closest_marker("exhaustive"):
+        return 30 * 60
+    return 15 * 60
 
 
 def pytest_addoption(parser):
@@ -41,10 +66,15 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Two lanes: tests that count the shared cache's hits take turns, and the rest run beside."""
+    """Give each test its lane, and either the `offline` marker or a longer time limit."""
     for item in items:
+        # Tests that count the shared cache's hits run one at a time, and the rest beside them.
         lane = "cache" if compiles_into_the_cache(item) else "side"
         item.add_marker(pytest.mark.xdist_group(lane))
+        if is_offline(item):
+            item.add_marker(pytest.mark.offline)
+        else:
+            item.add_marker(pytest.mark.timeout(download_time_limit(item)))
     if not config.getoption("exhaustive"):
         items[:] = [item for item in items if not item.get_closest_marker("exhaustive")]
 
@@ -58,6 +88,19 @@ def cache(request, monkeypatch, tmp_path):
     for section in ("compile", "sources", "environments", "times"):
         shutil.rmtree(folder / section, ignore_errors=True)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def stop_leftover_runs():
+    """Stop each nox that a failed or timed-out test left running, so it frees the cache."""
+    yield
+    while STARTED_RUNS:
+        run = STARTED_RUNS.pop()
+        run.terminate()
+        try:
+            run.wait(30)
+        except subprocess.TimeoutExpired:
+            run.kill()
 
 
 @pytest.fixture

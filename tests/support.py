@@ -33,6 +33,7 @@ OUTSIDE_INFLUENCE = re.compile(
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 OTHER_PYTHON = "3.12" if PYTHON != "3.12" else "3.11"
 CUDA_MATRIX = 'matrix = { cuda = ["13.0"] }\narchs = ["8.0"]\n'
+STARTED_RUNS = []
 
 MODULE_C = """
 #include <Python.h>
@@ -195,7 +196,7 @@ class Project:
         return self.write({f"examples/{name}/test_ci.sh": text for name, text in scripts.items()})
 
     def start(self, *arguments, session="wheels"):
-        return subprocess.Popen(
+        run = subprocess.Popen(
             [sys.executable, "-m", "nox", "-s", session, "--", *arguments],
             cwd=self.root,
             stdout=subprocess.PIPE,
@@ -203,6 +204,8 @@ class Project:
             text=True,
             start_new_session=True,
         )
+        STARTED_RUNS.append(run)
+        return run
 
     def build(self, *arguments, succeeds=True):
         return self.nox("wheels", *arguments, succeeds=succeeds)

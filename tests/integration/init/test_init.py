@@ -32,6 +32,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.downloads
 def test_it_reads_the_repository_and_leaves_pip_install_working(tmp_path):
     files = {"setup.py": SETUP_PY, "version.txt": "1.2", "requirements.txt": "torch>=2.2,<=2.5.1"}
     empty = "my_ops/__init__.py csrc/a.cu tests/test_a.py demos/a/test_ci.sh docker/Dockerfile"

@@ -16,7 +16,7 @@ MARKER = f"600.{os.getpid()}"
 SLEEPERS = f"(trap '' TERM; sleep {MARKER}) &\n(env -i setsid sleep {MARKER} &)\n"
 
 
-@pytest.fixture(params=["host", "container"])
+@pytest.fixture(params=["host", pytest.param("container", marks=pytest.mark.downloads)])
 def anywhere(request, project):
     """Configures the project for each runtime in turn."""
     image = request.param == "container" and request.getfixturevalue("python_image")
