@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 
+import pytest
 from support import PYTHON, REPOSITORY, commit_all, write_files
 
 from wheelkiln.compiler.store import Store
@@ -23,6 +24,26 @@ LAYERS = [
 ]
 LAYERS += ["config changes", "engine", "runtime", "process", "compiler"]
 LAYERS += ["keeper reaper report errors __version__"]
+EVERY_KIND_BUT_PUBLISH = """
+matrix = { python = ["3.12"], torch = ["2.14.1"], cuda = ["13.0"] }
+[tool.wheelkiln.wheels.tf-ops]
+source = "git+https://example.com/tf-ops@v1"
+builder = "dev"
+matrix = { python = ["3.11"], tensorflow = ["2.15.1"], cuda = ["12.2"] }
+[tool.wheelkiln.images]
+dev.context = "docker"
+release = { wheel = "tiny", test.command = "true" }
+[tool.wheelkiln.tests]
+[tool.wheelkiln.ext]
+[tool.wheelkiln.examples]
+"""
+# Invoke has imported its own modules by the time that it reads tasks.py.
+RECORD_IMPORTS = """
+import atexit, pathlib, sys
+before = {*sys.modules, "tasks"}
+record = pathlib.Path("imported.txt")
+atexit.register(lambda: record.write_text(" ".join(sys.modules.keys() - before)))
+"""
 
 
 def test_the_plan_as_json_from_a_subfolder(project):
@@ -81,10 +102,31 @@ def test_cache_shows_prunes_and_clears_only_what_is_ours(project, tmp_path, monk
     assert left == sorted([*mine, "in-use"])
 
 
-def test_planning_imports_nothing_heavy():
-    script = "import sys, wheelkiln.pipeline; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"rich", "requests", "psutil", "rattler", "elftools", "packaging"} & set(loaded)
+def packages_imported_by(project, *arguments):
+    """Run Invoke, and return its output and the packages that it had imported by its exit."""
+    tasks = project.root / "tasks.py"
+    tasks.write_text(RECORD_IMPORTS + tasks.read_text())
+    done = project.invoke(*arguments)
+    assert done.returncode == 0, done.stderr
+    modules = (project.root / "imported.txt").read_text().split()
+    return done.stdout, {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
+
+
+@pytest.mark.parametrize("publishes", [False, True], ids=["no-publish", "publish"])
+def test_planning_imports_nothing_heavy(project, publishes):
+    tables, kinds = EVERY_KIND_BUT_PUBLISH, {"wheel", "image", "test", "ext", "example"}
+    allowed = {"wheelkiln", "msgspec", "typing_extensions"}
+    if publishes:
+        tables += '[tool.wheelkiln.publish]\nversion-file = "VERSION"\n'
+        kinds.add("publish")
+        allowed.add("packaging")
+    project.configure(tables).examples({"a": "ls"}).write({"VERSION": "1.0"})
+    commit_all(project.write({".gitignore": "__pycache__\ntasks.py\n"}).root)
+
+    output, imported = packages_imported_by(project, "plan", "--all")
+
+    assert {line.split()[1] for line in output.splitlines() if line.startswith("run ")} == kinds
+    assert "wheelkiln" in imported and not imported - allowed
 
 
 def test_imports_point_down_the_layers():
