@@ -43,7 +43,7 @@ def compiles_into_the_cache(item):
 def is_offline(item):
     if item.get_closest_marker("downloads") or DOWNLOADING_FIXTURES & set(item.fixturenames):
         return False
-    return is_under(item, *OFFLINE)
+    return is_under(item, *OFFLINE) or item.get_closest_marker("offline") is not None
 
 
 def download_time_limit(item):

@@ -1,19 +1,13 @@
-import shutil
+import os
+import sys
+from pathlib import Path
 
 import pytest
-from support import REPOSITORY
+from support import REPOSITORY, Project, git
 
 pytestmark = pytest.mark.torch
 
 MATRIX = 'matrix = { torch = ["2.14.1"], cuda = ["13.0"] }\narchs = ["8.0"]\n'
-SOURCE = 'source = "examples/fused_ops"\n'
-EXT = f"""
-[tool.wheelkiln.ext]
-{SOURCE}cell = {{ torch = "2.14.1", cuda = "13.0" }}
-archs = ["8.0"]
-[tool.wheelkiln.examples]
-timeout = "5m"
-"""
 # Each torchrun holds its port until the other has one too.
 SAME_PORT = """
     torchrun --master-port 29500 --no-python \\
@@ -29,21 +23,42 @@ OLD_ABI_SETUP = """
 """
 
 
-def test_fused_ops_builds_and_its_examples_pass_on_the_cpu(project):
-    leftovers = shutil.ignore_patterns("*.so", "*.egg-info", "ports")
-    shutil.copytree(REPOSITORY / "examples", project.root / "examples", ignore=leftovers)
-    test = 'test-command = "pytest tests"\ntest-requires = ["pytest"]'
-    output = project.configure(f"{SOURCE}{MATRIX}{test}\n{EXT}").build()
-    [entry] = project.manifest
+@pytest.fixture
+def clone(tmp_path, monkeypatch):
+    """Return a clone of this working tree, with its uncommitted edits and no ignored file."""
+    origin, root = tmp_path / "origin.git", tmp_path / "my clone"
+    git(tmp_path, "init", "-q", "--bare", "-b", "main", origin)
+    snapshot = [f"--git-dir={origin}", f"--work-tree={REPOSITORY}"]
+    git(REPOSITORY, *snapshot, "add", "-A")
+    git(REPOSITORY, *snapshot, "commit", "-q", "-m", "working tree")
+    git(tmp_path, "clone", "-q", origin, root)
+    project = Project(root)
+    # Project() has just replaced the repository's own noxfile.py.
+    git(root, "checkout", "--", ".")
+    # As in an active environment. Otherwise each port's script installs its own wheelkiln.
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    return project
+
+
+def test_a_clone_builds_fused_ops_and_passes_every_example_on_the_cpu(clone):
+    """One test does both, with one architecture, so that each kernel is compiled once."""
+    output = clone.build("--archs", "8.0")
+    [entry] = clone.manifest
     assert entry["file"].startswith("fused_ops-0.1.0+cu130torch2.14-") and entry["cxx11_abi"]
     assert set(entry["checks"].values()) == {"passed"} and "/3 files" in output
-    assert project.in_wheel("METADATA").count(b"Requires-Dist: torch") == 1
-    assert b"Requires-Dist: torch==2.14.*" in project.in_wheel("METADATA")
-    assert project.in_wheel("RECORD").count(b".so") == 1
+    assert clone.in_wheel("METADATA").count(b"Requires-Dist: torch") == 1
+    assert b"Requires-Dist: torch==2.14.*" in clone.in_wheel("METADATA")
+    assert clone.in_wheel("RECORD").count(b".so") == 1
 
-    project.examples({"port/a": SAME_PORT, "port/b": SAME_PORT}).nox("examples", "--all")
-    assert len(project.jobs) == 6 and set(project.statuses.values()) == {"passed"}
-    assert project.results["ext"]["compiles"]["nvcc"] == {"hit": 2, "miss": 0}
+    clone.nox("examples", "--all", "--archs", "8.0")
+    scripts = (clone.root / "examples").rglob("test_ci.sh")
+    names = [str(script.parent.relative_to(clone.root / "examples")) for script in scripts]
+    assert "fused_ops" in names and clone.statuses == dict.fromkeys(["ext", *names], "passed")
+    assert clone.results["ext"]["compiles"]["nvcc"] == {"hit": 2, "miss": 0}
+
+    clone.examples({"port/a": SAME_PORT, "port/b": SAME_PORT})
+    clone.nox("examples", "port/a", "port/b", "--archs", "8.0", "--deadline", "5m")
+    assert clone.statuses["port/a"] == clone.statuses["port/b"] == "passed"
 
 
 def test_a_wheel_that_needs_the_other_abis_symbols_fails(project):
