@@ -45,17 +45,27 @@ def report_of(runner):
     return json.loads((runner["root"] / ".wheelkiln/report.json").read_text())["jobs"]
 
 
+def lint_workflows(root, work):
+    host = Host(Cache(), read_indexes(), Log(), work, this_platform())
+    actionlint = conda_prefix(host, "actionlint", ["actionlint"]) / "bin/actionlint"
+    subprocess.run([actionlint], cwd=root, check=True)
+    zizmor = Path(sys.executable).with_name("zizmor")
+    subprocess.run([zizmor, "--offline", "--strict-collection", "."], cwd=root, check=True)
+
+
 @pytest.mark.parametrize(("kind", "most_lines"), [("github", 70), ("github-one-runner", 20)])
 def test_workflows_are_short_and_pass_actionlint_and_zizmor(project, tmp_path, kind, most_lines):
     project.configure('[tool.wheelkiln.ci.schedules]\n"30 9 * * *" = "nightly"')
     assert project.invoke("init", "--ci", kind).returncode == 0
     commit_all(project.root)
     assert len((project.root / WORKFLOW).read_text().splitlines()) <= most_lines
-    host = Host(Cache(), read_indexes(), Log(), tmp_path, this_platform())
-    actionlint = conda_prefix(host, "actionlint", ["actionlint"]) / "bin/actionlint"
-    subprocess.run([actionlint], cwd=project.root, check=True)
-    zizmor = Path(sys.executable).with_name("zizmor")
-    subprocess.run([zizmor, "--offline", "--strict-collection", "."], cwd=project.root, check=True)
+    lint_workflows(project.root, tmp_path)
+
+
+def test_our_own_checks_pass_actionlint_and_zizmor(project, tmp_path):
+    checks = ".github/workflows/checks.yml"
+    commit_all(project.write({checks: (REPOSITORY / checks).read_bytes()}).root)
+    lint_workflows(project.root, tmp_path)
 
 
 def test_this_repository_uses_the_generated_workflow():
