@@ -4,7 +4,7 @@ import time
 
 import platformdirs
 
-from wheelkiln.compiler.machine import Machine
+from wheelkiln.launcher.machine import Machine
 from wheelkiln.report.text import duration, size
 
 from . import comparisons, planning

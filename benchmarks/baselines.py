@@ -6,10 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from wheelkiln.compiler.machine import Machine
-from wheelkiln.runtime.cache import remove_tree
-from wheelkiln.runtime.conda import conda_prefix
-from wheelkiln.wheels.binaries import provided_libraries
+from wheelkiln.jobs.wheel.binaries import provided_libraries
+from wheelkiln.launcher.machine import Machine
+from wheelkiln.system.cache_dir import remove_tree
+from wheelkiln.toolchain.conda import conda_prefix
 
 from .stage import Stage, Timing
 

@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from wheelkiln.runtime.cache import remove_tree
+from wheelkiln.system.cache_dir import remove_tree
 
 from .commands import NOXFILE
 from .stage import CUDA, Stage, Timing

@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelkiln.config.cells import this_platform
+from wheelkiln.accelerators.cuda.toolkit import find_toolkit
+from wheelkiln.buildenv.sources import Sources
 from wheelkiln.config.sources import Release
-from wheelkiln.report.log import Log
-from wheelkiln.runtime.cache import Cache, remove_tree
-from wheelkiln.runtime.cuda import find_toolkit
+from wheelkiln.matrix.cells import this_platform
 from wheelkiln.runtime.host import Host
 from wheelkiln.runtime.indexes import read_indexes
-from wheelkiln.runtime.pythons import find_python
-from wheelkiln.wheels.sources import Sources
+from wheelkiln.system.cache_dir import Cache, remove_tree
+from wheelkiln.system.log import Log
+from wheelkiln.toolchain.python import find_python
 
 from .workloads import Workload
 

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from .errors import WheelkilnError, explain
+from wheelkiln.errors import WheelkilnError, explain
 
 
 def main() -> int:
@@ -17,7 +17,7 @@ def main() -> int:
     arguments = parser.parse_args()
     try:
         if arguments.command == "schema":
-            from .starter.json_schema import schema_text
+            from wheelkiln.cli.json_schema import schema_text
 
             print(schema_text(), end="")
         else:
@@ -29,9 +29,9 @@ def main() -> int:
 
 
 def initialise(root: Path, ci: str | None, source: str, *, dry: bool = False) -> str:
-    from . import sessions, tasks
-    from .report.text import printable
-    from .starter.additions import Additions
+    from wheelkiln import sessions, tasks
+    from wheelkiln.cli.init.additions import Additions
+    from wheelkiln.report.text import printable
 
     additions = Additions(root)
     additions.decide([*sessions._SESSIONS], tasks.__all__, ci, source)

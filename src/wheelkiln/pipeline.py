@@ -8,28 +8,29 @@ from pathlib import Path
 
 import msgspec
 
-from . import links, nightly
-from .changes.change import Change, everything, find_change
-from .changes.events import asked_run, read_event
-from .changes.facts import read_facts
-from .config.cells import this_platform
-from .config.places import examples_place, ext_place
-from .config.project import TABLE, Project, load_project
-from .config.publishing import read_publishing
-from .config.request import Request
-from .config.schema import Image, Wheel
-from .config.templates import Facts
-from .engine.plan import Plan, Skipped
-from .errors import ConfigError
-from .examples import plan as examples
-from .ext import plan as ext
-from .images import plan as images
-from .images.graph import Spec, read_graph
-from .publish import plan as publish
-from .running import execute, shell
-from .testing import plan as testing
-from .wheels import plan as wheels
-from .work import Work
+from wheelkiln.config.project import TABLE, Project, load_project
+from wheelkiln.config.request import Request
+from wheelkiln.config.schema import ImageTable, Wheel
+from wheelkiln.config.templates import TemplateFields
+from wheelkiln.errors import ConfigError
+from wheelkiln.jobs.example import plan as examples
+from wheelkiln.jobs.ext import plan as ext
+from wheelkiln.jobs.image import plan as images
+from wheelkiln.jobs.image.graph import ImageSpec, read_graph
+from wheelkiln.jobs.publish import plan as publish
+from wheelkiln.jobs.publish.settings import read_publishing
+from wheelkiln.jobs.test import plan as testing
+from wheelkiln.jobs.wheel import plan as wheels
+from wheelkiln.matrix.cells import this_platform
+from wheelkiln.matrix.places import examples_place, ext_place
+from wheelkiln.model.plan import Plan, Skipped
+from wheelkiln.planning import build_graph as links
+from wheelkiln.planning import nightly
+from wheelkiln.planning.running import execute, shell
+from wheelkiln.planning.state import Work
+from wheelkiln.repo.change import Change, everything, find_change
+from wheelkiln.repo.ci_event import asked_run, read_event
+from wheelkiln.repo.template_fields import read_template_fields
 
 _ASKED_FOR = Change(None, None, everything="asked for")
 
@@ -45,7 +46,7 @@ def plan_for_github(
     root: Path, base: str | None, select_all: bool, settings: Sequence[str] = ()
 ) -> tuple[Plan, dict[str, str]]:
     """Gives the outputs too."""
-    from .fanout.github import github_outputs
+    from wheelkiln.distributed.github_matrix import github_outputs
 
     project = load_project(root)
     work = _plan_ci(project, Request(base=base, all=select_all, set=[*settings]))
@@ -117,7 +118,7 @@ def _plan_nightly(project: Project, request: Request, offline: bool = False) -> 
     pushes = request.publish and request.push is not False
     request = msgspec.structs.replace(request, nightly=True, push=pushes)
     change = everything(project, "a nightly")
-    facts = read_facts(project, request) if offline else nightly.pin(project, request)
+    facts = read_template_fields(project, request) if offline else nightly.pin(project, request)
     work = Work(Plan(None, change.head), facts, is_nightly=True)
     work.uploads, work.pushes = request.publish, images.pushes(project, request)
     _add_everything(work, project, request, change, publishes=request.publish)
@@ -190,7 +191,7 @@ def _plan_publish(project: Project, request: Request) -> Work:
         if request.base or request.force or request.nightly:
             raise ConfigError("--resume sends a bundle as it is, so it takes only --dry-run.")
         return Work(Plan(jobs=[publish.resume_job(project)]), uploads=True)
-    work = Work(Plan(), read_facts(project, request), uploads=True)
+    work = Work(Plan(), read_template_fields(project, request), uploads=True)
     work.intent, work.targets = _read_intent(
         project, request, _change(project, request), work.facts
     )
@@ -199,29 +200,32 @@ def _plan_publish(project: Project, request: Request) -> Work:
 
 
 def _read_intent(
-    project: Project, request: Request, change: Change, facts: Facts
-) -> tuple[publish.Intent, dict[str, wheels.Target]]:
+    project: Project, request: Request, change: Change, facts: TemplateFields
+) -> tuple[publish.ReleasePlan, dict[str, wheels.WheelTarget]]:
     publishing = read_publishing(project)
     tables = {name: project.config.wheels[name] for name in publishing.wheels}
     targets = wheels.read_targets(Plan(), project, Request(image=request.image), facts, tables)
     cells = [
-        publish.Wanted(t.name, t.cell, [*map(str, t.archs)], t.source) for t in targets.values()
+        publish.ExpectedWheel(t.name, t.cell, [*map(str, t.archs)], t.source)
+        for t in targets.values()
     ]
     return publish.read_intent(project, publishing, cells, change, request), targets
 
 
 def _start(project: Project, request: Request, change: Change) -> Work:
     plan = Plan(change.base, change.head, everything=change.everything)
-    return Work(plan, read_facts(project, request), pushes=images.pushes(project, request))
+    return Work(
+        plan, read_template_fields(project, request), pushes=images.pushes(project, request)
+    )
 
 
-def _read_images(work: Work, project: Project) -> list[Spec]:
+def _read_images(work: Work, project: Project) -> list[ImageSpec]:
     specs = read_graph(project, work.facts, nightly=work.is_nightly)
     work.images = {spec.id: spec for spec in specs}
     return specs
 
 
-def _note_unselected(plan: Plan, kind: str, tables: Mapping[str, Wheel | Image]) -> None:
+def _note_unselected(plan: Plan, kind: str, tables: Mapping[str, Wheel | ImageTable]) -> None:
     planned = {job.name for job in plan.jobs if job.kind == kind}
     for name, table in tables.items():
         if name not in planned:

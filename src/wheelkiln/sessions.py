@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import nox
 import nox.registry
 
-from .errors import ConfigError, WheelkilnError, explain, suggest
+from wheelkiln.errors import ConfigError, WheelkilnError, explain, suggest
 
 __all__ = ["register"]
 
@@ -45,9 +45,9 @@ def register(prefix: str = "") -> None:
 
 def _session(name: str) -> Callable[[nox.Session], None]:
     def run(session: nox.Session) -> None:
-        from . import pipeline
-        from .config.request import Request
-        from .config.ticket import read_ticket
+        from wheelkiln import pipeline
+        from wheelkiln.config.request import Request
+        from wheelkiln.config.ticket import read_ticket
 
         parser = _parser(name)
         if {"-h", "--help"} & set(session.posargs):
@@ -87,7 +87,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser(session: str) -> _Parser:
-    from .config.schema import RUNTIMES
+    from wheelkiln.config.schema import RUNTIMES
 
     replacing = {
         "action": "append",
@@ -152,7 +152,7 @@ def _shard(text: str) -> tuple[int, int] | None:
 
 
 def _deadline(text: str) -> float | None:
-    from .config.scripts import parse_duration
+    from wheelkiln.config.scripts import parse_duration
 
     return parse_duration(text, "--deadline") if text else None
 

@@ -11,7 +11,7 @@ from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import task
 
-from .errors import ConfigError, WheelkilnError, explain, suggest
+from wheelkiln.errors import ConfigError, WheelkilnError, explain, suggest
 
 __all__ = ["cache", "doctor", "index", "init", "plan", "publish", "shell"]
 
@@ -38,15 +38,15 @@ def plan(
     set: list[str] | None = None,
 ) -> None:
     """Show which jobs this change selects, and why."""
-    from . import pipeline
-    from .report.text import format_plan
+    from wheelkiln import pipeline
+    from wheelkiln.report.text import format_plan
 
     with _friendly_errors():
         outputs = os.environ.get("GITHUB_OUTPUT", "")
         if github and not outputs:
             raise ConfigError("--github writes to the file that GITHUB_OUTPUT names. Set it.")
         if github:
-            from .report.github import write_outputs
+            from wheelkiln.report.github import write_outputs
 
             result, values = pipeline.plan_for_github(_root(c), base, all, set or ())
             if not c.config.run.dry:
@@ -77,8 +77,8 @@ def publish(
     nightly: bool = False,
 ) -> None:
     """Upload the wheelhouse and an sdist, if the version has changed."""
-    from . import pipeline
-    from .config.request import Request
+    from wheelkiln import pipeline
+    from wheelkiln.config.request import Request
 
     with _friendly_errors():
         if resume == "":
@@ -106,7 +106,7 @@ def index(
     c: Context, output: str | None = None, base_url: str | None = None, bundle: str | None = None
 ) -> None:
     """Write a static package index, or add to one."""
-    from .publish.static_index import update_index
+    from wheelkiln.artifacts.static_index import update_index
 
     if c.config.run.dry:
         print("--dry: nothing is written")
@@ -125,7 +125,7 @@ def index(
 )
 def init(c: Context, ci: str | None = None, source: str = "") -> None:
     """Add the table, the sessions and a workflow, where they are missing."""
-    from .__main__ import initialise
+    from wheelkiln.__main__ import initialise
 
     with _friendly_errors():
         print(initialise(_root(c), ci, source, dry=c.config.run.dry))
@@ -134,7 +134,7 @@ def init(c: Context, ci: str | None = None, source: str = "") -> None:
 @task(auto_shortflags=False)
 def doctor(c: Context) -> None:
     """Check that this machine can build this project's wheels."""
-    from .doctor import examine
+    from wheelkiln.cli.doctor import examine
 
     findings = examine(_root(c))
     for finding in findings:
@@ -155,9 +155,9 @@ def cache(
     c: Context, prune: bool = False, max_size: str | None = None, clear: bool = False
 ) -> None:
     """Show the cache's size, or shrink it."""
-    from .config.project import load_project, parse_size
-    from .report.text import size
-    from .runtime.cache import SECTIONS, Cache
+    from wheelkiln.config.project import load_project, parse_size
+    from wheelkiln.report.text import size
+    from wheelkiln.system.cache_dir import SECTIONS, Cache
 
     folder = Cache()
     with _friendly_errors():
@@ -199,9 +199,9 @@ def shell(
     tensorflow: str | None = None,
 ) -> None:
     """Open a shell in a cell, with its torch, compilers and build requirements."""
-    from . import pipeline
-    from .config.request import Request
-    from .config.schema import RUNTIMES
+    from wheelkiln import pipeline
+    from wheelkiln.config.request import Request
+    from wheelkiln.config.schema import RUNTIMES
 
     with _friendly_errors():
         if runtime not in (None, *RUNTIMES):

@@ -8,7 +8,8 @@ from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get
 
 import msgspec
 
-from ..errors import ConfigError, suggest
+from wheelkiln.errors import ConfigError, suggest
+
 from .schema import Table
 
 T = TypeVar("T", bound=Table)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ..errors import ConfigError
+from wheelkiln.errors import ConfigError
 
 _TOKEN = re.compile(r"\*\*/|\*\*|\*|\\.|\[[^\]]+\]|.", re.DOTALL)
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*"}

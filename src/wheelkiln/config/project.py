@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from ..errors import ConfigError, suggest
+from wheelkiln.errors import ConfigError, suggest
+
 from .decode import as_table, child, decode, parse_toml
 from .schema import Config, Wheel
 

@@ -96,7 +96,7 @@ class ImageTest(Script, kw_only=True):
     command: str = ""
 
 
-class Image(Table):
+class ImageTable(Table):
     context: str = "."
     dockerfile: str = ""
     target: str = ""
@@ -173,7 +173,7 @@ class Ci(Table):
     schedules: dict[str, Literal["all", "nightly", "nightly-publish"]] = {}
 
 
-class Slurm(Table):
+class SlurmTable(Table):
     partition: str = ""
     gpu_partition: str = ""
     cores: int = 8
@@ -182,7 +182,7 @@ class Slurm(Table):
     options: dict[str, str] = {}
 
 
-class Cache(Table):
+class CacheTable(Table):
     max_size: str = "10GB"
     fingerprints: bool = True
     remote: str = ""
@@ -224,10 +224,10 @@ class Config(Table):
     tests: Tests | None = None
     examples: Examples = msgspec.field(default_factory=Examples)
     publish: Publish | None = None
-    images: dict[str, Image] = {}
+    images: dict[str, ImageTable] = {}
     inputs: dict[str, str] = {}
     nightly: NightlyTable = msgspec.field(default_factory=NightlyTable)
     ci: Ci = msgspec.field(default_factory=Ci)
-    slurm: Slurm = msgspec.field(default_factory=Slurm)
-    cache: Cache = msgspec.field(default_factory=Cache)
+    slurm: SlurmTable = msgspec.field(default_factory=SlurmTable)
+    cache: CacheTable = msgspec.field(default_factory=CacheTable)
     compat: Compat = msgspec.field(default_factory=Compat)

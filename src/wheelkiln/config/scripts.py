@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..engine.plan import GpuDemand
-from ..errors import ConfigError
+from wheelkiln.errors import ConfigError
+from wheelkiln.model.plan import GpuDemand
+
 from .project import check_variables, parse_size
 from .schema import Gpus, Script
 

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import ConfigError
+from wheelkiln.errors import ConfigError
+
 from .decode import parse_toml
 from .globs import escape
 from .project import Project, examples_root, project_name

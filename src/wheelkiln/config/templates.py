@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from ..errors import ConfigError, suggest
+from wheelkiln.errors import ConfigError, suggest
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]")
 VOLATILE = ("commit", "commit7", "branch", "date")
 """They differ between runs of the same content."""
 
 
-class Facts(NamedTuple):
+class TemplateFields(NamedTuple):
     """What every template knows, besides its cell."""
 
     fields: Mapping[str, Callable[[], str]] = {}
@@ -26,7 +26,7 @@ class Facts(NamedTuple):
 
 
 class Scope:
-    def __init__(self, facts: Facts, values: Mapping[str, str] = {}) -> None:
+    def __init__(self, facts: TemplateFields, values: Mapping[str, str] = {}) -> None:
         self._facts = facts
         self._values = values
         self._open: list[str] = []
@@ -71,7 +71,7 @@ class Scope:
             self._open.pop()
 
 
-def with_markers(facts: Facts, marker: str) -> Facts:
+def with_markers(facts: TemplateFields, marker: str) -> TemplateFields:
     """The volatile fields become markers, so that what is rendered is the same in each run."""
     fixed = {name: marker.format(name).__str__ for name in VOLATILE}
     return facts._replace(fields={**facts.fields, **fixed})

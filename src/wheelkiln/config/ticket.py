@@ -4,7 +4,7 @@ import os
 
 import msgspec
 
-from ..errors import ConfigError
+from wheelkiln.errors import ConfigError
 
 VARIABLE = "WHEELKILN_TICKET"
 

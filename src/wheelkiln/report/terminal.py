@@ -15,9 +15,10 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from wheelkiln.system.log import redact
+
 from .github import commands_paused
 from .images import HEADINGS, image_rows
-from .log import redact
 from .text import FAILURES, duration, printable, status_of, title
 
 _STYLES = {"passed": "green", "skipped": "yellow", "flaky": "yellow", "blocked": "red"}

@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
 
-from .. import process
-from ..process import Argv, Finished
-from ..report.log import Log
-from .cache import Cache
+from wheelkiln.system import process
+from wheelkiln.system.cache_dir import Cache
+from wheelkiln.system.log import Log
+from wheelkiln.system.process import Argv, Finished
+
 from .indexes import Indexes
 
 

@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import process
-from ..errors import WheelkilnError
-from ..process import CommandFailed
-from ..report.log import Log, hide, redact
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.system import process
+from wheelkiln.system.log import Log, hide, redact
+from wheelkiln.system.process import CommandFailed
+
 from .engines import Engine, Unavailable, find_engine
 
 _ABSENT = re.compile(r": not found$|manifest unknown|name unknown", re.MULTILINE)
@@ -20,7 +21,7 @@ _ATTEMPTS = 4
 _ANSWER_SECONDS = 120
 
 
-class Recipe(NamedTuple):
+class DockerBuild(NamedTuple):
     context: Path
     dockerfile: Path
     target: str
@@ -31,7 +32,7 @@ class Recipe(NamedTuple):
     needs_local_images: bool
 
 
-class Listing(NamedTuple):
+class RegistryImage(NamedTuple):
     """An image, or a list of them, in a registry."""
 
     digest: str
@@ -64,7 +65,7 @@ class Buildx:
             return self._found
 
     def build(
-        self, recipe: Recipe, options: Sequence[str], log: Log, warn: Callable[[str], None]
+        self, recipe: DockerBuild, options: Sequence[str], log: Log, warn: Callable[[str], None]
     ) -> None:
         engine, buildx = self._programs(log)
         argv = [*buildx, "build", "--progress=plain", f"--file={recipe.dockerfile}", *options]
@@ -106,7 +107,7 @@ class Buildx:
         argv = [*self._programs(log)[1], "imagetools", "create", "--prefer-index=false"]
         _retried([*argv, *(f"--tag={tag}" for tag in tags), *sources], log, f"pushing {tags[0]}")
 
-    def remote(self, name: str, log: Log, *, patient: bool = True) -> Listing | None:
+    def remote(self, name: str, log: Log, *, patient: bool = True) -> RegistryImage | None:
         found = self._inspect(name, "--format={{json .}}", log, patient)
         if found is None:
             return None
@@ -115,7 +116,7 @@ class Buildx:
         real = [config for config in configs if config.get("os", "unknown") != "unknown"]
         labels = (real[0].get("config", {}).get("Labels") if real else None) or {}
         platforms = [f"{config['os']}/{config['architecture']}" for config in real]
-        return Listing(found["manifest"]["digest"], platforms, labels)
+        return RegistryImage(found["manifest"]["digest"], platforms, labels)
 
     def compressed_size(self, repository: str, digest: str, log: Log) -> int:
         """Of a list, its largest image's."""

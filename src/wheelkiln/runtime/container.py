@@ -10,13 +10,14 @@ from pathlib import Path
 
 import uv
 
-from .. import process
-from ..errors import WheelkilnError
-from ..process import Argv
-from ..report.log import Log
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.system import process
+from wheelkiln.system.cache_dir import Cache
+from wheelkiln.system.log import Log
+from wheelkiln.system.process import Argv
+
 from .base import Runtime
-from .cache import Cache
-from .engines import Image
+from .engines import ContainerImage
 from .indexes import Indexes
 
 _UV = "/opt/wheelkiln/uv"
@@ -29,7 +30,13 @@ class Container(Runtime):
     uv = _UV
 
     def __init__(
-        self, image: Image, cache: Cache, indexes: Indexes, log: Log, work: Path, platform: str
+        self,
+        image: ContainerImage,
+        cache: Cache,
+        indexes: Indexes,
+        log: Log,
+        work: Path,
+        platform: str,
     ) -> None:
         super().__init__(cache, indexes, log, work, platform)
         self._image = image

@@ -6,9 +6,9 @@ import sys
 import threading
 from typing import NamedTuple
 
-from .. import process
-from ..errors import WheelkilnError
-from ..report.log import Log
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.system import process
+from wheelkiln.system.log import Log
 
 _ANSWER_SECONDS = 20
 
@@ -27,7 +27,7 @@ class Engine(NamedTuple):
         return ["--gpus", f'"device={",".join(uuids)}"']
 
 
-class Image(NamedTuple):
+class ContainerImage(NamedTuple):
     engine: Engine
     name: str
     id: str
@@ -75,11 +75,11 @@ class RuntimeChooser:
         self._mode = mode
         self._lock = threading.Lock()
         self._engine: Engine | Unavailable | None = None
-        self._images: dict[str, Image | Unavailable] = {}
+        self._images: dict[str, ContainerImage | Unavailable] = {}
 
     def choose(
         self, image: str | None, cuda: str | None, platform: str, log: Log
-    ) -> tuple[Image | None, str]:
+    ) -> tuple[ContainerImage | None, str]:
         """The image to build in, or None for the host; and why."""
         if self._mode == "host":
             return _host(cuda, 'runtime is "host"')
@@ -94,7 +94,7 @@ class RuntimeChooser:
                 except Unavailable as problem:
                     self._images[name] = problem
         found = self._images[name]
-        if isinstance(found, Image):
+        if isinstance(found, ContainerImage):
             return found, f"{found.engine.program} answers and has the image"
         if self._mode == "auto":
             return _host(cuda, str(found))
@@ -103,7 +103,7 @@ class RuntimeChooser:
             "or use --runtime host."
         )
 
-    def _obtain(self, name: str, log: Log) -> Image:
+    def _obtain(self, name: str, log: Log) -> ContainerImage:
         if self._engine is None:
             try:
                 self._engine = find_engine()
@@ -118,7 +118,7 @@ class RuntimeChooser:
             if pull.status:
                 reason = pull.output.strip().rpartition("\n")[2]
                 raise Unavailable(f"the image {name} can't be pulled ({reason})")
-        return Image(self._engine, name, process.query(inspect).output.strip())
+        return ContainerImage(self._engine, name, process.query(inspect).output.strip())
 
 
 def _host(cuda: str | None, why: str) -> tuple[None, str]:

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import uv
 
-from ..process import Argv
-from ..report.log import Log
+from wheelkiln.system.cache_dir import Cache
+from wheelkiln.system.log import Log
+from wheelkiln.system.process import Argv
+
 from .base import Runtime
-from .cache import Cache
 from .indexes import Indexes
 
 # The rest of the caller's environment stays out, as it does in a container.

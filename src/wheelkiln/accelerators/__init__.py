@@ -1,0 +1,1 @@
+"""GPU platforms, one folder each."""

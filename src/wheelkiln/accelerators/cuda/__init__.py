@@ -1,0 +1,1 @@
+"""CUDA: its versions, architectures, toolkits, images and GPUs."""

@@ -1,0 +1,73 @@
+"""The GPUs that this run may use, as `nvidia-smi` reports them."""
+
+import os
+from typing import NamedTuple
+
+from wheelkiln.system import process
+
+_ANSWER_SECONDS = 30
+
+
+class Gpu(NamedTuple):
+    ordinal: str
+    """What CUDA_VISIBLE_DEVICES calls it: its place on the PCI bus, or a MIG instance's UUID."""
+    uuid: str
+    name: str
+
+
+class GpuSearch(NamedTuple):
+    gpus: list[Gpu]
+    why_none: str = ""
+
+
+def find_gpus() -> GpuSearch:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    answer = _query("index,uuid,name")
+    if answer.status:
+        said = (answer.errors or answer.output).strip().partition("\n")[0]
+        return GpuSearch(
+            [], "there is no nvidia-smi" if answer.status == 127 else f"nvidia-smi: {said}"
+        )
+    listed = [Gpu(*row) for row in _rows(answer.output, 3) if row[0].isdecimal()]
+    if visible is None or not listed:
+        return GpuSearch(listed, "" if listed else "nvidia-smi lists none")
+    chosen = select_visible(listed, visible)
+    return GpuSearch(chosen, "" if chosen else f"CUDA_VISIBLE_DEVICES is {visible!r}")
+
+
+def select_visible(gpus: list[Gpu], visible: str) -> list[Gpu]:
+    """As in CUDA, the list ends at the first entry that names no one GPU."""
+    chosen: list[Gpu] = []
+    for entry in map(str.strip, visible.split(",")):
+        named = [
+            gpu
+            for gpu in gpus
+            if entry == gpu.ordinal or (entry.startswith("GPU-") and gpu.uuid.startswith(entry))
+        ]
+        if entry.startswith("MIG-"):
+            named = [Gpu(entry, entry, "MIG instance")]
+        if len(named) != 1 or named[0] in chosen:
+            break
+        chosen += named
+    return chosen
+
+
+def used_mebibytes() -> dict[str, int]:
+    """By UUID. GPUs that don't tell are left out."""
+    rows = _rows(_query("uuid,memory.used").output, 2)
+    return {uuid: int(used) for uuid, used in rows if used.isdecimal()}
+
+
+def capabilities(gpus: list[Gpu]) -> list[str]:
+    known = dict(_rows(_query("uuid,compute_cap").output, 2)) if gpus else {}
+    return sorted({known[gpu.uuid] for gpu in gpus if known.get(gpu.uuid, "")[:1].isdecimal()})
+
+
+def _query(fields: str) -> process.Finished:
+    argv = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
+    return process.query(argv, timeout=_ANSWER_SECONDS)
+
+
+def _rows(output: str, columns: int) -> list[list[str]]:
+    rows = (line.split(",", columns - 1) for line in output.splitlines())
+    return [[field.strip() for field in row] for row in rows if len(row) == columns]

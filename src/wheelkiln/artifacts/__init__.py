@@ -1,0 +1,1 @@
+"""Wheel files, the wheelhouse, release bundles and the static index."""

@@ -1,0 +1,181 @@
+"""A wheel as a file: unpacking it, labelling it, and packing it to the same bytes every time."""
+
+import base64
+import calendar
+import csv
+import hashlib
+import io
+import re
+import shutil
+import time
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.matrix.cells import Cell
+from wheelkiln.model.nightly import Nightly
+
+_ZIP_EPOCH = 315532800
+_CELL_LABEL = re.compile(r"(?:cu\d+|torch\d|tf\d|cxx11abi).*")
+
+
+def unpack(wheel: Path, folder: Path) -> None:
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            for member in archive.infolist():
+                path = Path(archive.extract(member, folder))
+                if member.external_attr >> 16 & 0o100:
+                    path.chmod(0o755)
+    except zipfile.BadZipFile as error:
+        raise WheelkilnError(f"the build gave a damaged wheel, {wheel.name}: {error}") from None
+
+
+def label(
+    folder: Path, filename: str, cell: Cell, nightly: Nightly | None = None, remark: str = ""
+) -> tuple[str, str]:
+    """Write the cell into the version and the requirements. Gives the file name and the version."""
+    metadata = _Metadata(folder)
+    own = metadata.get("Version")
+    local = ".".join(filter(None, (remark, cell.local_version)))
+    version = with_local_version(nightly.version(own) if nightly else own, local)
+    if not (local or nightly):
+        return filename, version
+    if cell.framework:
+        metadata.pin(cell.framework, f"=={cell.framework_minor}.*")
+    if nightly:
+        metadata.rename(nightly.name(metadata.get("Name")))
+    return metadata.save(filename, version), version
+
+
+def without_cell(wheel: Path, scratch: Path, destination: Path) -> Path:
+    """A copy with no cell in its version. Its requirements stay as they are."""
+    unpack(wheel, scratch)
+    metadata = _Metadata(scratch)
+    version = Version(metadata.get("Version"))
+    own = _own_label(version)
+    copy = destination / metadata.save(wheel.name, version.public + f"+{own}" * bool(own))
+    pack(scratch, copy, _date_of(wheel))
+    return copy
+
+
+def renamed(wheel: Path, scratch: Path, copy: Path) -> None:
+    """With the version of its new name inside too, or installers would refuse it."""
+    unpack(wheel, scratch)
+    _Metadata(scratch).save(wheel.name, copy.name.split("-")[1])
+    pack(scratch, copy, _date_of(wheel))
+
+
+def _date_of(wheel: Path) -> int:
+    with zipfile.ZipFile(wheel) as archive:
+        return calendar.timegm(archive.infolist()[0].date_time)
+
+
+def with_local_version(version: str, local: str) -> str:
+    parsed = Version(version)
+    if not local:
+        return str(parsed)
+    return f"{parsed.public}+{'.'.join(filter(None, (_own_label(parsed), local)))}"
+
+
+def _own_label(version: Version) -> str:
+    """The package's own label, such as a commit, stays; its own guess at the cell gives way."""
+    return _CELL_LABEL.sub("", version.local or "").strip(".")
+
+
+class _Metadata:
+    """Edited as lines, so that all else keeps its bytes."""
+
+    def __init__(self, folder: Path) -> None:
+        self._info = _dist_info(folder)
+        text = (self._info / "METADATA").read_bytes().decode().replace("\r\n", "\n")
+        head, self._separator, self._body = text.partition("\n\n")
+        self._lines = head.rstrip("\n").split("\n")
+        self._file_prefix: str | None = None
+
+    def get(self, field: str) -> str:
+        return self._lines[self._index(field)].partition(":")[2].strip()
+
+    def pin(self, name: str, specifier: str) -> None:
+        for index, requirement in self._requirements(name):
+            if not requirement.marker:
+                requirement.url = None
+                requirement.specifier &= specifier
+                self._lines[index] = f"Requires-Dist: {requirement}"
+                return
+        self._lines.append(f"Requires-Dist: {name}{specifier}")
+
+    def rename(self, name: str) -> None:
+        # An extra that names the package itself would install the old name beside the new.
+        for index, requirement in self._requirements(self.get("Name")):
+            requirement.name = name
+            self._lines[index] = f"Requires-Dist: {requirement}"
+        self._lines[self._index("Name")] = f"Name: {name}"
+        self._file_prefix = canonicalize_name(name).replace("-", "_")
+
+    def save(self, filename: str, version: str) -> str:
+        """Gives the wheel's new file name."""
+        info = self._info
+        self._lines[self._index("Version")] = f"Version: {version}"
+        text = "\n".join(self._lines) + (self._separator or "\n") + self._body
+        (info / "METADATA").write_bytes(text.encode())
+        prefix, _, tags = filename.split("-", 2)
+        stem = f"{self._file_prefix or prefix}-{version}"
+        for part in [info, *info.parent.glob(f"{info.stem}.data")]:
+            part.rename(info.parent / f"{stem}{part.suffix}")
+        return f"{stem}-{tags}"
+
+    def _index(self, field: str) -> int:
+        return next(i for i, line in enumerate(self._lines) if line.startswith(f"{field}:"))
+
+    def _requirements(self, name: str) -> Iterator[tuple[int, Requirement]]:
+        for index, line in enumerate(self._lines):
+            field, _, value = line.partition(":")
+            try:
+                requirement = Requirement(value) if field == "Requires-Dist" else None
+            except InvalidRequirement:
+                continue
+            if requirement and canonicalize_name(requirement.name) == canonicalize_name(name):
+                yield index, requirement
+
+
+def pack(folder: Path, wheel: Path, epoch: int) -> None:
+    info = _dist_info(folder)
+    record = info / "RECORD"
+    files = [path for path in folder.rglob("*") if path.is_file() and path != record]
+    files.sort(key=lambda path: (path.is_relative_to(info), path.as_posix()))
+    rows = [
+        (path.relative_to(folder).as_posix(), _hash(path), path.stat().st_size) for path in files
+    ]
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([*rows, (f"{info.name}/RECORD", "", "")])
+    record.write_text(text.getvalue(), encoding="utf-8")
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for path in [*files, record]:
+            status = path.stat()
+            date = time.gmtime(max(epoch, _ZIP_EPOCH))[:6]
+            member = zipfile.ZipInfo(path.relative_to(folder).as_posix(), date)
+            member.external_attr = (0o100755 if status.st_mode & 0o100 else 0o100644) << 16
+            member.compress_type = zipfile.ZIP_DEFLATED
+            member.file_size = status.st_size
+            with path.open("rb") as source, archive.open(member, "w") as target:
+                shutil.copyfileobj(source, target, 1 << 20)
+
+
+def _dist_info(folder: Path) -> Path:
+    found = list(folder.glob("*.dist-info/METADATA"))
+    if len(found) != 1:
+        raise WheelkilnError(
+            f"the build gave a wheel with {len(found)} .dist-info folders, not one"
+        )
+    return found[0].parent
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").digest()
+    return "sha256=" + base64.urlsafe_b64encode(digest).rstrip(b"=").decode()

@@ -1,0 +1,175 @@
+"""A cell's gcc and nvcc, and the variables that lead a build to them through the launcher."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from wheelkiln.accelerators.cuda.toolkit import assemble_home, find_toolkit
+from wheelkiln.config.schema import Ext, Wheel
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.launcher import paths
+from wheelkiln.launcher.api import REMOTE_TOKEN_VARIABLE, Arch, CompileStats, Machine, Settings
+from wheelkiln.matrix.cells import Cell, cuda_facts, torch_facts
+from wheelkiln.repo.ci_event import is_pull_request
+from wheelkiln.runtime.base import Runtime
+from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.system.excerpt import excerpt, first_compiler_error
+from wheelkiln.system.process import CommandFailed
+from wheelkiln.toolchain.gcc import Gcc, GccLimits, find_gcc
+from wheelkiln.toolchain.python import Python
+from wheelkiln.toolchain.shims import install_launcher
+
+from .run_context import RunContext
+from .variables import own_variables, search_path
+
+# 1980, the earliest date that a zip file holds. A commit's date would change a wheel's bytes
+# with every commit, whether or not the commit touched it.
+_DEFAULT_EPOCH = "315532800"
+_HEADERS_OF_AXIS = {"torch": paths.SITE, "tensorflow": paths.SITE, "python": paths.PYTHON}
+
+
+def source_date_epoch() -> str:
+    epoch = os.environ.get("SOURCE_DATE_EPOCH") or _DEFAULT_EPOCH
+    if not (epoch.isdecimal() and int(epoch) < 1 << 32):
+        raise WheelkilnError(
+            "SOURCE_DATE_EPOCH must be in seconds since 1970. Correct or unset it."
+        )
+    return epoch
+
+
+class BuildLayout(NamedTuple):
+    name: str
+    archs: list[Arch]
+    python: Python
+    source: Path
+    environment: Path
+    site: Path
+    varying_axes: tuple[str, ...] = ()
+
+
+class Compilers:
+    def __init__(
+        self,
+        run_context: RunContext,
+        runtime: Runtime,
+        cell: Cell,
+        table: Wheel | Ext,
+        installed_toolkits: Sequence[str] = (),
+    ) -> None:
+        self._run_context = run_context
+        self._runtime = runtime
+        self._cell = cell
+        self._table = table
+        own = own_variables(table)
+        on_linux = runtime.is_container or sys.platform == "linux"
+        self.gcc = find_gcc(runtime, runtime.env | own, self._gcc_limits()) if on_linux else None
+        self.toolkit = (
+            find_toolkit(runtime, cell.cuda, own, installed_toolkits) if cell.cuda else None
+        )
+        self.cuda_home = runtime.work / "cuda"
+        self.launcher_folder = runtime.work / "launcher"
+
+    def link_cuda_home(self, nvidia_packages: Sequence[Path]) -> None:
+        if self.toolkit and self.gcc:
+            assemble_home(self._runtime, self.toolkit, nvidia_packages, self.cuda_home, self.gcc.cc)
+
+    def variables(
+        self, build: BuildLayout, activation: Mapping[str, str], job_context: JobContext
+    ) -> dict[str, str]:
+        # More than there are cores: the launcher admits compiles, and some only wait for a hit.
+        jobs = str(Machine().cores() + 2)
+        defaults = {"MAX_JOBS": jobs, "CMAKE_BUILD_PARALLEL_LEVEL": jobs}
+        defaults |= {"SOURCE_DATE_EPOCH": source_date_epoch(), "PYTHONHASHSEED": "0"}
+        fixed = dict(activation)
+        if self.toolkit:
+            defaults["FORCE_CUDA"] = "1"
+            fixed["TORCH_CUDA_ARCH_LIST"] = ";".join(map(str, build.archs))
+            fixed["CUDAARCHS"] = ";".join(arch.code for arch in build.archs)
+            fixed |= dict.fromkeys(
+                ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT"), str(self.cuda_home)
+            )
+        own = own_variables(self._table)
+        fixed["PATH"] = search_path(fixed["PATH"], own, self._runtime)
+        if self.gcc and isinstance(self._table, Wheel) and not self._table.launcher:
+            fixed |= {"CC": self.gcc.cc, "CXX": self.gcc.cxx}
+            if self.toolkit:
+                # nvcc finds its parts from its own path, so it is not called through a link.
+                fixed["PATH"] = f"{self.toolkit.root}/bin{os.pathsep}{fixed['PATH']}"
+        elif self.gcc:
+            settings = self._launcher_settings(build, self.gcc)
+            python = build.python.executable if self._runtime.is_container else sys.executable
+            fixed |= install_launcher(self._run_context.cache, settings, python)
+            fixed["PATH"] = f"{settings.shims}{os.pathsep}{fixed['PATH']}"
+            if settings.remote and REMOTE_TOKEN_VARIABLE in os.environ:
+                fixed[REMOTE_TOKEN_VARIABLE] = os.environ[REMOTE_TOKEN_VARIABLE]
+            job_context.compile_stats = CompileStats(settings.job)
+        return defaults | own | fixed
+
+    def _gcc_limits(self) -> GccLimits | None:
+        cell, compat = self._cell, self._run_context.project.config.compat
+        if not (cell.cuda or cell.framework):
+            return None
+        needs_cxx20 = cell.torch and torch_facts(cell, compat).cxx_standard >= 20
+        return GccLimits(11 if needs_cxx20 else 9, cuda_facts(cell, compat).max_gcc, cell.cuda)
+
+    def _launcher_settings(self, build: BuildLayout, gcc: Gcc) -> Settings:
+        run_context, table, config = (
+            self._run_context,
+            self._table,
+            self._run_context.project.config,
+        )
+        roots = {
+            str(build.source): paths.SOURCE,
+            str(build.site): paths.SITE,
+            str(build.environment): paths.ENVIRONMENT,
+            str(self.cuda_home): paths.CUDA,
+            build.python.include: paths.PYTHON,
+        }
+        compilers = {"cc": gcc.cc, "c++": gcc.cxx}
+        if self.toolkit:
+            roots[self.toolkit.root] = paths.TOOLKIT
+            compilers["nvcc"] = self.toolkit.nvcc
+        if gcc.prefix:
+            roots[gcc.prefix] = paths.GCC
+        standard = str(torch_facts(self._cell, config.compat).cxx_standard)
+        return Settings(
+            store=str(run_context.cache.compile),
+            machine=str(run_context.cache.machine),
+            job=str(self.launcher_folder),
+            compilers=compilers,
+            roots=roots,
+            scope=self._runtime.scope,
+            project=build.name,
+            shims=str(self.cuda_home / "bin"),
+            archs=list(map(str, build.archs)),
+            extra_flags={"nvcc": table.nvcc_flags, "c++": table.cxx_flags},
+            replaced_flags={
+                old: new.replace("{cxx-standard}", standard)
+                for old, new in table.replace_flags.items()
+            },
+            cores=Machine().cores(),
+            fingerprints=config.cache.fingerprints,
+            varying_roots=[_HEADERS_OF_AXIS[axis] for axis in build.varying_axes],
+            verify=run_context.request.verify_cache,
+            remote=config.cache.remote,
+            remote_writable=not (config.cache.remote_read_only or is_pull_request()),
+            remote_down_marker=str(run_context.folder / "remote"),
+        )
+
+
+def explain_build(job_context: JobContext, failure: CommandFailed, source: Path) -> WheelkilnError:
+    """What went wrong first, which is seldom what a build prints last."""
+    compile_stats, log = job_context.compile_stats, job_context.log.path
+    if compile_stats:
+        compile_stats.update()
+        if compile_stats.errors:
+            return WheelkilnError(compile_stats.errors[0])
+    if log and log.exists() and "No space left on device" not in failure.output:
+        with log.open(encoding="utf-8", errors="replace") as lines:
+            if error := first_compiler_error(lines):
+                # The error may be a harmless probe's, so the build's last word goes with it.
+                last = excerpt(failure.output).rpartition("\n")[2]
+                return WheelkilnError(f"{error}\n{last}".replace(f"{source}/", ""))
+    return failure

@@ -1,0 +1,121 @@
+"""Opening the place where the extension is installed and the examples run."""
+
+import os
+import shutil
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.matrix.cells import Cell
+from wheelkiln.matrix.places import Place
+from wheelkiln.repo.git import git_line
+from wheelkiln.runtime.base import Runtime
+from wheelkiln.runtime.container import mount
+from wheelkiln.runtime.engines import ContainerImage
+from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.system.cache_dir import remove_tree
+from wheelkiln.system.hashing import make_key
+from wheelkiln.toolchain.python import find_python
+
+from .cell_environment import cell_environment, environment_step
+from .installation import Installation, add_layer, describe
+from .run_context import RunContext
+
+
+class DevEnvironments:
+    """A cell's or an image's environment stays in the cache, one for each checkout."""
+
+    def __init__(self, run_context: RunContext) -> None:
+        self._run_context = run_context
+        self._lock = threading.Lock()
+        self._described: dict[Place, Installation] = {}
+
+    def image_of(self, place: Place, job_context: JobContext) -> ContainerImage | None:
+        if not (place.cell or place.image):
+            return None
+        return self._run_context.choose_image(place.image, place.cell, job_context)
+
+    @contextmanager
+    def open(
+        self,
+        place: Place,
+        image: ContainerImage | None,
+        job_context: JobContext,
+        container_args: Sequence[str] = (),
+    ) -> Iterator[tuple[Runtime, Installation]]:
+        mounts = self._project_mounts if image else []
+        with self._run_context.open_runtime(
+            image, job_context, [*mounts, *container_args]
+        ) as runtime:
+            if not (place.cell or image):
+                runtime.env = {"PATH": os.defpath, **os.environ}
+            with self._lock:
+                if place not in self._described:
+                    python = self._python(place.cell, runtime, job_context)
+                    self._described[place] = describe(runtime, python)
+            yield runtime, self._described[place]
+
+    def describe_again(self, place: Place, runtime: Runtime) -> Installation:
+        """After an install."""
+        self._described[place] = describe(runtime, self._described[place].executable)
+        return self._described[place]
+
+    def _python(self, cell: Cell | None, runtime: Runtime, job_context: JobContext) -> str | Path:
+        if not (cell or runtime.is_container):
+            return _active_python()
+        project, cache = self._run_context.project, self._run_context.cache
+        key = make_key(str(project.root), cell, runtime.scope, project.config.torch_index)
+        folder = cache.environments / key[:16]
+
+        def make(_: Path) -> None:
+            if cell:
+                job_context.enter(environment_step(cell))
+                python = find_python(runtime, cell.python)
+                environment, _version = cell_environment(
+                    runtime, project.config, cell, python, folder
+                )
+                needs_pip = True
+            else:
+                own = describe(runtime, _image_python(runtime))
+                environment = add_layer(runtime, own, folder)
+                needs_pip = not (own.has_pip or own.bundled_pip)
+            environment.install(["pip"] * needs_pip, "installing pip")
+            environment.make_private()
+
+        python = folder / "bin/python"
+        if cell and not runtime.is_container and python.is_symlink() and not python.exists():
+            # The Python that it was made from is gone.
+            remove_tree(folder)
+        cache.made_once(folder, make)
+        return python
+
+    @cached_property
+    def _project_mounts(self) -> list[str]:
+        """The whole repository, so that git and paths like `../include` work as they do outside."""
+        root = self._run_context.project.root
+        top = Path(git_line(root, "rev-parse", "--show-toplevel") or root)
+        history = (root / (git_line(root, "rev-parse", "--git-common-dir") or ".")).resolve()
+        outside = [] if history.is_relative_to(top) else [mount(history, history, "readonly")]
+        return [mount(top, top), *outside]
+
+
+def _active_python() -> str:
+    if named := os.environ.get("VIRTUAL_ENV"):
+        return f"{named}/bin/python"
+    # pipx and `uv tool` give nox an environment that is not the project's.
+    if any(Path(sys.prefix, mark).exists() for mark in ("pipx_metadata.json", "uv-receipt.toml")):
+        return shutil.which("python3") or sys.executable
+    return sys.executable
+
+
+def _image_python(runtime: Runtime) -> str:
+    if found := runtime.which("python") or runtime.which("python3"):
+        return found
+    raise WheelkilnError(
+        "the image has no python on its PATH. Use one that has, or add a cell to the table, such "
+        'as cell = { python = "3.12" }, and that Python is brought into the container.'
+    )

@@ -1,0 +1,89 @@
+"""A Python with its packages, and layers over it that take installs and leave it as it is."""
+
+import json
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+import msgspec
+
+from wheelkiln.runtime.base import Runtime
+from wheelkiln.toolchain.python import Python
+from wheelkiln.toolchain.venv import Environment
+
+# Each would send an install past the layer.
+REDIRECTING_VARIABLES = (
+    *("PIP_TARGET", "PIP_PREFIX", "PIP_USER", "PIP_PYTHON", "PYTHONHOME"),
+    *("UV_SYSTEM_PYTHON", "UV_PYTHON", "UV_PROJECT_ENVIRONMENT"),
+)
+
+
+class Torch(msgspec.Struct):
+    version: str
+    commit: str | None
+    cuda: str | None
+    site: str
+
+
+class Installation(msgspec.Struct):
+    """As `scripts/describe.py` saw it from inside the runtime."""
+
+    executable: str
+    prefix: str
+    include: str
+    version: str
+    abi: str | None
+    sites: list[str]
+    scripts: dict[str, str]
+    has_pip: bool
+    bundled_pip: str | None
+    """The wheel that Python comes with, if pip itself is missing. It can be imported as it is."""
+    torch: Torch | None
+    nvidia_packages: list[str]
+    local_installs: list[str]
+
+    @property
+    def python(self) -> Python:
+        return Python(self.executable, self.include, self.version)
+
+    def search_path(self, first: Path, path: str) -> str:
+        """With its own programs that are not Python, such as ninja."""
+        own = f"{self.prefix}/bin"
+        return os.pathsep.join([str(first), *[own] * (own not in path.split(os.pathsep)), path])
+
+
+def describe(runtime: Runtime, python: str | Path) -> Installation:
+    script, answer = runtime.work / "tmp/describe.py", runtime.work / "tmp/described.json"
+    shutil.copyfile(Path(__file__).with_name("scripts") / script.name, script)
+    runtime.run([python, script, answer], f"running {python}")
+    return msgspec.convert(json.loads(answer.read_bytes()), Installation)
+
+
+def add_layer(runtime: Runtime, base: Installation, path: Path) -> Environment:
+    layer = Environment(runtime, base.python, path)
+    lines = [f"import site; site.addsitedir({site!a})" for site in base.sites]
+    lines += filter(None, [base.bundled_pip])
+    # Last in order, so that the layer's own editable installs come first.
+    (layer.site / "zz_wheelkiln_base.pth").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    # The base's `pip` and `torchrun` name the base's Python, which doesn't see the layer.
+    commands = {name: [script] for name, script in base.scripts.items()}
+    write_commands(path / "bin", str(layer.python), commands | pip_commands(base))
+    return layer
+
+
+def pip_commands(base: Installation) -> dict[str, list[str]]:
+    minor = ".".join(base.version.split(".")[:2])
+    return {name: ["-m", "pip"] for name in ("pip", "pip3", f"pip{minor}")}
+
+
+def write_commands(folder: Path, python: str, arguments_by_name: dict[str, list[str]]) -> None:
+    folder.mkdir(exist_ok=True)
+    for name, arguments in arguments_by_name.items():
+        if not os.path.lexists(folder / name):
+            argv = [python, *arguments]
+            # Both sh and Python can run it, since scripts also say `python $(which torchrun)`.
+            lines = ["#!/bin/sh", '""":"', f'exec {shlex.join(argv)} "$@"', '"""']
+            lines.append(f"import os, sys; os.execv({python!a}, {argv!a} + sys.argv[1:])\n")
+            (folder / name).write_bytes(os.fsencode("\n".join(lines)))
+            (folder / name).chmod(0o755)

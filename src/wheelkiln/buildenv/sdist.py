@@ -1,0 +1,121 @@
+"""Building a package's sdist, to the same bytes every time."""
+
+import gzip
+import sys
+import tarfile
+from pathlib import Path
+
+from wheelkiln.jobs.wheel.build import install_requirements
+from wheelkiln.jobs.wheel.plan import WheelTarget
+from wheelkiln.matrix.cells import SHORT_NAMES
+from wheelkiln.runtime.base import Runtime
+from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.system.process import CommandFailed
+from wheelkiln.toolchain.python import Python
+from wheelkiln.toolchain.venv import Environment
+
+from .backend import call_hook
+from .build_system import names, read_build_system
+from .cell_build import CellBuild
+from .compilers import source_date_epoch
+from .run_context import RunContext
+from .sources import Source
+from .variables import own_variables
+
+# Building a wheel zips these files, and west of Greenwich 1980 begins too early for that.
+_EARLIEST_DATE = 946684800
+_NATIVE = (".c", ".cc", ".cpp", ".cu")
+
+
+def build_sdist(
+    run_context: RunContext,
+    target: WheelTarget,
+    source: Source,
+    folder: Path,
+    job_context: JobContext,
+) -> Path:
+    try:
+        sdist = _build_plainly(run_context, target, source, folder, job_context)
+    except CommandFailed:
+        if not (target.cell.framework or target.cell.cuda or target.image):
+            raise
+        job_context.note(
+            f"the sdist of {target.name} doesn't build without its cell: setting that up"
+        )
+        sdist = _build_in_cell(run_context, target, source, folder, job_context)
+    with tarfile.open(sdist) as tar:
+        packed = tar.getnames()
+    native = [name for name in source.files if name.endswith(_NATIVE)]
+    if target.cell.cuda and native and not any(name.endswith(_NATIVE) for name in packed):
+        job_context.warn(
+            f"{sdist.name} holds no native source, such as {native[0]}: see MANIFEST.in"
+        )
+    return sdist
+
+
+def _build_plainly(
+    run_context: RunContext,
+    target: WheelTarget,
+    source: Source,
+    folder: Path,
+    job_context: JobContext,
+) -> Path:
+    """Most packages need neither torch nor nvcc for it, and the machine may have neither."""
+    with run_context.open_runtime(None, job_context) as runtime:
+        copy = source.stage(runtime.work / "src", runtime.log)
+        environment = Environment(runtime, Python(sys.executable, "", ""), runtime.work / "env")
+        declared = [*read_build_system(copy).requires, *target.wheel.requires]
+        wanted = [text for text in declared if not _is_framework(text)]
+        environment.install(wanted, "installing the build requirements", cwd=copy)
+        env = own_variables(target.wheel) | environment.activation()
+        return _repack(_call_backend(runtime, environment, env, copy), folder)
+
+
+def _build_in_cell(
+    run_context: RunContext,
+    target: WheelTarget,
+    source: Source,
+    folder: Path,
+    job_context: JobContext,
+) -> Path:
+    image = run_context.choose_image(target.image, target.cell, job_context)
+    with run_context.open_runtime(image, job_context) as runtime:
+        cell_build = CellBuild(run_context, target, source, runtime, job_context)
+        install_requirements(cell_build)
+        built = _call_backend(
+            runtime, cell_build.environment, cell_build.build_env, cell_build.source_folder
+        )
+        return _repack(built, folder)
+
+
+def _call_backend(
+    runtime: Runtime, environment: Environment, env: dict[str, str], source: Path
+) -> Path:
+    system = read_build_system(source)
+    more = call_hook(runtime, environment, system, "get_requires_for_build_sdist", env, source)
+    wanted = [text for text in more if not _is_framework(text)]
+    environment.install(wanted, "installing the build requirements", cwd=source)
+    environment.make_private()
+    return Path(call_hook(runtime, environment, system, "build_sdist", env, source))
+
+
+def _is_framework(requirement: str) -> bool:
+    return any(names(requirement, framework) for framework in SHORT_NAMES)
+
+
+def _repack(built: Path, folder: Path) -> Path:
+    """Backends record the time, the owner and the order of the disk."""
+    date = max(int(source_date_epoch()), _EARLIEST_DATE)
+    sdist = folder / built.name
+    with (
+        tarfile.open(built) as original,
+        sdist.open("wb") as file,
+        gzip.GzipFile("", "wb", fileobj=file, mtime=0) as compressed,
+        tarfile.open(mode="w", fileobj=compressed, format=tarfile.PAX_FORMAT) as tar,
+    ):
+        for member in sorted(original, key=lambda member: member.name):
+            plain = tarfile.TarInfo(member.name)
+            plain.type, plain.size, plain.linkname = member.type, member.size, member.linkname
+            plain.mtime, plain.mode = date, 0o755 if member.mode & 0o100 else 0o644
+            tar.addfile(plain, original.extractfile(member) if member.isreg() else None)
+    return sdist

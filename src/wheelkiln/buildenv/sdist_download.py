@@ -1,0 +1,130 @@
+"""Downloading a release's sdist, and unpacking one. No code from it runs here."""
+
+import hashlib
+import re
+import sys
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+from packaging.utils import canonicalize_name, parse_sdist_filename
+from packaging.version import InvalidVersion, Version
+
+from wheelkiln.config.sources import Release
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.runtime.indexes import Indexes, bare_url
+from wheelkiln.system import process
+
+if sys.version_info >= (3, 12) or TYPE_CHECKING:
+    import tarfile
+else:
+    from backports import tarfile
+
+if TYPE_CHECKING:
+    import requests
+
+_TIMEOUT_SECONDS = 60
+
+
+def download_sdist(release: Release, indexes: Indexes, folder: Path) -> None:
+    import pypi_simple
+    import requests
+
+    try:
+        version = Version(release.version)
+    except InvalidVersion:
+        raise WheelkilnError(f"{release.version!r} is not a version of {release.name}.") from None
+    for links in filter(Path.is_dir, map(Path, indexes.find_links)):
+        for file in links.iterdir():
+            if _version_of(file.name, release) == version:
+                (folder / file.name).write_bytes(file.read_bytes())
+                return
+    others = set()
+    for index in map(bare_url, filter(None, [*indexes.extra, indexes.default])):
+        try:
+            with _session(index, indexes) as session:
+                client = pypi_simple.PyPISimple(
+                    re.sub(r"(?<=://)[^/]*@", "", index), session=session
+                )
+                for package in client.get_project_page(release.name, _TIMEOUT_SECONDS).packages:
+                    found = _version_of(package.filename, release)
+                    if found == version:
+                        file = folder / Path(package.filename).name
+                        _save(session, package.url, package.digests.get("sha256"), file)
+                        return
+                    others |= {found} if found else set()
+        except pypi_simple.NoSuchProjectError:
+            continue
+        except (requests.RequestException, pypi_simple.UnsupportedContentTypeError) as error:
+            raise WheelkilnError(f"{index} can't be read: {error}") from None
+    newest = ", ".join(map(str, sorted(others)[-5:])) or "none"
+    raise WheelkilnError(
+        f"the index has no sdist of {release.name} {release.version} (its newest: {newest}). "
+        'Choose another version, or build from "git+URL@ref".'
+    )
+
+
+def _version_of(filename: str, release: Release) -> Version | None:
+    try:
+        name, version = parse_sdist_filename(filename)
+    except ValueError:
+        return None
+    return version if name == canonicalize_name(release.name) else None
+
+
+def _session(index: str, indexes: Indexes) -> "requests.Session":
+    import requests
+
+    parts = urlsplit(index)
+
+    def authorise(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        # An index may keep its files on a host that must not learn its password.
+        if urlsplit(request.url or "").netloc == parts.netloc.rpartition("@")[2]:
+            request.prepare_auth((unquote(parts.username or ""), unquote(parts.password or "")))
+        return request
+
+    session = requests.Session()
+    session.auth = authorise if parts.username else None
+    insecure = {parts.hostname, parts.netloc.rpartition("@")[2]} & set(indexes.insecure_hosts)
+    session.verify = False if insecure else indexes.certificates or True
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=2))
+    return session
+
+
+def _save(session: "requests.Session", url: str, sha256: str | None, file: Path) -> None:
+    digest = hashlib.sha256()
+    with (
+        session.get(url, stream=True, timeout=_TIMEOUT_SECONDS) as response,
+        file.open("wb") as out,
+    ):
+        response.raise_for_status()
+        for block in response.iter_content(1 << 20):
+            process.check_cancelled()
+            digest.update(block)
+            out.write(block)
+    if sha256 and digest.hexdigest() != sha256:
+        raise WheelkilnError(
+            f"{file.name} doesn't match the index's hash. Run again, or check the mirror."
+        )
+
+
+def unpack_sdist(archive: Path, folder: Path) -> None:
+    try:
+        if zipfile.is_zipfile(archive) and archive.suffix == ".zip":
+            with zipfile.ZipFile(archive) as zipped:
+                zipped.extractall(folder)
+        else:
+            with tarfile.open(archive) as tar:
+                tar.extractall(folder, _until_cancelled(tar), filter="data")
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+        reason = str(error).partition("\n")[0].rstrip(":")
+        raise WheelkilnError(f"{archive.name} is not a sound sdist: {reason}.") from None
+
+
+def _until_cancelled(tar: "tarfile.TarFile") -> Iterator["tarfile.TarInfo"]:
+    for member in tar:
+        process.check_cancelled()
+        yield member

@@ -1,0 +1,127 @@
+"""Running a user's script: on its own GPUs and port, within its time, and again if it fails."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from wheelkiln.accelerators.cuda.devices import Gpu
+from wheelkiln.config.scripts import ScriptSettings, Volume
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.report.text import duration
+from wheelkiln.runtime.base import Runtime
+from wheelkiln.runtime.container import mount
+from wheelkiln.runtime.engines import ContainerImage
+from wheelkiln.scheduler.job_context import JobContext, Outcome
+from wheelkiln.scheduler.reservations import LOCKS_VARIABLE, reserved_port
+from wheelkiln.system.excerpt import excerpt
+from wheelkiln.system.log import redact
+from wheelkiln.system.process import Finished
+
+from .run_context import RunContext
+from .variables import own_variables, search_path
+
+
+class ScriptCommand(NamedTuple):
+    runtime: Runtime
+    argv: list[str]
+    env: dict[str, str]
+    cwd: Path
+
+
+SetUp = Callable[[list[str]], AbstractContextManager[ScriptCommand]]
+"""Given a container's arguments. Each attempt is set up anew."""
+
+
+def run_script(
+    run_context: RunContext,
+    job_context: JobContext,
+    name: str,
+    settings: ScriptSettings,
+    image: ContainerImage | None,
+    set_up: SetUp,
+) -> Outcome:
+    retries = (
+        settings.retries if run_context.request.retries is None else run_context.request.retries
+    )
+    gpus = job_context.reservation.gpus
+    arguments = _container_arguments(run_context, settings, image, gpus) if image else []
+    for attempt in range(1, retries + 2):
+        with job_context.reservation.in_use(job_context.warn), set_up(arguments) as command:
+            on = f" on GPU {','.join(gpu.ordinal for gpu in gpus)}" if gpus else ""
+            job_context.enter(f"running{on}" + f", attempt {attempt}" * (attempt > 1))
+            finished = _run(command, settings, gpus)
+        if not (finished.status or finished.timed_out):
+            how = f"on attempt {attempt}" if attempt > 1 else f"with {_count(gpus)}"
+            return Outcome("passed", f"{name} passed {how}", attempts=attempt)
+    output = excerpt(redact(finished.output))
+    if finished.timed_out:
+        detail = f"{name} was stopped at its timeout of {duration(settings.timeout)}\n{output}"
+        return Outcome("timeout", detail.strip(), attempts=attempt)
+    detail = f"{name} exited with {finished.status}\n{output}"
+    return Outcome("failed", detail.strip(), attempts=attempt)
+
+
+def _count(gpus: list[Gpu]) -> str:
+    return f"{len(gpus) or 'no'} GPU{'s' * (len(gpus) > 1)}"
+
+
+def _run(command: ScriptCommand, settings: ScriptSettings, gpus: list[Gpu]) -> Finished:
+    runtime = command.runtime
+    own = own_variables(settings)
+    # A container has only the GPUs that it was given.
+    visible = map(str, range(len(gpus))) if runtime.is_container else (gpu.ordinal for gpu in gpus)
+    fixed = {
+        "PATH": search_path(command.env["PATH"], own, runtime),
+        "CUDA_VISIBLE_DEVICES": ",".join(visible),
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        "WHEELKILN_GPUS": str(len(gpus)),
+        # A run inside the script would otherwise wait for the GPUs that the script holds.
+        LOCKS_VARIABLE: str(runtime.work / "locks"),
+    }
+    with reserved_port() as port, _temporary_folder(runtime) as temporary:
+        defaults = {
+            "TMPDIR": temporary,
+            "PYTHONUNBUFFERED": "1",
+            "MASTER_PORT": str(port),
+            "PET_MASTER_PORT": str(port),
+            # torchrun prefers this even to a --master-port that the script has hard-coded.
+            "PET_RDZV_ENDPOINT": f"127.0.0.1:{port}",
+        }
+        if not runtime.is_container and "LD_LIBRARY_PATH" in os.environ:
+            defaults["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]  # it may hold the driver
+        env = defaults | command.env | own | fixed
+        return runtime.run(
+            command.argv, "", env=env, cwd=command.cwd, check=False, timeout=settings.timeout
+        )
+
+
+@contextmanager
+def _temporary_folder(runtime: Runtime) -> Iterator[str]:
+    """Not in the cache: data loaders make sockets there, whose paths end at 107 bytes."""
+    if runtime.is_container:
+        yield "/tmp"
+    else:
+        with tempfile.TemporaryDirectory(prefix="wheelkiln-", ignore_cleanup_errors=True) as folder:
+            yield folder
+
+
+def _container_arguments(
+    run_context: RunContext, settings: ScriptSettings, image: ContainerImage, gpus: list[Gpu]
+) -> list[str]:
+    arguments = [_volume(volume, run_context.project.root) for volume in settings.volumes]
+    if not any(word.startswith("--ipc") for word in run_context.project.config.container_args):
+        arguments.append(f"--shm-size={settings.shm_bytes}")
+    return arguments + image.engine.gpu_arguments([gpu.uuid for gpu in gpus])
+
+
+def _volume(volume: Volume, root: Path) -> str:
+    source = root / os.path.expanduser(volume.source)
+    if not source.exists():
+        raise WheelkilnError(
+            f"the volume for {volume.target} is missing: there is no {source}. Create it, or "
+            "correct volumes."
+        )
+    return mount(source.resolve(), volume.target, *["readonly"] * volume.read_only)

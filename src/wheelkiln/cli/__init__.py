@@ -1,0 +1,1 @@
+"""What the front ends share: options, error handling, `doctor` and `init`."""

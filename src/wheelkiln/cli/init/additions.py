@@ -1,0 +1,119 @@
+"""Deciding every addition first, and only then writing them. Nothing that exists is changed."""
+
+import re
+from pathlib import Path
+
+from wheelkiln.config.decode import encoding_of, parse_toml
+from wheelkiln.config.project import read_project
+from wheelkiln.errors import ConfigError, suggest
+from wheelkiln.repo.git import git_line
+from wheelkiln.repo.tree import is_package
+
+from . import front_ends
+from .survey import survey
+from .table import build_system_for, table_for
+from .workflows import FILES, own_source, workflow
+
+_CHOICES = (*FILES, "none")
+
+
+class Additions:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._additions: dict[str, bytes] = {}
+        self.notes: list[str] = []
+
+    def decide(self, sessions: list[str], tasks: list[str], ci: str | None, source: str) -> None:
+        if ci not in (None, *_CHOICES):
+            raise ConfigError(f"--ci can't be {ci!r}. {suggest(str(ci), _CHOICES)}")
+        if not is_package(self._root):
+            raise ConfigError(
+                f"{self._root} has no pyproject.toml or setup.py. Go to the project's root."
+            )
+        self._add_table()
+        session = self._add_sessions(sessions)
+        self._add_tasks(tasks)
+        if not re.search(rb"(?m)^/?wheelhouse/?\s*$", self._read(".gitignore")):
+            self._add(".gitignore", "/wheelhouse/\n")
+        if ci != "none":
+            self._add_workflow(ci or self._usual_ci(), source or own_source(), session)
+
+    def write(self, *, dry: bool) -> list[str]:
+        """Gives a line for each file."""
+        lines = []
+        for name, addition in self._additions.items():
+            path = self._root / name
+            lines.append(f"{'added to' if path.exists() else 'wrote'} {name}")
+            if not dry:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("ab") as file:
+                    file.write(addition)
+        return lines
+
+    def _add_table(self) -> None:
+        name, before = "pyproject.toml", self._read("pyproject.toml")
+        if "wheelkiln" in parse_toml(before, name).get("tool", {}):
+            self.notes.append(f"{name} has its table already")
+            return
+        found = survey(self._root)
+        is_new = not (self._root / name).exists()
+        self._add(name, build_system_for(found) * is_new + table_for(found))
+        read_project(self._root, before + self._additions[name])
+        if is_new and "torch" in found.setup_imports:
+            self.notes.append("pip now builds in isolation; --no-build-isolation keeps your torch")
+        if not found.version_file:
+            self.notes.append("no version file was found, so there is no publish table")
+
+    def _add_sessions(self, sessions: list[str]) -> str:
+        """Gives the name under which our `ci` session runs."""
+        before = self._read("noxfile.py")
+        addition = front_ends.for_noxfile(before, sessions)
+        if b"wheelkiln" not in before:
+            self._add("noxfile.py", addition.text)
+        for name in addition.clashes:
+            self.notes.append(
+                f"your session {name} keeps its name; ours is {front_ends.PREFIX}{name}"
+            )
+        return front_ends.PREFIX * ("ci" in addition.clashes) + "ci"
+
+    def _add_tasks(self, tasks: list[str]) -> None:
+        name = "tasks/__init__.py" if (self._root / "tasks/__init__.py").exists() else "tasks.py"
+        before = self._read(name)
+        if b"wheelkiln" in before:
+            return
+        if (before.strip() or name != "tasks.py") and b"invoke" not in before:
+            self.notes.append(
+                f"{name} is not invoke's, and is left alone. Put `from wheelkiln.tasks import *` "
+                "into another module, and name that as tasks.collection_name in invoke.yaml"
+            )
+            return
+        addition = front_ends.for_tasks(before, tasks)
+        self._add(name, addition.text)
+        for task in addition.clashes:
+            self.notes.append(f"{name} has its own {task}, so our task of that name is left out")
+
+    def _usual_ci(self) -> str:
+        origin = git_line(self._root, "remote", "get-url", "origin") or ""
+        return "gitlab" if "gitlab" in origin or self._read(FILES["gitlab"]) else "github"
+
+    def _add_workflow(self, kind: str, source: str, session: str) -> None:
+        name, before = FILES[kind], self._read(FILES[kind])
+        if before and (kind != "gitlab" or re.search(rb"(?m)^wheelkiln:", before)):
+            self.notes.append(f"{name} has its jobs already; remove them to have them written anew")
+            return
+        pyproject = self._read("pyproject.toml") + self._additions.get("pyproject.toml", b"")
+        self._add(name, workflow(kind, read_project(self._root, pyproject).config, source, session))
+        if not source:
+            self.notes.append("set the CI variable WHEELKILN_SOURCE to wheelkiln's git+URL@commit")
+
+    def _read(self, name: str) -> bytes:
+        path = self._root / name
+        return path.read_bytes() if path.exists() else b""
+
+    def _add(self, name: str, text: str) -> None:
+        before = self._read(name)
+        if encoding_of(before) == "utf-16":
+            raise ConfigError(f"{name} is UTF-16. Save it as UTF-8. Nothing was written.")
+        gap = "\n" * (not before.endswith(b"\n")) + "\n" * (1 + name.endswith(".py"))
+        text = gap * bool(before) + text
+        self._additions[name] = (text.replace("\n", "\r\n") if b"\r\n" in before else text).encode()

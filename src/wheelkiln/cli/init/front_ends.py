@@ -1,0 +1,69 @@
+"""The lines that `init` adds to noxfile.py and tasks.py, clear of the names that they have."""
+
+import ast
+import warnings
+from collections.abc import Collection
+from typing import NamedTuple
+
+from wheelkiln.errors import ConfigError
+
+PREFIX = "kiln-"
+
+
+class Addition(NamedTuple):
+    text: str
+    clashes: list[str]
+
+
+def for_noxfile(source: bytes, sessions: Collection[str]) -> Addition:
+    module = _parse(source, "noxfile.py")
+    own = {
+        node.name
+        for node in module.body
+        if isinstance(node, ast.FunctionDef) and node.decorator_list
+    }
+    for node in ast.walk(module):
+        match node:
+            case ast.keyword("name", ast.Constant(str(name))):
+                own.add(name)
+    clashes = sorted(own.intersection(sessions))
+    alias = "wheelkiln_sessions" if "sessions" in _names(module) else "sessions"
+    late = "  # noqa: E402" * bool(module.body)
+    lines = [f"from wheelkiln import sessions{f' as {alias}' * (alias != 'sessions')}{late}", ""]
+    lines += [f"{alias}.register()", *[f'{alias}.register(prefix="{PREFIX}")'] * bool(clashes)]
+    return Addition("\n".join(lines) + "\n", clashes)
+
+
+def for_tasks(source: bytes, tasks: Collection[str]) -> Addition:
+    module = _parse(source, "tasks.py")
+    if not module.body:
+        return Addition("from wheelkiln.tasks import *\n", [])
+    taken = _names(module)
+    free = sorted(set(tasks) - taken)
+    lines = [f"from wheelkiln.tasks import {', '.join(free)}  # noqa: E402, F401"] * bool(free)
+    # With a collection of this name, invoke looks at nothing else in the file.
+    for collection in sorted(taken & {"ns", "namespace"})[:1]:
+        lines += ["", *(f"{collection}.add_task({name})" for name in free)]
+    return Addition("\n".join(lines) + "\n", sorted(taken.intersection(tasks)))
+
+
+def _parse(source: bytes, name: str) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError) as error:
+        raise ConfigError(f"{name} is not valid Python: {error}. Nothing was written.") from None
+
+
+def _names(module: ast.Module) -> set[str]:
+    names = set()
+    for statement in module.body:
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            names.add(statement.name)
+            continue
+        for node in ast.walk(statement):
+            if isinstance(node, ast.alias):
+                names.add(node.asname or node.name.partition(".")[0])
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                names.add(node.id)
+    return names

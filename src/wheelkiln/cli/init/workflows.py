@@ -1,0 +1,42 @@
+"""The CI files. None of them names a cell, so none changes when the matrix does."""
+
+import json
+import re
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, distribution
+from pathlib import Path
+
+from wheelkiln.config.schema import Config
+from wheelkiln.errors import ConfigError
+
+FILES = {
+    "github": ".github/workflows/wheelkiln.yml",
+    "github-one-runner": ".github/workflows/wheelkiln.yml",
+    "gitlab": ".gitlab-ci.yml",
+}
+
+
+def workflow(kind: str, config: Config, source: str, session: str) -> str:
+    """`source` is what pip installs; empty, it is a variable of the CI."""
+    if "${{" in source or re.search(r"://[^/]*:[^/]*@|https?://[^/]*@", source):
+        raise ConfigError("--source would put credentials or an expression into the workflow.")
+    variable = "$WHEELKILN_SOURCE" if kind == "gitlab" else "${{ vars.WHEELKILN_SOURCE }}"
+    crons = [{"cron": cron} for cron in config.ci.schedules]
+    values = {
+        "SOURCE": json.dumps(source or variable),
+        "BRANCHES": json.dumps([config.main_branch, *config.ci.release_branches]),
+        "SCHEDULE": f"schedule: {json.dumps(crons)}" if crons else "",
+        "SESSION": session,
+    }
+    template = Path(__file__).with_name(f"{kind}.yml").read_text(encoding="utf-8")
+    text = re.sub(r"<(\w+)>", lambda match: values[match[1]], template)
+    return re.sub(r"(?m)^ +\n", "", text)
+
+
+def own_source() -> str:
+    """The git URL and commit that this wheelkiln was installed from, if there is one."""
+    with suppress(PackageNotFoundError, ValueError, KeyError):
+        origin = json.loads(distribution("wheelkiln").read_text("direct_url.json") or "")
+        if re.match(r"https://[^@]*$", origin["url"]):
+            return f"git+{origin['url']}@{origin['vcs_info']['commit_id']}"
+    return ""

@@ -1,0 +1,183 @@
+"""A plan as the outputs of a GitHub job: matrices, each entry with its runner, and guards."""
+
+import json
+import re
+from dataclasses import dataclass
+
+import msgspec
+
+from wheelkiln.config.project import TABLE, Project
+from wheelkiln.config.schema import Runners
+from wheelkiln.config.scripts import parse_duration
+from wheelkiln.config.ticket import Ticket
+from wheelkiln.errors import ConfigError
+from wheelkiln.model.plan import Job, Plan
+from wheelkiln.repo.change import config_at
+from wheelkiln.repo.ci_event import is_from_fork
+from wheelkiln.report.text import title
+from wheelkiln.system.hashing import make_key
+
+from .groups import Groups, first_cells, kernels_of
+
+_MOST_ENTRIES = 256
+_STAGES = 3
+"""A workflow's jobs are fixed, so a plan has this many turns: shards, builds and GPU tests."""
+_HOSTED = re.compile(r"(?:ubuntu|macos|windows)-(?:latest|slim|[\d.]+)(?:-arm)?")
+
+
+@dataclass
+class _Entry:
+    jobs: list[Job]
+    runner: str | list[str]
+    shard: str = ""
+
+    @property
+    def id(self) -> str:
+        """It names an artifact and a cache, so it outlasts edits to the matrix."""
+        wheel = next((job for job in self.jobs if job.kind == "wheel"), None)
+        key = make_key(kernels_of(wheel) if wheel else self.jobs[0].id)[:12]
+        return f"shard-{key}-{self.shard.replace('/', 'of')}" if self.shard else f"result-{key}"
+
+    def to_json(self) -> dict[str, object]:
+        first, more = title(msgspec.to_builtins(self.jobs[0])), len(self.jobs) - 1
+        name = (
+            f"{first}{f' and {more} more' * bool(more)}{f', shard {self.shard}' * bool(self.shard)}"
+        )
+        return {"name": name, "job": ",".join(job.id for job in self.jobs), "runner": self.runner}
+
+
+def github_outputs(project: Project, plan: Plan, ticket: Ticket) -> dict[str, str]:
+    runners = _runners(project, plan)
+    if runners != project.config.ci.runners:
+        ticket = msgspec.structs.replace(ticket, require_gpus=False)
+    parse_duration(project.config.ci.deadline, f"{TABLE}.ci.deadline")
+    layout = _Layout(project, plan, runners)
+    flat = [entry.to_json() for entry in layout.in_one_stage()]
+    outputs = {
+        "any": bool(flat),
+        "matrix": {"include": flat},
+        "stages": layout.in_stages(),
+        "publish": any(job.kind == "publish" for job in plan.jobs),
+        "ticket": msgspec.to_builtins(ticket),
+    }
+    return {name: json.dumps(value) for name, value in outputs.items()}
+
+
+def _runners(project: Project, plan: Plan) -> Runners:
+    """A fork gets GitHub's own runners, unless the branch that it aims at says otherwise."""
+    runners = project.config.ci.runners
+    if not is_from_fork():
+        return runners
+    before = config_at(project, plan.base) if plan.base else None
+    if before and before.ci.self_hosted_forks:
+        return runners
+    labels = msgspec.structs.asdict(runners).items()
+    return Runners(**{k: v for k, v in labels if isinstance(v, str) and _HOSTED.fullmatch(v)})
+
+
+class _Layout:
+    def __init__(self, project: Project, plan: Plan, runners: Runners) -> None:
+        self._project = project
+        self._plan = plan
+        self._runners = runners
+        self._jobs = [job for job in plan.jobs if job.kind != "publish"]
+        self._first_cells = first_cells(self._jobs)
+
+    def in_one_stage(self) -> list[_Entry]:
+        groups = self._by_kernels()
+        groups.join_needs(unless=lambda *_: False)
+        return _packed([self._entry(jobs) for jobs in groups.listed()])
+
+    def in_stages(self) -> list[dict[str, object] | None]:
+        """GitHub refuses an empty matrix, so an empty stage is null."""
+        groups = self._by_kernels()
+        groups.join_needs(
+            unless=lambda job, need: (
+                need.id in self._plan.portable
+                and self._kind_of_runner(job) != self._kind_of_runner(need)
+            )
+        )
+        depths = self._depths(groups)
+        stages: list[list[_Entry]] = [[] for _ in range(_STAGES)]
+        for jobs in groups.listed():
+            stages[0] += [shard for job in jobs for shard in self._shards(job)]
+            stages[depths[groups.leader(jobs[0].id)]].append(self._entry(jobs))
+        stages = [_packed(entries) for entries in stages]
+        makers: dict[str, list[str]] = {}
+        for entry in (entry for entries in stages for entry in entries):
+            for job in entry.jobs[-1:] if entry.shard else entry.jobs:
+                makers.setdefault(job.id, []).append(entry.id)
+        return [{"include": [self._to_json(e, makers) for e in s]} if s else None for s in stages]
+
+    def _by_kernels(self) -> Groups:
+        groups = Groups(self._jobs)
+        for job in (job for job in self._jobs if job.kind == "wheel"):
+            groups.join(self._first_cells[kernels_of(job)].id, job.id)
+        return groups
+
+    def _depths(self, groups: Groups) -> dict[str, int]:
+        """By leader. A group that would come after the last stage joins those that it needs."""
+        depths = {groups.leader(job.id): 0 for job in self._jobs}
+        depths |= {groups.leader(job.id): 1 for job in self._jobs if self._shards(job)}
+        links = [(job, need) for job in self._jobs for need in job.needs]
+        is_settled = False
+        while not is_settled:
+            is_settled = True
+            for job, need in links:
+                own, other = groups.leader(job.id), groups.leader(need)
+                if own != other and depths[own] <= depths[other]:
+                    if depths[other] + 1 == _STAGES:
+                        groups.join(need, job.id)
+                        return self._depths(groups)
+                    depths[own], is_settled = depths[other] + 1, False
+        return depths
+
+    def _shards(self, job: Job) -> list[_Entry]:
+        is_first = job.kind == "wheel" and self._first_cells[kernels_of(job)] is job
+        count = self._project.config.wheels[job.name].shards if is_first else 1
+        if count == 1:
+            return []
+        jobs = self._plan.only([job.id]).jobs
+        return [_Entry(jobs, self._entry(jobs).runner, f"{k + 1}/{count}") for k in range(count)]
+
+    def _kind_of_runner(self, job: Job) -> str:
+        if job.id in self._plan.for_arm:
+            return "arm"
+        demand = self._plan.gpus.get(job.id)
+        return "gpu" if demand and demand.most and self._runners.gpu else "cpu"
+
+    def _entry(self, jobs: list[Job]) -> _Entry:
+        kinds = set(map(self._kind_of_runner, jobs))
+        kind = next(kind for kind in ("arm", "gpu", "cpu") if kind in kinds)
+        return _Entry(jobs, getattr(self._runners, kind))
+
+    def _to_json(self, entry: _Entry, makers: dict[str, list[str]]) -> dict[str, object]:
+        ids = [] if entry.shard else [id for job in entry.jobs for id in (job.id, *job.needs)]
+        own = {job.id for job in entry.jobs}
+        names = [
+            name
+            for name in dict.fromkeys(
+                name for id in ids for name in makers[id] if id in own or "shard" not in name
+            )
+            if name != entry.id
+        ]
+        takes = "{" + ",".join(names) + "}" if len(names) > 1 else "".join(names)
+        more = {"id": entry.id, "shard": entry.shard, "takes": takes}
+        return entry.to_json() | more | {"deadline": self._project.config.ci.deadline}
+
+
+def _packed(entries: list[_Entry]) -> list[_Entry]:
+    """Above GitHub's limit, the smallest entries that want the same runner are joined."""
+    while len(entries) > _MOST_ENTRIES:
+        last: dict[str, int] = {}
+        pairs = []
+        for index, entry in enumerate(entries):
+            if not entry.shard:
+                if (before := last.get(str(entry.runner))) is not None:
+                    pairs.append((len(entries[before].jobs) + len(entry.jobs), before, index))
+                last[str(entry.runner)] = index
+        if not pairs:
+            raise ConfigError(f"a stage holds {_MOST_ENTRIES} runners at most. Lower the shards.")
+        _, before, index = min(pairs)
+        entries[before].jobs += entries.pop(index).jobs
+    return entries

@@ -1,0 +1,48 @@
+"""Which jobs share a machine."""
+
+from collections.abc import Callable, Hashable, Iterable
+
+from wheelkiln.model.plan import Job
+
+
+class Groups:
+    def __init__(self, jobs: list[Job]) -> None:
+        self.jobs = {job.id: job for job in jobs}
+        self._leaders = {id: id for id in self.jobs}
+
+    def leader(self, id: str) -> str:
+        while self._leaders[id] != id:
+            self._leaders[id] = self._leaders[self._leaders[id]]
+            id = self._leaders[id]
+        return id
+
+    def join(self, one: str, other: str) -> None:
+        self._leaders[self.leader(other)] = self.leader(one)
+
+    def join_needs(self, unless: Callable[[Job, Job], bool]) -> None:
+        """`unless` is given a job, and one that it needs."""
+        for job in self.jobs.values():
+            for need in job.needs:
+                if not unless(job, self.jobs[need]):
+                    self.join(need, job.id)
+
+    def listed(self) -> list[list[Job]]:
+        """In the plan's order."""
+        members: dict[str, list[Job]] = {}
+        for job in self.jobs.values():
+            members.setdefault(self.leader(job.id), []).append(job)
+        return list(members.values())
+
+
+def kernels_of(job: Job) -> Hashable:
+    """Cells with the same key compile the same device code."""
+    return job.name, job.cell.get("cuda"), job.cell.get("platform")
+
+
+def first_cells(jobs: Iterable[Job]) -> dict[Hashable, Job]:
+    """The wheel job that fills the cache for each key."""
+    first: dict[Hashable, Job] = {}
+    for job in jobs:
+        if job.kind == "wheel":
+            first.setdefault(kernels_of(job), job)
+    return first

@@ -1,0 +1,233 @@
+"""Sending a plan's jobs to Slurm through submitit, and waiting until each has left the queue."""
+
+import math
+import re
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Hashable
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from wheelkiln.config.project import TABLE, Project, parse_size
+from wheelkiln.config.request import Request
+from wheelkiln.config.scripts import parse_duration
+from wheelkiln.errors import ConfigError, WheelkilnError
+from wheelkiln.model.plan import Job, Plan
+from wheelkiln.report.files import write_text
+from wheelkiln.report.terminal import Terminal
+from wheelkiln.report.text import title
+from wheelkiln.system import process
+from wheelkiln.system.excerpt import excerpt
+from wheelkiln.system.log import redact
+
+from .groups import Groups, first_cells, kernels_of
+
+_WHERE = f"{TABLE}.slurm"
+_SET_UP_SECONDS = 30 * 60
+_CLEAN_UP_SECONDS = 120
+_SILENT_SECONDS = 300
+_LONGEST_PAUSE = 10
+_NEVER_STARTS = re.compile(
+    r"Partition(?:Time|Node)Limit|PartitionConfig|BadConstraints|Invalid\w+|NeverSatisfied"
+    r"|PerJob|requeued.held"
+)
+
+
+class WorkerTask(msgspec.Struct):
+    """What `wheelkiln.cli.slurm_worker` is to run."""
+
+    session: str
+    root: str
+    request: Request
+
+
+class _Sent(NamedTuple):
+    jobs: list[Job]
+    name: str
+    is_shard: bool
+
+
+class Slurm:
+    def __init__(self, project: Project, plan: Plan, folder: Path, terminal: Terminal) -> None:
+        self._project = project
+        self._plan = plan
+        self._folder = folder
+        self._terminal = terminal
+        self._sent: dict[str, _Sent] = {}
+        self._nodes: dict[str, tuple[int, int, int]] = {}
+        self.why_missing: dict[str, str] = {}
+        """For each job, what to say if it turns out to have no result."""
+        if not shutil.which("sbatch"):
+            raise ConfigError("--executor slurm needs sbatch. Run it on the cluster's login node.")
+
+    def run(self, order: WorkerTask) -> None:
+        jobs = [job for job in self._plan.jobs if job.kind != "publish"]
+        self.why_missing = dict.fromkeys((job.id for job in jobs), "interrupted, and cancelled")
+        try:
+            self._submit_all(order, jobs)
+            self._wait()
+        except BaseException:
+            # A second Ctrl-C must not leave jobs behind.
+            previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            if self._sent:
+                process.query(["scancel", *self._sent], timeout=60)
+            signal.signal(signal.SIGINT, previous)
+            raise
+
+    def _submit_all(self, order: WorkerTask, jobs: list[Job]) -> None:
+        groups, first = Groups(jobs), first_cells(jobs)
+        # Nodes share the checkout and the cache, but not their engines' images.
+        groups.join_needs(
+            unless=lambda _, need: need.kind == "ext" or need.id in self._plan.portable
+        )
+        ids: dict[str, str] = {}
+        waiting = groups.listed()
+        while waiting:
+            ready = (g for g in waiting if self._before(g, first).issubset(ids))
+            if (group := next(ready, None)) is None:
+                # A wheel between two images of one group has to join them.
+                group = [job for job in jobs if job.id not in ids]
+            waiting = [other for other in waiting if other[0] not in group]
+            after = [ids[id] for id in self._before(group, first)]
+            for job in (job for job in group if job in first.values()):
+                table = self._project.config.wheels.get(job.name)
+                count = table.shards if table and table.shards > 1 else 0
+                alone = self._plan.only([job.id]).jobs
+                after += [self._submit(order, alone, [], (k + 1, count)) for k in range(count)]
+            ids |= dict.fromkeys((job.id for job in group), self._submit(order, group, after))
+
+    def _before(self, group: list[Job], first: dict[Hashable, Job]) -> set[str]:
+        """What they need, and the cell that fills the cache for them."""
+        ids = {need for job in group for need in job.needs}
+        ids |= {first[kernels_of(job)].id for job in group if job.kind == "wheel"}
+        return ids - {job.id for job in group}
+
+    def _submit(
+        self,
+        order: WorkerTask,
+        jobs: list[Job],
+        after: list[str],
+        shard: tuple[int, int] | None = None,
+    ) -> str:
+        try:
+            import submitit
+        except ImportError:
+            raise ConfigError(
+                "--executor slurm needs submitit: install wheelkiln[slurm]."
+            ) from None
+
+        seconds, parameters = self._resources(jobs)
+        request = msgspec.structs.replace(
+            order.request,
+            job=[job.id for job in jobs],
+            shard=shard,
+            deadline=min(seconds, order.request.deadline or seconds),
+        )
+        file = self._folder / f"order-{len(self._sent)}.json"
+        write_text(
+            file, msgspec.json.encode(msgspec.structs.replace(order, request=request)).decode()
+        )
+        executor = submitit.SlurmExecutor(self._folder / "slurm", max_num_timeout=0)
+        executor.update_parameters(
+            job_name=f"wheelkiln-{jobs[-1].id}",
+            time=math.ceil((seconds + _CLEAN_UP_SECONDS) / 60),
+            signal_delay_s=30,
+            stderr_to_stdout=True,
+            # It runs after a failure too, and then reports its jobs as blocked.
+            dependency=f"afterany:{':'.join(sorted(set(after)))}" if after else None,
+            **parameters,
+        )
+        argv = [sys.executable, "-P", "-m", "wheelkiln.cli.slurm_worker", str(file)]
+        try:
+            id = str(executor.submit(submitit.helpers.CommandFunction(argv)).job_id)
+        except submitit.core.utils.FailedJobError as error:
+            raise WheelkilnError(f"sbatch refused a job; see {_WHERE}.\n{error}") from None
+        name = title(msgspec.to_builtins(jobs[-1])) + (f", shard {shard[0]}" if shard else "")
+        self._sent[id] = _Sent(jobs, name, shard is not None)
+        return id
+
+    def _resources(self, jobs: list[Job]) -> tuple[float, dict[str, object]]:
+        """No job asks for more than the largest node has: Slurm would refuse it."""
+        table, plan = self._project.config.slurm, self._plan
+        wanted = max((plan.gpus[job.id].most for job in jobs if job.id in plan.gpus), default=0)
+        partition = (table.gpu_partition if wanted else "") or table.partition
+        cores, mebibytes, gpus = self._largest_node(partition)
+        memory = parse_size(table.memory, f"{_WHERE}.memory") >> 20
+        building = parse_duration(table.time, f"{_WHERE}.time")
+        limits = (plan.time_limits.get(job.id) for job in jobs)
+        seconds = sum(limit + _SET_UP_SECONDS if limit else building for limit in limits)
+        count = min(wanted, gpus)
+        return seconds, {
+            "partition": partition or None,
+            "cpus_per_task": max(1, min(table.cores, cores)),
+            "mem": f"{min(memory, mebibytes)}M",
+            "gres": f"gpu:{count}" if count else None,
+            # With no GPU allotted, Slurm hides none. Since 22.05, srun doesn't inherit the cores.
+            "setup": ["export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK"]
+            + ["export CUDA_VISIBLE_DEVICES="] * (not count),
+            "additional_parameters": {"no-requeue": True, **table.options},
+        }
+
+    def _largest_node(self, partition: str) -> tuple[int, int, int]:
+        if partition not in self._nodes:
+            answer = process.query(
+                ["sinfo", "--noheader", "--exact", "--format=%P %c %m %G"], timeout=60
+            )
+            nodes = [
+                (
+                    sum(map(int, re.findall(r"gpu(?::[^:,(]+)?:(\d+)", gres))),
+                    int(cores),
+                    int(memory),
+                )
+                for name, cores, memory, gres in re.findall(
+                    r"(\S+) (\d+) (\d+) (\S+)", answer.output
+                )
+                if (name.rstrip("*") in partition.split(",") if partition else name.endswith("*"))
+            ]
+            if not nodes:
+                said = (
+                    answer.errors or f"it has no partition {partition or 'marked as the default'}"
+                )
+                raise WheelkilnError(f"Slurm shows no node: {said}. Check {_WHERE}.partition.")
+            gpus, cores, memory = max(nodes)
+            self._nodes[partition] = cores, memory, gpus
+        return self._nodes[partition]
+
+    def _wait(self) -> None:
+        """squeue is asked, since sacct needs accounting. A job that it lacks has ended."""
+        states = dict.fromkeys(self._sent, "")
+        heard, pause = time.monotonic(), 0.25
+        while states:
+            time.sleep(pause := min(pause * 1.2, _LONGEST_PAUSE))
+            answer = process.query(
+                ["squeue", "--noheader", "--me", "--all", "--format=%i %T %r"], timeout=60
+            )
+            if answer.status:
+                if time.monotonic() - heard > _SILENT_SECONDS:
+                    raise WheelkilnError(f"Slurm has stopped answering: {answer.errors}")
+                continue
+            heard = time.monotonic()
+            queue = {id: rest for id, *rest in re.findall(r"(\S+) (\S+) (.*)", answer.output)}
+            for id in list(states):
+                state, reason = queue.get(id, ("ENDED", ""))
+                if state == "PENDING" and _NEVER_STARTS.search(reason):
+                    process.query(["scancel", id], timeout=60)
+                    state = "ENDED"
+                if state != states[id]:
+                    self._terminal.say(f"{self._sent[id].name}: Slurm job {id}, {state.lower()}")
+                    states[id], pause = state, 0.25
+                if state == "ENDED":
+                    self._note_end(id, reason)
+                    del states[id]
+
+    def _note_end(self, id: str, reason: str) -> None:
+        logs = self._folder.glob(f"slurm/{id}_*.out")
+        said = excerpt(redact("".join(log.read_text(errors="replace") for log in logs)))
+        why = f"could never start ({reason})" if reason else "was lost: it ended with no result"
+        if not self._sent[id].is_shard:
+            for job in self._sent[id].jobs:
+                self.why_missing[job.id] = f"Slurm job {id} {why}\n{said}".strip()

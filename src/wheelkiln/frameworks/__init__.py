@@ -1,0 +1,1 @@
+"""The frameworks that an extension can be built against."""

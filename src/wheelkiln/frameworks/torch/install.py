@@ -1,0 +1,83 @@
+"""Installing the build of torch that belongs to a cell's CUDA. It is never imported here."""
+
+import os
+import re
+from typing import NamedTuple
+
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.system.process import CommandFailed
+from wheelkiln.toolchain.venv import Environment
+
+_PYTORCH_INDEX = "https://download.pytorch.org/whl/cu{cuda}"
+
+
+class TorchRequest(NamedTuple):
+    version: str
+    cuda: str | None
+    pypi_cuda: str | None
+    """The CUDA of this version's wheel on PyPI; None if that is not known."""
+    mirror: str
+    """The user's stand-in for PyTorch's index."""
+
+    def indexes(self) -> list[str | None]:
+        """Where to look, in order. None is the machine's own index."""
+        if not self.cuda:
+            return [None]
+        named = os.environ.get("WHEELKILN_TORCH_INDEX") or self.mirror
+        own = (named or _PYTORCH_INDEX).replace("{cuda}", self.cuda.replace(".", ""))
+        if self.pypi_cuda is None:
+            return [own, None]
+        if self.pypi_cuda == self.cuda:
+            return [own, None] if named else [None]
+        return [own]
+
+
+class InstalledTorch(NamedTuple):
+    version: str
+    cuda: str | None
+
+
+def install_torch(environment: Environment, request: TorchRequest) -> InstalledTorch:
+    problems = []
+    for index in request.indexes():
+        env = {"UV_INDEX": index, "UV_INDEX_STRATEGY": "first-index"} if index else None
+        try:
+            environment.install([_requirement(request, index)], "installing torch", env=env)
+        except CommandFailed as failure:
+            problems.append(str(failure))
+            continue
+        installed = _read_version(environment)
+        if request.cuda in (None, installed.cuda):
+            environment.pins = [f"torch==={installed.version}"]
+            return installed
+        built_for = f"CUDA {installed.cuda}" if installed.cuda else "the CPU"
+        problems.append(
+            f"{index or 'the package index'} gave torch {installed.version}, for {built_for}"
+        )
+    build = f" for CUDA {request.cuda}" if request.cuda else ""
+    raise WheelkilnError(
+        f"torch {request.version}{build} could not be installed. "
+        "Check the versions, or set torch-index to an index that has that build.\n"
+        + "\n".join(problems)
+    )
+
+
+def _requirement(request: TorchRequest, index: str | None) -> str:
+    if request.version.count(".") == 1:
+        return f"torch=={request.version}.*"
+    if not request.cuda:
+        return f"torch=={request.version}"
+    # `==` would prefer any local build, such as a `+cpu` wheel in a find-links folder.
+    return (
+        f"torch=={request.version}+cu{request.cuda.replace('.', '')}"
+        if index
+        else f"torch==={request.version}"
+    )
+
+
+def _read_version(environment: Environment) -> InstalledTorch:
+    site = environment.site
+    text = (site / "torch/version.py").read_text(encoding="utf-8")
+    cuda = re.search(r"""^cuda\b[^=\n]*= *['"](\d+\.\d+)""", text, re.MULTILINE)
+    metadata = next(site.glob("torch-*.dist-info"))
+    return InstalledTorch(metadata.stem.removeprefix("torch-"), cuda[1] if cuda else None)

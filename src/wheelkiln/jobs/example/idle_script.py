@@ -1,0 +1,28 @@
+"""Telling a `test_ci.sh` that can't fail on account of its example."""
+
+import re
+
+_QUOTED_OR_COMMENT = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#[^\n]*""", re.DOTALL)
+_SUBSTITUTION = re.compile(r"\$\((?!dirname|pwd|realpath)|`")
+_SEPARATOR = re.compile(r"[\n;|]|(?<![<>])&")
+_TESTS_NOTHING = re.compile(
+    r"(?:\w+=\S*(?: |$))*"
+    r"(?:(?:echo|printf|set|export|unset|cd|pwd|sleep|true|:|exit(?: 0)?$"
+    r"|(?:uv |python[\d.]* -m )?pip[\d.]*(?: -\S+)* (?:un)?install)(?: .*)?)?"
+)
+
+
+def tests_nothing(script: str) -> bool:
+    """True only if every command is one that prints, sets something or installs."""
+    for command in _SEPARATOR.split(_QUOTED_OR_COMMENT.sub(_blank, script)):
+        words = " ".join(command.split())
+        if _SUBSTITUTION.search(words) or not _TESTS_NOTHING.fullmatch(words):
+            return False
+    return True
+
+
+def _blank(match: re.Match[str]) -> str:
+    text = match[0]
+    if text[0] == "#" or text == "\\\n":
+        return " "
+    return "`" if text[0] == '"' and _SUBSTITUTION.search(text) else "_"

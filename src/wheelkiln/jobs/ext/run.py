@@ -1,0 +1,256 @@
+"""The editable install: skipped if it is current, and otherwise made anew through the launcher."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from wheelkiln import __version__
+from wheelkiln.buildenv.build_system import is_torch, read_build_system
+from wheelkiln.buildenv.compilers import BuildLayout, explain_build
+from wheelkiln.buildenv.dev_environment import DevEnvironments
+from wheelkiln.buildenv.installation import Installation, pip_commands, write_commands
+from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.buildenv.startup_hook import python_hooks
+from wheelkiln.buildenv.variables import deciding_variables
+from wheelkiln.config.globs import PathFilter
+from wheelkiln.config.project import project_name
+from wheelkiln.config.request import repeat_command
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.repo import tree
+from wheelkiln.report.files import FOLDER
+from wheelkiln.runtime.base import Runtime
+from wheelkiln.runtime.host import BUILD_VARIABLES
+from wheelkiln.scheduler.job_context import JobContext, Outcome
+from wheelkiln.system.hashing import make_key
+from wheelkiln.system.process import CommandFailed
+
+from .plan import WHERE, Extension, default_paths
+from .stamp import InstallStamp
+from .toolchain import Toolchain, find_toolchain
+
+# In an isolated build the extension would be compiled against another torch.
+_DEFAULT_COMMAND = "pip install --verbose --no-build-isolation --editable ."
+
+
+def run_ext(
+    run_context: RunContext, places: DevEnvironments, extension: Extension, job_context: JobContext
+) -> Outcome:
+    request, root, place = run_context.request, run_context.project.root, extension.place
+    job_context.repeat = repeat_command(
+        "ext",
+        None,
+        [*request.arch_flags, *request.runtime_flags, ("verify-cache", request.verify_cache)],
+    )
+    source = root / extension.source
+    if not source.is_dir() or not (tree.is_package(source) or extension.table.command):
+        raise WheelkilnError(
+            f"{source} has no pyproject.toml or setup.py. Point {WHERE}.source at "
+            "the folder that holds one."
+        )
+    with (
+        run_context.cache.locked(
+            root / FOLDER / "ext", lambda: job_context.enter("waiting for another run")
+        ),
+        places.open(place, places.image_of(place, job_context), job_context) as (
+            runtime,
+            installation,
+        ),
+    ):
+        return _Install(run_context, places, extension, job_context, runtime, installation).run()
+
+
+class _Install:
+    def __init__(
+        self,
+        run_context: RunContext,
+        places: DevEnvironments,
+        extension: Extension,
+        job_context: JobContext,
+        runtime: Runtime,
+        installation: Installation,
+    ) -> None:
+        self._run_context = run_context
+        self._places = places
+        self._extension = extension
+        self._job_context = job_context
+        self._runtime = runtime
+        self._installation = installation
+        self._root = run_context.project.root
+        self._source = self._root / extension.source
+        self._stamp = InstallStamp(self._root)
+        self._imports = runtime.work / "imports"
+
+    def run(self) -> Outcome:
+        inputs = self._inputs()
+        where = "the active environment"
+        if self._extension.place.cell or self._runtime.is_container:
+            where = self._installation.prefix
+        if self._is_current(inputs):
+            return Outcome("skipped", f"it is up to date in {where}", up_to_date=True)
+        with self._stamp.rebuilding(self._source, self._run_context.cache.root):
+            self._install_requirements()
+            self._job_context.enter("finding the toolchain")
+            toolchain = self._find_toolchain()
+            self._build(toolchain)
+        self._describe_again()
+        self._stamp.passed(f"{inputs} {self._surroundings(toolchain)}", self._files_read())
+        count = sum(".so" in Path(name).suffixes for name in self._stamp.written)
+        compile_stats = self._job_context.compile_stats
+        if not (count or (compile_stats and compile_stats.files_done)):
+            variable = self._extension.table.variable
+            self._job_context.warn(f"the install compiled nothing. Does the build read {variable}?")
+        return Outcome("passed", f"installed in {where}")
+
+    def _is_current(self, inputs: str) -> bool:
+        recorded_inputs, _, surroundings = self._stamp.key.partition(" ")
+        return (
+            not self._run_context.request.verify_cache
+            and recorded_inputs == inputs
+            and self._stamp.files_are_unchanged()
+            and surroundings == self._surroundings(self._find_toolchain())
+        )
+
+    def _inputs(self) -> str:
+        """`paths` may be too narrow, so native code and build files count whatever it says."""
+        table = self._extension.table
+        filters = [
+            PathFilter(table.paths or []),
+            PathFilter(default_paths(self._run_context.project.config)),
+        ]
+        written = self._stamp.written
+        files = [
+            name
+            for name in tree.list_files(
+                self._root, self._run_context.cache.root, self._job_context.warn
+            )
+            if name not in written and any(paths.matches(name) for paths in filters)
+        ]
+        settings = msgspec.to_builtins(msgspec.structs.replace(table, paths=None, archs=None))
+        settings["env"] = deciding_variables(table)
+        return make_key(__version__, str(self._root), settings, tree.hash_files(self._root, files))
+
+    def _surroundings(self, toolchain: Toolchain) -> str:
+        installation, compilers = self._installation, toolchain.compilers
+        source = (str(self._source), self._source.as_uri())
+        return make_key(
+            [installation.prefix, installation.version, installation.abi, self._runtime.scope],
+            msgspec.to_builtins(installation.torch),
+            # So that an uninstall, or a new environment in the same folder, shows.
+            [text for text in installation.local_installs if any(s in text for s in source)],
+            [compilers.gcc, compilers.toolkit, toolchain.archs],
+            [self._runtime.env.get(name) for name in BUILD_VARIABLES],
+        )
+
+    def _find_toolchain(self) -> Toolchain:
+        return find_toolchain(self._run_context, self._extension, self._runtime, self._installation)
+
+    def _describe_again(self) -> None:
+        self._installation = self._places.describe_again(self._extension.place, self._runtime)
+
+    def _install_requirements(self) -> None:
+        table, has_torch = self._extension.table, self._installation.torch is not None
+        declared = [] if table.command else read_build_system(self._source).requires
+        # Without ninja, torch compiles one file at a time.
+        helpers = ["ninja"] if has_torch or any(map(is_torch, declared)) else []
+        wanted = [text for text in declared if not (has_torch and is_torch(text))]
+        if wanted := [*wanted, *helpers, *table.requires]:
+            self._job_context.enter("installing build requirements")
+            argv = [self._installation.executable, "-m", "pip", "install", "--", *wanted]
+            what = "installing the build requirements"
+            self._runtime.run(argv, what, env=self._activation(), cwd=self._source)
+            self._describe_again()
+
+    def _activation(self) -> dict[str, str]:
+        installation, runtime = self._installation, self._runtime
+        commands: dict[str, list[str]] = {"python": [], "python3": [], **pip_commands(installation)}
+        write_commands(runtime.work / "bin", installation.executable, commands)
+        env = {"PATH": installation.search_path(runtime.work / "bin", runtime.env["PATH"])}
+        if os.path.exists(f"{installation.prefix}/pyvenv.cfg"):
+            env["VIRTUAL_ENV"] = installation.prefix
+        if installation.bundled_pip:
+            env["PYTHONPATH"] = self._before("PYTHONPATH", installation.bundled_pip, os.pathsep)
+        if torch := installation.torch:
+            # If the project's requirements replaced this torch, the binaries would not load.
+            constraints = runtime.work / "constraints.txt"
+            constraints.write_text(f"torch=={torch.version}\n", encoding="utf-8")
+            env["PIP_CONSTRAINT"] = self._before("PIP_CONSTRAINT", constraints.as_uri(), " ")
+        return env
+
+    def _before(self, variable: str, value: str, separator: str) -> str:
+        return separator.join(filter(None, [value, self._runtime.env.get(variable)]))
+
+    def _build(self, toolchain: Toolchain) -> None:
+        job_context, table, compilers = (
+            self._job_context,
+            self._extension.table,
+            toolchain.compilers,
+        )
+        installation = self._installation
+        if toolchain.why_these_archs:
+            archs = " ".join(map(str, toolchain.archs))
+            job_context.note(
+                f"archs: {archs} ({toolchain.why_these_archs}), since none are configured"
+            )
+        compilers.link_cuda_home([Path(folder) for folder in installation.nvidia_packages])
+        site = installation.torch.site if installation.torch else installation.sites[0]
+        build = BuildLayout(
+            self._name(),
+            toolchain.archs,
+            installation.python,
+            self._source,
+            Path(installation.prefix),
+            Path(site),
+        )
+        env = {table.variable: "1"} | compilers.variables(build, self._activation(), job_context)
+        env |= self._hooks(toolchain, env)
+        if compilers.toolkit and not installation.torch:
+            # No torch will have loaded libcudart.
+            env["LD_RUN_PATH"] = compilers.toolkit.library_path
+        job_context.enter("building")
+        command = table.command or _DEFAULT_COMMAND
+        try:
+            self._runtime.run(["sh", "-ec", command], command, env=env, cwd=self._source)
+        except CommandFailed as failure:
+            raise self._explain(failure) from None
+
+    def _name(self) -> str:
+        """It enters Thrust's namespace, so only under its wheel's name do they share objects."""
+        wheels = self._run_context.project.config.wheels.items()
+        same = (name for name, wheel in wheels if self._root / wheel.source == self._source)
+        return next(same, project_name(self._source, {}))
+
+    def _hooks(self, toolchain: Toolchain, env: dict[str, str]) -> dict[str, str]:
+        # setuptools goes by timestamps, and overlooks headers.
+        settings = self._runtime.work / "setuptools.cfg"
+        settings.write_text("[build_ext]\nforce = 1\n", encoding="utf-8")
+        own = {"DIST_EXTRA_CONFIG": str(settings), "WHEELKILN_IMPORTS": str(self._imports)}
+        return own | python_hooks(self._runtime, env, toolchain.archs)
+
+    def _explain(self, failure: CommandFailed) -> WheelkilnError:
+        torch = self._installation.torch
+        if not torch and "No module named 'torch'" in failure.output:
+            return WheelkilnError(
+                f"the build needs torch, and {self._installation.executable} has none. Install it, "
+                f'or give {WHERE} a cell, such as cell = {{ torch = "2.14.1", cuda = "13.0" }}.'
+            )
+        if torch and "(constraint) torch==" in failure.output:
+            return WheelkilnError(
+                f"the project's requirements exclude torch {torch.version}, which is installed and "
+                f"is not replaced. Use an environment, cell or image with a torch that they allow."
+            )
+        return explain_build(self._job_context, failure, self._source)
+
+    def _files_read(self) -> set[str]:
+        """The headers that were included, and the project's modules that were imported."""
+        compile_stats = self._job_context.compile_stats
+        if compile_stats:
+            compile_stats.update()
+        imported = os.fsdecode(self._imports.read_bytes()) if self._imports.exists() else ""
+        installed = (f"{self._installation.prefix}/lib/", f"{self._run_context.cache.root}/")
+        modules = {
+            path
+            for path in imported.split("\0")
+            if path.startswith(f"{self._root}/") and not path.startswith(installed)
+        }
+        return modules | (compile_stats.files_read if compile_stats else set())

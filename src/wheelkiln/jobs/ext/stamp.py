@@ -1,0 +1,89 @@
+"""What the last build in this checkout read and wrote. A checkout holds one set of binaries."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from wheelkiln.report.files import FOLDER, write_json
+from wheelkiln.system.hashing import file_digest
+
+_COMPILED = re.compile(r"\.(?:so(?:\.\d+)*|dylib|o|a|cubin|fatbin)$")
+
+
+class _Content(msgspec.Struct):
+    key: str = ""
+    """Empty unless the build passed."""
+    read: dict[str, str | None] = {}
+    written: dict[str, str | None] = {}
+
+
+class InstallStamp:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._path = root / FOLDER / "ext.json"
+        try:
+            self._content = msgspec.convert(json.loads(self._path.read_bytes()), _Content)
+        except (OSError, ValueError):
+            self._content = _Content()
+
+    @property
+    def key(self) -> str:
+        return self._content.key
+
+    @property
+    def written(self) -> set[str]:
+        return set(self._content.written)
+
+    def files_are_unchanged(self) -> bool:
+        files = self._content.read | self._content.written
+        return self._digests(files) == files
+
+    @contextmanager
+    def rebuilding(self, source: Path, cache: Path) -> Iterator[None]:
+        """With the last build's binaries and objects gone, no tool can take them for current."""
+        for name, digest in self._content.written.items():
+            path = self._root / name
+            # What differs by now is not ours: another branch may track a file of that name.
+            if _COMPILED.search(name) and _digest(path) == digest:
+                path.unlink(missing_ok=True)
+        self._save(_Content())
+        before = _compiled_files(source, cache)
+        try:
+            yield
+        finally:
+            new = [path for path, _ in _compiled_files(source, cache) - before]
+            self._save(_Content(written=self._digests(os.path.relpath(p, self._root) for p in new)))
+
+    def passed(self, key: str, read: Iterable[str]) -> None:
+        self._save(_Content(key, self._digests(read), self._content.written))
+
+    def _digests(self, names: Iterable[str]) -> dict[str, str | None]:
+        return {name: _digest(self._root / name) for name in sorted(names)}
+
+    def _save(self, content: _Content) -> None:
+        self._content = content
+        write_json(self._path, msgspec.to_builtins(content))
+
+
+def _digest(path: Path) -> str | None:
+    with suppress(OSError):
+        return file_digest(path)
+    return None
+
+
+def _compiled_files(source: Path, cache: Path) -> set[tuple[str, tuple[int, int]]]:
+    found = set()
+    for folder, children, names in os.walk(source):
+        is_environment = "pyvenv.cfg" in names or "conda-meta" in children
+        if is_environment or folder == str(cache) or folder.endswith("/.git"):
+            children.clear()
+        for name in filter(_COMPILED.search, names):
+            with suppress(OSError):
+                status = os.lstat(os.path.join(folder, name))
+                found.add((os.path.join(folder, name), (status.st_ino, status.st_mtime_ns)))
+    return found

@@ -1,0 +1,153 @@
+"""Building one image, a platform at a time."""
+
+import re
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.config.project import parse_size
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.model.image_result import ImageResult
+from wheelkiln.repo import tree
+from wheelkiln.repo.git import commit_of, git_line
+from wheelkiln.report.text import size
+from wheelkiln.runtime.buildx import DockerBuild
+from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.system import process
+from wheelkiln.system.cache_dir import remove_tree
+from wheelkiln.system.process import CommandFailed
+
+from .graph import ImageSpec
+from .lookup import INPUTS_LABEL, REVISION_LABEL, inputs_tag
+from .tables import dockerfile_of, where_of
+
+# Layers are downloaded, and then unpacked to over twice their size.
+_GROWTH = 3
+
+
+class ImageBuild:
+    def __init__(
+        self, run_context: RunContext, spec: ImageSpec, inputs: str, job_context: JobContext
+    ) -> None:
+        self._run_context = run_context
+        self._spec = spec
+        self._inputs = inputs
+        self._job_context = job_context
+        self._fell_back = False
+
+    def run(
+        self, platform: str, bases: Mapping[str, ImageResult], wheels: list[Path], *, pushes: bool
+    ) -> None:
+        spec, table, job_context = self._spec, self._spec.table, self._job_context
+        self._warn_of_a_full_disk(bases)
+        job_context.enter("building" + f" for {platform}" * (len(spec.platforms) > 1))
+        options = ["--load", f"--platform={platform}"]
+        options.append(f"--tag={inputs_tag(spec, self._inputs, platform)}")
+        options += [f"--label={name}={value}" for name, value in self._labels(bases).items()]
+        options += [f"--cache-from=type=registry,ref={ref}" for ref in self._caches(platform)]
+        inline = ["--cache-to=type=inline"] * (table.cache != "none")
+        with self._context(wheels) as (context, dockerfile):
+            images = {argument: base.reference(platform) for argument, base in bases.items()}
+            is_local = any(not base.digest for base in bases.values())
+            arguments = {**images, **spec.arguments}
+            recipe = DockerBuild(
+                context, dockerfile, table.target, table.network, arguments, table.secrets, is_local
+            )
+
+            def build(cache: list[str]) -> None:
+                self._run_context.buildx.build(
+                    recipe, options + cache, job_context.log, job_context.warn
+                )
+
+            if not (table.cache == "registry" and pushes):
+                return build(inline)
+            try:
+                return build([f"--cache-to=type=registry,mode=max,ref={self.cache_tag(platform)}"])
+            except CommandFailed as failure:
+                if "Cache export is not supported" not in failure.output:
+                    raise
+            job_context.warn("this builder can't write a registry cache, so an inline one is used")
+            self._fell_back = True
+            return build(inline)
+
+    @property
+    def wants_cache_tag(self) -> bool:
+        """An inline cache is found through an image, whose own tag may change with each commit."""
+        table = self._spec.table
+        return self._fell_back or (table.cache == "inline" and bool(table.cache_key))
+
+    def cache_tag(self, platform: str) -> str:
+        spec = self._spec
+        return f"{spec.repository}:cache-{(spec.cache_key or spec.tag)[:110]}-{platform[6:]}"
+
+    def _caches(self, platform: str) -> list[str]:
+        spec = self._spec
+        if spec.is_local or spec.table.cache == "none":
+            return [*spec.cache_from]
+        keyed = spec.table.cache == "registry" or spec.cache_key
+        return [*spec.cache_from, *([self.cache_tag(platform)] if keyed else spec.references)]
+
+    def _labels(self, bases: Mapping[str, ImageResult]) -> dict[str, str]:
+        spec, root = self._spec, self._run_context.project.root
+        origin = git_line(root, "remote", "get-url", "origin") or ""
+        # Whatever precedes the host may be a token.
+        source = re.fullmatch(
+            r"(?:https://(?:[^/]*@)?|(?:ssh://)?git@)([^/:@]+)[:/]([^?#]+?)(?:\.git)?", origin
+        )
+        base = bases.get("BASE_IMAGE")
+        oci = {
+            "title": spec.name,
+            "version": spec.tag,
+            "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            "source": f"https://{source[1]}/{source[2]}" if source else "",
+            "base.name": base.repository if base else "",
+            "base.digest": base.digest if base else "",
+        }
+        # An empty one too, or the base's would show through.
+        labels = {f"org.opencontainers.image.{name}": value for name, value in oci.items()}
+        labels[REVISION_LABEL] = commit_of(root, "HEAD") or ""
+        return {**labels, **spec.labels, INPUTS_LABEL: self._inputs}
+
+    @contextmanager
+    def _context(self, wheels: list[Path]) -> Iterator[tuple[Path, Path]]:
+        """With wheels, it is a copy: the project's own wheelhouse holds those of every cell."""
+        run_context, table = self._run_context, self._spec.table
+        context = run_context.project.root / table.context
+        dockerfile = run_context.project.root / dockerfile_of(table)
+        if not context.is_dir():
+            raise WheelkilnError(f"{where_of(self._spec.name)}.context: there is no {context}.")
+        if not wheels:
+            yield context, dockerfile
+            return
+        copy = run_context.folder / self._spec.id
+        try:
+            (copy / "context/wheelhouse").mkdir(parents=True)
+            files = tree.list_files(context, run_context.cache.root, self._job_context.warn)
+            tree.copy_files(context, files, copy / "context")
+            for wheel in wheels:
+                shutil.copy(wheel, copy / "context/wheelhouse")
+            rules = (Path(f"{dockerfile}.dockerignore"), context / ".dockerignore")
+            ignored = next((file.read_bytes() for file in rules if file.is_file()), b"")
+            (copy / "Dockerfile.dockerignore").write_bytes(ignored + b"\n!wheelhouse\n")
+            yield copy / "context", Path(shutil.copyfile(dockerfile, copy / "Dockerfile"))
+        finally:
+            remove_tree(copy)
+
+    def _warn_of_a_full_disk(self, bases: Mapping[str, ImageResult]) -> None:
+        buildx, log, table = self._run_context.buildx, self._job_context.log, self._spec.table
+        to_pull = [b for b in bases.values() if b.digest and not buildx.local(b.reference(""), log)]
+        need = parse_size(table.disk or "0", "disk") or _GROWTH * sum(
+            buildx.compressed_size(base.repository, base.digest, log) for base in to_pull
+        )
+        argv = [buildx.engine(log).program, "info", "--format={{.DockerRootDir}}"]
+        # Under Docker Desktop, that folder is in a virtual machine.
+        with suppress(OSError):
+            free = shutil.disk_usage(process.query(argv).output.strip()).free if need else 0
+            if need > free:
+                self._job_context.warn(
+                    f"{self._spec.name} needs about {size(need)}, and Docker's disk has "
+                    f"{size(free)} free. `docker system prune` makes room."
+                )

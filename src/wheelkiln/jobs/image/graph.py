@@ -1,0 +1,199 @@
+"""Every cell of every image, with its templates filled in."""
+
+import graphlib
+import hashlib
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from wheelkiln.config.decode import child
+from wheelkiln.config.project import TABLE, Project
+from wheelkiln.config.schema import ImageTable
+from wheelkiln.config.templates import Scope, TemplateFields, with_markers
+from wheelkiln.errors import ConfigError
+from wheelkiln.matrix.cells import docker_platform
+
+from .matrix import read_cells
+from .references import check_repository, check_tag, parse_reference
+from .tables import bases_of, check_table, native_platform, where_of
+
+_MARKER = "WHEELKILN0{}0"
+_WILDCARDS = {"commit": "([0-9a-f]{40})", "commit7": "([0-9a-f]{7})"}
+
+
+class ImageSpec(NamedTuple):
+    """One cell of one image."""
+
+    id: str
+    name: str
+    table: ImageTable
+    cell: dict[str, str]
+    base: "ImageSpec | None"
+    given: str = ""
+    """If it is somebody else's image, which is only tested and built on."""
+    repository: str = ""
+    tag: str = ""
+    """Without the prefix."""
+    tags: tuple[str, ...] = ()
+    tag_pattern: str = ""
+    """Its first tag in any run; a group holds the commit, if the tag does."""
+    outside: Mapping[str, str] = {}
+    """Images from elsewhere, by the build argument that names them."""
+    arguments: Mapping[str, str] = {}
+    labels: Mapping[str, str] = {}
+    lasting: object = None
+    """The arguments and labels, less what differs between runs of the same content."""
+    platforms: tuple[str, ...] = ()
+    cache_key: str = ""
+    cache_from: tuple[str, ...] = ()
+    inputs: frozenset[str] = frozenset()
+    """The declared ones that it uses."""
+    problem: str = ""
+
+    @property
+    def references(self) -> list[str]:
+        return [self.given] if self.given else [f"{self.repository}:{tag}" for tag in self.tags]
+
+    @property
+    def is_local(self) -> bool:
+        """A bare name is nobody's to push to."""
+        return "/" not in self.repository
+
+
+def read_graph(project: Project, facts: TemplateFields, *, nightly: bool) -> list[ImageSpec]:
+    """A base comes before its children."""
+    tables = project.config.images
+    for name, table in tables.items():
+        check_table(project, name, table)
+    try:
+        order = graphlib.TopologicalSorter({n: bases_of(t) for n, t in tables.items()})
+        names = list(order.static_order())
+    except graphlib.CycleError as error:
+        cycle = " -> ".join(error.args[1])
+        raise ConfigError(f"{TABLE}.images has a cycle: {cycle}. Remove one base.") from None
+    specs: list[ImageSpec] = []
+    for name in names:
+        table, where = tables[name], where_of(name)
+        cells = read_cells(table.matrix, project.root, f"{where}.matrix")
+        known = [spec for spec in specs if spec.name in bases_of(table)]
+        bases: list[ImageSpec | None] = [*known]
+        # One image that is named by hand replaces all the bases.
+        if not bases or Scope(facts, cells[0]).render(table.base_image, f"{where}.base-image"):
+            bases = [None]
+        specs += [
+            _spec(name, table, b, cell, known, facts, nightly) for b in bases for cell in cells
+        ]
+    _refuse_shared_tags(specs)
+    return specs
+
+
+def _spec(
+    name: str,
+    table: ImageTable,
+    base: ImageSpec | None,
+    own: dict[str, str],
+    known_bases: list[ImageSpec],
+    facts: TemplateFields,
+    nightly: bool,
+) -> ImageSpec:
+    where, cell = where_of(name), {**(base.cell if base else {}), **own}
+    digest = hashlib.sha256(repr((base and base.id, sorted(own.items()))).encode()).hexdigest()
+    spec = ImageSpec(f"image-{name}-{digest[:8]}", name, table, cell, base)
+    values = {**cell, "name": name}
+    scope = Scope(facts, values)
+
+    def image(template: str, key: str) -> str:
+        text = scope.render(template, f"{where}.{key}")
+        if text:
+            parse_reference(text, f"{where}.{key}")
+        return text
+
+    if table.given:
+        given = parse_reference(text := image(table.given, "given"), f"{where}.given")
+        tag = given.tag or given.digest[7:19] or "latest"
+        return spec._replace(
+            given=text, repository=given.repository, tag=tag, inputs=frozenset(scope.used)
+        )
+    outside = {"BASE_IMAGE": "" if base else image(table.base_image, "base-image")}
+    if base:
+        values |= {f"base.{axis}": value for axis, value in base.cell.items()}
+        values |= {"base.tag": base.tag, "base.name": base.name}
+    elif outside["BASE_IMAGE"]:
+        values["base.tag"] = _without_prefix(outside["BASE_IMAGE"], known_bases)
+    outside["BUILDER_BASE_IMAGE"] = image(table.builder_image, "builder-image")
+
+    def tag_from(template: str, key: str) -> str:
+        return scope.render(template, f"{where}.{key}", as_tag=True)
+
+    def table_from(source: Scope, templates: dict[str, str], key: str) -> dict[str, str]:
+        return {k: source.render(v, child(f"{where}.{key}", k)) for k, v in templates.items()}
+
+    tag = tag_from(table.tag, "tag")
+    if "tag" not in facts.defaults:
+        values.setdefault("tag", tag)
+    tags = [check_tag(tag_from(table.tag_prefix, "tag-prefix") + tag, f"{where}.tag")]
+    for key, templates in (("extra-tags", table.extra_tags), ("nightly-tags", table.nightly_tags)):
+        more = [check_tag(tag_from(template, key), f"{where}.{key}") for template in templates]
+        tags += more if nightly or key == "extra-tags" else []
+    timeless = Scope(with_markers(facts, _MARKER), values)
+    repository = scope.render(table.repository or name.lower(), f"{where}.repository")
+    cache_key = tag_from(table.cache_key, "cache-key")
+    check_tag(f"cache-{cache_key}-amd64", f"{where}.cache-key")
+    return spec._replace(
+        repository=check_repository(repository, f"{where}.repository"),
+        tag=tag,
+        tags=tuple(dict.fromkeys(tags)),
+        tag_pattern=_pattern(timeless.render(table.tag_prefix + table.tag, where, as_tag=True)),
+        outside={argument: text for argument, text in outside.items() if text},
+        arguments=table_from(scope, table.build_args, "build-args"),
+        labels=table_from(scope, table.labels, "labels"),
+        lasting=[table_from(timeless, t, "labels") for t in (table.build_args, table.labels)],
+        platforms=_platforms(table, base, where),
+        cache_key=cache_key,
+        cache_from=tuple(image(template, "cache-from") for template in table.cache_from),
+        inputs=frozenset(scope.used),
+        problem=scope.problem,
+    )
+
+
+def _pattern(marked: str) -> str:
+    return re.sub(
+        _MARKER.format("([a-z]+7?)"), lambda m: _WILDCARDS.get(m[1], ".+"), re.escape(marked)
+    )
+
+
+def _without_prefix(image: str, bases: list[ImageSpec]) -> str:
+    """As `{base.tag}` would have been, had the graph built it."""
+    tag = parse_reference(image).tag or "latest"
+    for base in bases:
+        if base.tag_pattern and re.fullmatch(base.tag_pattern, tag):
+            return base.tag
+    return tag
+
+
+def _platforms(table: ImageTable, base: ImageSpec | None, where: str) -> tuple[str, ...]:
+    platforms = []
+    for text in table.platforms or [native_platform()]:
+        platform = text if "/" in text else docker_platform(text)
+        if not re.fullmatch(r"linux/(?:amd64|arm64|ppc64le|s390x|riscv64)", platform):
+            raise ConfigError(f"{where}.platforms can't hold {text!r}. Write 'amd64' or 'arm64'.")
+        if base and not base.given and platform not in base.platforms:
+            raise ConfigError(
+                f"{where} is for {platform}. Add that to the platforms of {base.name}."
+            )
+        platforms.append(platform)
+    return tuple(dict.fromkeys(platforms))
+
+
+def _refuse_shared_tags(specs: list[ImageSpec]) -> None:
+    owners: dict[str, ImageSpec] = {}
+    for spec in (spec for spec in specs if not spec.given):
+        for reference in spec.references:
+            other = owners.setdefault(reference, spec)
+            if other is not spec:
+                axes = [axis for axis in spec.cell if spec.cell[axis] != other.cell.get(axis)]
+                fix = f"Put {{{axes[0]}}} into it." if axes else "Give each its own."
+                raise ConfigError(
+                    f"{where_of(spec.name)}: two cells ({other.name} and {spec.name}) would share "
+                    f"the tag {reference}. {fix}"
+                )

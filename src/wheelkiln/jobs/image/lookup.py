@@ -1,0 +1,101 @@
+"""Finding an image that is built already: by the hash of its inputs, or by its recorded commit."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+
+from wheelkiln.config.globs import PathFilter
+from wheelkiln.config.project import Project
+from wheelkiln.repo import tree
+from wheelkiln.repo.change import config_at
+from wheelkiln.repo.git import commit_of, git_line
+from wheelkiln.repo.paths import changed_paths
+from wheelkiln.runtime.buildx import Buildx, RegistryImage
+from wheelkiln.system.hashing import make_key
+from wheelkiln.system.log import Log
+
+from .graph import ImageSpec
+from .tables import dockerfile_of, watched_paths
+
+INPUTS_LABEL = "wheelkiln.inputs"
+REVISION_LABEL = "org.opencontainers.image.revision"
+_KEY_VERSION = 1
+_MOST_CANDIDATES = 20
+
+
+def hash_inputs(project: Project, files: list[str], spec: ImageSpec, others: object) -> str:
+    """Of the matrix file only this cell counts, so that a new cell rebuilds no other."""
+    table = spec.table
+    own = {*filter(_counts(project, spec), files), dockerfile_of(table)}
+    content = tree.hash_files(project.root, sorted(own))
+    settings = [table.target, os.path.normpath(table.context), spec.platforms, spec.lasting]
+    return make_key(_KEY_VERSION, content, settings, sorted(table.secrets), others)[:32]
+
+
+def inputs_tag(spec: ImageSpec, inputs: str, platform: str | None = None) -> str:
+    """It names the image from its build on, before a test lets it have the user's tags."""
+    several = platform and len(spec.platforms) > 1
+    return (
+        f"{spec.repository}:wheelkiln-{inputs}{f'-{platform[6:]}' if platform and several else ''}"
+    )
+
+
+def find_by_commit(
+    project: Project, buildx: Buildx, spec: ImageSpec, inputs: str, log: Log
+) -> RegistryImage | None:
+    """For images that another tool built, or whose tag of inputs was cleaned away."""
+    from .tags import list_tags  # late, since it imports requests
+
+    root, ranked = project.root, []
+    for tag in list_tags(spec.repository):
+        if match := re.fullmatch(spec.tag_pattern, tag):
+            commit = match[1] if match.re.groups else "HEAD"
+            if (distance := _distance(project, commit)) is not None:
+                ranked.append((distance, tag, commit if match.re.groups else None))
+    for _, tag, commit_in_tag in sorted(ranked, key=lambda item: item[:2])[:_MOST_CANDIDATES]:
+        found = buildx.remote(f"{spec.repository}:{tag}", log)
+        if found is None or not set(spec.platforms) <= set(found.platforms):
+            continue
+        # Labels are inherited, so only the tag, where it has one, surely names this image's commit.
+        recorded = commit_in_tag or found.labels.get(REVISION_LABEL)
+        commit = commit_of(root, recorded) if recorded else None
+        if INPUTS_LABEL in found.labels:
+            if found.labels[INPUTS_LABEL] == inputs:
+                return found
+        elif commit and _is_unchanged_since(project, spec, commit):
+            return found
+    return None
+
+
+def _counts(project: Project, spec: ImageSpec) -> Callable[[str], bool]:
+    watched, ignored = PathFilter(watched_paths(spec.table)), PathFilter(project.config.ignore)
+    matrix = os.path.normpath(spec.table.matrix) if isinstance(spec.table.matrix, str) else None
+    return lambda path: watched.matches(path) and not ignored.matches(path) and path != matrix
+
+
+def _distance(project: Project, commit: str) -> int | None:
+    """How many commits lie between it and HEAD; None if it is not in HEAD's history."""
+    counts = git_line(project.root, "rev-list", "--left-right", "--count", f"{commit}...HEAD")
+    ahead, behind = map(int, (counts or "1 0").split())
+    return None if ahead else behind
+
+
+def _is_unchanged_since(project: Project, spec: ImageSpec, commit: str) -> bool:
+    paths = changed_paths(project.root, commit, work_tree=True)
+    then = config_at(project, commit)
+    if paths is None or then is None:
+        return False
+    ignored = PathFilter(project.config.ignore)
+    for image in _with_bases(spec):
+        watched = PathFilter(watched_paths(image.table))
+        if any(watched.matches(path) and not ignored.matches(path) for path in paths):
+            return False
+        if image.table.wheel or then.images.get(image.name, image.table) != image.table:
+            return False
+    return True
+
+
+def _with_bases(spec: ImageSpec | None) -> Iterator[ImageSpec]:
+    while spec:
+        yield spec
+        spec = spec.base

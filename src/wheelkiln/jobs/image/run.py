@@ -1,0 +1,215 @@
+"""Running image jobs: reuse what exists, build the rest, and move the tags by digest."""
+
+import re
+import threading
+from functools import cached_property
+
+from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.config.request import repeat_command
+from wheelkiln.config.templates import TemplateFields
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.matrix.cells import docker_platform
+from wheelkiln.model.image_result import ImageResult
+from wheelkiln.repo import tree
+from wheelkiln.runtime.engines import Unavailable
+from wheelkiln.scheduler.job_context import JobContext, Outcome
+
+from .build import ImageBuild
+from .graph import ImageSpec
+from .lookup import find_by_commit, hash_inputs, inputs_tag
+from .references import parse_reference
+from .tables import dockerfile_of, native_platform, where_of
+from .testing import run_test
+
+
+class ImageJobs:
+    def __init__(
+        self, run_context: RunContext, facts: TemplateFields, *, pushes: bool, nightly: bool
+    ) -> None:
+        self._nightly = nightly
+        self._run_context = run_context
+        self._facts = facts
+        self._pushes = pushes
+        self._resolving = threading.Lock()
+        self._outside: dict[str, ImageResult] = {}
+
+    def run(self, spec: ImageSpec, job_context: JobContext) -> Outcome:
+        job_context.repeat = self._repeat(spec)
+        if spec.problem:
+            raise WheelkilnError(spec.problem)
+        if spec.given:
+            built, reused = self._from_outside(spec.given, job_context), True
+        else:
+            built, reused = self._obtain(spec, job_context)
+        self._run_context.images[spec.id] = built
+        job_context.fields["image"] = self._describe(built, job_context) | {"reused": reused}
+        # A base that is only needed keeps its tags where they are.
+        if not spec.table.test and not (reused and job_context.job.conditional):
+            self._move_tags(spec, job_context)
+        shown = built.reference(spec.platforms[0] if spec.platforms else "")
+        if reused:
+            return Outcome(
+                "skipped", f"{'given' if spec.given else 'reused'} {shown}", up_to_date=True
+            )
+        return Outcome("passed", f"{'pushed' if built.digest else 'built'} {shown}")
+
+    def test(self, spec: ImageSpec, job_context: JobContext) -> Outcome:
+        job_context.repeat = self._repeat(spec)
+        if not (spec.given or native_platform() in spec.platforms):
+            return Outcome("skipped", f"the image is not for {native_platform()}; no tag has moved")
+        reference = self._run_context.images[spec.id].reference(native_platform())
+        outcome = run_test(self._run_context, spec, reference, job_context)
+        if outcome.status == "passed":
+            self._move_tags(spec, job_context)
+        return outcome
+
+    def _obtain(self, spec: ImageSpec, job_context: JobContext) -> tuple[ImageResult, bool]:
+        run_context, buildx, log = self._run_context, self._run_context.buildx, job_context.log
+        if not (run_context.project.root / dockerfile_of(spec.table)).is_file():
+            raise WheelkilnError(
+                f"there is no {dockerfile_of(spec.table)}. Correct the context or the dockerfile "
+                f"of {where_of(spec.name)}."
+            )
+        bases = {arg: self._from_outside(name, job_context) for arg, name in spec.outside.items()}
+        if spec.base:
+            bases["BASE_IMAGE"] = run_context.images[spec.base.id]
+        wheels = [
+            run_context.wheels[id] for id in job_context.job.needs if id in run_context.wheels
+        ]
+        others = [{argument: base.identity for argument, base in sorted(bases.items())}]
+        date = self._facts.fields["date"]() if self._nightly else None
+        inputs = hash_inputs(
+            run_context.project, self._files, spec, [others, [w["sha256"] for w in wheels], date]
+        )
+        local = {platform: inputs_tag(spec, inputs, platform) for platform in spec.platforms}
+        pushes = self._pushes and not spec.is_local
+        if self._pushes and spec.is_local and run_context.request.push:
+            job_context.warn(
+                f"{spec.name} is not pushed: {where_of(spec.name)} names no repository"
+            )
+        missing = [platform for platform, tag in local.items() if not buildx.local(tag, log)]
+        if (missing or pushes) and (digest := self._in_registry(spec, inputs, pushes, job_context)):
+            return ImageResult(spec.repository, inputs, digest), True
+        build = ImageBuild(run_context, spec, inputs, job_context)
+        # What is pushed is built now: a pull request may have left the engine's copy.
+        for platform in local if pushes else missing:
+            files = [
+                run_context.wheelhouse.folder / wheel["file"]
+                for wheel in wheels
+                if platform == docker_platform(wheel["cell"]["platform"])
+            ]
+            build.run(platform, bases, files, pushes=pushes)
+        if not pushes:
+            return ImageResult(spec.repository, inputs, local=local), not missing
+        return ImageResult(
+            spec.repository, inputs, self._push(spec, inputs, build, job_context)
+        ), False
+
+    @cached_property
+    def _files(self) -> list[str]:
+        return tree.list_files(
+            self._run_context.project.root, self._run_context.cache.root, lambda _: None
+        )
+
+    def _in_registry(
+        self, spec: ImageSpec, inputs: str, pushes: bool, job_context: JobContext
+    ) -> str | None:
+        run_context = self._run_context
+        if spec.is_local:
+            return None
+        job_context.enter("asking the registry")
+        try:
+            found = run_context.buildx.remote(
+                inputs_tag(spec, inputs), job_context.log, patient=pushes
+            )
+            as_usual = not (self._nightly or self._facts.chosen.keys() & spec.inputs)
+            if not found and job_context.job.conditional and as_usual:
+                found = find_by_commit(
+                    run_context.project, run_context.buildx, spec, inputs, job_context.log
+                )
+        except Unavailable as problem:
+            # Some registries refuse to say that a repository doesn't exist yet. A push will tell.
+            job_context.note(f"nothing is reused from {spec.repository}: {problem}")
+            return None
+        return found.digest if found else None
+
+    def _push(
+        self, spec: ImageSpec, inputs: str, build: ImageBuild, job_context: JobContext
+    ) -> str:
+        buildx, log, parts = self._run_context.buildx, job_context.log, []
+        job_context.enter("pushing")
+        for platform in spec.platforms:
+            tag = inputs_tag(spec, inputs, platform)
+            said = buildx.docker(log, f"pushing {tag}", "push", "--", tag)
+            digest = re.findall(r"digest: (sha256:\w{64})", said)[-1]
+            parts.append(f"{spec.repository}@{digest}")
+            if build.wants_cache_tag:
+                buildx.point([build.cache_tag(platform)], parts[-1:], log)
+        if len(parts) > 1:
+            buildx.point([inputs_tag(spec, inputs)], parts, log)
+        found = buildx.remote(inputs_tag(spec, inputs), log)
+        if found is None:
+            raise WheelkilnError(f"the registry took {inputs_tag(spec, inputs)}, and lacks it now.")
+        return found.digest
+
+    def _move_tags(self, spec: ImageSpec, job_context: JobContext) -> None:
+        buildx, log, built = (
+            self._run_context.buildx,
+            job_context.log,
+            self._run_context.images[spec.id],
+        )
+        if spec.given:
+            return
+        job_context.enter("tagging")
+        platform = native_platform() if native_platform() in spec.platforms else spec.platforms[0]
+        source = built.reference(platform)
+        if self._pushes and built.digest:
+            buildx.point(spec.references, [source], log)
+            job_context.fields["pushed"] = spec.references
+            return
+        if not buildx.local(source, log):
+            if not self._run_context.request.names:
+                job_context.note(f"{spec.name} is in the registry; name it to have it pulled")
+                return
+            buildx.docker(log, f"pulling {source}", "pull", f"--platform={platform}", "--", source)
+        for reference in spec.references:
+            buildx.docker(log, f"tagging {reference}", "tag", "--", source, reference)
+
+    def _from_outside(self, name: str, job_context: JobContext) -> ImageResult:
+        """Pinned once a run. As in Docker, the engine's own copy wins; a nightly asks anew."""
+        with self._resolving:
+            if name not in self._outside:
+                self._outside[name] = self._resolve(name, job_context)
+        built = self._outside[name]
+        if built.digest:
+            job_context.fields.setdefault("pins", {})[name] = built.reference("")
+        return built
+
+    def _resolve(self, name: str, job_context: JobContext) -> ImageResult:
+        buildx, log = self._run_context.buildx, job_context.log
+        reference = parse_reference(self._facts.pins.get(name, name))
+        repository, digest = reference.repository, reference.digest
+        if not digest and (local := buildx.local(name, log)):
+            short = repository.removeprefix("docker.io/").removeprefix("library/")
+            known = [text for text in local["RepoDigests"] or [] if text.startswith(f"{short}@")]
+            if not known:
+                return ImageResult(repository, local["Id"], local={"": name})
+            digest = "" if self._nightly else known[0].partition("@")[2]
+        if not digest:
+            found = buildx.remote(name, log)
+            if found is None:
+                raise WheelkilnError(f"there is no image {name}. Check its name and its tag.")
+            digest = found.digest
+        return ImageResult(repository, digest, digest)
+
+    def _describe(self, built: ImageResult, job_context: JobContext) -> dict[str, object]:
+        buildx, log = self._run_context.buildx, job_context.log
+        if built.digest:
+            size = buildx.compressed_size(built.repository, built.digest, log)
+            return {"digest": built.digest, "size": size}
+        local = buildx.local(next(iter(built.local.values())), log) or {}
+        return {"digest": None, "id": local.get("Id"), "size": local.get("Size", 0)}
+
+    def _repeat(self, spec: ImageSpec) -> str:
+        chosen = [("set", f"{name}={value}") for name, value in self._facts.chosen.items()]
+        return repeat_command("images", spec.name, chosen)

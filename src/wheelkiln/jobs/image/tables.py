@@ -1,0 +1,75 @@
+"""One image's table: its defaults, and its mistakes."""
+
+import os
+
+from wheelkiln.config.decode import child
+from wheelkiln.config.globs import escape
+from wheelkiln.config.project import (
+    PACKAGE_NAME,
+    TABLE,
+    Project,
+    check_secrets,
+    folder_in_project,
+    parse_size,
+)
+from wheelkiln.config.schema import ImageTable
+from wheelkiln.config.scripts import ScriptSettings
+from wheelkiln.errors import ConfigError, suggest
+from wheelkiln.matrix.cells import docker_platform, this_platform
+
+
+def where_of(name: str) -> str:
+    return child(f"{TABLE}.images", name)
+
+
+def native_platform() -> str:
+    return docker_platform(this_platform())
+
+
+def dockerfile_of(table: ImageTable) -> str:
+    return os.path.normpath(table.dockerfile or os.path.join(table.context, "Dockerfile"))
+
+
+def watched_paths(table: ImageTable) -> list[str]:
+    if table.paths is not None or table.given:
+        return table.paths or []
+    files = [dockerfile_of(table), *[table.matrix] * isinstance(table.matrix, str)]
+    context = escape(folder_in_project(table.context, "context"))
+    return [f"{context}**", *(escape(os.path.normpath(str(file))) for file in files)]
+
+
+def bases_of(table: ImageTable) -> list[str]:
+    return [table.base] if isinstance(table.base, str) else list(dict.fromkeys(table.base))
+
+
+def test_settings(name: str, table: ImageTable) -> ScriptSettings:
+    return (
+        ScriptSettings().overlaid(table.test, f"{where_of(name)}.test")
+        if table.test
+        else ScriptSettings()
+    )
+
+
+def check_table(project: Project, name: str, table: ImageTable) -> None:
+    where, config = where_of(name), project.config
+    if not PACKAGE_NAME.fullmatch(name):
+        raise ConfigError(f"{where}: name an image with letters, digits, '.', '_' and '-'.")
+    for base in bases_of(table):
+        if base not in config.images:
+            raise ConfigError(
+                f"{where}.base: no image is named {base!r}. {suggest(base, config.images)} "
+                "An image from elsewhere goes in base-image."
+            )
+    if table.wheel and table.wheel not in config.wheels:
+        fix = suggest(table.wheel, config.wheels)
+        raise ConfigError(f"{where}.wheel: no wheel is named {table.wheel!r}. {fix}")
+    if table.test and not table.test.command.strip():
+        raise ConfigError(f"{where}.test has no command, and would always pass. Write one.")
+    test_settings(name, table)
+    check_secrets(table.secrets, where)
+    parse_size(table.disk or "0", f"{where}.disk")
+    folder_in_project(table.context, f"{where}.context")
+    if table.given and (table.base or table.base_image or table.repository or table.wheel):
+        raise ConfigError(f"{where} is given, and not built. Keep only given, matrix and test.")
+    if (table.base or table.base_image) and "BASE_IMAGE" in table.build_args:
+        raise ConfigError(f"{where}.build-args: BASE_IMAGE is set from the base. Remove it.")

@@ -1,0 +1,33 @@
+"""Running an image's test inside it, as the image's own user and with its own variables."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.buildenv.user_script import ScriptCommand, run_script
+from wheelkiln.scheduler.job_context import JobContext, Outcome
+
+from .graph import ImageSpec
+from .tables import test_settings
+
+
+def run_test(
+    run_context: RunContext, spec: ImageSpec, reference: str, job_context: JobContext
+) -> Outcome:
+    assert spec.table.test
+    command = spec.table.test.command
+    image = run_context.require_image(reference, job_context)
+    image = image._replace(engine=image.engine._replace(user_arguments=()))
+    settings = (run_context.buildx.local(image.id, job_context.log) or {}).get("Config") or {}
+
+    @contextmanager
+    def set_up(container_args: list[str]) -> Iterator[ScriptCommand]:
+        with run_context.open_runtime(image, job_context, container_args) as runtime:
+            runtime.env = {"PATH": runtime.env["PATH"]}
+            folder = Path(settings.get("WorkingDir") or "/")
+            yield ScriptCommand(runtime, ["sh", "-ec", command], dict(runtime.env), folder)
+
+    return run_script(
+        run_context, job_context, command, test_settings(spec.name, spec.table), image, set_up
+    )

@@ -1,0 +1,43 @@
+"""Whether a wheel's code is still that of the released version, so that new cells may join it."""
+
+from wheelkiln.config.globs import PathFilter
+from wheelkiln.config.project import Project, without_our_table
+from wheelkiln.config.sources import parse_source, watched_paths
+from wheelkiln.repo.git import file_at, git, git_line
+from wheelkiln.repo.paths import changed_paths
+from wheelkiln.repo.version_file import version_at, version_in_tag
+
+from .decision import ReleaseDecision
+
+
+def why_drifted(project: Project, names: list[str], decision: ReleaseDecision) -> str | None:
+    root, config = project.root, project.config
+    commit = _released_commit(project, decision)
+    paths = changed_paths(root, commit, work_tree=False) if commit else None
+    if commit is None or paths is None:
+        return f"this clone doesn't show which commit {decision.version} was"
+    before, now = (file_at(root, at, "pyproject.toml") or b"" for at in (commit, "HEAD"))
+    ignored = [*config.ignore, ".github/**", ".gitlab-ci.yml"]
+    ignored += ["pyproject.toml"] * (without_our_table(before) == without_our_table(now))
+    for wheel in (config.wheels[name] for name in names):
+        watched = watched_paths(project, wheel, parse_source(wheel.source, root, "source"))
+        counted = PathFilter([*watched, *(f"!{p}" for p in ignored if not p.startswith("!"))])
+        if path := next(filter(counted.matches, paths), None):
+            return f"{path} has changed since {decision.version}"
+    return None
+
+
+def _released_commit(project: Project, decision: ReleaseDecision) -> str | None:
+    """The version's tag; failing that, the commit that set it."""
+    root, file = project.root, decision.file
+    for tag in (git(root, "tag", "--merged", "HEAD") or "").split():
+        if version_in_tag(tag) == decision.version:
+            return f"refs/tags/{tag}"
+    found = None
+    log = ["--literal-pathspecs", "log", "--first-parent", "--format=%H", "--"]
+    for commit in (git(root, *log, file) or "").split() if file else []:
+        if version_at(root, commit, file or "") != decision.version:
+            return found
+        found = commit
+    # A shallow clone's first commit seems to have added every file.
+    return None if git_line(root, "rev-parse", "--is-shallow-repository") == "true" else found

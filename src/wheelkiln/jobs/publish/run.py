@@ -1,0 +1,173 @@
+"""Running the publish job: check everything, save the release, send it, and read it back."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from packaging.version import Version
+
+from wheelkiln.artifacts.bundle import SCHEMA, Bundle, BundleTarget, open_bundle
+from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.repo.ci_event import read_event, why_untrusted
+from wheelkiln.repo.git import commit_of
+from wheelkiln.report.files import FOLDER
+from wheelkiln.scheduler.job_context import JobContext, Outcome
+from wheelkiln.system.cache_dir import remove_tree
+
+from . import rules
+from .bundle_builder import BuildSdist, BundleBuilder
+from .index_status import IndexStatus
+from .plan import ExpectedWheel, ReleasePlan
+from .selection import key_of, select
+from .sending import Sender
+from .settings import PYPI, TargetSettings, read_publishing
+from .targets.base import PublishTarget
+from .upload import ConflictingFile
+
+
+def run_publish(
+    run_context: RunContext, release: ReleasePlan, build_sdist: BuildSdist, job_context: JobContext
+) -> Outcome:
+    releases = run_context.project.root / FOLDER / "releases"
+    releases.mkdir(parents=True, exist_ok=True)
+    job_context.repeat = "invoke publish" + " --force" * run_context.request.force
+    job_context.repeat += " --nightly" * run_context.request.nightly
+    with run_context.cache.locked(
+        releases, lambda: job_context.enter("waiting for another publish")
+    ):
+        return _Release(run_context, release, build_sdist, job_context, releases).run()
+
+
+def resume(run_context: RunContext, folder: Path, job_context: JobContext) -> Outcome:
+    if barred := why_untrusted(read_event()):
+        raise WheelkilnError(f"nothing may be published: {barred}.")
+    return Sender(run_context, read_publishing(run_context.project), job_context).send(
+        open_bundle(folder), folder
+    )
+
+
+class _Release:
+    def __init__(
+        self,
+        run_context: RunContext,
+        release: ReleasePlan,
+        build_sdist: BuildSdist,
+        job_context: JobContext,
+        releases: Path,
+    ) -> None:
+        self._run_context = run_context
+        self._release = release
+        self._build_sdist = build_sdist
+        self._job_context = job_context
+        self._releases = releases
+        self._sender = Sender(run_context, release.publishing, job_context)
+        self._commit = commit_of(run_context.project.root, "HEAD") or ""
+
+    def run(self) -> Outcome:
+        release, decision = self._release, self._release.decision
+        if release.is_due and decision.version and not release.nightly:
+            self._refuse_local_version(decision.version)
+        standing = IndexStatus(self._run_context, release, self._remote_of, self._job_context)
+        reason = decision.reason
+        if decision.action == "release":
+            return self._send_release()
+        if decision.action == "ask the index":
+            if standing.is_unfinished() or self._was_begun(self._folder("")):
+                try:
+                    return self._send_release()
+                except ConflictingFile:
+                    # The sdist goes last. What is lacking then was added to the matrix later.
+                    if not standing.has_sdist():
+                        raise
+            reason = f"{decision.version} is on the index already"
+        additions = standing.additions()
+        if any(additions.values()):
+            return self._send("-cells", additions)
+        standing.warn()
+        return Outcome("skipped", f"nothing to publish: {reason}")
+
+    def _remote_of(self, target: TargetSettings) -> PublishTarget:
+        return self._sender.remote(target, self._release.version, self._commit, self._tag)
+
+    @property
+    def _tag(self) -> str:
+        return "" if self._release.nightly else self._release.decision.tag
+
+    def _refuse_local_version(self, version: Version) -> None:
+        problem = rules.why_not_for_pypi(version)
+        if problem and any(target.name == PYPI for target in self._release.publishing.targets):
+            raise WheelkilnError(problem)
+
+    def _send_release(self) -> Outcome:
+        release = self._release
+        return self._send("", {t.name: release.cells_of(t) for t in release.publishing.targets})
+
+    def _folder(self, suffix: str) -> Path:
+        return self._releases / f"{self._release.version or 'wheels'}-{self._commit[:7]}{suffix}"
+
+    def _was_begun(self, folder: Path) -> bool:
+        return Sender.mark(folder).exists()
+
+    def _send(self, suffix: str, cells: dict[str, list[ExpectedWheel]]) -> Outcome:
+        if self._release.decision.uncommitted:
+            raise WheelkilnError(f"a release is due, but {self._release.decision.uncommitted}.")
+        folder = self._folder(suffix)
+        if self._was_begun(folder):
+            # A rebuild may give other bytes than those that some target already holds.
+            self._job_context.note(f"going on from {self._sender.shown(folder)}")
+            return self._sender.send(open_bundle(folder), folder)
+        with self._in_place_of(folder) as partial:
+            bundle = self._assemble(partial, cells, adding=bool(suffix))
+        return self._sender.send(bundle, folder)
+
+    @contextmanager
+    def _in_place_of(self, folder: Path) -> Iterator[Path]:
+        partial = self._releases / ".partial"
+        remove_tree(partial)
+        partial.mkdir()
+        try:
+            yield partial
+            remove_tree(folder)
+            os.rename(partial, folder)
+        finally:
+            remove_tree(partial)
+
+    def _assemble(
+        self, folder: Path, cells: dict[str, list[ExpectedWheel]], *, adding: bool
+    ) -> Bundle:
+        release, wheelhouse, job_context = (
+            self._release,
+            self._run_context.wheelhouse,
+            self._job_context,
+        )
+        released = release.publishing.released
+        job_context.enter("checking the wheelhouse")
+        entries = select(wheelhouse, release, [cell for some in cells.values() for cell in some])
+        if self._run_context.project.config.tests:
+            untested = [
+                k for k, e in entries.items() if e["name"] in released and "tested" not in e
+            ]
+            if untested:
+                job_context.warn(f"`nox -s tests` has not run for {', '.join(untested)}")
+        assembly, shipments = BundleBuilder(folder, wheelhouse), {}
+        for target in (t for t in release.publishing.targets if cells.get(t.name)):
+            files = [
+                assembly.add_wheel(
+                    target.name,
+                    wanted,
+                    entries[key_of(wanted)],
+                    optional=adding or wanted.name not in released,
+                )
+                for wanted in cells[target.name]
+            ]
+            # A nightly's sdist would build a wheel of another version.
+            if target.table.sdist and not (adding or release.nightly):
+                ours = [name for name in target.wheels if name in released]
+                files += [assembly.add_sdist(name, self._build_sdist, job_context) for name in ours]
+            shipments[target.name] = BundleTarget(self._remote_of(target).url, sorted(set(files)))
+        files_made = list(assembly.files.values())
+        bundle = Bundle(SCHEMA, release.version, self._commit, self._tag, files_made, shipments)
+        bundle.save(folder)
+        return bundle

@@ -1,0 +1,104 @@
+"""Finding each cell's wheel in the manifest, and holding it to this commit and this version."""
+
+from packaging.version import Version
+
+from wheelkiln.artifacts.wheelhouse import ManifestEntry, Wheelhouse
+from wheelkiln.config.sources import Folder, GitRef, Release, Sdist
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.repo.git import commit_of
+from wheelkiln.report.text import title
+
+from .plan import ExpectedWheel, ReleasePlan
+
+_ALWAYS_RUN = ("twine", "install")
+
+
+class _Unfit(Exception):
+    pass
+
+
+def select(
+    wheelhouse: Wheelhouse, release: ReleasePlan, cells: list[ExpectedWheel]
+) -> dict[str, ManifestEntry]:
+    """By `key_of`. Every problem is named at once."""
+    entries = wheelhouse.read()["wheels"]
+    chosen: dict[str, ManifestEntry] = {}
+    problems = []
+    for key, wanted in {key_of(wanted): wanted for wanted in cells}.items():
+        try:
+            chosen[key] = _find(entries, release, wanted)
+            _check(wheelhouse, chosen[key], wanted)
+        except _Unfit as problem:
+            problems.append(f"{key}: {problem}")
+    if problems:
+        names = " ".join(dict.fromkeys(wanted.name for wanted in cells))
+        command = f"nox -s wheels -- {names}{' --nightly' * bool(release.nightly)}"
+        raise WheelkilnError(
+            "\n".join([f"wheelhouse/ doesn't hold this release. Run `{command}`.", *problems])
+        )
+    return chosen
+
+
+def key_of(wanted: ExpectedWheel) -> str:
+    return title({"name": wanted.name, "cell": wanted.cell.to_json()})
+
+
+def _find(
+    entries: list[ManifestEntry], release: ReleasePlan, wanted: ExpectedWheel
+) -> ManifestEntry:
+    job = (wanted.name, wanted.cell.to_json())
+    found = [entry for entry in entries if (entry.get("name"), entry.get("cell")) == job]
+    if not found:
+        raise _Unfit("it is not in the manifest")
+    versions = ", ".join(entry["version"] for entry in found)
+    if wanted.name in release.publishing.released:
+        found = [entry for entry in found if _has_version(entry, release)]
+        if not found:
+            raise _Unfit(f"its version is {versions}, and not {release.version}")
+    current = [entry for entry in found if _is_from(entry, wanted)]
+    if not current:
+        source = found[-1]["source"]
+        origin = f"the commit {source['commit'][:12]}" if source.get("commit") else "another source"
+        raise _Unfit(f"it was built from {origin}")
+    if len(current) > 1:
+        files = ", ".join(entry["file"] for entry in current)
+        raise _Unfit(f"several files could be it; delete all but one of {files}")
+    return current[0]
+
+
+def _has_version(entry: ManifestEntry, release: ReleasePlan) -> bool:
+    built = Version(entry["version"])
+    if release.nightly and not release.decision.file:
+        # Between tags, the backend guesses the next version.
+        return built.dev == int(release.nightly.stamp)
+    return Version(built.public) == Version(Version(release.version or "0").public)
+
+
+def _is_from(entry: ManifestEntry, wanted: ExpectedWheel) -> bool:
+    origin: dict[str, object] = entry["source"]
+    match wanted.source:
+        case Folder(path):
+            return origin["kind"] == "folder" and origin.get("commit") == commit_of(path, "HEAD")
+        case Sdist(path):
+            return origin.get("file") == path.name
+        case Release(_, version, subdirectory):
+            is_same = Version(Version(entry["version"]).public) == Version(Version(version).public)
+            return origin["kind"] == "index" and (is_same or bool(subdirectory))
+        case GitRef(url, ref):
+            return (origin.get("url"), origin.get("ref")) == (url, ref)
+
+
+def _check(wheelhouse: Wheelhouse, entry: ManifestEntry, wanted: ExpectedWheel) -> None:
+    if not wheelhouse.is_intact(entry):
+        raise _Unfit(f"{entry['file']} is gone, or its sha256 is not the manifest's")
+    if entry["source"].get("dirty"):
+        raise _Unfit("it was built from a dirty tree")
+    if entry.get("archs") != wanted.archs:
+        built = " ".join(entry.get("archs") or ["no arch"])
+        raise _Unfit(f"it was built for {built}, and not for {' '.join(wanted.archs)}")
+    checks = dict.fromkeys(_ALWAYS_RUN) | entry.get("checks", {})
+    for name, status in checks.items():
+        if status != "passed" and (status != "skipped" or name in _ALWAYS_RUN):
+            raise _Unfit(f"it did not pass the check {name!r}")
+    if any(test["status"] != "passed" for test in entry.get("tested", [])):
+        raise _Unfit("its tests failed; `nox -s tests` runs them again")

@@ -1,0 +1,110 @@
+"""Sending a bundle: every target is checked before the first byte goes to any."""
+
+import os
+import shlex
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from packaging.version import Version
+
+from wheelkiln.artifacts.bundle import Bundle
+from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.scheduler.job_context import JobContext, Outcome
+
+from . import rules
+from .settings import PYPI, WHERE, PublishSettings, TargetSettings
+from .targets.base import PublishTarget
+from .targets.github_release import GitHubRelease, ReleaseTag
+from .targets.package_index import PackageIndex
+from .upload import Upload
+
+
+class Sender:
+    def __init__(
+        self, run_context: RunContext, publishing: PublishSettings, job_context: JobContext
+    ) -> None:
+        self._run_context = run_context
+        self._publishing = publishing
+        self._job_context = job_context
+
+    @staticmethod
+    def mark(folder: Path) -> Path:
+        """It exists once a file of the bundle may have left."""
+        return folder / "begun"
+
+    def shown(self, folder: Path) -> str:
+        root = self._run_context.project.root
+        return os.path.relpath(folder, root) if folder.is_relative_to(root) else str(folder)
+
+    def remote(
+        self, target: TargetSettings, version: str | None, commit: str, tag: str
+    ) -> PublishTarget:
+        template = target.table.github_release
+        if not template:
+            return PackageIndex(target, self._publishing, self._job_context)
+        # The tag that started the run may spell the version in its own way.
+        named = tag if tag and "{version}" in template else template.format(version=version)
+        subject = ReleaseTag(named, commit, bool(version and Version(version).is_prerelease))
+        root = self._run_context.project.root
+        return GitHubRelease(target, self._publishing, self._job_context, root, subject)
+
+    def send(self, bundle: Bundle, folder: Path) -> Outcome:
+        job_context = self._job_context
+        deliveries = self._check(bundle, folder)
+        count = sum(len(delivery.missing) for delivery in deliveries)
+        files = f"{count} file{'s' * (count != 1)}"
+        names = ", ".join(d.remote.target.name for d in deliveries if d.missing)
+        if self._run_context.request.dry_run and count:
+            return Outcome("skipped", f"a dry run: every check passed; {names} would get {files}")
+        if not self._run_context.request.dry_run:
+            job_context.repeat = shlex.join(["invoke", "publish", "--resume", self.shown(folder)])
+            for delivery in deliveries:
+                delivery.prepare()
+            if os.access(folder, os.W_OK):
+                self.mark(folder).touch()
+            for delivery in deliveries:
+                delivery.run()
+        if not count:
+            return Outcome("skipped", "nothing to publish: every file is there", up_to_date=True)
+        return Outcome("passed", f"sent {files} to {names}, and read every hash back")
+
+    def _check(self, bundle: Bundle, folder: Path) -> list[Upload]:
+        job_context, publishing = self._job_context, self._publishing
+        job_context.enter("checking the release")
+        job_context.note(f"bundle: {self.shown(folder)}")
+        for file in bundle.files:
+            job_context.note(f"{file.sha256}  {file.file}")
+        remotes = self._remotes(bundle)
+        rules.check_files(bundle, folder, [remote.target for remote in remotes], job_context.log)
+        for remote in remotes:
+            remote.check_credentials()
+        deliveries = []
+        for remote in remotes:
+            files = bundle.files_for(remote.target.name)
+            delivery = Upload(remote, folder, files, publishing.wait, job_context)
+            job_context.note(
+                f"{remote.url} lacks {len(delivery.missing)} of its {len(files)} files"
+            )
+            for project, held in delivery.held.items() if remote.target.name == PYPI else []:
+                if missing := [
+                    file for file in delivery.missing if file.identity.project == project
+                ]:
+                    rules.check_room_on_pypi(missing, held, publishing.max_project_bytes)
+            deliveries.append(delivery)
+        return deliveries
+
+    def _remotes(self, bundle: Bundle) -> list[PublishTarget]:
+        """The configuration says where a target is, so that no bundle can redirect a password."""
+        targets = [target for target in self._publishing.targets if target.name in bundle.targets]
+        if gone := bundle.targets.keys() - {target.name for target in targets}:
+            raise WheelkilnError(f"the bundle has files for {min(gone)}, which {WHERE} lacks.")
+        remotes = [self.remote(t, bundle.version, bundle.commit, bundle.tag) for t in targets]
+        for remote in remotes:
+            meant = bundle.targets[remote.target.name].url
+            if urlsplit(meant).hostname != urlsplit(remote.url).hostname:
+                raise WheelkilnError(
+                    f"the bundle was made for {meant}, and {remote.target.where} now says "
+                    f"{remote.url}. Restore the URL, or delete the bundle and publish anew."
+                )
+        return remotes

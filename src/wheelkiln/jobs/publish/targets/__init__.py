@@ -1,0 +1,1 @@
+"""The places that a release can be uploaded to."""

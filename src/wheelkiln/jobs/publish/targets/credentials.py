@@ -1,0 +1,119 @@
+"""Who we are to a package index: from the environment, `.pypirc`, a keyring, or CI itself."""
+
+import base64
+import configparser
+import os
+from typing import NamedTuple
+
+import requests
+from twine import auth, exceptions, utils
+
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.jobs.publish.settings import PYPI, WHERE, TargetSettings
+from wheelkiln.system.log import hide
+
+_TOKEN_USER = "__token__"
+
+
+class Credentials(NamedTuple):
+    username: str
+    password: str
+    """Empty under trusted publishing."""
+    certificates: str | None
+    client_certificate: str | None
+
+    def for_twine(self) -> dict[str, str]:
+        """A variable of the caller's could send twine elsewhere, or lend it another's password."""
+        env = {name: value for name, value in os.environ.items() if not name.startswith("TWINE_")}
+        own = {"TWINE_USERNAME": self.username, "TWINE_PASSWORD": self.password}
+        own["TWINE_CERT"] = self.certificates or ""
+        own["TWINE_CLIENT_CERT"] = self.client_certificate or ""
+        return env | {name: value for name, value in own.items() if value}
+
+
+def find_credentials(target: TargetSettings) -> Credentials:
+    table, env = target.table, os.environ
+    stored = _from_pypirc(table.repository_url)
+    username = env.get("TWINE_USERNAME", "") if target.name == PYPI else table.username
+    password = env.get(table.password_env, "").strip()
+    username = username or stored.get("username") or _TOKEN_USER
+    password = password or stored.get("password") or ""
+    if not password and not can_prove_identity(target):
+        password = _resolver(target, username).get_password_from_keyring() or ""
+    if password:
+        hide(password, base64.b64encode(f"{username}:{password}".encode()).decode())
+    certificates = env.get("TWINE_CERT") or stored.get("ca_cert")
+    return Credentials(username, password, certificates, stored.get("client_cert"))
+
+
+def check_credentials(target: TargetSettings, credentials: Credentials) -> None:
+    url, variable = target.table.repository_url, target.table.password_env
+    if target.name == PYPI:
+        _refuse_other_repository(url)
+    if not credentials.password and not can_prove_identity(target):
+        fix = f"Set {variable}" if variable else f"Name a variable in {target.where}.password-env"
+        trusted = ", or give the job `id-token: write` for trusted publishing" * is_pypi(target)
+        raise WheelkilnError(f"there are no credentials for {url}. {fix}, use ~/.pypirc{trusted}.")
+    is_token = credentials.username == _TOKEN_USER and credentials.password.startswith("pypi-")
+    if is_pypi(target) and credentials.password and not is_token:
+        raise WheelkilnError(
+            f"{url} takes only API tokens, which start with `pypi-`, from the user {_TOKEN_USER}."
+        )
+
+
+def is_pypi(target: TargetSettings) -> bool:
+    return _resolver(target, _TOKEN_USER).is_pypi()
+
+
+def can_prove_identity(target: TargetSettings) -> bool:
+    """GitHub gives a job the means to ask for an identity, and GitLab gives the token itself."""
+    names = ("ACTIONS_ID_TOKEN_REQUEST_URL", "PYPI_ID_TOKEN", "TESTPYPI_ID_TOKEN")
+    return any(map(os.environ.get, names)) and is_pypi(target)
+
+
+def try_trusted_publishing(target: TargetSettings) -> None:
+    """twine gets a token of its own for each file. This one shows that it can."""
+    try:
+        token = _resolver(target, _TOKEN_USER).make_trusted_publishing_token()
+        problem = None if token else "CI gave no identity"
+    except (exceptions.TwineException, requests.RequestException) as error:
+        problem = str(error)
+    if problem:
+        raise WheelkilnError(
+            f"trusted publishing failed: {problem}\nAdd this workflow as a publisher of the "
+            "project on PyPI; a reusable workflow can't be one."
+        )
+
+
+def _resolver(target: TargetSettings, username: str) -> auth.Resolver:
+    url = utils.normalize_repository_url(target.table.repository_url)
+    return auth.Private({"repository": url}, auth.CredentialInput(username))
+
+
+def _sections() -> dict[str, dict[str, str | None]]:
+    try:
+        return utils.get_config(utils.DEFAULT_CONFIG_FILE)
+    except (configparser.Error, exceptions.TwineException):
+        # The parser's message quotes the line, which may be the token.
+        raise WheelkilnError("~/.pypirc can't be read. Correct it, or remove it.") from None
+
+
+def _from_pypirc(url: str) -> dict[str, str | None]:
+    """twine itself reads the file only when it is given no URL."""
+    return next((s for s in _sections().values() if _is_same(s.get("repository"), url)), {})
+
+
+def _refuse_other_repository(url: str) -> None:
+    """Whoever sets TWINE_REPOSITORY=testpypi doesn't expect an upload to PyPI."""
+    named, section = os.environ.get("TWINE_REPOSITORY_URL"), os.environ.get("TWINE_REPOSITORY")
+    if section and not named:
+        named = _sections().get(section, {}).get("repository") or section
+    if named and not _is_same(named, url):
+        raise WheelkilnError(
+            f"TWINE_REPOSITORY or TWINE_REPOSITORY_URL names {named}, and {WHERE}.repository-url "
+            f"is {url}. Only the table counts: correct it, or unset the variable."
+        )
+
+
+def _is_same(url: str | None, other: str) -> bool:
+    return (url or "").rstrip("/") == other.rstrip("/")

@@ -1,0 +1,84 @@
+"""Running the project's tests against a wheel, installed in a new environment of its cell."""
+
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from wheelkiln.accelerators.cuda.toolkit import find_toolkit
+from wheelkiln.artifacts.wheelhouse import runtime_fields
+from wheelkiln.buildenv.cell_environment import cell_environment
+from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.buildenv.user_script import ScriptCommand, run_script
+from wheelkiln.config.request import repeat_command
+from wheelkiln.matrix.cells import Cell, make_cell
+from wheelkiln.repo import tree
+from wheelkiln.runtime.base import Runtime
+from wheelkiln.scheduler.job_context import JobContext, Outcome
+from wheelkiln.toolchain.python import find_python
+from wheelkiln.toolchain.venv import Environment
+
+from .checkout import without_package
+from .plan import Suite
+
+
+def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) -> Outcome:
+    job, table = job_context.job, suite.table
+    cell = make_cell(job.cell)
+    job_context.repeat = repeat_command(
+        "tests",
+        job.name,
+        [*cell.flags, *run_context.request.arch_flags, *run_context.request.runtime_flags],
+    )
+    entry = run_context.wheels[job.needs[0]]
+    wheel = run_context.wheelhouse.folder / entry["file"]
+    image_name = run_context.request.image or table.image or (entry.get("image") or {}).get("name")
+    image = run_context.choose_image(image_name, cell, job_context) if image_name else None
+
+    @contextmanager
+    def set_up(container_args: list[str]) -> Iterator[ScriptCommand]:
+        with run_context.open_runtime(image, job_context, container_args) as runtime:
+            job_context.enter("installing the wheel")
+            folder = _copy_project(run_context, job.name, wheel, runtime, job_context)
+            environment = _install(run_context, suite, cell, wheel, runtime, folder)
+            env = environment.activation()
+            if cell.cuda and not cell.torch:
+                # Its users have a CUDA of their own.
+                env["LD_LIBRARY_PATH"] = find_toolkit(runtime, cell.cuda, {}).library_path
+            yield ScriptCommand(runtime, ["sh", "-ec", table.command], env, folder)
+            environment.check_shared_files()
+
+    outcome = run_script(run_context, job_context, table.command, suite.settings, image, set_up)
+    where = runtime_fields(image) | {"gpus": [gpu.name for gpu in job_context.reservation.gpus]}
+    result = {"status": outcome.status, "attempts": outcome.attempts, "command": table.command}
+    run_context.wheelhouse.add_test(entry, where, result)
+    return outcome
+
+
+def _copy_project(
+    run_context: RunContext, name: str, wheel: Path, runtime: Runtime, job_context: JobContext
+) -> Path:
+    root, copy = run_context.project.root, runtime.work / "project"
+    table = run_context.project.config.wheels.get(name)
+    source = os.path.normpath(table.source if table else ".") + "/"
+    with zipfile.ZipFile(wheel) as archive:
+        in_wheel = archive.namelist()
+    files = tree.list_files(root, run_context.cache.root, job_context.warn)
+    copy.mkdir()
+    tree.copy_files(root, without_package(files, in_wheel, source.removeprefix("./")), copy)
+    return copy
+
+
+def _install(
+    run_context: RunContext, suite: Suite, cell: Cell, wheel: Path, runtime: Runtime, folder: Path
+) -> Environment:
+    python = find_python(runtime, cell.python)
+    config = run_context.project.config
+    environment, _ = cell_environment(runtime, config, cell, python, runtime.work / "env")
+    # A container sees the work folder, and not the wheelhouse.
+    tree.copy_files(wheel.parent, [wheel.name], runtime.work)
+    environment.install_wheel(runtime.work / wheel.name)
+    environment.install(["pytest", "pip", *suite.table.requires], "installing pytest", cwd=folder)
+    environment.make_private()
+    return environment

@@ -1,0 +1,109 @@
+"""The ELF files in an unpacked wheel."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
+from wheelkiln.errors import WheelkilnError
+
+# torch, TensorFlow and NVIDIA's packages bring these. A second copy in one process breaks both.
+_PROVIDED_NAMES = """
+    torch torch_cpu torch_cuda torch_cuda_* torch_python torch_global_deps torch_nvshmem c10 c10_*
+    caffe2_nvrtc shm cuda cudart cublas cublasLt cudnn cudnn_* cufft cufftw cufile cufile_* cupti
+    curand cusolver cusolverMg cusparse cusparseLt nccl nvJitLink nvrtc nvrtc-builtins nvshmem_*
+    nvToolsExt nvtx3interop nvidia-* nvjpeg npp* tensorflow_framework tensorflow_cc
+"""
+PROVIDED_LIBRARIES = tuple(f"lib{name}.so*" for name in _PROVIDED_NAMES.split())
+PROVIDED_LIBRARIES += ("_pywrap_tensorflow_internal.so",)
+
+
+@dataclass(frozen=True)
+class Binary:
+    path: Path
+    name: str
+    """Its path inside the wheel."""
+    needed: list[str]
+    soname: str
+    search_path: list[str]
+    uses_runpath: bool
+    has_device_code: bool
+    is_library: bool
+    module: str | None
+    """The name to import it by, if it is an extension module."""
+
+    @property
+    def installed_name(self) -> str:
+        return _installed_name(self.name)
+
+
+def _installed_name(name: str) -> str:
+    return re.sub(r"^[^/]+\.data/(?:platlib|purelib)/", "", name)
+
+
+def is_provided(library: str, with_torch: bool) -> bool:
+    # auditwheel adds a hash to the name of a library that it copies.
+    plain = re.sub(r"-[0-9a-f]{8}(?=\.so)", "", library)
+    return any(fnmatch(plain, pattern) for pattern in provided_libraries(with_torch))
+
+
+def provided_libraries(with_torch: bool) -> tuple[str, ...]:
+    # torch loads its own OpenMP runtime, and two of them would each start a full set of threads.
+    return (*PROVIDED_LIBRARIES, "libgomp.so*") if with_torch else PROVIDED_LIBRARIES
+
+
+def code_digest(path: Path) -> str | None:
+    """What identifies a binary's code even after `strip` or `patchelf`."""
+    try:
+        with path.open("rb") as file:
+            text = ELFFile(file).get_section_by_name(".text")
+            return hashlib.sha256(text.data() if text else b"").hexdigest()
+    except ELFError:
+        return None
+
+
+def find_binaries(folder: Path) -> list[Binary]:
+    binaries = []
+    for path in sorted(folder.rglob("*")):
+        if path.is_file():
+            with path.open("rb") as file:
+                if file.read(4) == b"\x7fELF":
+                    name = path.relative_to(folder).as_posix()
+                    try:
+                        binaries += _describe(ELFFile(file), path, name)
+                    except ELFError as error:
+                        raise WheelkilnError(f"{name} is a damaged binary: {error}") from None
+    return binaries
+
+
+def _describe(elf: ELFFile, path: Path, name: str) -> list[Binary]:
+    if elf["e_type"] not in ("ET_DYN", "ET_EXEC") or elf["e_machine"] == "EM_CUDA":
+        return []
+    values: dict[str, list[str]] = {"needed": [], "soname": [], "rpath": [], "runpath": []}
+    for section in elf.iter_sections("SHT_DYNAMIC"):
+        for tag in section.iter_tags():  # type: ignore[attr-defined]
+            for key, found in values.items():
+                found += [getattr(tag, key)] if hasattr(tag, key) else []
+    strings = elf.get_section_by_name(".dynstr")
+    stem = path.name.partition(".")[0]
+    is_module = strings is not None and f"PyInit_{stem}\0".encode() in strings.data()
+    package = _installed_name(name).split("/")[:-1]
+    return [
+        Binary(
+            path,
+            name,
+            needed=values["needed"],
+            soname=next(iter(values["soname"]), path.name),
+            search_path=[
+                e for value in values["runpath"] or values["rpath"] for e in value.split(":")
+            ],
+            uses_runpath=bool(values["runpath"]),
+            has_device_code=elf.get_section_by_name(".nv_fatbin") is not None,
+            is_library=elf["e_type"] == "ET_DYN" and ".so" in path.name,
+            module=".".join([*package, stem]) if is_module else None,
+        )
+    ]

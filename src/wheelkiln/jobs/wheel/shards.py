@@ -1,0 +1,65 @@
+"""Compiling one share of a cell's files into the cache, for a later build to link."""
+
+import statistics
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from wheelkiln.buildenv.cell_build import CellBuild
+from wheelkiln.buildenv.sources import Source
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.launcher.api import Settings
+from wheelkiln.scheduler.job_context import Outcome
+from wheelkiln.system.cache_dir import remove_tree
+
+from .build import build_wheel
+
+
+def partition(files: Iterable[str], seconds: Mapping[str, float], count: int) -> list[list[str]]:
+    """The longest first, each to the emptiest share. It depends on its arguments alone."""
+    names = sorted(set(files))
+    typical = statistics.median([seconds[name] for name in names if name in seconds] or [1])
+    shares: list[list[str]] = [[] for _ in range(count)]
+    loads = [0.0] * count
+    # With no times, kernels are dealt out before host code.
+    for name in sorted(names, key=lambda n: (-seconds.get(n, typical), not n.endswith(".cu"))):
+        emptiest = loads.index(min(loads))
+        shares[emptiest].append(name)
+        loads[emptiest] += max(seconds.get(name, typical), 1e-3)
+    return shares
+
+
+def compile_share(
+    cell_build: CellBuild, source: Source, shard: tuple[int, int], seconds: Mapping[str, float]
+) -> Outcome:
+    """The build runs twice: with nothing compiled, to learn its files, and then for the share."""
+    job_context, compile_stats = cell_build.job_context, cell_build.job_context.compile_stats
+    if compile_stats is None or cell_build.target.wheel.dockerfile:
+        raise WheelkilnError("only a build that goes through the compile cache can be sharded.")
+    failure = _build(cell_build, [])
+    files = set(compile_stats.files_left_out)
+    if failure and not files:
+        raise failure
+    share = partition(files, seconds, shard[1])[shard[0] - 1]
+    job_context.log.write("\n".join(["this share:", *share]))
+    job_context.fields["shard"] = {"index": shard[0], "count": shard[1], "files": share}
+    if share:
+        remove_tree(cell_build.source_root)
+        source.stage(cell_build.source_root, job_context.log)
+        # A build may well fail once it comes to use an empty object.
+        failure = _build(cell_build, share)
+        if failure and not compile_stats.files_compiled.issuperset(share):
+            raise failure
+    counts = f"{len(share)} of {len(files)} files"
+    return Outcome("passed", f"shard {shard[0]}/{shard[1]}: {counts} are in the cache; no wheel")
+
+
+def _build(cell_build: CellBuild, share: list[str]) -> WheelkilnError | None:
+    path = str(cell_build.compilers.launcher_folder / "settings.json")
+    replace(Settings.load(path), share=share).save(path)
+    try:
+        build_wheel(cell_build)
+    except WheelkilnError as error:
+        return error
+    finally:
+        cell_build.job_context.progress()
+    return None

@@ -1,0 +1,217 @@
+"""Reading a gcc or nvcc command line, and applying the wheel's flags and architectures to it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .paths import PathMap
+from .settings import Settings
+from .tools.nvcc import archs
+
+SEARCH_PATH = ("-I", "-isystem", "-iquote", "-idirafter")
+FORCED_INCLUDE = ("-include", "-imacros")
+MACROS = ("-D", "-U")
+_DEPENDENCY = ("-MD", "-MMD", "-MP", "-MF", "-MT", "-MQ")
+_ARCH = ("-gencode", "-arch", "-code")
+
+_JOINABLE = ("-I", "-D", "-U", "-L", "-l")
+_GCC_JOINABLE = (*SEARCH_PATH, *_JOINABLE, "-MF", "-MT", "-MQ", "-o", "-x")
+_GCC_VALUED = {*_GCC_JOINABLE, *FORCED_INCLUDE, "-isysroot", "--sysroot", "--param", "-B"}
+_GCC_VALUED |= {"-Xlinker", "-Xassembler", "-Xpreprocessor", "-z", "-u"}
+_NVCC_NAMES = {
+    "--compile": "-c",
+    "--device-c": "-dc",
+    "--output-file": "-o",
+    "--include-path": "-I",
+    "--system-include": "-isystem",
+    "--pre-include": "-include",
+    "--define-macro": "-D",
+    "--undefine-macro": "-U",
+    "--generate-code": "-gencode",
+    "--gpu-architecture": "-arch",
+    "--gpu-code": "-code",
+    "--compiler-bindir": "-ccbin",
+    "--compiler-options": "-Xcompiler",
+    "--threads": "-t",
+    "--options-file": "-optf",
+    "--generate-dependencies-with-compile": "-MD",
+    "--generate-nonsystem-dependencies-with-compile": "-MMD",
+    "--generate-dependency-targets": "-MP",
+    "--dependency-output": "-MF",
+    "--dependency-target-name": "-MT",
+    "--std": "-std",
+    "--x": "-x",
+}
+_NVCC_VALUED = {*_JOINABLE, *_ARCH, "-o", "-isystem", "-include", "-ccbin", "-Xcompiler", "-t"}
+_NVCC_VALUED |= {"-optf", "-MF", "-MT", "-std", "-x", "-Xptxas", "--ptxas-options", "-Xcudafe"}
+_NVCC_VALUED |= {"-Xfatbin", "--fatbin-options", "-Xlinker", "--linker-options", "-Xnvlink"}
+_NVCC_VALUED |= {"-maxrregcount", "--maxrregcount", "-diag-suppress", "--diag-suppress"}
+_NVCC_VALUED |= {"-rdc", "--relocatable-device-code", "-cudart", "--cudart", "-Werror", "--Werror"}
+_NVCC_VALUED |= {"-default-stream", "--default-stream", "-frandom-seed", "--frandom-seed"}
+
+# These read or write files that no key covers, or depend on the processor at hand.
+_UNCACHEABLE_PREFIXES = (
+    *("@", "-B", "-specs", "--specs", "-wrapper", "-Wp,-M", "-Wa,-a", "-Wa,-I", "-Xpreprocessor"),
+    *("-fprofile", "-fauto-profile", "-fbranch-probabilities", "-ftest-coverage", "--coverage"),
+    *("-fplugin", "-fmodule", "-fdump", "-fstack-usage", "-fcallgraph", "-fopt-info", "-flto"),
+    *("-fsyntax-only", "-fdirectives-only", "-fpreprocessed", "-gsplit-dwarf", "-save-temps"),
+    *("--save-temps", "-keep", "--keep", "-dlto", "--dlink-time-opt", "--device-debug"),
+    *("-time", "--time", "-fdevice-time-trace", "--fdevice-time-trace"),
+)
+_UNCACHEABLE = {"-G", "-v", "--verbose", "-H", "-P", "-C", "-S", "-g3", "-ggdb3"}
+_QUERIES = {"-E", "-M", "-MM", "-", "-###", "-dryrun", "--dryrun", "--version", "-V", "--help"}
+
+
+class Option(NamedTuple):
+    name: str
+    """The short spelling; empty for an input file."""
+    value: str
+    words: tuple[str, ...]
+
+
+@dataclass
+class Command:
+    tool: str
+    program: str
+    options: list[Option]
+    uses_cell_archs: bool = False
+
+    def values(self, *names: str) -> list[str]:
+        return [option.value for option in self.options if option.name in names]
+
+    def words(self, without: tuple[str, ...] = ()) -> list[str]:
+        return [word for o in self.options if o.name not in without for word in o.words]
+
+    def flags(self, without: tuple[str, ...] = ()) -> list[str]:
+        """The words that say how to compile, less those that say what, and where to."""
+        return self.words(("", "-o", *_DEPENDENCY, *without))
+
+    def fixed_flags(self, paths: PathMap) -> list[str]:
+        """The flags, with the fixed name for each folder. A path in a macro's value is code."""
+        words = []
+        for option in self.options:
+            if option.name in (*SEARCH_PATH, *FORCED_INCLUDE, "-ccbin"):
+                value = option.value
+                words += [option.name, paths.fixed(value) if os.path.isabs(value) else value]
+            elif option.name not in ("", "-o", *_DEPENDENCY):
+                words += option.words
+        return words
+
+    @property
+    def inputs(self) -> list[str]:
+        return self.values("")
+
+    @property
+    def output(self) -> str:
+        named = self.values("-o")
+        if named:
+            return named[-1]
+        stem = os.path.splitext(os.path.basename(self.inputs[0]))[0]
+        return stem + ".o" if self.compiles else "a.out"
+
+    @property
+    def is_query(self) -> bool:
+        """Whether it prints an answer or reads standard input, and so must simply run."""
+        return not self.inputs or bool(self.values(*_QUERIES)) or "-" in self.values("-o")
+
+    @property
+    def compiles(self) -> bool:
+        return bool(self.values("-c", "-dc"))
+
+    @property
+    def language(self) -> str | None:
+        named = self.values("-x")
+        if named:
+            return named[-1] if named[-1] in ("c", "c++", "cu") else None
+        suffix = os.path.splitext(self.inputs[0])[1]
+        if suffix == ".c":
+            return "c++" if self.tool == "c++" else "c"
+        return {".cu": "cu", ".cpp": "c++", ".cc": "c++", ".cxx": "c++"}.get(suffix)
+
+    @property
+    def is_cacheable(self) -> bool:
+        if not self.compiles or len(self.inputs) != 1 or self.output.startswith("/dev/"):
+            return False
+        if self.language not in (("cu",) if self.tool == "nvcc" else ("c", "c++")):
+            return False
+        forwarded = " ".join(self.values("-Xcompiler")).replace(",", " ").split()
+        return not any(
+            word in _UNCACHEABLE or word.startswith(_UNCACHEABLE_PREFIXES) or "=native" in word
+            for word in [o.words[0] for o in self.options] + [w.strip("'\"") for w in forwarded]
+        )
+
+
+def parse(tool: str, words: list[str]) -> list[Option]:
+    is_nvcc = tool == "nvcc"
+    valued = _NVCC_VALUED if is_nvcc else _GCC_VALUED
+    options = []
+    remaining = iter(words)
+    for word in remaining:
+        name, equals, value = word.partition("=") if is_nvcc else (word, "", "")
+        name = _NVCC_NAMES.get(name, name) if is_nvcc else name
+        joined = [p for p in (_JOINABLE if is_nvcc else _GCC_JOINABLE) if word.startswith(p)]
+        if not word.startswith("-"):
+            options.append(Option("", word, (word,)))
+        elif name in valued and not equals:
+            value = next(remaining, "")
+            options.append(Option(name, value, (word, value)))
+        elif name in valued or not joined or (is_nvcc and word.startswith(("-lineinfo", "-lib"))):
+            threads = is_nvcc and word[:2] == "-t" and word[2:].isdigit()
+            options.append(Option("-t" if threads else name, value, (word,)))
+        else:
+            options.append(Option(joined[0], word[len(joined[0]) :], (word,)))
+    return options
+
+
+def read_command(tool: str, words: list[str], settings: Settings) -> Command:
+    """The command that the build asked for, as the wheel's table wants it."""
+    if tool == "nvcc":
+        # Taken out of the environment, so that they are keyed and rewritten like any other flag.
+        before = shlex.split(os.environ.pop("NVCC_PREPEND_FLAGS", ""))
+        after = shlex.split(os.environ.pop("NVCC_APPEND_FLAGS", ""))
+        words = _expand_option_files(before + words + after)
+    replaced = settings.replaced_flags
+    words = [new for w in words for new in (shlex.split(replaced[w]) if w in replaced else [w])]
+    command = Command(tool, settings.compilers[tool], parse(tool, words))
+    if command.compiles:
+        kind = "c++" if tool == "cc" and command.inputs and command.language == "c++" else tool
+        command.options += parse(tool, settings.extra_flags.get(kind, []))
+    if tool == "nvcc" and command.inputs:
+        _adapt_nvcc(command, settings)
+    return command
+
+
+def _expand_option_files(words: list[str]) -> list[str]:
+    expanded: list[str] = []
+    for option in parse("nvcc", words):
+        if option.name == "-optf" and os.path.isfile(option.value):
+            with open(option.value, encoding="utf-8", errors="surrogateescape") as file:
+                expanded += _expand_option_files(shlex.split(file.read()))
+        else:
+            expanded += option.words
+    return expanded
+
+
+def _adapt_nvcc(command: Command, settings: Settings) -> None:
+    # Each architecture takes its own lease, so nvcc must not start threads of its own.
+    dropped = ["-t"]
+    added = []
+    if all(_is_shim(name, settings) for name in command.values("-ccbin")):
+        dropped.append("-ccbin")
+        added += ["-ccbin", settings.compilers["c++"]]
+    wanted = [archs.Arch.parse(text) for text in settings.archs]
+    chosen = archs.choose(wanted, archs.targets_in(command.values(*_ARCH)))
+    # -ptx and -cubin take one architecture, and LTO targets can't be told by an arch list.
+    single = command.values("-ptx", "--ptx", "-cubin", "--cubin", "-E", "-optix-ir", "--optix-ir")
+    if chosen and not single and not any("lto_" in value for value in command.values(*_ARCH)):
+        dropped += _ARCH
+        added += archs.gencode_flags(chosen)
+        command.uses_cell_archs = chosen == wanted
+    command.options = [o for o in command.options if o.name not in dropped] + parse("nvcc", added)
+
+
+def _is_shim(compiler: str, settings: Settings) -> bool:
+    return compiler in ("cc", "c++", "gcc", "g++") or os.path.dirname(compiler) == settings.shims

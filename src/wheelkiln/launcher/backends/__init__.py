@@ -1,0 +1,1 @@
+"""Remote stores for the compile cache."""

@@ -1,0 +1,1 @@
+"""The compilers whose results the launcher can cache."""

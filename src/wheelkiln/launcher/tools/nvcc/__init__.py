@@ -1,0 +1,1 @@
+"""Compiles a CUDA file step by step, so that each step is cached."""

@@ -1,0 +1,104 @@
+"""The steps that nvcc would run for a file, read from `nvcc --dryrun`."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+from dataclasses import dataclass, field
+
+from ...context import Context, Uncacheable
+from ...steps import ask
+
+_ASSIGNMENT = re.compile(r"(\w+)=(.*)")
+OBJECT = "unit.o"
+
+
+@dataclass
+class Steps:
+    """Commands that run in the scratch folder, but for `passes`, which run where the build does."""
+
+    env: dict[str, str]
+    passes: dict[str, list[str]] = field(default_factory=dict)
+    cudafe: list[list[str]] = field(default_factory=list)
+    cicc: list[list[str]] = field(default_factory=list)
+    ptxas: list[list[str]] = field(default_factory=list)
+    fatbinary: list[list[str]] = field(default_factory=list)
+    host: list[list[str]] = field(default_factory=list)
+
+    @property
+    def after_preprocessing(self) -> list[list[str]]:
+        return [*self.cudafe, *self.cicc, *self.ptxas, *self.fatbinary, *self.host]
+
+
+def value_of(argv: list[str], option: str) -> str:
+    if option not in argv[:-1]:
+        raise Uncacheable
+    return argv[argv.index(option) + 1]
+
+
+def read_steps(context: Context) -> Steps:
+    """Raises Uncacheable for any pipeline but the usual one."""
+    command = context.command
+    keep = ["--dryrun", "--keep", "--keep-dir", context.scratch]
+    target = ["-o", os.path.join(context.scratch, OBJECT)]
+    answer = ask([command.program, *command.flags(), command.inputs[0], *target, *keep])
+    if answer.returncode:
+        raise Uncacheable
+    steps = Steps({**os.environ, "TMPDIR": context.scratch})
+    for line in os.fsdecode(answer.stderr).splitlines():
+        if not line.startswith("#$ "):
+            continue
+        assignment = _ASSIGNMENT.fullmatch(line[3:])
+        if assignment:
+            steps.env[assignment[1]] = assignment[2].strip()
+        elif not line.startswith("#$ rm "):
+            _add(steps, _split(line[3:], steps.env), context)
+    steps.env["PWD"] = context.scratch
+    if not steps.cicc or {len(steps.cudafe), len(steps.fatbinary), len(steps.host)} != {1}:
+        raise Uncacheable
+    return steps
+
+
+def _split(line: str, env: dict[str, str]) -> list[str]:
+    variable = "$CICC_PATH"
+    if re.search(r"[$`]", line.replace(variable, "", 1)):
+        raise Uncacheable
+    try:
+        argv = shlex.split(line)
+    except ValueError:
+        raise Uncacheable from None
+    name = argv[0].replace(variable, env.get("CICC_PATH", ""))
+    program = shutil.which(name, path=env.get("PATH"))
+    if not program:
+        raise Uncacheable
+    return [os.path.abspath(program) if not os.path.isabs(program) else program, *argv[1:]]
+
+
+def _add(steps: Steps, argv: list[str], context: Context) -> None:
+    if "-E" in argv:
+        output = argv.index("-o")
+        steps.passes[os.path.basename(argv[output + 1])] = argv[:output] + argv[output + 2 :]
+        return
+    argv = [word.replace(context.scratch + "/", "") for word in argv]
+    for index, word in enumerate(argv):
+        if argv[index - 1] in ("--orig_src_file_name", "--orig_src_path_name"):
+            argv[index] = context.source
+        elif word.startswith("--ident="):
+            argv[index] = "--ident=" + context.source
+    # The unit writes the module id itself; see `NvccUnit`.
+    argv = [word for word in argv if word != "--gen_module_id_file"]
+    known = {
+        "cudafe++": steps.cudafe,
+        "cicc": steps.cicc,
+        "ptxas": steps.ptxas,
+        "fatbinary": steps.fatbinary,
+    }
+    tool = os.path.basename(argv[0])
+    if tool in known:
+        known[tool].append(argv)
+    elif "-c" in argv and value_of(argv, "-o") == OBJECT:
+        steps.host.append(argv)
+    else:
+        raise Uncacheable

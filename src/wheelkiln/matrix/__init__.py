@@ -1,0 +1,1 @@
+"""Expands a matrix into cells, and says which of them can exist."""

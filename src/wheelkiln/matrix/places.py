@@ -1,0 +1,40 @@
+"""Where the extension is installed and the examples run, as the configuration names it."""
+
+from typing import NamedTuple
+
+from wheelkiln.config.project import TABLE
+from wheelkiln.config.request import Request
+from wheelkiln.config.schema import Config, Examples, Ext
+from wheelkiln.errors import ConfigError
+
+from .cells import Cell, read_cell
+
+
+class Place(NamedTuple):
+    """With neither a cell nor an image, it is the active environment."""
+
+    cell: Cell | None
+    image: str | None
+
+    def cell_json(self) -> dict[str, str]:
+        return self.cell.to_json() if self.cell else {}
+
+
+def ext_place(config: Config, request: Request) -> Place:
+    return _place(config, request, config.ext or Ext(), "ext")
+
+
+def examples_place(config: Config, request: Request) -> Place:
+    if config.examples.cell is None and not config.examples.image:
+        return ext_place(config, request)
+    return _place(config, request, config.examples, "examples")
+
+
+def _place(config: Config, request: Request, table: Ext | Examples, name: str) -> Place:
+    where = f"{TABLE}.{name}"
+    cell = None if table.cell is None else read_cell(table.cell, f"{where}.cell", config.compat)
+    in_container = request.runtime == "container"
+    image = request.image or table.image or (config.image if cell or in_container else None)
+    if in_container and not (cell or image):
+        raise ConfigError(f"--runtime container needs an image. Give --image, or {where}.image.")
+    return Place(cell, image)

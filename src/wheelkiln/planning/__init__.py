@@ -1,0 +1,1 @@
+"""Turns a session, the configuration and a change into a plan."""

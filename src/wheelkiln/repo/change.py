@@ -1,0 +1,87 @@
+"""What a change is, and whether it selects a job."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from wheelkiln.config.globs import PathFilter
+from wheelkiln.config.project import Project, read_project
+from wheelkiln.config.schema import Config
+from wheelkiln.config.ticket import Ticket
+from wheelkiln.errors import ConfigError
+from wheelkiln.model.plan import GpuDemand
+
+from .base import NoBase, find_base
+from .ci_event import read_event
+from .git import commit_of, complaint, file_at
+from .paths import changed_paths
+
+
+class Change(NamedTuple):
+    base: str | None
+    head: str | None
+    paths: tuple[str, ...] = ()
+    """Less those that are ignored."""
+    everything: str | None = None
+    """Why every job is selected, if it is."""
+    configs: tuple[Config | None, Config] | None = None
+    """The old and the new, if pyproject.toml was edited. The old may be unreadable."""
+    draft: bool = False
+
+    def touches(self, patterns: Sequence[str]) -> str | None:
+        """The reason why it selects a job that watches these paths, if it does."""
+        if self.everything or not patterns:
+            return self.everything
+        watched = PathFilter(patterns)
+        for path in self.paths:
+            if watched.matches(path) or (path[-1] == "/" and watched.matches(path[:-1])):
+                return f"{path.rstrip('/')} changed"
+        return None
+
+    def withholds(self, gpus: GpuDemand) -> str | None:
+        """The reason why a job that may take these GPUs is not run, if it isn't."""
+        return "a draft gets no GPU work" if self.draft and gpus.most else None
+
+    def edits(self, settings_of: Callable[[Config], object]) -> str | None:
+        if self.configs is None:
+            return None
+        old, new = self.configs
+        with suppress(ConfigError):
+            if old and settings_of(old) == settings_of(new):
+                return None
+        return "its settings in pyproject.toml changed"
+
+
+def everything(project: Project, reason: str) -> Change:
+    return Change(None, commit_of(project.root, "HEAD"), everything=reason)
+
+
+def find_change(project: Project, base_ref: str | None, ticket: Ticket | None = None) -> Change:
+    root, config, event = project.root, project.config, read_event()
+    head, draft = commit_of(root, "HEAD"), bool(event and event.draft)
+    try:
+        if ticket and ticket.head not in (None, head):
+            raise ConfigError(f"this run was planned for {ticket.head}. Check that commit out.")
+        if ticket and not ticket.base:
+            raise NoBase(ticket.everything or "asked for")
+        if head is None:
+            raise NoBase(f"no base: {complaint(root, 'rev-parse') or 'there is no commit yet'}")
+        base = (ticket and ticket.base) or find_base(root, head, config, base_ref, event)
+        paths = changed_paths(root, base, work_tree=event is None)
+        if paths is None:
+            raise NoBase(f"no base: git can't compare with {base[:12]}")
+    except NoBase as reason:
+        return Change(None, head, everything=str(reason), draft=draft)
+    configs = (config_at(project, base), config) if "pyproject.toml" in paths else None
+    ignored = PathFilter(config.ignore)
+    counted = tuple(path for path in paths if not ignored.matches(path))
+    return Change(base, head, counted, configs=configs, draft=draft)
+
+
+def config_at(project: Project, commit: str) -> Config | None:
+    try:
+        return read_project(
+            project.root, file_at(project.root, commit, "pyproject.toml") or b""
+        ).config
+    except ConfigError:
+        return None

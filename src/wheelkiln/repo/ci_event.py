@@ -1,0 +1,160 @@
+"""What started this CI run, in the same terms for GitHub and GitLab."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from wheelkiln.config.decode import value_at
+
+_WHOLE_RUNS = {
+    "schedule": "a scheduled run",
+    "workflow_dispatch": "a manual run",
+    "web": "a manual run",
+    "release": "a release",
+}
+_GITLAB_OWN_RUNS = ("api", "trigger", "pipeline", "parent_pipeline")
+_PULL_REQUEST = (
+    *("CI_MERGE_REQUEST_IID", "CI_EXTERNAL_PULL_REQUEST_IID", "CHANGE_ID"),
+    *("BUILDKITE_PULL_REQUEST", "CIRCLE_PULL_REQUEST", "TRAVIS_PULL_REQUEST"),
+    "SYSTEM_PULLREQUEST_PULLREQUESTID",
+)
+_TAG = "a tag was pushed"
+_GITLAB_DRAFT = re.compile(r"\s*(?:draft:|\[draft\]|\(draft\))", re.IGNORECASE)
+
+
+class Event(NamedTuple):
+    kind: Literal["merge", "push", "whole"]
+    """A change that is yet to be merged; commits on a branch; or a run of everything."""
+    branch: str = ""
+    """The one to merge into, that was pushed to, or that the run is for."""
+    commit: str = ""
+    """That branch's tip as the event saw it, or before the push."""
+    default_branch: str = ""
+    draft: bool = False
+    reason: str = ""
+    tag: str = ""
+    trusted: bool = True
+    """False for events such as a comment, whose workflow may have checked anyone's code out."""
+
+
+def read_event() -> Event | None:
+    """None outside CI."""
+    if name := os.environ.get("GITHUB_EVENT_NAME"):
+        return _from_github(name)
+    if os.environ.get("GITLAB_CI") or os.environ.get("CI_PIPELINE_SOURCE"):
+        return _from_gitlab()
+    if os.environ.get("CI", "").lower() not in ("", "0", "false"):
+        # A push may hold many commits, so the local rules could overlook some.
+        return Event("whole", reason="no base: this CI's events are unknown, so give --base")
+    return None
+
+
+def is_pull_request() -> bool:
+    on_github = os.environ.get("GITHUB_EVENT_NAME", "").startswith("pull_request")
+    return on_github or any(os.environ.get(name, "") not in ("", "false") for name in _PULL_REQUEST)
+
+
+def why_untrusted(event: Event | None) -> str | None:
+    if is_pull_request() or (event and event.kind == "merge"):
+        return "a pull request never publishes"
+    if event and not event.trusted:
+        return "only a push, a published release, a schedule or a manual run publishes"
+    return None
+
+
+def is_from_fork() -> bool:
+    """A fork that has been deleted has no repository."""
+    request = _payload().get("pull_request") if is_pull_request() else None
+    return bool(
+        value_at(request, "head.repo.full_name") != value_at(request, "base.repo.full_name")
+    )
+
+
+def asked_run(schedules: Mapping[str, str]) -> str:
+    """What a schedule or a manual run asks for: all, nightly or nightly-publish."""
+    if is_pull_request():
+        return "all"
+    if os.environ.get("GITHUB_EVENT_NAME") == "schedule":
+        return schedules.get(str(_payload().get("schedule")), "all")
+    return manual_inputs().get("run") or os.environ.get("WHEELKILN_SCHEDULE") or "all"
+
+
+def manual_inputs() -> dict[str, str]:
+    """What was typed into the form of a manual run on GitHub."""
+    inputs = (
+        _payload().get("inputs")
+        if os.environ.get("GITHUB_EVENT_NAME") == "workflow_dispatch"
+        else None
+    )
+    return {
+        name: value if isinstance(value, str) else json.dumps(value)
+        for name, value in (inputs or {}).items()
+        if value is not None
+    }
+
+
+def _payload() -> dict[str, Any]:
+    try:
+        return dict(json.loads(Path(os.environ.get("GITHUB_EVENT_PATH", "")).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _from_github(name: str) -> Event:
+    payload = _payload()
+
+    def text(path: str, variable: str = "") -> str:
+        return str(value_at(payload, path) or os.environ.get(variable, ""))
+
+    if name.startswith("pull_request"):
+        branch = text("pull_request.base.ref", "GITHUB_BASE_REF")
+        draft = value_at(payload, "pull_request.draft") is True
+        return Event("merge", branch, text("pull_request.base.sha"), draft=draft)
+    if name == "merge_group":
+        branch = text("merge_group.base_ref").removeprefix("refs/heads/")
+        return Event("merge", branch, text("merge_group.base_sha"))
+    ref = text("ref", "GITHUB_REF")
+    tag = ref.removeprefix("refs/tags/") if ref.startswith("refs/tags/") else ""
+    branch = "" if tag else ref.removeprefix("refs/heads/")
+    if name == "release":
+        is_published = text("action") in ("published", "released", "prereleased")
+        trusted = is_published and not value_at(payload, "release.draft")
+        return _whole(name, "")._replace(tag=text("release.tag_name") or tag, trusted=trusted)
+    if name != "push":
+        return _whole(name, branch)._replace(tag=tag)
+    if tag:
+        return Event("whole", reason=_TAG, tag=tag, trusted=not value_at(payload, "deleted"))
+    return Event("push", branch, text("before"), text("repository.default_branch"))
+
+
+def _from_gitlab() -> Event:
+    def text(*names: str) -> str:
+        return next(filter(None, (os.environ.get(f"CI_{name}") for name in names)), "")
+
+    source = text("PIPELINE_SOURCE")
+    if target := text(
+        "MERGE_REQUEST_TARGET_BRANCH_NAME", "EXTERNAL_PULL_REQUEST_TARGET_BRANCH_NAME"
+    ):
+        commit = text(
+            "MERGE_REQUEST_TARGET_BRANCH_SHA",
+            "MERGE_REQUEST_DIFF_BASE_SHA",
+            "EXTERNAL_PULL_REQUEST_TARGET_BRANCH_SHA",
+        )
+        # Older GitLabs mark a draft only in its title.
+        titled = _GITLAB_DRAFT.match(text("MERGE_REQUEST_TITLE"))
+        draft = text("MERGE_REQUEST_DRAFT") == "true" or bool(titled)
+        return Event("merge", target, commit, draft=draft)
+    if tag := text("COMMIT_TAG"):
+        return Event("whole", reason=_TAG, tag=tag)
+    branch = text("COMMIT_BRANCH", "COMMIT_REF_NAME")
+    if source != "push":
+        return _whole(source, branch)
+    return Event("push", branch, text("COMMIT_BEFORE_SHA"), text("DEFAULT_BRANCH"))
+
+
+def _whole(name: str, branch: str) -> Event:
+    reason = _WHOLE_RUNS.get(name, f"no base: the event {name!r} has none")
+    return Event("whole", branch, reason=reason, trusted=name in (*_WHOLE_RUNS, *_GITLAB_OWN_RUNS))

@@ -1,0 +1,29 @@
+"""Asking another repository which commit a branch or a tag is."""
+
+import os
+import re
+
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.system import process
+from wheelkiln.system.log import Log
+
+_ANSWER_SECONDS = 120
+
+
+def without_prompts() -> dict[str, str]:
+    return {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
+
+
+def resolve_ref(url: str, ref: str, log: Log) -> str:
+    if re.fullmatch(r"[0-9a-f]{40}", ref):
+        return ref
+    argv = ["git", "ls-remote", "--", url, ref, ref + "^{}"]
+    what = f"reading {url}"
+    listing = process.run(argv, log, what, env=without_prompts(), timeout=_ANSWER_SECONDS).output
+    refs = {name: commit for commit, name in re.findall(r"^(\w+)\t(.+)$", listing, re.MULTILINE)}
+    for name in (f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", ref):
+        if name in refs:
+            return str(refs[name])
+    if re.fullmatch(r"[0-9a-f]{7,64}", ref):
+        return ref
+    raise WheelkilnError(f"{url} has no branch or tag {ref!r}. Check the ref.")

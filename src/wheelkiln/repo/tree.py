@@ -1,0 +1,124 @@
+"""A source folder's files: listing, hashing and copying them. The folder is only ever read."""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from wheelkiln.config.project import without_our_table
+from wheelkiln.system import process
+
+from .git import git_paths
+
+# Left by earlier builds. A stale extension module would be packaged in place of the new one.
+_LEFTOVER = re.compile(
+    r"(?:^|/)(?:\.git|\.nox|\.tox|\.wheelkiln|__pycache__|\.\w+_cache|[^/]+\.egg-info)(?:/|$)"
+    r"|^(?:wheelhouse(?:/|$)|dist/[^/]+\.(?:whl|tar\.gz)$|build/(?:lib|temp|bdist)\b)"
+    r"|\.(?:cpython-[^/]+|abi3)\.so$"
+)
+
+
+def is_package(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
+
+
+def list_files(root: Path, cache: Path, warn: Callable[[str], None]) -> list[str]:
+    """What git tracks, submodules included, and what it neither tracks nor ignores."""
+    return sorted(set(_list(root, "", cache, warn)))
+
+
+def _list(root: Path, below: str, cache: Path, warn: Callable[[str], None]) -> Iterator[str]:
+    folder = root / below
+    tracked = git_paths(folder, "ls-files", "--cached")
+    if not tracked:
+        yield from _walk(root, below, cache)
+        return
+    listing = git_paths(folder, "ls-files", "--others", "--exclude-standard") or []
+    environments = tuple(p.removesuffix("pyvenv.cfg") for p in listing if p.endswith("/pyvenv.cfg"))
+    own_cache = os.path.relpath(cache, folder) + "/"
+    untracked = [
+        path
+        for path in listing
+        if not _LEFTOVER.search(below + path) and not path.startswith((own_cache, *environments))
+    ]
+    for name in (below + path.rstrip("/") for path in tracked + untracked):
+        path = root / name
+        if _is_folder_to_enter(root, path):
+            if not any(path.iterdir()):
+                warn(
+                    f"the submodule {name} is empty: run `git submodule update --init --recursive`"
+                )
+            else:
+                yield from _list(root, name + "/", cache, warn)
+        elif os.path.lexists(path) and not name.startswith(("wheelhouse/", ".wheelkiln/")):
+            yield name
+
+
+def _walk(root: Path, below: str, cache: Path) -> Iterator[str]:
+    for path in (root / below).iterdir():
+        name = below + path.name
+        if _LEFTOVER.search(name):
+            continue
+        if not _is_folder_to_enter(root, path):
+            if path.is_file() or path.is_symlink():
+                yield name
+        elif path != cache and not (path / "pyvenv.cfg").exists():
+            yield from _walk(root, name + "/", cache)
+
+
+def _is_folder_to_enter(root: Path, path: Path) -> bool:
+    if not path.is_dir() or _stays_a_link(root, path):
+        return False
+    return not (path.is_symlink() and path.parent.resolve().is_relative_to(path.resolve()))
+
+
+def _stays_a_link(root: Path, path: Path) -> bool:
+    """A link that leaves the source would dangle in the copy, so its target is copied."""
+    if not path.is_symlink():
+        return False
+    target = os.readlink(path)
+    lands = Path(os.path.normpath(path.parent / target))
+    return not path.exists() or (not os.path.isabs(target) and lands.is_relative_to(root))
+
+
+def hash_files(root: Path, files: Sequence[str]) -> str:
+    digest = hashlib.sha256()
+    for name in files:
+        path = root / name
+        if _stays_a_link(root, path) or path.is_dir():
+            content = b"link " + os.fsencode(os.readlink(path))
+        elif path.name == "pyproject.toml":
+            content = without_our_table(path.read_bytes())
+        else:
+            with path.open("rb") as file:
+                content = hashlib.file_digest(file, "sha256").digest()
+            content += b"x" * _is_executable(path)
+        digest.update(os.fsencode(name) + b"\0" + hashlib.sha256(content).digest())
+    return digest.hexdigest()
+
+
+def copy_files(root: Path, files: Sequence[str], destination: Path) -> None:
+    for name in files:
+        process.check_cancelled()
+        source, copy = root / name, destination / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if _stays_a_link(root, source) or source.is_dir():
+            copy.symlink_to(os.readlink(source))
+            continue
+        shutil.copyfile(source, copy)
+        copy.chmod(0o755 if _is_executable(source) else 0o644)
+        if copy.name == "pyproject.toml":
+            _drop_byte_order_mark(copy)
+
+
+def _drop_byte_order_mark(pyproject: Path) -> None:
+    # Build backends refuse one.
+    data = pyproject.read_bytes()
+    if data.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+        pyproject.write_bytes(data.decode("utf-8-sig" if data[0] == 0xEF else "utf-16").encode())
+
+
+def _is_executable(path: Path) -> bool:
+    return bool(path.stat().st_mode & 0o100)

@@ -1,0 +1,182 @@
+"""Running a plan's jobs on this machine. A failure blocks only the jobs that need it."""
+
+import signal
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wheelkiln.errors import Cancelled, WheelkilnError, disk_full, explain
+from wheelkiln.model.plan import Job, Plan
+from wheelkiln.report import files, github
+from wheelkiln.report.junit import write_junit
+from wheelkiln.report.markdown import summary_of
+from wheelkiln.report.terminal import Terminal
+from wheelkiln.report.text import FAILURES, title
+from wheelkiln.system import process
+from wheelkiln.system.log import Log, redact
+
+from .admission import Admission
+from .history import History
+from .job_context import JobContext, Outcome
+
+Work = Callable[[JobContext], Outcome]
+
+_POLL_SECONDS = 0.2
+
+
+@dataclass
+class ExecutorOptions:
+    output: Path
+    """The folder for logs and reports."""
+    require_gpus: bool
+    fail_fast: bool
+    deadline: float | None
+    """In `time.monotonic()`."""
+    elsewhere: Mapping[str, dict[str, Any]]
+    """The records of jobs that ran on other machines."""
+
+
+class Executor:
+    def __init__(
+        self, root: Path, plan: Plan, terminal: Terminal, history: History, options: ExecutorOptions
+    ) -> None:
+        self._root = root
+        self._plan = plan
+        self._terminal = terminal
+        self._history = history
+        self._options = options
+        own = [job for job in plan.jobs if job.id not in options.elsewhere]
+        demands = {job.id: plan.gpus[job.id] for job in own if job.id in plan.gpus}
+        self._admission = Admission(demands, options.require_gpus)
+        logs = files.new_log_folder(options.output)
+        self._activities = [JobContext(job, Log(logs / f"{job.id}.log"), terminal) for job in own]
+        self._waiting = self._admission.in_order(self._activities, history.read())
+        self._running: dict[Future[Outcome], JobContext] = {}
+        self._outcomes = {
+            id: Outcome(record["status"], record["detail"], "up_to_date" in record)
+            for id, record in options.elsewhere.items()
+        }
+        self._not_run = Outcome("blocked", "the run was interrupted")
+        self.records: list[dict[str, Any]] = []
+
+    def run(self, work: Work, started: float) -> bool:
+        """Gives whether all went well. The reports are written also when it is interrupted."""
+        try:
+            with self._terminal:
+                self._schedule(work)
+        finally:
+            self._report(time.monotonic() - started)
+        return all(record["status"] in ("passed", "skipped") for record in self.records)
+
+    def _schedule(self, work: Work) -> None:
+        with ThreadPoolExecutor(len(self._waiting) or 1) as pool:
+            try:
+                while (self._waiting or self._running) and not self._must_stop():
+                    self._start_what_can(pool, work)
+                    if not self._running and self._waiting:
+                        time.sleep(_POLL_SECONDS)
+                    for future in wait(self._running, _POLL_SECONDS, FIRST_COMPLETED).done:
+                        self._finish(self._running.pop(future), future.result())
+                    progress = [job_context.progress() for job_context in self._running.values()]
+                    self._terminal.show(progress, len(self._waiting))
+            except BaseException:
+                self._stop(Outcome("failed", "interrupted; finished files are in the cache"))
+                raise
+            if self._is_late() and (self._waiting or self._running):
+                self._not_run = Outcome("blocked", "the deadline came first")
+                self._stop(Outcome("timeout", "stopped at the deadline; running it again resumes"))
+            elif self._waiting or self._running:
+                self._not_run = Outcome("blocked", "another job failed, and --fail-fast was given")
+                self._stop(self._not_run)
+
+    def _must_stop(self) -> bool:
+        has_failed = any(outcome.status in FAILURES for outcome in self._outcomes.values())
+        return self._is_late() or (self._options.fail_fast and has_failed)
+
+    def _is_late(self) -> bool:
+        return self._options.deadline is not None and time.monotonic() > self._options.deadline
+
+    def _start_what_can(self, pool: ThreadPoolExecutor, work: Work) -> None:
+        for job_context in list(self._waiting):
+            is_ready = all(need in self._outcomes for need in self._awaited(job_context.job))
+            if outcome := self._admission.refusal(job_context) or (
+                is_ready and self._unmet(job_context)
+            ):
+                self._finish(job_context, outcome)
+            elif is_ready and self._admission.admit(job_context, self._running.values()):
+                self._running[pool.submit(_attempt, work, job_context)] = job_context
+            else:
+                continue
+            self._waiting.remove(job_context)
+
+    def _awaited(self, job: Job) -> list[str]:
+        if job.id != self._plan.final:
+            return job.needs
+        return [*job.needs, *(other.id for other in self._plan.jobs if other is not job)]
+
+    def _unmet(self, job_context: JobContext) -> Outcome | None:
+        for need in self._awaited(job_context.job):
+            if self._outcomes[need].status not in ("passed", "skipped"):
+                return Outcome("blocked", f"it needs {need}")
+        for need in job_context.job.needs:
+            outcome = self._outcomes[need]
+            if outcome.status == "skipped" and not outcome.up_to_date:
+                return Outcome("skipped", f"it needs {need}, which was skipped")
+        return None
+
+    def _stop(self, cut_short: Outcome) -> None:
+        # A second Ctrl-C, or the SIGTERM that CI sends after it, must not cut the clean-up short.
+        previous = {s: signal.signal(s, signal.SIG_IGN) for s in (signal.SIGINT, signal.SIGTERM)}
+        process.cancel()
+        wait(self._running)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        for future, job_context in self._running.items():
+            self._finish(job_context, cut_short if future.exception() else future.result())
+
+    def _finish(self, job_context: JobContext, outcome: Outcome) -> None:
+        job_context.reservation.release()
+        self._outcomes[job_context.job.id] = outcome
+        job_context.log.write(f"==> {outcome.status}: {outcome.detail}")
+        job_context.progress()
+        self._terminal.finished(job_context.record(self._root, outcome))
+
+    def _report(self, seconds: float) -> None:
+        root, output, activities = self._root, self._options.output, self._activities
+        own = [a.record(root, self._outcomes.get(a.job.id, self._not_run)) for a in activities]
+        by_id = {**self._options.elsewhere, **{record["id"]: record for record in own}}
+        self.records = records = [by_id[job.id] for job in self._plan.jobs]
+        files.write_report(output, records)
+        write_junit(root, output, records)
+        files.write_trace(
+            output, {title(r): a.spans() for r, a in zip(own, activities, strict=True)}
+        )
+        # A script that failed early says little about how long it takes.
+        timed = [r for r in records if r["status"] in ("passed", "timeout") and "attempts" in r]
+        self._history.add({r["id"]: r["seconds"] / r["attempts"] for r in timed})
+        self._terminal.close_with(records, seconds)
+        skipped = self._plan.to_json()["skipped"]
+        (output / "summary.md").write_bytes(summary_of(records, skipped))
+        github.report(root, records, skipped)
+
+
+def _attempt(work: Work, job_context: JobContext) -> Outcome:
+    job_context.started = time.time()
+    try:
+        return work(job_context)
+    except Cancelled:
+        raise
+    except WheelkilnError as error:
+        full = "No space left on device" in str(error) + getattr(error, "output", "")
+        return Outcome("failed", disk_full() if full else redact(str(error)))
+    except OSError as error:
+        return Outcome("failed", redact(explain(error)))
+    except Exception as error:
+        job_context.log.write(traceback.format_exc())
+        return Outcome("failed", redact(f"a bug in wheelkiln ({error!r}); the log has the details"))
+    finally:
+        job_context.ended = time.time()

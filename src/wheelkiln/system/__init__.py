@@ -1,0 +1,1 @@
+"""Processes, logs, files, hashes and the cache folder."""

@@ -1,0 +1,86 @@
+"""A job's log, with secrets kept out of it."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from wheelkiln.report.text import size
+
+_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(?:^|_)(?:API_?)?KEY(?:$|_)", re.I)
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
+_SHORTEST_SECRET = 6
+_LOGGED_BYTES = 16 << 20
+_END_BYTES = 1 << 17
+
+_hidden: list[str] = []
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def hide(*secrets: str) -> None:
+    """For secrets that come from a file, or from a variable with a harmless name."""
+    _hidden.extend(secrets)
+
+
+def redact(text: str) -> str:
+    for value in [*_hidden, *(v for name, v in os.environ.items() if is_secret_name(name))]:
+        # A key that spans lines may be printed a line at a time.
+        for line in value.splitlines():
+            if len(line) >= _SHORTEST_SECRET:
+                text = text.replace(line, "***")
+    return _URL_CREDENTIALS.sub("***", text)
+
+
+class Log:
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path
+
+    def write(self, text: str) -> None:
+        text = redact(text if text.endswith("\n") else text + "\n")
+        if self.path:
+            # On a full disk the command's own failure is the one to report.
+            with suppress(OSError), self.path.open("a", encoding="utf-8", errors="replace") as file:
+                file.write(text)
+
+
+class LoggedOutput:
+    """One command's output, on its way to a log. An endless one keeps its start and its end."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._room = _LOGGED_BYTES
+        self._unlogged = self._end = b""
+        self._left_out = 0
+
+    @property
+    def end(self) -> str:
+        return os.fsdecode(_whole_lines(self._end, _END_BYTES))
+
+    def add(self, block: bytes) -> None:
+        self._end = self._end[-_END_BYTES - 1 :] + block
+        self._unlogged += block
+        if self._room <= 0:
+            self._left_out += max(0, len(self._unlogged) - _END_BYTES - 1)
+            self._unlogged = self._unlogged[-_END_BYTES - 1 :]
+            return
+        # Whole lines, so that no secret is cut in two.
+        is_endless_line = len(self._unlogged) > _LOGGED_BYTES // 16
+        if cut := len(self._unlogged) if is_endless_line else self._unlogged.rfind(b"\n") + 1:
+            self._log.write(self._unlogged[:cut].decode(errors="replace"))
+            self._room -= cut
+            self._unlogged = self._unlogged[cut:]
+
+    def close(self) -> None:
+        if self._left_out:
+            self._log.write(f"[{size(self._left_out)} of output left out]")
+            self._unlogged = _whole_lines(self._unlogged, _END_BYTES)
+        if self._unlogged:
+            self._log.write(self._unlogged.decode(errors="replace"))
+
+
+def _whole_lines(data: bytes, limit: int) -> bytes:
+    """What is longer than the limit has lost its start."""
+    return data if len(data) <= limit else data.partition(b"\n")[2] or data

@@ -1,0 +1,223 @@
+"""The one place that starts processes, so that none outlives the run."""
+
+import math
+import os
+import select
+import shlex
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from wheelkiln.errors import Cancelled, WheelkilnError
+
+from .excerpt import excerpt
+from .log import Log, LoggedOutput, redact
+
+Argv = Sequence[str | Path]
+
+TAG_VARIABLE = "WHEELKILN_RUN"
+_BLOCK = 1 << 16
+_ENDING_SECONDS = 10
+# Isolated, since the command's environment may be meant for another Python.
+_KEEPER = [
+    *(sys.executable, "-I", "-c"),
+    f"import sys; sys.path[:0] = {[os.path.abspath(folder) for folder in sys.path]!r}; "
+    f"from {__package__}.subreaper import keep; sys.exit(keep(sys.argv[1:]))",
+]
+
+_cancelled = threading.Event()
+_tag = ""
+
+
+class Finished(NamedTuple):
+    status: int
+    output: str
+    errors: str = ""
+    timed_out: bool = False
+
+
+class CommandFailed(WheelkilnError):
+    def __init__(self, what: str, finished: Finished) -> None:
+        self.output = finished.output
+        shown = excerpt(redact(finished.output))
+        super().__init__(f"{what} failed (exit {finished.status}):\n{shown}")
+
+
+def query(
+    argv: Argv, *, cwd: Path | None = None, timeout: float | None = None, text: str = ""
+) -> Finished:
+    """Run a short command for its answer. A missing program gives status 127, as in a shell."""
+    try:
+        done = subprocess.run(
+            argv,
+            cwd=cwd,
+            input=os.fsencode(text),
+            capture_output=True,
+            timeout=timeout,
+            start_new_session=True,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        return Finished(124, "", f"{argv[0]} gave no answer in {timeout:g} seconds")
+    except OSError as error:
+        return Finished(127, "", f"{argv[0]}: {error.strerror}")
+    return Finished(done.returncode, os.fsdecode(done.stdout), os.fsdecode(done.stderr).strip())
+
+
+def run(
+    argv: Argv,
+    log: Log,
+    what: str,
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    check: bool = True,
+    shown: Argv | None = None,
+    timeout: float | None = None,
+) -> Finished:
+    """Run a command with its output in the log. The result holds the end of that output.
+
+    With a `timeout`, nothing that the command started outlives it.
+    """
+    check_cancelled()
+    log.write("$ " + shlex.join(map(str, shown or argv)))
+    try:
+        process = _start([*_KEEPER, *argv] if timeout else argv, env, cwd, subprocess.DEVNULL)
+    except OSError as error:
+        finished = Finished(127, f"{argv[0]}: {error.strerror}")
+    else:
+        output = LoggedOutput(log)
+        try:
+            timed_out = _follow(process, output, time.monotonic() + (timeout or math.inf))
+            finished = Finished(process.wait(), output.end, timed_out=timed_out)
+        finally:
+            if timeout:
+                # Killed, the keeper would let go of the orphans that it holds.
+                process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_ENDING_SECONDS)
+            output.close()
+            _end(process)
+    check_cancelled()
+    if check and finished.status:
+        raise CommandFailed(what, finished)
+    return finished
+
+
+@contextmanager
+def background(argv: Argv, what: str) -> Iterator[None]:
+    """Keep a command running that prints `ready`, and then ends when its input does."""
+    check_cancelled()
+    process = _start(argv, None, None, subprocess.PIPE)
+    try:
+        assert process.stdout
+        said = b""
+        while (line := process.stdout.readline()).strip() != b"ready":
+            if not line:
+                check_cancelled()
+                raise CommandFailed(what, Finished(process.wait(), os.fsdecode(said)))
+            said += line
+        yield
+    finally:
+        assert process.stdin
+        process.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(10)
+        _end(process)
+
+
+def interactive(argv: Argv, env: Mapping[str, str], cwd: Path | None) -> int:
+    """Hand the terminal, and Ctrl-C with it, to a command."""
+    previous = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        return subprocess.call(argv, env={**env, TAG_VARIABLE: _tag}, cwd=cwd)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+@contextmanager
+def supervision() -> Iterator[None]:
+    """End every process that is started inside, on leaving, or if this process is killed."""
+    global _tag
+    _tag = os.urandom(12).hex()
+    _cancelled.clear()
+    reaper = subprocess.Popen(
+        [sys.executable, "-P", str(Path(__file__).with_name("watchdog.py")), TAG_VARIABLE, _tag],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        reaper.communicate()
+
+
+def cancel() -> None:
+    from .watchdog import end_tagged
+
+    _cancelled.set()
+    end_tagged(TAG_VARIABLE, _tag)
+
+
+def check_cancelled(wait: float = 0) -> None:
+    if _cancelled.wait(wait):
+        raise Cancelled
+
+
+def _start(
+    argv: Argv, env: Mapping[str, str] | None, cwd: Path | None, stdin: int
+) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        argv,
+        env={**(os.environ if env is None else env), TAG_VARIABLE: _tag},
+        cwd=cwd,
+        stdin=stdin,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    )
+
+
+def _follow(process: subprocess.Popen[bytes], output: LoggedOutput, deadline: float) -> bool:
+    """Copy its output until it ends, even if a daemon keeps the pipe open. True if it timed out."""
+    assert process.stdout
+    pipes = [process.stdout.fileno()]
+    timed_out = False
+    drains_left = 64
+    while drains_left:
+        check_cancelled()
+        ended = process.poll() is not None
+        drains_left -= ended
+        if not ended and time.monotonic() > deadline:
+            process.send_signal(signal.SIGKILL if timed_out else signal.SIGTERM)
+            timed_out, deadline = True, time.monotonic() + _ENDING_SECONDS
+        if not pipes:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.2)
+                break
+        elif select.select(pipes, [], [], 0 if ended else 0.2)[0]:
+            block = os.read(pipes[0], _BLOCK)
+            output.add(block)
+            if not block:
+                pipes.clear()
+        elif ended:
+            break
+    return timed_out
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    if process.poll() is None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+    assert process.stdout
+    process.stdout.close()

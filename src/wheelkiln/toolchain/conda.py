@@ -1,0 +1,70 @@
+"""Programs from conda-forge, installed into the cache. As a script, it does the installing."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from wheelkiln.runtime.base import Runtime
+from wheelkiln.system import process
+
+_SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+
+
+def conda_subdir(runtime: Runtime) -> str:
+    if runtime.is_container or sys.platform == "linux":
+        return _SUBDIRS[runtime.platform]
+    return "osx-64" if runtime.platform == "x86_64" else "osx-arm64"
+
+
+def conda_prefix(
+    runtime: Runtime, name: str, specs: Sequence[str], adjust: Callable[[Path], None] | None = None
+) -> Path:
+    subdir = conda_subdir(runtime)
+
+    def install(prefix: Path) -> None:
+        # In a process of its own, since the solver can't be interrupted in a thread.
+        packages = runtime.cache.packages / "conda"
+        argv = [sys.executable, "-P", "-m", __name__, subdir, str(packages), str(prefix), *specs]
+        env = {**os.environ, **runtime.indexes.env()}
+        what = f"fetching {name} from conda-forge (WHEELKILN_CONDA_CHANNEL names a mirror)"
+        process.run(argv, runtime.log, what, env=env)
+        if adjust:
+            adjust(prefix)
+
+    return runtime.cache.made_once(runtime.cache.toolchains / f"{name}-{subdir}", install)
+
+
+async def _install(subdir: str, packages: str, prefix: str, specs: Sequence[str]) -> None:
+    import rattler
+
+    virtual = {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"}
+    if subdir.startswith("osx"):
+        virtual = {"__unix": "0", "__osx": "12"}
+    build = rattler.BuildString("0")
+    records = await rattler.solve(
+        [os.environ.get("WHEELKILN_CONDA_CHANNEL") or "conda-forge"],
+        specs,
+        gateway=rattler.Gateway(Path(packages, "repodata")),
+        platforms=[subdir, "noarch"],  # type: ignore[list-item]
+        virtual_packages=[
+            rattler.GenericVirtualPackage(
+                rattler.PackageName(name), rattler.Version(version), build
+            )
+            for name, version in virtual.items()
+        ],
+    )
+    await rattler.install(records, prefix, cache_dir=Path(packages, "pkgs"), show_progress=False)
+    print(*(record.file_name for record in records), sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    import asyncio
+
+    try:
+        asyncio.run(_install(sys.argv[1], sys.argv[2], sys.argv[3], sys.argv[4:]))
+    except Exception as error:
+        print(error, flush=True)
+        os._exit(1)
+    # rattler's threads can outlive the interpreter, and then crash its shutdown.
+    os._exit(0)

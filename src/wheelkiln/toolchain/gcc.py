@@ -1,0 +1,90 @@
+"""A cell's host compiler: the one that was named, the one at hand, or conda-forge's."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.runtime.base import Runtime
+
+from .conda import conda_prefix, conda_subdir
+
+_FETCHED = 13
+
+
+class Gcc(NamedTuple):
+    cc: str
+    cxx: str
+    version: str
+    prefix: str | None = None
+    """Where it lies, if it was fetched."""
+
+
+class GccLimits(NamedTuple):
+    oldest: int
+    newest: int | None
+    cuda: str | None
+
+    def problem_with(self, version: str) -> str | None:
+        major = int(version.partition(".")[0])
+        if self.newest and major > self.newest:
+            return f"CUDA {self.cuda} supports gcc up to {self.newest}"
+        return f"this cell needs gcc {self.oldest} or later" if major < self.oldest else None
+
+
+def find_gcc(runtime: Runtime, env: Mapping[str, str], limits: GccLimits | None) -> Gcc | None:
+    """With no `limits` the cell may need no compiler at all, and none is fetched."""
+    named = env.get("CXX")
+    at_hand = _describe(runtime, env.get("CC"), named or "g++")
+    if named and not at_hand:
+        raise WheelkilnError(f"CXX is {named!r}, which is no compiler that runs here. Unset it.")
+    if limits is None:
+        return at_hand
+    if at_hand:
+        is_clang = "clang" in Path(at_hand.cxx).name
+        problem = None if is_clang else limits.problem_with(at_hand.version)
+        if problem is None:
+            return at_hand
+        if named:
+            raise WheelkilnError(
+                f"CXX is {named}, which is gcc {at_hand.version}, but {problem}. "
+                "Unset CXX, and a gcc that fits is found or fetched."
+            )
+        runtime.log.write(f"gcc {at_hand.version} is not used: {problem}")
+    major = min(limits.newest or _FETCHED, _FETCHED)
+    subdir = conda_subdir(runtime)
+    specs = [f"gxx_impl_{subdir} {major}.*", f"sysroot_{subdir} 2.28.*"]
+    prefix = conda_prefix(runtime, f"gcc-{major}", specs, _forget_own_folder)
+    tools = f"{prefix}/bin/{runtime.platform}-conda-linux-gnu-"
+    fetched = _describe(runtime, tools + "gcc", tools + "g++")
+    if not fetched:
+        raise WheelkilnError(f"conda-forge's gcc {major} doesn't run here. Install g++-{major}.")
+    return fetched._replace(prefix=str(prefix))
+
+
+def _describe(runtime: Runtime, cc: str | None, cxx: str) -> Gcc | None:
+    found = _locate(runtime, cxx)
+    version = found and runtime.ask([found, "-dumpfullversion", "-dumpversion"])
+    if not found or not version or not version[0].isdigit():
+        return None
+    sibling = re.sub(r"clang\+\+(?=[^/]*$)", "clang", found)
+    sibling = re.sub(r"(g?)c?\+\+(?=[^/]*$)", r"\1cc", sibling)
+    return Gcc(_locate(runtime, cc or sibling) or found, found, version.split()[0])
+
+
+def _locate(runtime: Runtime, command: str) -> str | None:
+    if found := runtime.which(command):
+        return found
+    # `ccache g++`: the launcher does the caching.
+    words = [word for word in shlex.split(command) if not word.endswith("ccache")]
+    return runtime.which(words[0]) if len(words) == 1 and words[0] != command else None
+
+
+def _forget_own_folder(prefix: Path) -> None:
+    """conda-forge's gcc would write its own location into the RPATH of all that it links."""
+    for specs in prefix.glob("lib/gcc/*/*/specs"):
+        text = specs.read_text(encoding="utf-8")
+        specs.unlink()
+        specs.write_text(text.replace(f"-rpath {prefix}/lib", ""), encoding="utf-8")

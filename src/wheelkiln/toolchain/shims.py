@@ -1,0 +1,56 @@
+"""Putting the launcher in front of a cell's compilers."""
+
+import hashlib
+import shlex
+import shutil
+from pathlib import Path
+
+from wheelkiln import launcher
+from wheelkiln.launcher.api import Settings
+from wheelkiln.system.cache_dir import Cache
+
+_NAMES = {"cc": ("cc", "gcc"), "c++": ("c++", "g++"), "nvcc": ("nvcc",)}
+_ENTRY = "import sys\nfrom launcher.main import main\nsys.exit(main(sys.argv[1:]))\n"
+
+
+def install_launcher(cache: Cache, settings: Settings, python: str) -> dict[str, str]:
+    """Write the scripts into `settings.shims`, and give the variables that make builds use them."""
+    program = _copy_launcher(cache)
+    Path(settings.job).mkdir(parents=True, exist_ok=True)
+    settings_file = str(Path(settings.job, "settings.json"))
+    settings.save(settings_file)
+    shims = Path(settings.shims)
+    shims.mkdir(parents=True, exist_ok=True)
+    for tool in settings.compilers:
+        command = shlex.join([python, "-I", "-S", str(program), settings_file, tool])
+        for name in _NAMES[tool]:
+            (shims / name).unlink(missing_ok=True)
+            (shims / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n', encoding="utf-8")
+            (shims / name).chmod(0o755)
+    # Bare names, found through PATH: build tools split these variables at spaces.
+    return {
+        "CC": "gcc",
+        "CXX": "g++",
+        # Python's own link command would add its installation to RPATH.
+        "LDSHARED": "gcc -shared",
+        "LDCXXSHARED": "g++ -shared",
+        "TORCH_NO_COMPILER_WRAPPER": "1",
+        "CCACHE_DISABLE": "1",
+        **({"PYTORCH_NVCC": "nvcc"} if "nvcc" in settings.compilers else {}),
+    }
+
+
+def _copy_launcher(cache: Cache) -> Path:
+    """Copy the launcher into the cache, where containers can see it, and return the folder."""
+    package = Path(launcher.__file__).parent
+    files = sorted(package.rglob("*.py"))
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+    def copy(folder: Path) -> None:
+        for file in files:
+            target = folder / "launcher" / file.relative_to(package)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, target)
+        (folder / "__main__.py").write_text(_ENTRY, encoding="utf-8")
+
+    return cache.made_once(cache.toolchains / f"launcher-{digest[:16]}", copy)

@@ -1,0 +1,132 @@
+"""A cell's virtual environment.
+
+Small files are private copies, so a build may edit them. Large libraries, which are nearly all of
+torch's 5 GB, are read-only hard links to the package cache, and are watched for changes.
+"""
+
+import email
+import os
+import re
+import shutil
+import stat
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.runtime.base import Runtime
+from wheelkiln.system import process
+from wheelkiln.system.cache_dir import remove_tree
+
+from .python import Python
+
+_SHARED_FROM_BYTES = 8 << 20
+
+
+class Environment:
+    def __init__(self, runtime: Runtime, python: Python, path: Path) -> None:
+        self._runtime = runtime
+        self._shared: dict[str, tuple[int, int, int]] = {}
+        self.path = path
+        self.python = path / "bin/python"
+        self.pins: list[str] = []
+        """Requirements that every later install must leave as they are."""
+        remove_tree(path)
+        argv = [runtime.uv, "venv", "--quiet", "--python", python.executable, str(path)]
+        runtime.run(argv, "creating an environment")
+        self.site = next(path.glob("lib/python*/site-packages"))
+
+    def activation(self) -> dict[str, str]:
+        return {
+            "VIRTUAL_ENV": str(self.path),
+            "PATH": f"{self.path / 'bin'}{os.pathsep}{self._runtime.env['PATH']}",
+            # Outside the environment, so that checks reuse the bytecode that the build compiled.
+            "PYTHONPYCACHEPREFIX": str(self._runtime.work / "bytecode"),
+        }
+
+    def install(
+        self,
+        requirements: Sequence[str],
+        what: str,
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> None:
+        if requirements:
+            runtime = self._runtime
+            argv = [
+                runtime.uv,
+                "pip",
+                "install",
+                "--python",
+                str(self.python),
+                "--link-mode=hardlink",
+            ]
+            argv += [*runtime.indexes.arguments, "--", *self.pins, *requirements]
+            runtime.run(argv, what, env=env, cwd=cwd)
+
+    def install_wheel(self, wheel: Path) -> None:
+        with zipfile.ZipFile(wheel) as archive:
+            name = next(n for n in archive.namelist() if re.match(r"[^/]+-info/METADATA$", n))
+            metadata = email.message_from_string(archive.read(name).decode())
+        self.install(metadata.get_all("Requires-Dist", []), "installing its requirements")
+        # Every wheel that was ever built would otherwise stay in the package cache.
+        self.install([str(wheel)], "installing the wheel", env={"UV_NO_CACHE": "1"})
+
+    def make_private(self) -> None:
+        """Call it after installing, and before the project's own commands run."""
+        for path, status in self._linked_files():
+            if status.st_size >= _SHARED_FROM_BYTES:
+                os.chmod(path, stat.S_IMODE(status.st_mode) & ~0o222)
+                self._shared.setdefault(path, _stamp(status))
+            else:
+                _unshare(path, status)
+                self._shared.pop(path, None)
+
+    def watch(self) -> None:
+        """Seconds quicker than `make_private`, for code that has no reason to write: an import."""
+        for path, status in self._linked_files():
+            self._shared.setdefault(path, _stamp(status))
+
+    def _linked_files(self) -> Iterator[tuple[str, os.stat_result]]:
+        for folder, _, names in os.walk(self.path):
+            process.check_cancelled()
+            for name in names:
+                path = os.path.join(folder, name)
+                status = os.lstat(path)
+                if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
+                    yield path, status
+
+    def check_shared_files(self) -> None:
+        """Root can write to a read-only file, and anyone can after a chmod."""
+        for path, before in self._shared.items():
+            now = _stamp(os.lstat(path)) if os.path.exists(path) else None
+            if now and now != before and now[0] == before[0]:
+                self._evict(Path(path))
+                raise WheelkilnError(
+                    f"{os.path.relpath(path, self.site)} was changed in place during the build, "
+                    "and environments share that file. It is removed from the cache. Have the "
+                    "build replace the file (copy, edit, rename), then run again."
+                )
+
+    def _evict(self, file: Path) -> None:
+        owners = [
+            record.parent.name.partition("-")[0]
+            for record in self.site.glob("*.dist-info/RECORD")
+            if os.path.relpath(file, self.site) in record.read_text(encoding="utf-8")
+        ]
+        runtime = self._runtime
+        runtime.run([runtime.uv, "cache", "clean", "--force", *owners], "", check=False)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _unshare(path: str, status: os.stat_result) -> None:
+    with open(path, "rb", buffering=0) as shared:
+        os.unlink(path)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, stat.S_IMODE(status.st_mode))
+        with open(descriptor, "wb") as private:
+            shutil.copyfileobj(shared, private)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
