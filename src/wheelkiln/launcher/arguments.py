@@ -1,4 +1,4 @@
-"""Reading a gcc or nvcc command line, and applying the wheel's flags and architectures to it."""
+"""Parses a gcc or nvcc command line, and applies the wheel's flags and architectures to it."""
 
 from __future__ import annotations
 
@@ -17,11 +17,12 @@ MACROS = ("-D", "-U")
 _DEPENDENCY = ("-MD", "-MMD", "-MP", "-MF", "-MT", "-MQ")
 _ARCH = ("-gencode", "-arch", "-code")
 
-_JOINABLE = ("-I", "-D", "-U", "-L", "-l")
-_GCC_JOINABLE = (*SEARCH_PATH, *_JOINABLE, "-MF", "-MT", "-MQ", "-o", "-x")
-_GCC_VALUED = {*_GCC_JOINABLE, *FORCED_INCLUDE, "-isysroot", "--sysroot", "--param", "-B"}
-_GCC_VALUED |= {"-Xlinker", "-Xassembler", "-Xpreprocessor", "-z", "-u"}
-_NVCC_NAMES = {
+# Options whose value may follow in the same word, as in `-Iinclude`.
+_JOINED_VALUE = ("-I", "-D", "-U", "-L", "-l")
+_GCC_JOINED_VALUE = (*SEARCH_PATH, *_JOINED_VALUE, "-MF", "-MT", "-MQ", "-o", "-x")
+_GCC_TAKES_VALUE = {*_GCC_JOINED_VALUE, *FORCED_INCLUDE, "-isysroot", "--sysroot", "--param", "-B"}
+_GCC_TAKES_VALUE |= {"-Xlinker", "-Xassembler", "-Xpreprocessor", "-z", "-u"}
+_NVCC_SHORT_NAMES = {
     "--compile": "-c",
     "--device-c": "-dc",
     "--output-file": "-o",
@@ -45,14 +46,30 @@ _NVCC_NAMES = {
     "--std": "-std",
     "--x": "-x",
 }
-_NVCC_VALUED = {*_JOINABLE, *_ARCH, "-o", "-isystem", "-include", "-ccbin", "-Xcompiler", "-t"}
-_NVCC_VALUED |= {"-optf", "-MF", "-MT", "-std", "-x", "-Xptxas", "--ptxas-options", "-Xcudafe"}
-_NVCC_VALUED |= {"-Xfatbin", "--fatbin-options", "-Xlinker", "--linker-options", "-Xnvlink"}
-_NVCC_VALUED |= {"-maxrregcount", "--maxrregcount", "-diag-suppress", "--diag-suppress"}
-_NVCC_VALUED |= {"-rdc", "--relocatable-device-code", "-cudart", "--cudart", "-Werror", "--Werror"}
-_NVCC_VALUED |= {"-default-stream", "--default-stream", "-frandom-seed", "--frandom-seed"}
+_NVCC_TAKES_VALUE = {
+    *_JOINED_VALUE,
+    *_ARCH,
+    "-o",
+    "-isystem",
+    "-include",
+    "-ccbin",
+    "-Xcompiler",
+    "-t",
+}
+_NVCC_TAKES_VALUE |= {"-optf", "-MF", "-MT", "-std", "-x", "-Xptxas", "--ptxas-options", "-Xcudafe"}
+_NVCC_TAKES_VALUE |= {"-Xfatbin", "--fatbin-options", "-Xlinker", "--linker-options", "-Xnvlink"}
+_NVCC_TAKES_VALUE |= {"-maxrregcount", "--maxrregcount", "-diag-suppress", "--diag-suppress"}
+_NVCC_TAKES_VALUE |= {
+    "-rdc",
+    "--relocatable-device-code",
+    "-cudart",
+    "--cudart",
+    "-Werror",
+    "--Werror",
+}
+_NVCC_TAKES_VALUE |= {"-default-stream", "--default-stream", "-frandom-seed", "--frandom-seed"}
 
-# These read or write files that no key covers, or depend on the processor at hand.
+# These options read or write files that no cache key covers, or depend on this machine's CPU.
 _UNCACHEABLE_PREFIXES = (
     *("@", "-B", "-specs", "--specs", "-wrapper", "-Wp,-M", "-Wa,-a", "-Wa,-I", "-Xpreprocessor"),
     *("-fprofile", "-fauto-profile", "-fbranch-probabilities", "-ftest-coverage", "--coverage"),
@@ -66,31 +83,47 @@ _QUERIES = {"-E", "-M", "-MM", "-", "-###", "-dryrun", "--dryrun", "--version", 
 
 
 class Option(NamedTuple):
+    """One option with its value, or one input file."""
+
     name: str
-    """The short spelling; empty for an input file."""
+    """The option's short spelling; empty for an input file."""
     value: str
     words: tuple[str, ...]
+    """The option as it was written on the command line."""
 
 
 @dataclass
 class Command:
+    """A parsed compiler command line."""
+
     tool: str
+    """The compiler that the build called: `cc`, `c++` or `nvcc`."""
     program: str
+    """The path of the real compiler."""
     options: list[Option]
     uses_cell_archs: bool = False
+    """Whether the file is compiled for exactly the architectures in the settings."""
 
     def values(self, *names: str) -> list[str]:
+        """Return the value of each option with one of these names, in order.
+
+        An option that takes no value gives an empty string, so the list also shows its presence.
+        """
         return [option.value for option in self.options if option.name in names]
 
     def words(self, without: tuple[str, ...] = ()) -> list[str]:
+        """Return the command's arguments, leaving out the options named in `without`."""
         return [word for o in self.options if o.name not in without for word in o.words]
 
     def flags(self, without: tuple[str, ...] = ()) -> list[str]:
-        """The words that say how to compile, less those that say what, and where to."""
+        """Return `words(without)`, also leaving out inputs, `-o` and dependency-file options."""
         return self.words(("", "-o", *_DEPENDENCY, *without))
 
     def fixed_flags(self, paths: PathMap) -> list[str]:
-        """The flags, with the fixed name for each folder. A path in a macro's value is code."""
+        """Return the flags with fixed names in place of absolute include and `-ccbin` paths.
+
+        A path in a macro's value is left unchanged, because it becomes part of the compiled code.
+        """
         words = []
         for option in self.options:
             if option.name in (*SEARCH_PATH, *FORCED_INCLUDE, "-ccbin"):
@@ -102,10 +135,12 @@ class Command:
 
     @property
     def inputs(self) -> list[str]:
+        """The input files, as written on the command line."""
         return self.values("")
 
     @property
     def output(self) -> str:
+        """The output file: the last `-o`, or else the compiler's default."""
         named = self.values("-o")
         if named:
             return named[-1]
@@ -114,15 +149,17 @@ class Command:
 
     @property
     def is_query(self) -> bool:
-        """Whether it prints an answer or reads standard input, and so must simply run."""
+        """Whether the command prints an answer or reads standard input, so must run directly."""
         return not self.inputs or bool(self.values(*_QUERIES)) or "-" in self.values("-o")
 
     @property
     def compiles(self) -> bool:
+        """Whether the command compiles to an object file without linking."""
         return bool(self.values("-c", "-dc"))
 
     @property
     def language(self) -> str | None:
+        """The first input's language: `c`, `c++` or `cu`, or None for any other."""
         named = self.values("-x")
         if named:
             return named[-1] if named[-1] in ("c", "c++", "cu") else None
@@ -133,6 +170,7 @@ class Command:
 
     @property
     def is_cacheable(self) -> bool:
+        """Whether the command compiles one supported file, with no option that prevents caching."""
         if not self.compiles or len(self.inputs) != 1 or self.output.startswith("/dev/"):
             return False
         if self.language not in (("cu",) if self.tool == "nvcc" else ("c", "c++")):
@@ -145,20 +183,27 @@ class Command:
 
 
 def parse(tool: str, words: list[str]) -> list[Option]:
+    """Group a compiler's arguments into options and input files, keeping every word in order."""
     is_nvcc = tool == "nvcc"
-    valued = _NVCC_VALUED if is_nvcc else _GCC_VALUED
+    takes_value = _NVCC_TAKES_VALUE if is_nvcc else _GCC_TAKES_VALUE
     options = []
     remaining = iter(words)
     for word in remaining:
         name, equals, value = word.partition("=") if is_nvcc else (word, "", "")
-        name = _NVCC_NAMES.get(name, name) if is_nvcc else name
-        joined = [p for p in (_JOINABLE if is_nvcc else _GCC_JOINABLE) if word.startswith(p)]
+        name = _NVCC_SHORT_NAMES.get(name, name) if is_nvcc else name
+        joined = [
+            p for p in (_JOINED_VALUE if is_nvcc else _GCC_JOINED_VALUE) if word.startswith(p)
+        ]
         if not word.startswith("-"):
             options.append(Option("", word, (word,)))
-        elif name in valued and not equals:
+        elif name in takes_value and not equals:
             value = next(remaining, "")
             options.append(Option(name, value, (word, value)))
-        elif name in valued or not joined or (is_nvcc and word.startswith(("-lineinfo", "-lib"))):
+        elif (
+            name in takes_value
+            or not joined
+            or (is_nvcc and word.startswith(("-lineinfo", "-lib")))
+        ):
             threads = is_nvcc and word[:2] == "-t" and word[2:].isdigit()
             options.append(Option("-t" if threads else name, value, (word,)))
         else:
@@ -167,9 +212,13 @@ def parse(tool: str, words: list[str]) -> list[Option]:
 
 
 def read_command(tool: str, words: list[str], settings: Settings) -> Command:
-    """The command that the build asked for, as the wheel's table wants it."""
+    """Parse the build's command, and apply the flags and architectures configured for the wheel.
+
+    For nvcc, this also removes NVCC_PREPEND_FLAGS and NVCC_APPEND_FLAGS from the environment.
+    """
     if tool == "nvcc":
-        # Taken out of the environment, so that they are keyed and rewritten like any other flag.
+        # Move these flags to the command line, so that they enter the cache key and are rewritten
+        # like any other flag.
         before = shlex.split(os.environ.pop("NVCC_PREPEND_FLAGS", ""))
         after = shlex.split(os.environ.pop("NVCC_APPEND_FLAGS", ""))
         words = _expand_option_files(before + words + after)
@@ -185,6 +234,7 @@ def read_command(tool: str, words: list[str], settings: Settings) -> Command:
 
 
 def _expand_option_files(words: list[str]) -> list[str]:
+    """Replace each `--options-file` with the words in that file, recursively."""
     expanded: list[str] = []
     for option in parse("nvcc", words):
         if option.name == "-optf" and os.path.isfile(option.value):
@@ -196,6 +246,7 @@ def _expand_option_files(words: list[str]) -> list[str]:
 
 
 def _adapt_nvcc(command: Command, settings: Settings) -> None:
+    """Set an nvcc command's host compiler and architectures, and remove its `--threads`."""
     # Each architecture takes its own lease, so nvcc must not start threads of its own.
     dropped = ["-t"]
     added = []
@@ -204,9 +255,11 @@ def _adapt_nvcc(command: Command, settings: Settings) -> None:
         added += ["-ccbin", settings.compilers["c++"]]
     wanted = [archs.Arch.parse(text) for text in settings.archs]
     chosen = archs.choose(wanted, archs.targets_in(command.values(*_ARCH)))
-    # -ptx and -cubin take one architecture, and LTO targets can't be told by an arch list.
-    single = command.values("-ptx", "--ptx", "-cubin", "--cubin", "-E", "-optix-ir", "--optix-ir")
-    if chosen and not single and not any("lto_" in value for value in command.values(*_ARCH)):
+    # -ptx and -cubin accept only one architecture, and an arch list can't express LTO targets.
+    single_arch = command.values(
+        "-ptx", "--ptx", "-cubin", "--cubin", "-E", "-optix-ir", "--optix-ir"
+    )
+    if chosen and not single_arch and not any("lto_" in value for value in command.values(*_ARCH)):
         dropped += _ARCH
         added += archs.gencode_flags(chosen)
         command.uses_cell_archs = chosen == wanted
@@ -214,4 +267,5 @@ def _adapt_nvcc(command: Command, settings: Settings) -> None:
 
 
 def _is_shim(compiler: str, settings: Settings) -> bool:
+    """Return whether running `compiler` would start the launcher again."""
     return compiler in ("cc", "c++", "gcc", "g++") or os.path.dirname(compiler) == settings.shims

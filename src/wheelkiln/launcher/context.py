@@ -1,4 +1,4 @@
-"""What every part of one file's compile shares."""
+"""The state that all steps of one compiler command share."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Callable, TypeVar
 from .arguments import Command
 from .backends.http import HttpBackend
 from .events import emit
-from .identity import Identities
+from .identity import CompilerIdentities
 from .locks import Lock
 from .paths import SOURCE, PathMap
 from .settings import Settings
@@ -20,15 +20,18 @@ from .store import Entry, Store
 
 T = TypeVar("T")
 
+# An entry has this field if its device code relies on a fingerprint (see `tools/nvcc/device.py`).
 FINGERPRINTED = "fingerprinted"
-_NEARLY_FULL = 32 << 20
+_MIN_FREE_BYTES = 32 << 20
 
 
 class Uncacheable(Exception):
-    """The command must run as it was given."""
+    """The command can't be cached safely, so the launcher must run it as a whole, uncached."""
 
 
-class Context:
+class CompileContext:
+    """One compiler command, with its settings, scratch folder, cache and step runner."""
+
     def __init__(self, settings: Settings, command: Command, scratch: str) -> None:
         self.settings = settings
         self.command = command
@@ -39,39 +42,50 @@ class Context:
         remote = HttpBackend(settings, self._warn) if settings.remote else None
         self.store = Store(settings.store, remote)
         self.runner = StepRunner(settings, self.store, self.name)
-        self.identities = Identities(settings.machine, settings.scope)
-        self.reuse = True
-        """False while hits are being verified: nothing is then read, stored or counted."""
+        self.identities = CompilerIdentities(settings.machine, settings.scope)
+        self.use_cache = True
+        """False while cache hits are verified: no result is then looked up, stored or counted."""
         self.reused_keys: list[str] = []
         self.fingerprinted = False
 
     def lock(self, key: str) -> Lock:
-        """Whoever holds it makes the result, and the others wait for that."""
+        """Return the machine-wide lock for a cache key.
+
+        The launcher that holds the lock produces the entry, and other launchers wait for it.
+        """
         return Lock(os.path.join(self.settings.machine, "locks", key))
 
     def lookup(self, key: str) -> Entry | None:
-        entry = self.store.get(key) if self.reuse else None
+        """Return the cached entry for `key` and record its use, or return None on a miss.
+
+        An entry that relies on a fingerprint is a miss when fingerprints are turned off.
+        """
+        entry = self.store.get(key) if self.use_cache else None
         if entry is None or (FINGERPRINTED in entry and not self.settings.fingerprints):
             return None
         self.fingerprinted = self.fingerprinted or FINGERPRINTED in entry
         self.reused_keys.append(key)
         return entry
 
-    def keep(self, key: str, entry: Entry) -> None:
+    def save(self, key: str, entry: Entry) -> None:
+        """Store an entry, unless hits are being verified or the disk is nearly full."""
         # On a full disk a compiler may truncate its output and still report success.
-        if self.reuse and shutil.disk_usage(self.scratch).free > _NEARLY_FULL:
+        if self.use_cache and shutil.disk_usage(self.scratch).free > _MIN_FREE_BYTES:
             self.store.put(key, entry)
 
-    def count(self, step: str, *, hit: bool, fingerprinted: bool = False) -> None:
-        if self.reuse:
+    def report_result(self, step: str, *, hit: bool, fingerprinted: bool = False) -> None:
+        """Tell the job whether a step was a cache hit, unless hits are being verified."""
+        if self.use_cache:
             fields = {"hit": hit, "fingerprinted": fingerprinted, "file": self.name}
             emit(self.settings.job, "result", step=step, **fields)
 
-    def read(self, name: str) -> bytes:
+    def read_scratch(self, name: str) -> bytes:
+        """Return the contents of a file in the scratch folder."""
         with open(os.path.join(self.scratch, name), "rb") as file:
             return file.read()
 
-    def write(self, name: str, data: bytes) -> None:
+    def write_scratch(self, name: str, data: bytes) -> None:
+        """Create or replace a file in the scratch folder."""
         with open(os.path.join(self.scratch, name), "wb") as file:
             file.write(data)
 
@@ -80,6 +94,9 @@ class Context:
 
 
 def in_parallel(tasks: Iterable[Callable[[], T]]) -> list[T]:
-    """Start every task at once. Leases, not threads, limit how many processes run."""
+    """Run the tasks in threads, and return their results in order.
+
+    All tasks start at once, up to 64: leases, not threads, limit how many processes run.
+    """
     with ThreadPoolExecutor(max_workers=64) as pool:
         return [future.result() for future in [pool.submit(task) for task in tasks]]

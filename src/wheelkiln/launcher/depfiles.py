@@ -1,4 +1,4 @@
-"""Make-style dependency files, as compilers write them and as ninja reads them."""
+"""Reads and writes Make-style dependency files, which compilers produce for ninja."""
 
 from __future__ import annotations
 
@@ -11,13 +11,14 @@ _WORD = re.compile(r"(?:\\[ #]|[^\s])+")
 
 
 def read_dependencies(path: str) -> list[str]:
+    """Return the prerequisites in a dependency file that has one rule with one target."""
     with open(path, "rb") as file:
         words = _WORD.findall(os.fsdecode(file.read()).replace("\\\n", " "))
     return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words[1:]]
 
 
 def write_depfile(command: Command, files: list[str]) -> None:
-    """Write the dependency file that the command asks for, if it asks for one."""
+    """Write the dependency file that the command asks for, if any, listing `files`."""
     if not command.values("-MD", "-MMD"):
         return
     path = (command.values("-MF") or [os.path.splitext(command.output)[0] + ".d"])[-1]

@@ -1,4 +1,4 @@
-"""How launchers tell the job what they did: lines of JSON, appended to one file."""
+"""The events that launchers report to their job, as lines of JSON appended to one file."""
 
 from __future__ import annotations
 
@@ -13,25 +13,28 @@ STEPS = ("nvcc", "cicc", "ptxas", "c++")
 
 
 def events_path(job: str) -> str:
+    """Return the path of the events file in the job folder `job`."""
     return os.path.join(job, "events.jsonl")
 
 
 def linked_folder(job: str) -> str:
+    """Return the folder that holds a copy of every binary that the job linked."""
     return os.path.join(job, "linked")
 
 
 def emit(job: str, kind: str, **fields: object) -> None:
+    """Append one event to the job's events file, ignoring I/O errors."""
     with suppress(OSError), open(events_path(job), "ab", buffering=0) as file:
         file.write(json.dumps({"kind": kind, **fields}).encode() + b"\n")
 
 
 class CompileStats:
-    """What a job's launchers have reported so far."""
+    """Totals of the events that a job's launchers have reported, as of the last `update`."""
 
     def __init__(self, job: str) -> None:
         self._path = events_path(job)
         self._offset = 0
-        self._reading = threading.Lock()
+        self._update_lock = threading.Lock()
         self._planned: dict[str, int] = {}
         self.compiles = {step: {"hit": 0, "miss": 0} for step in STEPS}
         self.fingerprinted_files = 0
@@ -39,24 +42,30 @@ class CompileStats:
         self.files_read: set[str] = set()
         self.files_compiled: set[str] = set()
         self.files_left_out: set[str] = set()
+        """The files that became empty objects because another shard compiles them."""
         self.spans: list[dict[str, Any]] = []
+        """For each process that ran: its step, file, start time, duration and peak memory."""
         self.warnings: list[str] = []
         self.errors: list[str] = []
 
     @property
     def files_done(self) -> int:
+        """The number of source files finished, whether compiled or taken from the cache."""
         return sum(self.compiles["nvcc"].values()) + sum(self.compiles["c++"].values())
 
     @property
     def files_hit(self) -> int:
+        """The number of source files whose object came from the cache."""
         return self.compiles["nvcc"]["hit"] + self.compiles["c++"]["hit"]
 
     @property
     def files_planned(self) -> int:
+        """The number of compiles listed in the ninja files seen so far; 0 without ninja."""
         return sum(self._planned.values())
 
     def update(self) -> None:
-        with self._reading, suppress(FileNotFoundError), open(self._path, "rb") as file:
+        """Add the events written since the last call. An unfinished last line is read later."""
+        with self._update_lock, suppress(FileNotFoundError), open(self._path, "rb") as file:
             file.seek(self._offset)
             for line in file:
                 if not line.endswith(b"\n"):
@@ -64,13 +73,14 @@ class CompileStats:
                 self._offset += len(line)
                 # A full disk can cut a line short.
                 with suppress(ValueError):
-                    self._add(json.loads(line))
+                    self._add_event(json.loads(line))
 
-    def _add(self, event: dict[str, Any]) -> None:
+    def _add_event(self, event: dict[str, Any]) -> None:
         kind = event.pop("kind")
         if kind == "result":
             self.compiles[event["step"]]["hit" if event["hit"] else "miss"] += 1
-            self.fingerprinted_files += event["fingerprinted"]
+            if event["fingerprinted"]:
+                self.fingerprinted_files += 1
             if event["step"] in ("nvcc", "c++"):
                 self.last_file_at = time.time()
                 self.files_compiled.add(event["file"])
@@ -82,5 +92,7 @@ class CompileStats:
             self.files_read.update(event["files"])
         elif kind == "span":
             self.spans.append(event)
+        elif kind == "error":
+            self.errors.append(event["message"])
         else:
-            (self.errors if kind == "error" else self.warnings).append(event["message"])
+            self.warnings.append(event["message"])

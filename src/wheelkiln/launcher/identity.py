@@ -1,4 +1,4 @@
-"""What a compiler is: the bytes of its programs, wherever they are installed."""
+"""Identifies a compiler by the contents of its programs, wherever they are installed."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import hashlib
 import os
 import shutil
 
-from .steps import ask
+from .steps import query_compiler
 from .store import Store, make_key
 
 
 def file_digest(path: str) -> str:
+    """Return the SHA-256 of a file's contents in hexadecimal."""
     sha = hashlib.sha256()
     with open(path, "rb") as file:
         for block in iter(lambda: file.read(1 << 20), b""):
@@ -18,28 +19,38 @@ def file_digest(path: str) -> str:
     return sha.hexdigest()
 
 
-class Identities:
+class CompilerIdentities:
+    """Computes the digests of compiler programs, and caches them on this machine."""
+
     def __init__(self, machine: str, scope: str) -> None:
-        self._memo = Store(os.path.join(machine, "digests"))
+        self._digests = Store(os.path.join(machine, "digests"))
         self._scope = scope
 
     def program(self, path: str) -> str:
+        """Return a program's digest, reading it again only if its inode, size or times changed."""
         status = os.stat(path)
         stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         key = make_key(self._scope, path, stamp)
-        known = self._memo.get(key)
+        known = self._digests.get(key)
         if known is None:
             known = {"digest": file_digest(path).encode()}
-            self._memo.put(key, known)
+            self._digests.put(key, known)
         return known["digest"].decode()
 
     def gcc(self, driver: str, language: str) -> list[str] | None:
-        """The driver, the compiler proper and the assembler; None unless it is gcc 8 or later."""
+        """Return gcc's version and the digests of its driver, cc1 or cc1plus, and assembler.
+
+        Return None unless `driver` is gcc 8 or later.
+        """
         parts = [driver]
         for name in ("cc1" if language == "c" else "cc1plus", "as"):
-            parts.append(os.fsdecode(ask([driver, f"-print-prog-name={name}"]).stdout.strip()))
+            parts.append(
+                os.fsdecode(query_compiler([driver, f"-print-prog-name={name}"]).stdout.strip())
+            )
         found = [path for path in map(shutil.which, parts) if path]
-        version = ask([driver, "-dumpfullversion", "-dumpversion"]).stdout.decode().strip()
+        version = (
+            query_compiler([driver, "-dumpfullversion", "-dumpversion"]).stdout.decode().strip()
+        )
         major = version.partition(".")[0]
         is_gcc = len(found) == 3 and "clang" not in os.path.basename(os.path.realpath(found[0]))
         if not is_gcc or not major.isdigit() or int(major) < 8:

@@ -1,7 +1,8 @@
-"""Admission: a compile step starts when a core and its memory are free, whoever else is building.
+"""Starts a compile step only when a core and enough memory are free, across all builds here.
 
-A lease is a locked file that holds how much memory its step has yet to claim. What steps have
-claimed already is missing from the machine's own figure, as is what other programs use.
+Each running step holds a lease: a locked file that says how much more memory the step is expected
+to allocate. Memory that steps have already allocated, like that of other programs, needs no lease,
+because it is already subtracted from the machine's available memory.
 """
 
 from __future__ import annotations
@@ -13,21 +14,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Callable, NamedTuple
 
-from .locks import queue_at
+from .locks import queue_lock
 from .machine import GIB, Machine, Memory
 
 _POLL_SECONDS = 0.02
-_STEP_ASIDE_SECONDS = 0.3
-# Until then smaller steps may overtake one that waits for memory; after it they queue behind it.
-_PATIENCE_SECONDS = 120
+_REQUEUE_SECONDS = 0.3
+# For this long, smaller steps may overtake a step that waits for memory. After that they queue
+# behind it.
+_OVERTAKING_SECONDS = 120
 
 
 class Claim(NamedTuple):
+    """The bytes of memory that a step expects to allocate, and whether it must run alone."""
+
     memory: int
     alone: bool = False
 
 
 def fits(claim: Claim, running: list[Claim], cores: int, memory: Memory) -> bool:
+    """Return whether a step with this claim may start beside the `running` steps.
+
+    A step always fits on an idle machine, however large its claim, so the build never stalls.
+    """
     if not running:
         return True
     if claim.alone or len(running) >= cores or any(other.alone for other in running):
@@ -37,18 +45,24 @@ def fits(claim: Claim, running: list[Claim], cores: int, memory: Memory) -> bool
 
 
 class Lease:
+    """The lease file of one running step."""
+
     def __init__(self, descriptor: int, claim: Claim) -> None:
         self._descriptor = descriptor
         self._claim = claim
 
     def report(self, resident: int) -> None:
+        """Write how much more the step is expected to allocate, now that it uses `resident`."""
         # A step that has outgrown its estimate is likely to go on growing.
         expected = max(self._claim.memory, resident * 5 // 4)
-        record = b"%20d %d" % (expected - resident, self._claim.alone)
+        alone = b"1" if self._claim.alone else b"0"
+        record = b"%20d %s" % (expected - resident, alone)
         os.pwrite(self._descriptor, record, 0)
 
 
 class Leases:
+    """Grants leases from a folder that all launchers on the machine share."""
+
     def __init__(self, folder: str, cores: int = 0, machine: Machine | None = None) -> None:
         self._folder = folder
         self._machine = machine or Machine()
@@ -57,22 +71,27 @@ class Leases:
 
     @contextmanager
     def hold(self, estimate: Callable[[], Claim]) -> Iterator[Lease]:
-        """`estimate` is asked again on every try: other steps may have shown what to expect."""
+        """Wait until the step fits, then hold a lease for the duration of the `with` block.
+
+        `estimate` is called again on every try, because steps that ended meanwhile may have
+        recorded a better figure.
+        """
         path = os.path.join(self._folder, os.urandom(8).hex() + ".lease")
-        patient_until = time.monotonic() + _PATIENCE_SECONDS
+        overtaking_ends = time.monotonic() + _OVERTAKING_SECONDS
         descriptor = None
         try:
             while descriptor is None:
-                # Only the head of the queue polls, and only it creates or removes others' leases.
-                with queue_at(os.path.join(self._folder, "queue")):
-                    claim = self._wait_for_room(estimate, patient_until)
+                # Only the step at the head of the queue polls, creates a lease, or removes the
+                # stale leases of other steps.
+                with queue_lock(os.path.join(self._folder, "queue")):
+                    claim = self._wait_for_room(estimate, overtaking_ends)
                     if claim:
                         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
                         fcntl.flock(descriptor, fcntl.LOCK_EX)
                         lease = Lease(descriptor, claim)
                         lease.report(0)
                 if descriptor is None:
-                    time.sleep(_STEP_ASIDE_SECONDS)
+                    time.sleep(_REQUEUE_SECONDS)
             yield lease
         finally:
             if descriptor is not None:
@@ -80,18 +99,20 @@ class Leases:
                     os.unlink(path)
                 os.close(descriptor)
 
-    def _wait_for_room(self, estimate: Callable[[], Claim], patient_until: float) -> Claim | None:
+    def _wait_for_room(self, estimate: Callable[[], Claim], overtaking_ends: float) -> Claim | None:
+        """Wait until the step fits and return its claim, or return None to let others overtake."""
         while True:
-            running = self._running()
+            running = self._running_claims()
             if len(running) < self._cores:
                 claim = estimate()
                 if fits(claim, running, self._cores, self._machine.memory()):
                     return claim
-                if not claim.alone and time.monotonic() < patient_until:
+                if not claim.alone and time.monotonic() < overtaking_ends:
                     return None
             time.sleep(_POLL_SECONDS)
 
-    def _running(self) -> list[Claim]:
+    def _running_claims(self) -> list[Claim]:
+        """Return the running steps' claims, and delete the lease files that nobody has locked."""
         claims = []
         for entry in os.scandir(self._folder):
             if entry.name.endswith(".lease"):

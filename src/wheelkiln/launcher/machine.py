@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use: the machine's, within its cgroups' limits."""
+"""Measures the cores and memory that this process may use, within its cgroups' limits."""
 
 from __future__ import annotations
 
@@ -12,15 +12,20 @@ GIB = 1 << 30
 
 
 class Memory(NamedTuple):
+    """Total and currently available memory, in bytes."""
+
     total: int
     available: int
 
 
 class Machine:
+    """Reads this machine's resources from `proc/` and `sys/` under `root`."""
+
     def __init__(self, root: str = "/") -> None:
         self._root = root
 
     def cores(self) -> int:
+        """Return the number of usable cores, given the CPU affinity and cgroup quotas."""
         affinity = getattr(os, "sched_getaffinity", None)
         cores = len(affinity(0)) if affinity else os.cpu_count() or 1
         for group in self._cgroups("cpu"):
@@ -33,7 +38,8 @@ class Machine:
         return max(1, cores)
 
     def memory(self) -> Memory:
-        info = _table(self._read("proc", "meminfo"))
+        """Return the total and available memory, reduced to the tightest cgroup limit."""
+        info = _parse_counters(self._read("proc", "meminfo"))
         if "MemAvailable:" in info:
             total, available = info["MemTotal:"] * 1024, info["MemAvailable:"] * 1024
         else:
@@ -49,8 +55,9 @@ class Machine:
         return Memory(total, max(0, available))
 
     def _unreclaimable(self, group: str) -> int:
+        """Return the bytes that a cgroup uses, less the caches that the kernel can free."""
         used = self._read(group, "memory.current") or self._read(group, "memory.usage_in_bytes")
-        stat = _table(self._read(group, "memory.stat"))
+        stat = _parse_counters(self._read(group, "memory.stat"))
         page_cache = sum(
             stat.get(f"total_{name}", stat.get(name, 0))
             for name in ("active_file", "inactive_file", "slab_reclaimable")
@@ -58,7 +65,10 @@ class Machine:
         return max(0, int(used or 0) - page_cache)
 
     def _cgroups(self, controller: str) -> Iterator[str]:
-        """This process's cgroup and its ancestors, v1 or v2. A container sees only the top one."""
+        """Yield the folders of this process's cgroup and its ancestors, for cgroup v1 or v2.
+
+        Inside a container, only the top folder exists.
+        """
         for line in self._read("proc/self", "cgroup").splitlines():
             _, controllers, path = line.split(":", 2)
             if not controllers or controller in controllers.split(","):
@@ -68,6 +78,7 @@ class Machine:
                     yield os.path.join(mount, *parts[:depth])
 
     def _read(self, folder: str, name: str) -> str:
+        """Return a file's stripped text, or an empty string if it can't be read."""
         try:
             with open(os.path.join(self._root, folder, name), encoding="utf-8") as file:
                 return file.read().strip()
@@ -75,13 +86,14 @@ class Machine:
             return ""
 
 
-def _table(text: str) -> dict[str, int]:
+def _parse_counters(text: str) -> dict[str, int]:
+    """Parse lines of the form `name number`, as in meminfo and memory.stat."""
     rows = (line.split() for line in text.splitlines())
     return {row[0]: int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}
 
 
 def resident_bytes(pid: int) -> int:
-    """The private memory of a process and its descendants; 0 once it is gone."""
+    """Return the private memory of a process and its descendants, or 0 if it has exited."""
     try:
         with open(f"/proc/{pid}/statm", encoding="ascii") as file:
             _, resident, shared = map(int, file.read().split()[:3])
@@ -94,8 +106,9 @@ def resident_bytes(pid: int) -> int:
 def _children(pid: int) -> list[int]:
     with suppress(OSError), open(f"/proc/{pid}/task/{pid}/children", encoding="ascii") as file:
         return [int(child) for child in file.read().split()]
-    # Some kernels lack that file. A child's id is higher than its parent's unless ids wrapped
-    # around, and a child that is missed only makes admission more careful.
+    # Some kernels lack the `children` file, so scan /proc. A child's id is higher than its parent's
+    # unless ids wrapped around. Missing a child is safe: its lease stays larger, so other steps
+    # only wait longer.
     children = []
     for name in os.listdir("/proc"):
         if name.isdigit() and int(name) > pid:

@@ -1,4 +1,4 @@
-"""The launcher's entry point: `SETTINGS TOOL ARGUMENT...`."""
+"""The launcher's entry point. Its arguments are `SETTINGS_FILE TOOL ARGUMENT...`."""
 
 from __future__ import annotations
 
@@ -12,25 +12,30 @@ from dataclasses import replace
 
 from .arguments import Command, read_command
 from .cached import compile_cached
-from .context import Context, Uncacheable
+from .context import CompileContext, Uncacheable
 from .depfiles import write_depfile
 from .events import emit, linked_folder
 from .paths import SOURCE, is_below
 from .settings import Settings
-from .steps import CompileFailed, LauncherError, StepRunner, ask
+from .steps import CompileFailed, LauncherError, StepRunner, query_compiler
 from .store import digest, make_key
 from .tools.gcc import GccUnit
 from .tools.nvcc.unit import NvccUnit
 
 _NINJA_COMPILE = re.compile(rb"^build .*: (?:(?:cuda_)?compile|\w+_COMPILER\w*) .*", re.MULTILINE)
-_DEMANDS_STANDARD = re.compile(rb"#error\W+C\+\+(\d\d) or later")
-_STANDARD = re.compile(r"^((?:--?std=)?(?:c|gnu)\+\+)([12]\d)$")
+_REQUIRED_STANDARD_ERROR = re.compile(rb"#error\W+C\+\+(\d\d) or later")
+_STANDARD_FLAG = re.compile(r"^((?:--?std=)?(?:c|gnu)\+\+)([12]\d)$")
 
 
 def main(arguments: list[str]) -> int:
+    """Run one compiler command, through the cache if possible, and return its exit status.
+
+    A query such as `--version` does not return: the real compiler replaces this process.
+    """
     settings_file, tool, *words = arguments
     settings = Settings.load(settings_file)
-    # A compiler that is itself a wrapper must not find us again.
+    # The real compiler may itself be a wrapper that searches PATH. Remove the shims from PATH, so
+    # that it can't start the launcher again.
     search = os.environ.get("PATH", os.defpath).split(os.pathsep)
     os.environ["PATH"] = os.pathsep.join(folder for folder in search if folder != settings.shims)
     command = read_command(tool, words, settings)
@@ -38,19 +43,20 @@ def main(arguments: list[str]) -> int:
         os.execv(command.program, [command.program, *command.words()])
     try:
         with tempfile.TemporaryDirectory(prefix="cc-", dir=settings.job) as scratch:
-            return _launch(Context(settings, command, scratch))
+            return _run_command(CompileContext(settings, command, scratch))
     except (LauncherError, OSError) as error:
         emit(settings.job, "error", message=str(error))
         print(f"wheelkiln: error: {error}", file=sys.stderr)
         return 1
 
 
-def _launch(context: Context) -> int:
+def _run_command(context: CompileContext) -> int:
+    """Compile or link, print the diagnostics, and return the exit status."""
     command = context.command
     if command.compiles:
-        _announce_ninja_files(context.settings.job)
+        _report_planned_compiles(context.settings.job)
     try:
-        if _is_left_to_another_shard(context):
+        if _belongs_to_another_shard(context):
             _write_empty_object(context)
             return 0
         if command.is_cacheable:
@@ -58,81 +64,110 @@ def _launch(context: Context) -> int:
                 unit = NvccUnit(context) if command.tool == "nvcc" else GccUnit(context)
                 compile_cached(context, unit)
                 return 0
-        _run_as_given(context)
+        _run_uncached(context)
     except CompileFailed as failure:
-        if raised := _with_newer_standard(context, failure.output):
-            return _launch(raised)
-        sys.stderr.buffer.write(context.paths.real_text(failure.output))
+        if retry := _with_newer_standard(context, failure.output):
+            return _run_command(retry)
+        sys.stderr.buffer.write(context.paths.restore_real_paths(failure.output))
         return failure.status
     return 0
 
 
-def _with_newer_standard(context: Context, output: bytes) -> Context | None:
-    """Many a setup.py names a C++ standard that newer torch headers refuse, in these words."""
-    demand, command = _DEMANDS_STANDARD.search(output), context.command
-    needed = demand[1].decode() if demand else ""
+def _with_newer_standard(context: CompileContext, output: bytes) -> CompileContext | None:
+    """Return a context with a newer `-std` if the errors in `output` require one, else None.
+
+    Many setup.py files name a C++ standard that newer torch headers reject with an `#error`.
+    """
+    required, command = _REQUIRED_STANDARD_ERROR.search(output), context.command
+    needed = required[1].decode() if required else ""
     words = command.words()
-    raised = [_STANDARD.sub(lambda m: m[1] + max(m[2], needed), word) for word in words]
-    if raised == words:
+    new_words = [_STANDARD_FLAG.sub(lambda m: m[1] + max(m[2], needed), word) for word in words]
+    if new_words == words:
         return None
     message = f"the build names an older C++ standard than its headers need; C++{needed} is used"
     emit(context.settings.job, "warning", message=message)
-    # Its flags were added and replaced the first time.
+    # `words` already has the added and replaced flags, so don't apply them a second time.
     settings = replace(context.settings, extra_flags={}, replaced_flags={})
-    return Context(context.settings, read_command(command.tool, raised, settings), context.scratch)
-
-
-def _is_left_to_another_shard(context: Context) -> bool:
-    """A build's probes of the compiler need real answers."""
-    share = context.settings.share
-    is_own = is_below(context.source, SOURCE) and "CMakeFiles/" not in context.source
-    return (
-        share is not None and context.command.is_cacheable and is_own and context.name not in share
+    return CompileContext(
+        context.settings, read_command(command.tool, new_words, settings), context.scratch
     )
 
 
-def _write_empty_object(context: Context) -> None:
-    """It bypasses the cache, and lets the build go on to the files that follow."""
+def _belongs_to_another_shard(context: CompileContext) -> bool:
+    """Return whether this is a project file that another shard compiles.
+
+    A build's compiler checks (files outside the project, or in CMakeFiles/) are always compiled,
+    because the build needs their real results.
+    """
+    share = context.settings.share
+    is_project_file = is_below(context.source, SOURCE) and "CMakeFiles/" not in context.source
+    return (
+        share is not None
+        and context.command.is_cacheable
+        and is_project_file
+        and context.name not in share
+    )
+
+
+def _write_empty_object(context: CompileContext) -> None:
+    """Write an empty object file, so that the build continues with the files that follow.
+
+    The empty object is never stored in the cache.
+    """
     command, compiler = context.command, context.settings.compilers["cc"]
-    done = ask([compiler, "-c", "-x", "c", os.devnull, "-o", command.output])
+    done = query_compiler([compiler, "-c", "-x", "c", os.devnull, "-o", command.output])
     if done.returncode:
         raise CompileFailed(done.returncode, done.stderr)
     write_depfile(command, command.inputs)
     emit(context.settings.job, "left out", file=context.name)
 
 
-def _run_as_given(context: Context) -> None:
+def _run_uncached(context: CompileContext) -> None:
+    """Run the whole command as one step, without the cache."""
     command = context.command
-    step = "link" if not command.compiles else "nvcc" if command.tool == "nvcc" else "c++"
+    if not command.compiles:
+        step = "link"
+    elif command.tool == "nvcc":
+        step = "nvcc"
+    else:
+        step = "c++"
     argv = [command.program, *command.words(), *_seed_flags(context)]
     name = context.name if command.compiles else os.path.basename(command.output).partition(".")[0]
     sys.stderr.buffer.write(
         StepRunner(context.settings, context.store, name).run(step, argv).output
     )
     if command.compiles:
-        context.count(step, hit=False)
+        context.report_result(step, hit=False)
     else:
-        _keep_linked(command, context.settings.job)
+        _save_linked_binary(command, context.settings.job)
 
 
-def _seed_flags(context: Context) -> list[str]:
+def _seed_flags(context: CompileContext) -> list[str]:
+    """Return the `--frandom-seed` flag that makes an uncached nvcc compile reproducible.
+
+    The list is empty for other commands, if a seed is already set, or if nvcc lacks the flag.
+    """
     command = context.command
     if command.tool != "nvcc" or not command.compiles:
         return []
     seeded = command.values("-frandom-seed", "--frandom-seed")
-    if seeded or b"--frandom-seed" not in ask([command.program, "--help"]).stdout:
+    if seeded or b"--frandom-seed" not in query_compiler([command.program, "--help"]).stdout:
         return []
     return ["--frandom-seed=0x" + make_key(context.source, command.values("-D"))[:8]]
 
 
-def _keep_linked(command: Command, job: str) -> None:
-    """The checks accept only binaries that were linked here, and so no downloaded ones."""
+def _save_linked_binary(command: Command, job: str) -> None:
+    """Copy the linker's output to the job's folder of linked binaries.
+
+    The wheel checks accept only binaries that were linked here, which excludes downloaded ones.
+    """
     if os.path.isfile(command.output):
         os.makedirs(linked_folder(job), exist_ok=True)
         shutil.copyfile(command.output, os.path.join(linked_folder(job), os.urandom(8).hex()))
 
 
-def _announce_ninja_files(job: str) -> None:
+def _report_planned_compiles(job: str) -> None:
+    """Tell the job how many compiles the current folder's build.ninja lists, if there is one."""
     with suppress(OSError), open("build.ninja", "rb") as file:
         compiles = _NINJA_COMPILE.findall(file.read())
         emit(job, "planned", build=digest(b"".join(compiles)), files=len(compiles))

@@ -1,4 +1,7 @@
-"""Fixed names for the folders of a build, so that neither keys nor binaries depend on them."""
+"""Fixed names for a build's folders, so that cache keys and binaries contain no real paths.
+
+A fixed name, such as `/wheelkiln/src` for the checkout, is the same on every machine.
+"""
 
 from __future__ import annotations
 
@@ -14,21 +17,25 @@ TOOLKIT = "/wheelkiln/toolkit"
 GCC = "/wheelkiln/gcc"
 SCRATCH = "/wheelkiln/scratch"
 
-_MARKER = re.compile(rb'(\n# \d+ ")((?:[^"\\\n]|\\.)*)"')
+_LINE_MARKER = re.compile(rb'(\n# \d+ ")((?:[^"\\\n]|\\.)*)"')
 _ESCAPE = re.compile(rb"\\([0-7]{3}|.)")
 
 
 def is_below(path: str, folder: str) -> bool:
+    """Return whether `path` is `folder` or is inside it, comparing only the strings."""
     return path == folder or path.startswith(folder + "/")
 
 
 class PathMap:
+    """Translates between real paths and fixed names. The longest matching real folder wins."""
+
     def __init__(self, roots: dict[str, str], source_file: str) -> None:
         roots = dict(roots)
         source_file = os.path.abspath(source_file)
         if not any(is_below(source_file, real) for real in roots):
-            # A build front end has copied the project to a folder of its own choosing.
-            project = _project_around(source_file)
+            # A build front end, such as pip, has copied the project to another folder. Give that
+            # copy the source's fixed name.
+            project = _enclosing_project(source_file)
             if project:
                 roots = {real: fixed for real, fixed in roots.items() if fixed != SOURCE}
                 roots[project] = SOURCE
@@ -36,7 +43,8 @@ class PathMap:
         self._cwd = os.getcwd()
 
     def fixed(self, path: str) -> str:
-        # No normpath: `link/..` is not the folder that holds `link`.
+        """Return `path` made absolute, with its root folder replaced by the fixed name, if any."""
+        # Don't call normpath: if `link` is a symlink, `link/..` is not the folder that holds it.
         path = os.path.join(self._cwd, path)
         for real, fixed in self._roots:
             if is_below(path, real):
@@ -44,22 +52,27 @@ class PathMap:
         return path
 
     def real(self, path: str) -> str:
+        """Return the real path for a fixed name. Any other path is returned unchanged."""
         for real, fixed in self._roots:
             if is_below(path, fixed):
                 return real + path[len(fixed) :]
         return path
 
-    def real_text(self, diagnostics: bytes) -> bytes:
+    def restore_real_paths(self, diagnostics: bytes) -> bytes:
+        """Return compiler diagnostics with each fixed name replaced by its real folder."""
         for real, fixed in self._roots:
             diagnostics = diagnostics.replace(os.fsencode(fixed + "/"), os.fsencode(real + "/"))
         return diagnostics
 
     def macro_flags(self) -> list[str]:
-        """gcc flags that give `__FILE__` the fixed names. Of several matches, the last wins."""
+        """Return the gcc flags that make `__FILE__` expand to fixed names.
+
+        The longest folder comes last, because gcc uses the last flag that matches.
+        """
         return [f"-fmacro-prefix-map={real}/={fixed}/" for real, fixed in reversed(self._roots)]
 
-    def fix_markers(self, preprocessed: bytes) -> bytes:
-        """Rewrite the file names in line markers, and nothing else."""
+    def fix_line_markers(self, preprocessed: bytes) -> bytes:
+        """Return preprocessed text with fixed names in its line markers, and no other change."""
         names: dict[bytes, bytes] = {}
 
         def replace(match: re.Match[bytes]) -> bytes:
@@ -68,14 +81,16 @@ class PathMap:
                 names[name] = name if name.startswith(b"<") else self._fix_quoted(name)
             return match[1] + names[name] + b'"'
 
-        return _MARKER.sub(replace, b"\n" + preprocessed)[1:]
+        return _LINE_MARKER.sub(replace, b"\n" + preprocessed)[1:]
 
     def _fix_quoted(self, name: bytes) -> bytes:
+        """Return the fixed name for a path; both are escaped as in a line marker."""
         path = _ESCAPE.sub(lambda m: bytes([int(m[1], 8)]) if len(m[1]) == 3 else m[1], name)
         return re.sub(rb'(["\\])', rb"\\\1", os.fsencode(self.fixed(os.fsdecode(path))))
 
 
-def _project_around(file: str) -> str | None:
+def _enclosing_project(file: str) -> str | None:
+    """Return the nearest folder above `file` with a pyproject.toml or setup.py, or None."""
     folder = os.path.dirname(file)
     while folder != "/":
         if any(os.path.exists(os.path.join(folder, f)) for f in ("pyproject.toml", "setup.py")):

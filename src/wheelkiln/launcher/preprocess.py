@@ -1,4 +1,4 @@
-"""Preprocessing a file, once for each of its passes, into text that names no real folder."""
+"""Runs a file's preprocessor passes, and replaces real paths in their output with fixed names."""
 
 from __future__ import annotations
 
@@ -9,43 +9,56 @@ import time
 from functools import partial
 from typing import Callable, NamedTuple
 
-from .context import Context, Uncacheable, in_parallel
+from .context import CompileContext, Uncacheable, in_parallel
 from .depfiles import read_dependencies
 from .paths import SOURCE, is_below
 from .steps import CompileFailed
 from .store import digest
 
+# What `-Wp,-v` prints about the include search path.
 _SEARCH_REPORT = re.compile(
     rb'^ignoring (?:nonexistent|duplicate) directory "(.*)"\n(?:  as it is a non-system.*\n)?'
     rb'|^#include "\.\.\." search starts here:\n((?:.*\n)*?)End of search list\.\n',
     re.MULTILINE,
 )
-# The assembler would read a file that no key covers.
-_ASSEMBLER_INPUT = re.compile(rb'\.incbin\b|\.include\s*\\"')
+# These directives make the assembler read a file that no cache key covers.
+_ASSEMBLER_INCLUDE = re.compile(rb'\.incbin\b|\.include\s*\\"')
 
 
 class Preprocessed(NamedTuple):
+    """The result of all the preprocessor passes over one source file."""
+
     digests: dict[str, str]
-    """For each pass, its file in the scratch folder and the digest of its text."""
+    """Maps the name of each pass's output in the scratch folder to the digest of its text."""
     files: list[str]
+    """The fixed names of the files that were read."""
     folders: list[str]
+    """The fixed names of the folders on the include path, including those that gcc ignored."""
     started_ns: int
+    """When preprocessing started, by the file system's clock."""
 
     @property
     def project_files(self) -> list[str]:
+        """The files that were read from the project's own source folder."""
         return [file for file in self.files if is_below(file, SOURCE)]
 
 
 def preprocess(
-    context: Context,
+    context: CompileContext,
     passes: dict[str, list[str]],
     env: dict[str, str],
     rewrite: Callable[[bytes], bytes] = bytes,
 ) -> Preprocessed:
-    """Run each `gcc -E` command. What is compiled later is this very text, not the files."""
-    # File times advance in ticks: let a file that was just written fall into an earlier one.
+    """Run the `gcc -E` commands in `passes` in parallel, writing to the scratch folder.
+
+    `passes` maps each output's name to its command, and `rewrite` edits each output before it is
+    digested. Later steps compile these outputs, not the source files, so the object matches its key
+    even if a source file is edited meanwhile.
+    """
+    # File timestamps advance in coarse ticks. Wait for the next tick, so that a file that was just
+    # written is older than `started_ns`.
     time.sleep(0.011)
-    context.write("started", b"")
+    context.write_scratch("started", b"")
     started_ns = os.stat(os.path.join(context.scratch, "started")).st_ctime_ns
     digests: dict[str, str] = {}
     files: set[str] = set()
@@ -53,8 +66,8 @@ def preprocess(
 
     def run_pass(name: str, argv: list[str]) -> bytes:
         target = os.path.join(context.scratch, name)
-        fixed_names = [*context.paths.macro_flags(), "-fno-working-directory"]
-        report = [
+        fixed_name_flags = [*context.paths.macro_flags(), "-fno-working-directory"]
+        report_flags = [
             "-fno-canonical-system-headers",
             "-Wp,-v",
             "-MD",
@@ -63,15 +76,15 @@ def preprocess(
             "-MF",
             target + ".d",
         ]
-        argv = [*argv, *fixed_names, *report, "-o", target]
+        argv = [*argv, *fixed_name_flags, *report_flags, "-o", target]
         finished = context.runner.run("preprocess", argv, env={**env, "LC_ALL": "C"}, check=False)
         diagnostics = _SEARCH_REPORT.sub(b"", finished.output)
         if finished.status:
             raise CompileFailed(finished.status, diagnostics)
-        text = rewrite(context.paths.fix_markers(context.read(name)))
-        if _ASSEMBLER_INPUT.search(text):
+        text = rewrite(context.paths.fix_line_markers(context.read_scratch(name)))
+        if _ASSEMBLER_INCLUDE.search(text):
             raise Uncacheable
-        context.write(name, text)
+        context.write_scratch(name, text)
         digests[name] = digest(text)
         files.update(map(context.paths.fixed, read_dependencies(target + ".d")))
         for ignored, listed in _SEARCH_REPORT.findall(finished.output):

@@ -1,4 +1,4 @@
-"""What the launcher is told about the build that it serves."""
+"""The settings that a job passes to the launcher, in a JSON file."""
 
 from __future__ import annotations
 
@@ -10,42 +10,55 @@ REMOTE_TOKEN_VARIABLE = "WHEELKILN_REMOTE_TOKEN"
 
 @dataclass
 class Settings:
+    """Everything that the launcher needs to know about the build that runs it."""
+
     store: str
-    """The compile cache. It may be copied between machines."""
+    """The compile cache's folder. It may be copied between machines."""
     machine: str
     """A local folder for leases and locks, shared by every run on this machine."""
     job: str = ""
-    """This job's own folder: events, scratch space and copies of what was linked."""
+    """This job's own folder, for events, scratch space and copies of linked binaries."""
     compilers: dict[str, str] = field(default_factory=dict)
-    """The real program behind `cc`, `c++` and `nvcc`."""
+    """The path of the real compiler for each of `cc`, `c++` and `nvcc`."""
     roots: dict[str, str] = field(default_factory=dict)
-    """Real folders, and the fixed name that each has in keys and in binaries."""
+    """Maps each real folder to its fixed name in keys and binaries (see `paths.py`)."""
     scope: str = ""
-    """Tells apart file systems that reuse paths and inode numbers, as images do."""
+    """Distinguishes file systems that reuse paths and inode numbers, as container images do."""
     project: str = ""
+    """Identifies the project in its memory records and in Thrust's and CUB's namespaces."""
     shims: str = ""
+    """The folder of scripts, named like the compilers, that start the launcher."""
     archs: list[str] = field(default_factory=list)
+    """The GPU architectures to compile for, in place of those that the build names."""
     extra_flags: dict[str, list[str]] = field(default_factory=dict)
+    """Flags to append to every compile, for each of `cc`, `c++` and `nvcc`."""
     replaced_flags: dict[str, str] = field(default_factory=dict)
+    """Maps a word of the command line to the words that replace it, in shell syntax."""
     cores: int = 0
-    """An upper limit; 0 leaves it to the machine."""
+    """The most steps to run at once; 0 means one for each of the machine's cores."""
     fingerprints: bool = True
+    """Whether device code with an equal fingerprint may be reused."""
     varying_roots: list[str] = field(default_factory=list)
-    """Fixed names whose headers differ between the cells of this matrix."""
+    """The fixed names of the folders whose headers differ between the cells of this matrix."""
     fingerprint_seconds: float = 1.0
-    """The least optimiser time that makes a fingerprint worth taking."""
+    """A file is fingerprinted only if cicc's optimiser takes at least this long on it."""
     verify: bool = False
+    """Whether to compile again after a cache hit, and fail if the objects differ."""
     share: list[str] | None = None
     """In a shard, the files to compile. The project's other files become empty objects."""
     remote: str = ""
+    """The remote cache's URL; empty if there is none."""
     remote_writable: bool = False
     remote_down_marker: str = ""
+    """The path prefix of the marker files that record a failure of the remote cache."""
 
     @classmethod
     def load(cls, path: str) -> Settings:
+        """Read settings from a file that `save` wrote."""
         with open(path, encoding="utf-8") as file:
             return cls(**json.load(file))
 
     def save(self, path: str) -> None:
+        """Write the settings to `path` as JSON."""
         with open(path, "w", encoding="utf-8") as file:
             json.dump(asdict(self), file, indent=1)

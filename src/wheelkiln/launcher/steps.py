@@ -1,4 +1,4 @@
-"""Running one compiler process under a lease, and again alone if memory runs out."""
+"""Runs each compiler process (a step) under a lease, and retries it alone if memory runs out."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from .machine import GIB, resident_bytes
 from .settings import Settings
 from .store import Store, make_key
 
-_FIRST_GUESS = {"cicc": 2 * GIB, "nvcc": 2 * GIB, "c++": 3 * GIB // 2, "cudafe++": GIB}
-_SMALL_STEP = GIB // 2
+_DEFAULT_MEMORY = {"cicc": 2 * GIB, "nvcc": 2 * GIB, "c++": 3 * GIB // 2, "cudafe++": GIB}
+_SMALL_STEP_MEMORY = GIB // 2
 _OUT_OF_MEMORY = re.compile(
     rb"Killed signal terminated program|internal compiler error: Killed|died due to signal 9"
     rb"|terminated with signal 9|^Killed$|virtual memory exhausted|: out of memory allocating"
@@ -28,6 +28,8 @@ _OUT_OF_MEMORY = re.compile(
 
 
 class CompileFailed(Exception):
+    """A compiler exited with an error. `status` is 128 + N if signal N killed it."""
+
     def __init__(self, status: int, output: bytes) -> None:
         super().__init__(status)
         self.status = status if status > 0 else 128 - status
@@ -35,10 +37,12 @@ class CompileFailed(Exception):
 
 
 class LauncherError(Exception):
-    """A failure that no compiler diagnostic explains; the job shows it as the cause."""
+    """A failure that no compiler diagnostic explains. The job shows the message as the cause."""
 
 
 class StepResult(NamedTuple):
+    """A finished process: its exit status, output, timing and peak memory in bytes."""
+
     status: int
     output: bytes
     started: float
@@ -46,13 +50,13 @@ class StepResult(NamedTuple):
     peak: int
 
 
-def ask(argv: list[str]) -> subprocess.CompletedProcess[bytes]:
-    """Put a quick question to a compiler; it needs no lease."""
+def query_compiler(argv: list[str]) -> subprocess.CompletedProcess[bytes]:
+    """Run a quick command, such as `gcc -dumpversion`, without a lease, and capture its output."""
     return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, check=False)
 
 
 class StepRunner:
-    """Runs the steps of one source file."""
+    """Runs the steps of one source file, and records how much memory each one needed."""
 
     def __init__(self, settings: Settings, store: Store, file: str) -> None:
         self._settings = settings
@@ -70,11 +74,16 @@ class StepRunner:
         env: dict[str, str] | None = None,
         check: bool = True,
     ) -> StepResult:
+        """Run `argv` as the step named `step` once there is room, and return its result.
+
+        A step that runs out of memory is retried with no other step running; if that happens again,
+        LauncherError is raised. Any other failure raises CompileFailed if `check` is true.
+        """
         finished = self._attempt(step, argv, cwd, env, alone=False)
         if _ran_out_of_memory(finished):
             message = f"{self._file}: {step} ran out of memory, and is retried alone"
             emit(self._settings.job, "warning", message=message)
-            self._remember(step, finished.peak * 3 // 2)
+            self._record_peak(step, finished.peak * 3 // 2)
             finished = self._attempt(step, argv, cwd, env, alone=True)
             if _ran_out_of_memory(finished):
                 self._failure = LauncherError(
@@ -84,7 +93,7 @@ class StepRunner:
                 )
                 raise self._failure
         if finished.status == 0 or not check:
-            self._remember(step, finished.peak)
+            self._record_peak(step, finished.peak)
             return finished
         self._failure = CompileFailed(finished.status, finished.output)
         raise self._failure
@@ -92,9 +101,11 @@ class StepRunner:
     def _attempt(
         self, step: str, argv: list[str], cwd: str | None, env: dict[str, str] | None, alone: bool
     ) -> StepResult:
-        with self._leases.hold(lambda: Claim(self._estimate(step), alone)) as lease:
+        """Run the step once under a lease, and report its timing to the job."""
+        with self._leases.hold(lambda: Claim(self._estimate_memory(step), alone)) as lease:
             if self._failure:
-                # The same error in eight more architectures would tell nobody anything.
+                # Another step of this file has failed. Don't repeat its error for every other
+                # architecture.
                 raise self._failure
             finished = _execute(argv, cwd, env, lease)
         emit(
@@ -111,22 +122,29 @@ class StepRunner:
     def _peak_key(self, step: str, file: str) -> str:
         return make_key("peak", self._settings.project, step, file)
 
-    def _recorded(self, step: str, file: str) -> int:
+    def _recorded_peak(self, step: str, file: str) -> int:
+        """Return a step's recorded peak for `file`, or 0. An empty `file` means the project."""
         entry = self._store.get(self._peak_key(step, file), shared=False)
         return int(entry["bytes"]) if entry else 0
 
-    def _estimate(self, step: str) -> int:
-        """This file's last peak; for a new file, the largest that its project has needed."""
-        own = self._recorded(step, self._file)
-        if own:
-            return own * 11 // 10
-        return max(self._recorded(step, ""), _FIRST_GUESS.get(step, _SMALL_STEP))
+    def _estimate_memory(self, step: str) -> int:
+        """Return the bytes to claim for a step: this file's recorded peak plus a tenth.
 
-    def _remember(self, step: str, peak: int) -> None:
-        # Architectures of one file differ, so a record falls slowly and rises at once.
-        own = max(peak, self._recorded(step, self._file) * 49 // 50)
-        self._store.put(self._peak_key(step, self._file), {"bytes": b"%d" % own}, shared=False)
-        if peak > self._recorded(step, ""):
+        A new file gets the largest peak that its project has needed, or the default if larger.
+        """
+        file_peak = self._recorded_peak(step, self._file)
+        if file_peak:
+            return file_peak * 11 // 10
+        return max(self._recorded_peak(step, ""), _DEFAULT_MEMORY.get(step, _SMALL_STEP_MEMORY))
+
+    def _record_peak(self, step: str, peak: int) -> None:
+        # One record serves all of a file's architectures, whose peaks differ. So it rises at once
+        # and falls only slowly.
+        file_peak = max(peak, self._recorded_peak(step, self._file) * 49 // 50)
+        self._store.put(
+            self._peak_key(step, self._file), {"bytes": b"%d" % file_peak}, shared=False
+        )
+        if peak > self._recorded_peak(step, ""):
             self._store.put(self._peak_key(step, ""), {"bytes": b"%d" % peak}, shared=False)
 
 
@@ -139,6 +157,7 @@ def _ran_out_of_memory(finished: StepResult) -> bool:
 def _execute(
     argv: list[str], cwd: str | None, env: dict[str, str] | None, lease: Lease
 ) -> StepResult:
+    """Run a process to its end, updating `lease` with the memory that it uses."""
     started = time.time()
     process = subprocess.Popen(
         argv,
@@ -148,7 +167,7 @@ def _execute(
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     )
-    # If memory does run out, the kernel should kill what we can retry.
+    # If memory runs out, the kernel should kill this process first, because it can be retried.
     with suppress(OSError), open(f"/proc/{process.pid}/oom_score_adj", "w") as file:
         file.write("1000")
     done = threading.Event()

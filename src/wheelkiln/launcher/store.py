@@ -1,4 +1,8 @@
-"""The compile cache: one checksummed file an entry, replaced atomically, evicted by age of use."""
+"""The compile cache on disk.
+
+Each entry is one checksummed file, `<first two characters of the key>/<key>`, that is replaced
+atomically. A file's mtime is the time of its last use; the least recently used are evicted first.
+"""
 
 from __future__ import annotations
 
@@ -13,30 +17,34 @@ from typing import Dict
 
 from .backends.http import HttpBackend
 
+# One cached result: named byte strings, such as "object" and "output".
 Entry = Dict[str, bytes]
 
-# Raise it whenever an entry's layout, or the way that any result is made, changes.
+# Increase this whenever an entry's layout, or the way that any result is made, changes.
 KEY_VERSION = "1"
 _ABANDONED_SECONDS = 3600
 _ENTRY_NAME = re.compile(r"[0-9a-f]{64}(?:$|\.\w+\.tmp$)")
 
 
 def make_key(*parts: object) -> str:
+    """Return a cache key: the SHA-256 of `KEY_VERSION` and the JSON form of `parts`."""
     return hashlib.sha256(json.dumps([KEY_VERSION, *parts]).encode()).hexdigest()
 
 
 def digest(data: bytes) -> str:
+    """Return the SHA-256 of `data` in hexadecimal."""
     return hashlib.sha256(data).hexdigest()
 
 
 def encode(key: str, entry: Entry) -> bytes:
+    """Return an entry's stored form: a checksum, then its compressed header and fields."""
     header = json.dumps({name: len(data) for name, data in entry.items()}).encode()
     body = zlib.compress(b"".join([header, b"\n", *entry.values()]), 1)
     return _checksum(key, body) + body
 
 
 def decode(key: str, blob: bytes) -> Entry | None:
-    """The entry, or None if it is damaged or was stored under another key."""
+    """Return the entry in `blob`, or None if it is damaged or was stored under another key."""
     if blob[:32] != _checksum(key, blob[32:]):
         return None
     header, _, data = zlib.decompress(blob[32:]).partition(b"\n")
@@ -52,13 +60,20 @@ def _checksum(key: str, body: bytes) -> bytes:
 
 
 class Store:
-    """A cache that can't be read or written makes a build slower, and never makes it fail."""
+    """A folder of cache entries, optionally backed by a remote cache.
+
+    `get` and `put` ignore I/O errors: a broken cache makes a build slower, but never fails it.
+    """
 
     def __init__(self, folder: str, remote: HttpBackend | None = None) -> None:
         self._folder = folder
         self._remote = remote
 
     def get(self, key: str, *, shared: bool = True) -> Entry | None:
+        """Return the entry for `key` and mark it as used, or return None on a miss.
+
+        If `shared`, a local miss is looked up in the remote cache, and a hit there is kept locally.
+        """
         entry = None
         with suppress(OSError), open(self._path(key), "rb") as file:
             entry = decode(key, file.read())
@@ -71,17 +86,22 @@ class Store:
         return entry
 
     def put(self, key: str, entry: Entry, *, shared: bool = True) -> None:
+        """Store an entry locally and, if `shared`, in the remote cache."""
         blob = encode(key, entry)
         self._write(key, blob)
         if shared and self._remote:
             self._remote.put(key, blob)
 
     def discard(self, key: str) -> None:
+        """Remove the local entry for `key`, if any. The remote cache keeps its copy."""
         with suppress(OSError):
             os.unlink(self._path(key))
 
     def prune(self, limit: int) -> int:
-        """Remove the entries used longest ago until `limit` bytes are left. Gives bytes freed."""
+        """Shrink the store to at most `limit` bytes, and return the number of bytes freed.
+
+        The least recently used entries go first. Temporary files over an hour old always go.
+        """
         files = []
         for folder, _, names in os.walk(self._folder):
             for name in filter(_ENTRY_NAME.match, names):
@@ -99,6 +119,7 @@ class Store:
         return total - left
 
     def _write(self, key: str, blob: bytes) -> None:
+        """Write an entry's file atomically, or leave the store unchanged on an I/O error."""
         path = self._path(key)
         partial = f"{path}.{os.urandom(6).hex()}.tmp"
         try:

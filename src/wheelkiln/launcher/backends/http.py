@@ -13,26 +13,33 @@ _TIMEOUT_SECONDS = 3
 
 
 class HttpBackend:
-    """After one failure, a marker file keeps every launcher of the run from trying again."""
+    """Reads and writes entries at `<remote URL>/<first two characters of the key>/<key>`.
+
+    After one failure, a marker file stops every launcher of the run from trying again. A failed GET
+    disables all requests; a failed PUT disables only uploads.
+    """
 
     def __init__(self, settings: Settings, warn: Callable[[str], None]) -> None:
         self._settings = settings
         self._warn = warn
 
     def get(self, key: str) -> bytes:
+        """Download an entry. The result is empty if it is missing or the server has failed."""
         return self._request("GET", key, None)
 
     def put(self, key: str, blob: bytes) -> None:
-        if self._settings.remote_writable and not os.path.exists(self._marker("PUT")):
+        """Upload an entry, unless the cache is read-only or a request has failed in this run."""
+        if self._settings.remote_writable and not os.path.exists(self._marker_path("PUT")):
             self._request("PUT", key, blob)
 
-    def _marker(self, method: str) -> str:
+    def _marker_path(self, method: str) -> str:
         return f"{self._settings.remote_down_marker}.{method}"
 
     def _request(self, method: str, key: str, body: bytes | None) -> bytes:
-        if os.path.exists(self._marker("GET")):
+        if os.path.exists(self._marker_path("GET")):
             return b""
-        # These imports double the launcher's start-up, and most builds have no remote.
+        # Imported late: these double the launcher's start-up time, and most builds have no remote
+        # cache.
         import http.client
         import urllib.error
         import urllib.request
@@ -51,15 +58,16 @@ class HttpBackend:
                 return bytes(response.read())
         except urllib.error.HTTPError as error:
             if method == "PUT" or error.code != 404:
-                self._give_up(method, f"it answered {method} with {error.code}")
+                self._disable(method, f"it answered {method} with {error.code}")
         except OSError as error:
-            self._give_up(method, str(getattr(error, "reason", error)))
+            self._disable(method, str(getattr(error, "reason", error)))
         except (ValueError, http.client.HTTPException) as error:
-            # Their text may quote the token.
-            self._give_up(method, type(error).__name__)
+            # Report only the error's type, because its message may quote the token.
+            self._disable(method, type(error).__name__)
         return b""
 
-    def _give_up(self, method: str, reason: str) -> None:
-        with suppress(OSError), open(self._marker(method), "x"):
+    def _disable(self, method: str, reason: str) -> None:
+        """Create the marker file for `method`. Only the launcher that creates it warns."""
+        with suppress(OSError), open(self._marker_path(method), "x"):
             what = "used" if method == "GET" else "written to"
             self._warn(f"the remote cache is not {what} for the rest of this run: {reason}")

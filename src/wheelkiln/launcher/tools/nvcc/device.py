@@ -1,4 +1,8 @@
-"""One architecture of a CUDA file: cicc, by its text or by its fingerprint, then ptxas."""
+"""Compiles a CUDA file's device code for one architecture: cicc to PTX, then ptxas to cubins.
+
+PTX is looked up by the preprocessed text first, and then by the fingerprint of the device code (see
+`fingerprint.py`), which can match even when the host code in the headers has changed.
+"""
 
 from __future__ import annotations
 
@@ -7,122 +11,138 @@ import sys
 from contextlib import suppress
 from functools import partial
 
-from ...context import FINGERPRINTED, Context, Uncacheable, in_parallel
+from ...context import FINGERPRINTED, CompileContext, Uncacheable, in_parallel
 from ...identity import file_digest
 from ...paths import is_below
 from ...preprocess import Preprocessed
 from ...steps import StepResult
 from ...store import Entry, digest, make_key
 from . import fingerprint
-from .dryrun import Steps, value_of
+from .dryrun import NvccSteps, option_value
 
 _CICC_OUTPUTS = ("-o", "--stub_file_name", "--gen_c_file_name", "--gen_device_file_name")
+# With these flags cicc keeps code that no kernel reaches, which a fingerprint leaves out.
 _KEEPS_UNREACHED_CODE = {"--device-c", "--keep-device-functions", "--extensible-whole-program"}
-# cicc opens this library only once its front end is done, and so stops exactly there.
+# cicc opens its libraries only after its front end has finished, so naming a missing library stops
+# it exactly there.
 _MISSING_LIBRARY = "stop-after-front-end"
 
 
 class DeviceCompiler:
+    """Runs the cicc and ptxas steps of one CUDA file through the cache."""
+
     def __init__(
-        self, context: Context, steps: Steps, text: Preprocessed, identity: list[str]
+        self, context: CompileContext, steps: NvccSteps, text: Preprocessed, identity: list[str]
     ) -> None:
         self._context = context
         self._steps = steps
         self._text = text
         self._identity = identity
         settings = context.settings
-        self._cells_differ = any(
+        self._headers_differ_between_cells = any(
             is_below(file, root) for root in settings.varying_roots for file in text.files
         )
-        self._project = self._digest_project() if settings.fingerprints and context.reuse else None
+        self._project_digest = (
+            self._digest_project() if settings.fingerprints and context.use_cache else None
+        )
 
     def compile(self, cicc: list[str]) -> bytes:
-        """Leave the PTX, the host stub and the cubins in the scratch folder; give the warnings."""
+        """Produce the device code for one cicc command, and return the compilers' warnings.
+
+        The PTX, the host stub and the cubins are left in the scratch folder.
+        """
         context = self._context
-        ptx = value_of(cicc, "-o")
-        key = make_key("cicc", self._describe(cicc), self._text.digests[self._input(cicc)])
+        ptx = option_value(cicc, "-o")
+        key = make_key("cicc", self._describe(cicc), self._text.digests[self._input_file(cicc)])
         with context.lock(key):
             entry = context.lookup(key)
             hit = entry is not None
             if entry is None:
                 entry = self._make_ptx(cicc)
                 hit = FINGERPRINTED in entry
-                context.keep(key, entry)
-        context.count("cicc", hit=hit)
-        context.write(ptx, entry["ptx"])
-        context.write(value_of(cicc, "--stub_file_name"), entry["stub"])
+                context.save(key, entry)
+        context.report_result("cicc", hit=hit)
+        context.write_scratch(ptx, entry["ptx"])
+        context.write_scratch(option_value(cicc, "--stub_file_name"), entry["stub"])
         assemblers = [argv for argv in self._steps.ptxas if ptx in argv]
         outputs = in_parallel(partial(self._assemble, argv, ptx) for argv in assemblers)
         return b"".join([entry["output"], *outputs])
 
     def _assemble(self, ptxas: list[str], ptx: str) -> bytes:
+        """Write the cubin for one ptxas command, cached if possible, and return the warnings."""
         context = self._context
-        cubin = value_of(ptxas, "-o")
+        cubin = option_value(ptxas, "-o")
         flags = [word for word in ptxas[1:] if word not in (ptx, cubin)]
         program = context.identities.program(ptxas[0])
-        key = make_key("ptxas", program, flags, digest(context.read(ptx)))
+        key = make_key("ptxas", program, flags, digest(context.read_scratch(ptx)))
         with context.lock(key):
             entry = context.lookup(key)
             hit = entry is not None
             if entry is None:
                 output = self._run("ptxas", ptxas).output
-                entry = {"cubin": context.read(cubin), "output": output}
-                context.keep(key, entry)
-        context.count("ptxas", hit=hit)
-        context.write(cubin, entry["cubin"])
+                entry = {"cubin": context.read_scratch(cubin), "output": output}
+                context.save(key, entry)
+        context.report_result("ptxas", hit=hit)
+        context.write_scratch(cubin, entry["cubin"])
         return entry["output"]
 
     def _make_ptx(self, cicc: list[str]) -> Entry:
-        """Compile, unless another version of this unit had the same device program.
+        """Run cicc, or reuse the PTX of another version of this file with the same fingerprint.
 
-        A family is one state of the project's own files under one set of flags. Its first member
-        compiles while the others wait; only then is it known whether comparing will pay.
+        A family is the set of compiles with the same project files and flags, which differ only in
+        other headers, such as torch's. Its first member compiles while the others wait, because
+        only that compile shows whether fingerprints will save time.
         """
         context = self._context
-        if self._project is None or _KEEPS_UNREACHED_CODE.intersection(cicc):
-            return self._result(cicc, self._run("cicc", cicc))
-        family = make_key("family", self._describe(cicc), self._project)
+        if self._project_digest is None or _KEEPS_UNREACHED_CODE.intersection(cicc):
+            return self._make_entry(cicc, self._run("cicc", cicc))
+        family = make_key("family", self._describe(cicc), self._project_digest)
         with context.lock(family):
-            known = context.store.get(family)
-            if known is None:
-                return self._found_family(cicc, family)
-        probe = self._run_front_end(cicc) if known["worthwhile"] else None
-        key = None if probe is None else self._fingerprint_key(cicc, family)
-        if probe is None or key is None:
-            return self._result(cicc, self._run("cicc", cicc))
+            family_entry = context.store.get(family)
+            if family_entry is None:
+                return self._compile_first_of_family(cicc, family)
+        front_end_warnings = self._run_front_end(cicc) if family_entry["worthwhile"] else None
+        key = None if front_end_warnings is None else self._fingerprint_key(cicc, family)
+        if front_end_warnings is None or key is None:
+            return self._make_entry(cicc, self._run("cicc", cicc))
         with context.lock(key):
-            same = context.lookup(key)
-            if same is None:
-                return self._compile_and_keep(cicc, key)
-        # The stub is host code, so it comes from this unit's own front end.
-        stub = context.read(value_of(cicc, "--stub_file_name"))
-        return {"ptx": same["ptx"], "stub": stub, "output": probe, FINGERPRINTED: b""}
+            match = context.lookup(key)
+            if match is None:
+                return self._compile_and_save(cicc, key)
+        # The stub is host code, which the fingerprint doesn't cover, so it comes from this
+        # compile's own front end.
+        stub = context.read_scratch(option_value(cicc, "--stub_file_name"))
+        return {"ptx": match["ptx"], "stub": stub, "output": front_end_warnings, FINGERPRINTED: b""}
 
-    def _found_family(self, cicc: list[str], family: str) -> Entry:
+    def _compile_first_of_family(self, cicc: list[str], family: str) -> Entry:
+        """Run cicc, and record whether the rest of the family should compare fingerprints."""
         context = self._context
         finished = self._run("cicc", cicc)
-        entry = self._result(cicc, finished)
-        if self._cells_differ:
-            # The front end's last act is to write this file.
-            front_end = os.path.join(context.scratch, value_of(cicc, "--gen_c_file_name"))
-            optimising = finished.started + finished.seconds - os.path.getmtime(front_end)
-            pays = optimising >= context.settings.fingerprint_seconds
-            key = self._fingerprint_key(cicc, family) if pays else None
+        entry = self._make_entry(cicc, finished)
+        if self._headers_differ_between_cells:
+            # The front end writes this file last, so its mtime is when the optimiser started.
+            front_end = os.path.join(context.scratch, option_value(cicc, "--gen_c_file_name"))
+            optimiser_seconds = finished.started + finished.seconds - os.path.getmtime(front_end)
+            is_worthwhile = optimiser_seconds >= context.settings.fingerprint_seconds
+            key = self._fingerprint_key(cicc, family) if is_worthwhile else None
             if key:
-                self._keep_ptx(key, entry)
-            context.keep(family, {"worthwhile": b"yes" if key else b""})
+                self._save_ptx(key, entry)
+            context.save(family, {"worthwhile": b"yes" if key else b""})
         return entry
 
-    def _compile_and_keep(self, cicc: list[str], key: str) -> Entry:
-        entry = self._result(cicc, self._run("cicc", cicc))
-        self._keep_ptx(key, entry)
+    def _compile_and_save(self, cicc: list[str], key: str) -> Entry:
+        entry = self._make_entry(cicc, self._run("cicc", cicc))
+        self._save_ptx(key, entry)
         return entry
 
-    def _keep_ptx(self, key: str, entry: Entry) -> None:
-        self._context.keep(key, {"ptx": entry["ptx"], FINGERPRINTED: b""})
+    def _save_ptx(self, key: str, entry: Entry) -> None:
+        self._context.save(key, {"ptx": entry["ptx"], FINGERPRINTED: b""})
 
     def _run_front_end(self, cicc: list[str]) -> bytes | None:
-        """Its warnings, or None unless cicc stopped at the missing library and nowhere else."""
+        """Run only cicc's front end, and return its warnings.
+
+        Return None if cicc did not stop at the missing library, or failed for another reason.
+        """
         argv = [*cicc, "-nvvmir-library", _MISSING_LIBRARY]
         finished = self._run("cicc front end", argv, check=False)
         stop = b"error in open: " + _MISSING_LIBRARY.encode()
@@ -130,8 +150,10 @@ class DeviceCompiler:
         return warnings if stopped and finished.status == 1 else None
 
     def _fingerprint_key(self, cicc: list[str], family: str) -> str | None:
-        # A process of its own: a large unit takes seconds of one core, and hundreds of megabytes.
-        files = [value_of(cicc, "--gen_device_file_name"), self._input(cicc)]
+        """Return the cache key for the device code's fingerprint, or None if it has none."""
+        # This is a separate process because a large file takes seconds of one core, and hundreds of
+        # megabytes.
+        files = [option_value(cicc, "--gen_device_file_name"), self._input_file(cicc)]
         positions = ["--line-info"] if "-generate-line-info" in cicc else []
         argv = [sys.executable, "-I", "-S", fingerprint.__file__, *files, *positions]
         finished = self._context.runner.run("fingerprint", argv, cwd=self._context.scratch)
@@ -140,10 +162,11 @@ class DeviceCompiler:
         method = file_digest(fingerprint.__file__)
         return make_key("fingerprint", method, family, finished.output.decode())
 
-    def _result(self, cicc: list[str], finished: StepResult) -> Entry:
+    def _make_entry(self, cicc: list[str], finished: StepResult) -> Entry:
+        """Return a cache entry with the PTX, the host stub and the warnings of a finished cicc."""
         return {
-            "ptx": self._context.read(value_of(cicc, "-o")),
-            "stub": self._context.read(value_of(cicc, "--stub_file_name")),
+            "ptx": self._context.read_scratch(option_value(cicc, "-o")),
+            "stub": self._context.read_scratch(option_value(cicc, "--stub_file_name")),
             "output": finished.output,
         }
 
@@ -151,18 +174,23 @@ class DeviceCompiler:
         context = self._context
         return context.runner.run(step, argv, cwd=context.scratch, env=self._steps.env, check=check)
 
-    def _input(self, cicc: list[str]) -> str:
+    def _input_file(self, cicc: list[str]) -> str:
+        """Return the name of the preprocessed file that a cicc command reads."""
         inputs = [word for word in cicc if word in self._text.digests]
         if len(inputs) != 1:
             raise Uncacheable
         return inputs[0]
 
     def _describe(self, cicc: list[str]) -> object:
-        """The command less its file names, which change with the number of architectures."""
-        names = {self._input(cicc), *(value_of(cicc, option) for option in _CICC_OUTPUTS)}
+        """Return the compiler's identity and cicc's arguments, for use in keys.
+
+        File names are left out, because they change with the number of architectures.
+        """
+        names = {self._input_file(cicc), *(option_value(cicc, option) for option in _CICC_OUTPUTS)}
         return [self._identity, [word for word in cicc[1:] if word not in names]]
 
     def _digest_project(self) -> str | None:
+        """Return a digest of the project files that were read, or None if one is unreadable."""
         with suppress(OSError):
             real = self._context.paths.real
             return make_key([(file, file_digest(real(file))) for file in self._text.project_files])

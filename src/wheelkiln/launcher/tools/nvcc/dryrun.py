@@ -1,4 +1,4 @@
-"""The steps that nvcc would run for a file, read from `nvcc --dryrun`."""
+"""Reads the steps that nvcc would run for a file from the output of `nvcc --dryrun`."""
 
 from __future__ import annotations
 
@@ -8,19 +8,23 @@ import shlex
 import shutil
 from dataclasses import dataclass, field
 
-from ...context import Context, Uncacheable
-from ...steps import ask
+from ...context import CompileContext, Uncacheable
+from ...steps import query_compiler
 
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)")
 OBJECT = "unit.o"
 
 
 @dataclass
-class Steps:
-    """Commands that run in the scratch folder, but for `passes`, which run where the build does."""
+class NvccSteps:
+    """The commands that nvcc would run for one file, grouped by program.
+
+    The preprocessor `passes` run in the build's folder, and all others in the scratch folder.
+    """
 
     env: dict[str, str]
     passes: dict[str, list[str]] = field(default_factory=dict)
+    """Maps the name of each preprocessed file to the command that writes it, without `-o`."""
     cudafe: list[list[str]] = field(default_factory=list)
     cicc: list[list[str]] = field(default_factory=list)
     ptxas: list[list[str]] = field(default_factory=list)
@@ -29,24 +33,26 @@ class Steps:
 
     @property
     def after_preprocessing(self) -> list[list[str]]:
+        """Every command but the preprocessor passes, with the host compile last."""
         return [*self.cudafe, *self.cicc, *self.ptxas, *self.fatbinary, *self.host]
 
 
-def value_of(argv: list[str], option: str) -> str:
+def option_value(argv: list[str], option: str) -> str:
+    """Return the word after `option` in `argv`, or raise Uncacheable if there is none."""
     if option not in argv[:-1]:
         raise Uncacheable
     return argv[argv.index(option) + 1]
 
 
-def read_steps(context: Context) -> Steps:
-    """Raises Uncacheable for any pipeline but the usual one."""
+def read_steps(context: CompileContext) -> NvccSteps:
+    """Return the steps for the command, or raise Uncacheable unless they are nvcc's usual ones."""
     command = context.command
     keep = ["--dryrun", "--keep", "--keep-dir", context.scratch]
     target = ["-o", os.path.join(context.scratch, OBJECT)]
-    answer = ask([command.program, *command.flags(), command.inputs[0], *target, *keep])
+    answer = query_compiler([command.program, *command.flags(), command.inputs[0], *target, *keep])
     if answer.returncode:
         raise Uncacheable
-    steps = Steps({**os.environ, "TMPDIR": context.scratch})
+    steps = NvccSteps({**os.environ, "TMPDIR": context.scratch})
     for line in os.fsdecode(answer.stderr).splitlines():
         if not line.startswith("#$ "):
             continue
@@ -54,14 +60,18 @@ def read_steps(context: Context) -> Steps:
         if assignment:
             steps.env[assignment[1]] = assignment[2].strip()
         elif not line.startswith("#$ rm "):
-            _add(steps, _split(line[3:], steps.env), context)
+            _add_step(steps, _parse_step(line[3:], steps.env), context)
     steps.env["PWD"] = context.scratch
     if not steps.cicc or {len(steps.cudafe), len(steps.fatbinary), len(steps.host)} != {1}:
         raise Uncacheable
     return steps
 
 
-def _split(line: str, env: dict[str, str]) -> list[str]:
+def _parse_step(line: str, env: dict[str, str]) -> list[str]:
+    """Split a shell line into arguments, with the program's absolute path first.
+
+    Raise Uncacheable if the line needs any shell expansion but `$CICC_PATH`.
+    """
     variable = "$CICC_PATH"
     if re.search(r"[$`]", line.replace(variable, "", 1)):
         raise Uncacheable
@@ -76,7 +86,8 @@ def _split(line: str, env: dict[str, str]) -> list[str]:
     return [os.path.abspath(program) if not os.path.isabs(program) else program, *argv[1:]]
 
 
-def _add(steps: Steps, argv: list[str], context: Context) -> None:
+def _add_step(steps: NvccSteps, argv: list[str], context: CompileContext) -> None:
+    """Add a command to its group in `steps`, removing real paths from those after preprocessing."""
     if "-E" in argv:
         output = argv.index("-o")
         steps.passes[os.path.basename(argv[output + 1])] = argv[:output] + argv[output + 2 :]
@@ -87,7 +98,7 @@ def _add(steps: Steps, argv: list[str], context: Context) -> None:
             argv[index] = context.source
         elif word.startswith("--ident="):
             argv[index] = "--ident=" + context.source
-    # The unit writes the module id itself; see `NvccUnit`.
+    # `NvccUnit` writes the module id file itself; see `NvccUnit._make_module_id`.
     argv = [word for word in argv if word != "--gen_module_id_file"]
     known = {
         "cudafe++": steps.cudafe,
@@ -98,7 +109,7 @@ def _add(steps: Steps, argv: list[str], context: Context) -> None:
     tool = os.path.basename(argv[0])
     if tool in known:
         known[tool].append(argv)
-    elif "-c" in argv and value_of(argv, "-o") == OBJECT:
+    elif "-c" in argv and option_value(argv, "-o") == OBJECT:
         steps.host.append(argv)
     else:
         raise Uncacheable
