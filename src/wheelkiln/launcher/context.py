@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Callable, TypeVar
 
 from .arguments import Command
-from .backends.http import HttpBackend
+from .backends import open_backend
 from .events import emit
 from .identity import CompilerIdentities
 from .locks import Lock
@@ -39,8 +39,7 @@ class CompileContext:
         self.paths = PathMap(settings.roots, command.inputs[0])
         self.source = self.paths.fixed(command.inputs[0])
         self.name = self.source.replace(SOURCE + "/", "", 1)
-        remote = HttpBackend(settings, self._warn) if settings.remote else None
-        self.store = Store(settings.store, remote)
+        self.store = Store(settings.store, open_backend(settings, self._warn))
         self.runner = StepRunner(settings, self.store, self.name)
         self.identities = CompilerIdentities(settings.machine, settings.scope)
         self.use_cache = True

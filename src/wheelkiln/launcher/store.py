@@ -10,12 +10,14 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import time
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Dict
 
-from .backends.http import HttpBackend
+from .backends.base import Backend
 
 # One cached result: named byte strings, such as "object" and "output".
 Entry = Dict[str, bytes]
@@ -23,7 +25,8 @@ Entry = Dict[str, bytes]
 # Increase this whenever an entry's layout, or the way that any result is made, changes.
 KEY_VERSION = "1"
 _ABANDONED_SECONDS = 3600
-_ENTRY_NAME = re.compile(r"[0-9a-f]{64}(?:$|\.\w+\.tmp$)")
+_ENTRY_NAME = re.compile(r"[0-9a-f]{64}")
+_ENTRY_OR_TEMPORARY_NAME = re.compile(r"[0-9a-f]{64}(?:$|\.\w+\.tmp$)")
 
 
 def make_key(*parts: object) -> str:
@@ -65,7 +68,7 @@ class Store:
     `get` and `put` ignore I/O errors: a broken cache makes a build slower, but never fails it.
     """
 
-    def __init__(self, folder: str, remote: HttpBackend | None = None) -> None:
+    def __init__(self, folder: str, remote: Backend | None = None) -> None:
         self._folder = folder
         self._remote = remote
 
@@ -80,9 +83,10 @@ class Store:
             os.utime(file.fileno())
         if entry is None and shared and self._remote:
             blob = self._remote.get(key)
-            entry = decode(key, blob)
-            if entry is not None:
-                self._write(key, blob)
+            if blob is not None:
+                entry = decode(key, blob)
+                if entry is not None:
+                    self._write(key, blob)
         return entry
 
     def put(self, key: str, entry: Entry, *, shared: bool = True) -> None:
@@ -97,6 +101,40 @@ class Store:
         with suppress(OSError):
             os.unlink(self._path(key))
 
+    def entry_paths(self, used_since: float = 0) -> Iterator[str]:
+        """Yield the path of each complete entry whose mtime is at least `used_since`.
+
+        Temporary files are skipped. Checksums are not verified.
+        """
+        for prefix in _list_folder(self._folder):
+            if len(prefix) != 2:
+                continue
+            folder = os.path.join(self._folder, prefix)
+            for name in filter(_ENTRY_NAME.fullmatch, _list_folder(folder)):
+                path = os.path.join(folder, name)
+                try:
+                    used = os.path.getmtime(path)
+                except FileNotFoundError:
+                    # Another run has pruned the entry since the folder was listed.
+                    continue
+                if used >= used_since:
+                    yield path
+
+    def copy_entries_to(self, folder: str, used_since: float = 0) -> None:
+        """Copy the entries used since `used_since` that the store in `folder` lacks.
+
+        The copies keep their mtimes. Raise OSError if one can't be written; a copy that is cut
+        short fails its checksum, and so is only a cache miss.
+        """
+        target = Store(folder)
+        for path in self.entry_paths(used_since):
+            copy = target._path(os.path.basename(path))
+            if not os.path.exists(copy):
+                os.makedirs(os.path.dirname(copy), exist_ok=True)
+                # Another run may prune the entry before it is copied.
+                with suppress(FileNotFoundError):
+                    shutil.copy2(path, copy)
+
     def prune(self, limit: int) -> int:
         """Shrink the store to at most `limit` bytes, and return the number of bytes freed.
 
@@ -104,7 +142,7 @@ class Store:
         """
         files = []
         for folder, _, names in os.walk(self._folder):
-            for name in filter(_ENTRY_NAME.match, names):
+            for name in filter(_ENTRY_OR_TEMPORARY_NAME.match, names):
                 with suppress(FileNotFoundError):
                     path = os.path.join(folder, name)
                     status = os.stat(path)
@@ -133,3 +171,11 @@ class Store:
 
     def _path(self, key: str) -> str:
         return os.path.join(self._folder, key[:2], key)
+
+
+def _list_folder(folder: str) -> list[str]:
+    """Return the names in `folder`, or an empty list if it can't be listed."""
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []

@@ -23,8 +23,8 @@ class HttpBackend:
         self._settings = settings
         self._warn = warn
 
-    def get(self, key: str) -> bytes:
-        """Download an entry. The result is empty if it is missing or the server has failed."""
+    def get(self, key: str) -> bytes | None:
+        """Download an entry, or return None if it is missing or the server has failed."""
         return self._request("GET", key, None)
 
     def put(self, key: str, blob: bytes) -> None:
@@ -35,9 +35,9 @@ class HttpBackend:
     def _marker_path(self, method: str) -> str:
         return f"{self._settings.remote_down_marker}.{method}"
 
-    def _request(self, method: str, key: str, body: bytes | None) -> bytes:
+    def _request(self, method: str, key: str, body: bytes | None) -> bytes | None:
         if os.path.exists(self._marker_path("GET")):
-            return b""
+            return None
         # Imported late: these double the launcher's start-up time, and most builds have no remote
         # cache.
         import http.client
@@ -64,7 +64,7 @@ class HttpBackend:
         except (ValueError, http.client.HTTPException) as error:
             # Report only the error's type, because its message may quote the token.
             self._disable(method, type(error).__name__)
-        return b""
+        return None
 
     def _disable(self, method: str, reason: str) -> None:
         """Create the marker file for `method`. Only the launcher that creates it warns."""
