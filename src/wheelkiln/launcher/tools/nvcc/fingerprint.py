@@ -1,11 +1,16 @@
-"""A digest of the device program in a translation unit, blind to the host code around it.
+"""Computes a fingerprint: a digest of a CUDA file's device code that ignores its host code.
 
-cicc's front end writes the program that it hands to the optimiser as lowered C: the
-`.cudafe1.gpu` file, with templates instantiated and with layouts, qualifiers, attributes and
-pragmas spelled out. That file also holds host lambdas and types that no kernel reaches, and those
-change with every torch release, so they are pruned. It leaves out some attributes, such as
-`__maxnreg__`, so those are taken from the source. Whatever is not recognised is kept, or rules a
-fingerprint out: a gap in these patterns must cost a miss, never a false hit.
+cicc's front end writes the program that it passes to the optimiser as lowered C: the `.cudafe1.gpu`
+file, with templates instantiated and with layouts, qualifiers, attributes and pragmas spelled out.
+That file also holds host lambdas and types that no kernel reaches. Those change with every torch
+release, so they are pruned. The lowered C omits some attributes, such as `__maxnreg__`, so those
+are taken from the preprocessed source.
+
+Anything that the patterns here don't recognise is kept, or rules out a fingerprint: a gap in them
+must cause a cache miss, never a false hit.
+
+This file runs as a script, and its own digest is part of every fingerprint's key. So any edit to
+it, even to a comment, makes the fingerprints already in a cache miss.
 """
 
 from __future__ import annotations
@@ -23,8 +28,8 @@ _EMPTY_GUARD = b"#if !defined(__CUDABE__)\n#endif\n"
 _ALIGNMENT = b'__asm__(".align 2");'
 _NON_WORD_TO_SPACE = bytes(c if bytes([c]).isalnum() or c == ord("_") else 32 for c in range(256))
 
-# The front end numbers these by their position in the whole unit, host code included.
-_COUNTERS = re.compile(rb"(%s)|__(?:[TC]\d+|cuda_local_var_\d+_|\d+_(?:\d+_)+)" % _LITERAL)
+# The front end numbers these names by their position in the whole file, host code included.
+_GENERATED_NAMES = re.compile(rb"(%s)|__(?:[TC]\d+|cuda_local_var_\d+_|\d+_(?:\d+_)+)" % _LITERAL)
 _TYPE = re.compile(
     rb"(?:struct|union) (\w+)(?:;| \{)"
     rb"|typedef [\w *]*?\b(\w+)(?:\[\d*\])*;$"
@@ -37,11 +42,12 @@ _CALLED = re.compile(rb"\b(\w+)\(")
 _LOCAL_VARIABLE = re.compile(
     rb"static +__device__ +__var_used__ [\w *]*?\b(__T\d+|_ZZ\w+)(?:\[\d+\])*(?:;| = )"
 )
-_KEPT_ALIVE = re.compile(rb"__global__|__var_used__|\b_*(?:used|retain|alias|weak)_*\b")
+_ALWAYS_LIVE = re.compile(rb"__global__|__var_used__|\b_*(?:used|retain|alias|weak)_*\b")
 _PLAIN_TYPEDEF = re.compile(rb"typedef (?!.*__[TC]\d)[\w *]+;")
 
 _PRAGMA = re.compile(rb"^[ \t]*#[ \t]*pragma[ \t]+(.*)", re.MULTILINE)
-# Warnings don't reach the binary, and a loop hint shows in the lowered C beside its loop.
+# These pragmas can be ignored: warnings don't affect the binary, and a loop hint appears in the
+# lowered C beside its loop.
 _HARMLESS_PRAGMA = re.compile(
     rb"(?:GCC|clang) diagnostic|nv_diag|diag_|message|GCC warning|unroll|omp |GCC (?:unroll|ivdep)"
 )
@@ -52,31 +58,36 @@ _ARGUMENTS = rb"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 _ATTRIBUTE_START = re.compile(rb"\b__attribute(?:__)?\s*\(\s*\(|\[\s*\[")
 _ATTRIBUTE_ITEM = re.compile(rb"[\s,]*(?:\w+\s*::\s*)?(\w+)\s*(%s)?" % _ARGUMENTS)
 _ATTRIBUTE_END = re.compile(rb"[\s,]*(?:\)\s*\)|\]\s*\])")
-# Each is printed in the lowered C with its arguments evaluated, or has no bearing on device code.
-_ACCOUNTED_FOR = b"""
+# Each of these attributes either appears in the lowered C with its arguments evaluated, or has no
+# effect on device code.
+_KNOWN_ATTRIBUTES = b"""
     host device global shared constant device_builtin cudart_builtin launch_bounds aligned packed
     always_inline noinline gnu_inline const pure nv_pure noreturn nothrow cold weak used may_alias
     visibility externally_visible abi_tag mode no_unique_address unused maybe_unused deprecated
     nodiscard warn_unused_result fallthrough format format_arg access leaf nonnull returns_nonnull
     malloc alloc_size alloc_align returns_twice
 """
-_ACCOUNTED_FOR_NAMES = set(_ACCOUNTED_FOR.split())
+_KNOWN_ATTRIBUTE_NAMES = set(_KNOWN_ATTRIBUTES.split())
 
 
-class Unsure(Exception):
-    """The unit holds something whose effect the lowered C may not show."""
+class CannotFingerprint(Exception):
+    """The source contains something whose effect the lowered C may not show."""
 
 
 def device_fingerprint(lowered: bytes, preprocessed: bytes, *, line_info: bool) -> str | None:
-    """Digest the live part of `lowered`, and what it leaves out of the source; None if unsure."""
+    """Return the fingerprint of a file's device code, or None if it would be unreliable.
+
+    It covers the live declarations in `lowered`, and the parts of `preprocessed` that the lowered C
+    may omit. With `line_info`, it also covers line numbers.
+    """
     declarations = _live_declarations(lowered)
-    # Where a typedef stands depends on which header happened to use it first.
+    # Sort the typedefs, because a typedef's position depends on which header used it first.
     typedefs = sorted(plain for _, plain in declarations if _PLAIN_TYPEDEF.fullmatch(plain))
     ordered = (marked for marked, plain in declarations if not _PLAIN_TYPEDEF.fullmatch(plain))
     live = b"\n" + b"\n".join(ordered)
     try:
         from_source = [*_pragmas(preprocessed), *sorted(_source_statements(live, preprocessed))]
-    except Unsure:
+    except CannotFingerprint:
         return None
     digest = hashlib.sha256(_renumber(live if line_info else _MARKER_LINES.sub(b"", live)))
     digest.update(b"\0".join([b"", *typedefs, *from_source]))
@@ -84,13 +95,19 @@ def device_fingerprint(lowered: bytes, preprocessed: bytes, *, line_info: bool) 
 
 
 def _pragmas(preprocessed: bytes) -> list[bytes]:
+    """Return the pragmas that can affect code, or raise CannotFingerprint for an unknown one."""
     pragmas = sorted(p for p in set(_PRAGMA.findall(preprocessed)) if not _HARMLESS_PRAGMA.match(p))
     if not all(map(_PRAGMA_WITH_VISIBLE_EFFECT.match, pragmas)):
-        raise Unsure
+        raise CannotFingerprint
     return pragmas
 
 
 def _has_unprinted_attribute(statement: bytes) -> bool:
+    """Return whether a statement has an attribute that the lowered C may not show.
+
+    Raise CannotFingerprint if an attribute can't be parsed, or if such an attribute has an
+    identifier among its arguments.
+    """
     code = _LITERALS.sub(b'""', statement)
     found = False
     for start in _ATTRIBUTE_START.finditer(code):
@@ -98,18 +115,18 @@ def _has_unprinted_attribute(statement: bytes) -> bool:
         while not _ATTRIBUTE_END.match(code, position):
             item = _ATTRIBUTE_ITEM.match(code, position)
             if not item:
-                raise Unsure
-            if item[1].strip(b"_") not in _ACCOUNTED_FOR_NAMES:
+                raise CannotFingerprint
+            if item[1].strip(b"_") not in _KNOWN_ATTRIBUTE_NAMES:
                 # The text `__maxnreg__(kLimit)` stays the same when the limit changes.
                 if re.search(rb"\b[A-Za-z_]", item[2] or b""):
-                    raise Unsure
+                    raise CannotFingerprint
                 found = True
             position = item.end()
     return found
 
 
 def _declarations(lowered: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Split at the top level, giving each declaration with and without its line markers."""
+    """Yield each top-level declaration as a pair: with its line markers, and without them."""
     marked: list[bytes] = []
     plain: list[bytes] = []
     depth = 0
@@ -130,13 +147,16 @@ def _declarations(lowered: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _names_if_prunable(declaration: bytes) -> list[bytes]:
-    """The names through which alone a declaration can matter; none if it must be kept."""
+    """Return the names that a declaration defines, or an empty list if it must always be kept.
+
+    The declaration can be pruned if no live declaration uses any of these names.
+    """
     aligned = declaration.startswith(_ALIGNMENT)
     text = declaration[len(_ALIGNMENT) + 1 :] if aligned else declaration
     if function := _FUNCTION.match(text):
         head, body, _ = text[function.end() :].partition(b"{")
         called = _CALLED.search(_ATTRIBUTE.sub(b"", head))
-        if not called or _KEPT_ALIVE.search(head):
+        if not called or _ALWAYS_LIVE.search(head):
             return []
         if function[1] == b"extern":
             return [] if body else [called[1]]
@@ -151,6 +171,7 @@ def _names_if_prunable(declaration: bytes) -> list[bytes]:
 
 
 def _live_declarations(lowered: bytes) -> list[tuple[bytes, bytes]]:
+    """Return, in order, the declarations that must be kept and all that they refer to."""
     declarations = list(_declarations(lowered))
     by_name: dict[bytes, list[int]] = {}
     pending = []
@@ -173,16 +194,17 @@ def _live_declarations(lowered: bytes) -> list[tuple[bytes, bytes]]:
 
 
 def _renumber(program: bytes) -> bytes:
-    """Number generated names by first use, which keeps distinct names distinct."""
+    """Renumber generated names in order of first use, which keeps distinct names distinct."""
     numbers: dict[bytes, bytes] = {}
 
     def replace(match: re.Match[bytes]) -> bytes:
         return match[1] or numbers.setdefault(match[0], b"@%d@" % len(numbers))
 
-    return _COUNTERS.sub(replace, program)
+    return _GENERATED_NAMES.sub(replace, program)
 
 
 def _numbered_lines(text: bytes) -> Iterator[tuple[bytes, int, bytes]]:
+    """Yield the source file, line number and text of each line, following the line markers."""
     file, number = b"", 0
     for line in text.split(b"\n"):
         if line.startswith(b"# ") and (marker := _MARKER.match(line)):
@@ -193,7 +215,10 @@ def _numbered_lines(text: bytes) -> Iterator[tuple[bytes, int, bytes]]:
 
 
 def _source_statements(live: bytes, preprocessed: bytes) -> Iterator[bytes]:
-    """Those that live code came from, with their columns, and any with an unprinted attribute."""
+    """Yield the source statements behind `live`, and any with an attribute that lowered C omits.
+
+    Statements keep their whitespace, so the fingerprint covers their columns.
+    """
     # Most markers repeat, so each distinct one is parsed once, with the lines that it spans.
     spans = {(block[: block.find(b"\n")], block.count(b"\n")) for block in live.split(b"\n# ")[1:]}
     wanted: set[tuple[bytes | None, int]] = set()
