@@ -5,7 +5,7 @@ import time
 import platformdirs
 
 from wheelkiln.launcher.machine import Machine
-from wheelkiln.report.text import duration, size
+from wheelkiln.system.units import duration, size
 
 from . import comparisons, planning
 from .scheduling import scheduling

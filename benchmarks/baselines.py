@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.jobs.wheel.binaries import provided_libraries
 from wheelkiln.launcher.machine import Machine
 from wheelkiln.system.cache_dir import remove_tree
@@ -119,7 +120,9 @@ class Cibuildwheel:
         create = ["--network=none", f"--volume={stage.host.uv}:/usr/local/bin/uv:ro"]
         create += [f"--volume={folder}:{folder}" for folder in folders if folder != Path("/usr")]
         engine = f"docker; disable_host_mount: true; create_args: {shlex.join(create)}"
-        excluded = shlex.join(f"--exclude={name}" for name in provided_libraries(with_torch=True))
+        excluded = shlex.join(
+            f"--exclude={name}" for name in provided_libraries(FRAMEWORKS["torch"])
+        )
         env = {
             "CIBW_BUILD": f"{tag}-manylinux_x86_64",
             "CIBW_MANYLINUX_X86_64_IMAGE": self._image,

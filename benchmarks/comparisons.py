@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
-from wheelkiln.report.text import duration, size
+from wheelkiln.system.units import duration, size
 
 from .baselines import CachedLoop, Cibuildwheel, Loop
 from .commands import Row

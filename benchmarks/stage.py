@@ -10,7 +10,7 @@ from typing import NamedTuple
 from wheelkiln.accelerators.cuda.toolkit import find_toolkit
 from wheelkiln.buildenv.sources import Sources
 from wheelkiln.config.sources import Release
-from wheelkiln.matrix.cells import this_platform
+from wheelkiln.model.cell import this_platform
 from wheelkiln.runtime.host import Host
 from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.system.cache_dir import Cache, remove_tree

@@ -8,13 +8,13 @@ import pytest
 from support import CACHE, REPOSITORY, SIDE_CACHE, STARTED_RUNS, Project, Server, isolate
 
 from benchmarks import stand_in_gpus
-from wheelkiln.compiler.locks import Lock
-from wheelkiln.config.cells import this_platform
-from wheelkiln.report.log import Log
-from wheelkiln.runtime.cache import Cache
-from wheelkiln.runtime.cuda import find_toolkit
+from wheelkiln.accelerators.cuda.toolkit import find_toolkit
+from wheelkiln.launcher.locks import Lock
+from wheelkiln.model.cell import this_platform
 from wheelkiln.runtime.host import Host
 from wheelkiln.runtime.indexes import read_indexes
+from wheelkiln.system.cache_dir import Cache
+from wheelkiln.system.log import Log
 
 BASE_IMAGE = os.environ.get("WHEELKILN_TEST_BASE_IMAGE", "wheelkiln-test-base")
 CACHE_LANE = ("integration/wheels", "integration/images", "integration/scripts")

@@ -1,9 +1,12 @@
-"""Failures that users can act on. They are shown as a message, never as a traceback."""
+"""Failures that users can act on. They are shown as a message, without a traceback."""
 
+import errno
 from collections.abc import Iterable
 
 
 class WheelkilnError(Exception):
+    """A failure whose message names the cause and the fix."""
+
     exit_code = 1
 
 
@@ -13,28 +16,47 @@ class ConfigError(WheelkilnError):
     exit_code = 2
 
 
+class TransientError(WheelkilnError):
+    """A failure that another attempt may not have, such as a server's 503."""
+
+
+class DiskFull(WheelkilnError):
+    """A write failed for lack of space."""
+
+    def __init__(self, path: object = None) -> None:
+        writing = f" (writing {path})" if path else ""
+        super().__init__(
+            f"the disk is full{writing}. Free some space, for instance with "
+            "`invoke cache --clear`, or set WHEELKILN_CACHE to a folder on a larger disk."
+        )
+
+
 class Cancelled(Exception):
     """The run was interrupted."""
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
+def describe_error(error: Exception) -> str:
+    """Return the message that users see for any exception."""
+    if isinstance(error, WheelkilnError):
+        return str(error)
+    if not isinstance(error, OSError):
+        return f"a bug in wheelkiln ({error!r}); WHEELKILN_DEBUG=1 shows the traceback"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return str(DiskFull(error.filename))
+    reason = error.strerror or str(error)
+    return f"{reason}: {error.filename}" if error.filename else reason
+
+
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    """Return the choice that `word` is probably a misspelling of."""
     import difflib
 
+    close = difflib.get_close_matches(word.lower().replace("_", "-"), sorted(choices), n=1)
+    return close[0] if close else None
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Return a sentence that offers the closest choice, or else lists all of them."""
     known = sorted(choices)
-    close = difflib.get_close_matches(word.lower().replace("_", "-"), known, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(known)}."
-
-
-def explain(error: OSError) -> str:
-    import errno
-
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return disk_full(error.filename)
-    return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}"
-
-
-def disk_full(path: object = None) -> str:
-    return (
-        f"the disk is full{f' (writing {path})' if path else ''}. Free some space, for instance "
-        "with `invoke cache --clear`, or set WHEELKILN_CACHE to a folder on a larger disk."
-    )
+    close = closest(word, known)
+    return f"Did you mean {close!r}?" if close else f"Choose from: {', '.join(known)}."

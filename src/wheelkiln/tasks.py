@@ -1,17 +1,20 @@
 """The invoke tasks. Put `from wheelkiln.tasks import *` in `tasks.py`."""
 
+import inspect
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from json import dumps
 from pathlib import Path
+from typing import NoReturn
 
 from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import task
 
-from wheelkiln.errors import ConfigError, WheelkilnError, explain, suggest
+from wheelkiln.cli.errors import handled_errors
+from wheelkiln.errors import ConfigError, suggest
+from wheelkiln.frameworks import FRAMEWORKS
 
 __all__ = ["cache", "doctor", "index", "init", "plan", "publish", "shell"]
 
@@ -41,7 +44,7 @@ def plan(
     from wheelkiln import pipeline
     from wheelkiln.report.text import format_plan
 
-    with _friendly_errors():
+    with handled_errors(_fail):
         outputs = os.environ.get("GITHUB_OUTPUT", "")
         if github and not outputs:
             raise ConfigError("--github writes to the file that GITHUB_OUTPUT names. Set it.")
@@ -55,7 +58,7 @@ def plan(
             result = pipeline.plan_change(_root(c), base, all, set or ())
     for warning in result.warnings:
         print(f"warning: {warning}", file=sys.stderr)
-    print(dumps(result.to_json(), indent=2) if json else format_plan(result.to_json()))
+    print(dumps(result.to_json(), indent=2) if json else format_plan(result))
 
 
 @task(
@@ -78,20 +81,20 @@ def publish(
 ) -> None:
     """Upload the wheelhouse and an sdist, if the version has changed."""
     from wheelkiln import pipeline
-    from wheelkiln.config.request import Request
+    from wheelkiln.config.request import ReleaseOptions, Request
 
-    with _friendly_errors():
+    with handled_errors(_fail):
         if resume == "":
             raise ConfigError("--resume needs a bundle: a folder in .wheelkiln/releases/.")
-        request = Request(
-            base=base,
+        options = ReleaseOptions(
             force=force,
             dry_run=dry_run or c.config.run.dry,
             resume=resume and os.path.abspath(resume),
-            nightly=nightly,
         )
-        if not pipeline.run("publish", _root(c), request):
-            raise Exit(code=1)
+        request = Request(base=base, nightly=nightly, release=options)
+        succeeded = pipeline.run("publish", _root(c), request)
+    if not succeeded:
+        raise Exit(code=1)
 
 
 @task(
@@ -111,7 +114,7 @@ def index(
     if c.config.run.dry:
         print("--dry: nothing is written")
         return
-    with _friendly_errors():
+    with handled_errors(_fail):
         folder = Path(output) if output else _root(c) / "wheelhouse/index"
         print(update_index(_root(c), folder, base_url, Path(bundle) if bundle else None))
 
@@ -125,9 +128,9 @@ def index(
 )
 def init(c: Context, ci: str | None = None, source: str = "") -> None:
     """Add the table, the sessions and a workflow, where they are missing."""
-    from wheelkiln.__main__ import initialise
+    from wheelkiln.cli.init.command import initialise
 
-    with _friendly_errors():
+    with handled_errors(_fail):
         print(initialise(_root(c), ci, source, dry=c.config.run.dry))
 
 
@@ -136,7 +139,8 @@ def doctor(c: Context) -> None:
     """Check that this machine can build this project's wheels."""
     from wheelkiln.cli.doctor import examine
 
-    findings = examine(_root(c))
+    with handled_errors(_fail):
+        findings = examine(_root(c))
     for finding in findings:
         print(f"{finding.level:8} {finding.topic:10} {finding.text}")
     if any(finding.level == "problem" for finding in findings):
@@ -156,11 +160,11 @@ def cache(
 ) -> None:
     """Show the cache's size, or shrink it."""
     from wheelkiln.config.project import load_project, parse_size
-    from wheelkiln.report.text import size
     from wheelkiln.system.cache_dir import SECTIONS, Cache
+    from wheelkiln.system.units import size
 
     folder = Cache()
-    with _friendly_errors():
+    with handled_errors(_fail):
         if max_size and not prune:
             raise ConfigError("--max-size is the limit for --prune. Give both.")
         if (prune or clear) and c.config.run.dry:
@@ -177,16 +181,33 @@ def cache(
         print(f"  {name:13}{size(count):>9}  {SECTIONS[name]}")
 
 
+def _with_framework_flags(function: Callable[..., None]) -> Callable[..., None]:
+    """Give a task a flag for each framework that it doesn't name itself.
+
+    invoke reads a task's flags from its signature, so they replace the `**` parameter there.
+    """
+    signature = inspect.signature(function)
+    own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+    added = [
+        inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None)
+        for name in FRAMEWORKS
+        if name not in signature.parameters
+    ]
+    function.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]
+    return function
+
+
 @task(
     help={
         "name": "the wheel; by default the first",
-        "python": "the cell's Python; by default the first, as for --torch and --cuda",
+        "python": "the cell's Python; by default the first, as for the other axes",
         "runtime": "auto, container or host",
         "image": "the image that a container starts from",
         "command": "run this, and exit with its status",
     },
     auto_shortflags=False,
 )
+@_with_framework_flags
 def shell(
     c: Context,
     name: str | None = None,
@@ -197,24 +218,23 @@ def shell(
     image: str | None = None,
     command: str | None = None,
     tensorflow: str | None = None,
+    **other_frameworks: str | None,
 ) -> None:
-    """Open a shell in a cell, with its torch, compilers and build requirements."""
-    from wheelkiln import pipeline
+    """Open a shell in a cell, with its framework, compilers and build requirements."""
+    from wheelkiln.cli.shell import open_shell
     from wheelkiln.config.request import Request
     from wheelkiln.config.schema import RUNTIMES
 
-    with _friendly_errors():
+    with handled_errors(_fail):
         if runtime not in (None, *RUNTIMES):
             raise ConfigError(f"--runtime can't be {runtime!r}. {suggest(str(runtime), RUNTIMES)}")
         if c.config.run.dry:
             print("--dry: no shell is opened")
             return
-        names, pythons, torches, cudas = ([v] if v else [] for v in (name, python, torch, cuda))
-        request = Request(
-            names=names, python=pythons, torch=torches, cuda=cudas, runtime=runtime, image=image
-        )
-        request.tensorflow = [tensorflow] if tensorflow else []
-        status = pipeline.open_shell(_root(c), request, command)
+        flags = {"python": python, "torch": torch, "tensorflow": tensorflow, "cuda": cuda}
+        axes = {axis: [value] for axis, value in (flags | other_frameworks).items() if value}
+        request = Request(names=[name] if name else [], axes=axes, runtime=runtime, image=image)
+        status = open_shell(_root(c), request, command)
     if status:
         raise Exit(code=status)
 
@@ -223,14 +243,8 @@ def _root(c: Context) -> Path:
     """The folder of the user's tasks: invoke finds it from any subfolder, but doesn't go there."""
     module = sys.modules.get(c.config.tasks.collection_name)
     file = Path(getattr(module, "__file__", None) or "tasks.py").resolve()
-    return file.parents[file.name == "__init__.py"]
+    return file.parents[1] if file.name == "__init__.py" else file.parent
 
 
-@contextmanager
-def _friendly_errors() -> Iterator[None]:
-    try:
-        yield
-    except WheelkilnError as error:
-        raise Exit(f"error: {error}", error.exit_code) from None
-    except OSError as error:
-        raise Exit(f"error: {explain(error)}", 1) from None
+def _fail(message: str, exit_code: int) -> NoReturn:
+    raise Exit(f"error: {message}", exit_code) from None

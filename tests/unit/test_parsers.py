@@ -3,18 +3,18 @@ from pathlib import Path
 
 import pytest
 
-from wheelkiln.compiler.archs import Arch, choose
-from wheelkiln.compiler.arguments import Command, parse
-from wheelkiln.compiler.depfiles import read_dependencies, write_depfile
+from wheelkiln.accelerators.cuda.devices import Gpu, select_visible
+from wheelkiln.artifacts.wheelfile import with_local_version
 from wheelkiln.config.globs import PathFilter, escape
 from wheelkiln.config.scripts import parse_duration
 from wheelkiln.config.sources import GitRef, parse_source
 from wheelkiln.errors import ConfigError
-from wheelkiln.examples.hollow import is_hollow
-from wheelkiln.report.excerpt import first_compiler_error
-from wheelkiln.runtime.gpus import Gpu, select_visible
-from wheelkiln.testing.checkout import without_package
-from wheelkiln.workspace.archive import with_local_version
+from wheelkiln.jobs.example.idle_script import is_idle
+from wheelkiln.jobs.test.checkout import without_package
+from wheelkiln.launcher.archs import Arch, choose
+from wheelkiln.launcher.arguments import Command, parse
+from wheelkiln.launcher.depfiles import read_dependencies, write_depfile
+from wheelkiln.system.excerpt import first_compiler_error
 
 
 @pytest.mark.parametrize(
@@ -144,9 +144,9 @@ def test_a_script_tests_nothing_until_one_line_does_something():
     chance = random.Random(0)
     for _ in range(300):
         lines = chance.choices(idle, k=chance.randint(0, 6))
-        assert is_hollow("\n".join(lines)), lines
+        assert is_idle("\n".join(lines)), lines
         lines.insert(chance.randint(0, len(lines)), chance.choice(busy))
-        assert not is_hollow("\n".join(lines)), lines
+        assert not is_idle("\n".join(lines)), lines
 
 
 @pytest.mark.parametrize(

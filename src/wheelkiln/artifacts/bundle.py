@@ -1,28 +1,25 @@
 """A release bundle: the exact files of a release, and a manifest of where each goes."""
 
-import json
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from wheelkiln.errors import ConfigError, WheelkilnError
-from wheelkiln.report.files import write_json
+from wheelkiln.model.formats import Document, Extensible
+from wheelkiln.system.formats import load_document, save_document
 from wheelkiln.system.hashing import file_digest
 
 from .filenames import FileIdentity, identify_own
+from .manifest import ManifestEntry
 
-SCHEMA = 1
 _MANIFEST = "manifest.json"
 
 
-class BundleFile(msgspec.Struct, omit_defaults=True):
+class BundleFile(Extensible):
     file: str
     sha256: str
     size: int
     optional: bool = False
     """If a target holds another build of this cell, that one stands."""
-    built: dict[str, Any] | None = None
+    built: ManifestEntry | None = None
     """A wheel's entry in the wheelhouse's manifest."""
 
     @property
@@ -30,13 +27,12 @@ class BundleFile(msgspec.Struct, omit_defaults=True):
         return identify_own(self.file)
 
 
-class BundleTarget(msgspec.Struct):
+class BundleTarget(Extensible):
     url: str
     files: list[str]
 
 
-class Bundle(msgspec.Struct):
-    schema: int
+class Bundle(Document):
     version: str | None
     commit: str
     tag: str
@@ -49,30 +45,21 @@ class Bundle(msgspec.Struct):
         return sorted(files, key=lambda file: (not file.identity.tags, file.file))
 
     def save(self, folder: Path) -> None:
-        write_json(folder / _MANIFEST, msgspec.to_builtins(self))
+        save_document(folder / _MANIFEST, self)
 
 
 def open_bundle(folder: Path) -> Bundle:
-    """With every file's hash checked."""
-    path = folder / _MANIFEST
+    """Load a bundle, and check the hash of each of its files."""
+    path, fix = folder / _MANIFEST, "Restore it from CI's copy."
     if not path.is_file():
         raise ConfigError(f"{folder} is no release bundle. Name a folder in .wheelkiln/releases/.")
-    try:
-        document = json.loads(path.read_text(encoding="utf-8-sig"))
-        if document["schema"] > SCHEMA:
-            raise WheelkilnError(f"{folder} is from a newer wheelkiln. Upgrade.")
-        bundle = msgspec.convert(document, Bundle)
-        listed = {name for shipment in bundle.targets.values() for name in shipment.files}
-        if listed != {file.file for file in bundle.files if file.identity}:
-            raise ValueError("its files and its targets' files differ")
-    except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
-        raise WheelkilnError(
-            f"{path} is damaged, or is no bundle's ({error}). Restore it from CI's copy."
-        ) from None
+    bundle = load_document(path, Bundle, fix)
+    listed = {name for target in bundle.targets.values() for name in target.files}
+    if listed != {file.file for file in bundle.files}:
+        raise WheelkilnError(f"{path} is damaged (its files and its targets' files differ). {fix}")
     for file in bundle.files:
+        identify_own(file.file)  # refuses a name that leads out of the folder
         copy = folder / file.file
         if not copy.is_file() or file_digest(copy) != file.sha256:
-            raise WheelkilnError(
-                f"{copy} is gone, or its sha256 is not the bundle's. Restore it from CI's copy."
-            )
+            raise WheelkilnError(f"{copy} is gone, or its sha256 is not the bundle's. {fix}")
     return bundle

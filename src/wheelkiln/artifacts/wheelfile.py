@@ -17,11 +17,11 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.matrix.cells import Cell
+from wheelkiln.frameworks import FRAMEWORKS
+from wheelkiln.model.cell import Cell
 from wheelkiln.model.nightly import Nightly
 
 _ZIP_EPOCH = 315532800
-_CELL_LABEL = re.compile(r"(?:cu\d+|torch\d|tf\d|cxx11abi).*")
 
 
 def unpack(wheel: Path, folder: Path) -> None:
@@ -46,7 +46,7 @@ def label(
     if not (local or nightly):
         return filename, version
     if cell.framework:
-        metadata.pin(cell.framework, f"=={cell.framework_minor}.*")
+        metadata.pin(cell.framework.name, f"=={cell.framework.minor}.*")
     if nightly:
         metadata.rename(nightly.name(metadata.get("Name")))
     return metadata.save(filename, version), version
@@ -84,7 +84,8 @@ def with_local_version(version: str, local: str) -> str:
 
 def _own_label(version: Version) -> str:
     """The package's own label, such as a commit, stays; its own guess at the cell gives way."""
-    return _CELL_LABEL.sub("", version.local or "").strip(".")
+    frameworks = "|".join(framework.short_name for framework in FRAMEWORKS.values())
+    return re.sub(rf"(?:(?:cu|{frameworks})\d|cxx11abi).*", "", version.local or "").strip(".")
 
 
 class _Metadata:

@@ -1,37 +1,28 @@
-"""What a package's `[build-system]` asks for."""
+"""Reads a package's build requirements."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from wheelkiln.config.decode import parse_toml
+from wheelkiln.config.decode import parse_toml, value_at
+
+_DEFAULT_REQUIRES = ["setuptools>=40.8.0", "wheel"]
 
 
-class BuildSystem(NamedTuple):
-    requires: list[str]
-    backend: str
-    backend_path: list[str]
-
-
-def read_build_system(folder: Path) -> BuildSystem:
+def build_requirements(folder: Path) -> list[str]:
+    """Return `build-system.requires`, or what pip assumes for a package that states none."""
     file = folder / "pyproject.toml"
-    data = file.read_bytes() if file.is_file() else b""
-    table = parse_toml(data, "the source's pyproject.toml").get("build-system", {})
-    return BuildSystem(
-        table.get("requires", ["setuptools>=40.8.0", "wheel"]),
-        table.get("build-backend", "setuptools.build_meta:__legacy__"),
-        table.get("backend-path", []),
+    document = (
+        parse_toml(file.read_bytes(), "the source's pyproject.toml") if file.is_file() else {}
     )
+    requires = value_at(document, "build-system.requires")
+    return list(_DEFAULT_REQUIRES if requires is None else requires)
 
 
-def is_torch(requirement: str) -> bool:
-    return names(requirement, "torch")
-
-
-def names(requirement: str, package: str | None) -> bool:
+def package_of(requirement: str) -> str | None:
+    """Return the normalised name of the package that a requirement asks for."""
     try:
-        return canonicalize_name(Requirement(requirement).name) == package
+        return canonicalize_name(Requirement(requirement).name)
     except InvalidRequirement:
-        return False
+        return None

@@ -1,22 +1,29 @@
-"""One cell, set up for building: its runtime, source copy, toolchain and environment."""
+"""Sets one cell up for building: a copy of the source, the toolchain and an environment."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
-from wheelkiln.frameworks.tensorflow.install import tensorflow_variables
-from wheelkiln.jobs.wheel.plan import WheelTarget
+from wheelkiln.accelerators.cuda import spec as cuda
+from wheelkiln.frameworks import framework_of
+from wheelkiln.frameworks.base import PythonCommand
+from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.toolchain.python import find_python
 from wheelkiln.toolchain.venv import Environment
 
+from .backend import BuildBackend
+from .build_system import build_requirements, package_of
 from .cell_environment import cell_environment, environment_step
 from .compilers import BuildLayout, Compilers
 from .run_context import RunContext
 from .sources import Source
-from .startup_hook import python_hooks
+from .startup_hook import install_startup_hook
 
 
 class CellBuild:
+    """A cell that is ready for its wheel or sdist to be built."""
+
     framework_version: str | None
     environment: Environment
 
@@ -28,7 +35,6 @@ class CellBuild:
         runtime: Runtime,
         job_context: JobContext,
     ) -> None:
-        """The toolchain comes first: it is quick, and a mismatch should stop us before torch."""
         self.run_context = run_context
         self.target = target
         self.runtime = runtime
@@ -36,42 +42,72 @@ class CellBuild:
         self.work = runtime.work
         self.source_root = self.work / "src"
         self.source_folder: Path = source.stage(self.source_root, runtime.log)
+        # The toolchain comes first, so that a mismatch shows before gigabytes are downloaded.
         job_context.enter("finding the toolchain")
         self.compilers = Compilers(run_context, runtime, target.cell, target.wheel)
         self.python = find_python(runtime, target.cell.python)
         job_context.enter(environment_step(target.cell))
         self.new_environment()
-        build = BuildLayout(
-            target.name,
-            target.archs,
-            self.python,
-            self.source_root,
-            self.environment.path,
-            self.environment.site,
-            target.varying_axes,
-        )
-        activation = self.environment.activation()
-        self.build_env = {"BUILD_EXT": "1"} | self.compilers.variables(
-            build, activation, job_context
-        )
-        if target.cell.torch:
-            self.build_env |= python_hooks(runtime, self.build_env, target.archs)
-        if target.cell.tensorflow:
-            archs = [f"{'compute' if arch.ptx else 'sm'}_{arch.code}" for arch in target.archs]
-            told = tensorflow_variables(runtime, self.environment, target.cell.cuda, archs)
-            self.build_env = told | self.build_env
+        self.build_env = self._build_variables()
 
     @property
-    def framework(self) -> str:
-        """With its exact version, for messages."""
-        return f"{self.target.cell.framework} {self.framework_version}"
+    def framework_label(self) -> str | None:
+        """The framework with its exact version, for messages."""
+        axis = self.target.cell.framework
+        return f"{axis.name} {self.framework_version}" if axis else None
 
     def new_environment(self) -> None:
+        """Replace the environment with one that holds only the framework."""
         config, cell = self.run_context.project.config, self.target.cell
         self.environment, self.framework_version = cell_environment(
             self.runtime, config, cell, self.python, self.work / "env"
         )
 
-    def refresh_cuda_home(self) -> None:
-        """Build requirements may have brought more CUDA libraries."""
-        self.compilers.link_cuda_home(sorted(self.environment.site.glob("nvidia/*/")))
+    def install_build_requirements(self) -> None:
+        """Install what the package declares, what its table adds, and the framework's helpers."""
+        self.job_context.enter("installing build requirements")
+        cell, framework = self.target.cell, framework_of(self.target.cell)
+        helpers = [
+            *(framework.build_helpers if framework else ()),
+            *(["ninja"] if cell.cuda else ()),
+        ]
+        declared = build_requirements(self.source_folder)
+        self.install([*declared, *dict.fromkeys(helpers), *self.target.wheel.requires])
+
+    def install(self, requirements: Iterable[str]) -> None:
+        """Install build requirements. The cell's framework replaces any requirement on it."""
+        axis, wanted = self.target.cell.framework, []
+        for text in requirements:
+            if axis and package_of(text) == axis.name:
+                self.runtime.log.write(f"the cell's {self.framework_label} stands in for {text!r}")
+            else:
+                wanted.append(text)
+        what = "installing the build requirements"
+        self.environment.install(wanted, what, cwd=self.source_folder)
+        self.environment.make_private()
+        # The requirements may have brought more of CUDA's libraries.
+        self.compilers.link_cuda_home(sorted(self.environment.site.glob(cuda.PACKAGE_FOLDERS)))
+
+    def backend(self) -> BuildBackend:
+        return BuildBackend(self.runtime, self.environment, self.build_env, self.source_folder)
+
+    def _build_variables(self) -> dict[str, str]:
+        target, environment = self.target, self.environment
+        layout = BuildLayout(
+            target.name,
+            target.archs,
+            self.python,
+            self.source_root,
+            environment.path,
+            environment.site,
+            target.varying_axes,
+        )
+        activation = environment.activation()
+        env = {"BUILD_EXT": "1"} | self.compilers.variables(layout, activation, self.job_context)
+        framework = framework_of(target.cell)
+        if not framework:
+            return env
+        if framework.startup_script:
+            env |= install_startup_hook(self.runtime, env, target.archs)
+        python = PythonCommand(self.runtime, str(environment.python), activation)
+        return framework.build_variables(python, target.cell.cuda, target.archs) | env

@@ -6,15 +6,30 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelkiln.accelerators.cuda.toolkit import assemble_home, find_toolkit
+from wheelkiln.accelerators.cuda import spec as cuda
+from wheelkiln.accelerators.cuda.toolkit import (
+    assemble_home,
+    default_variables,
+    find_toolkit,
+    toolkit_variables,
+)
 from wheelkiln.config.schema import Ext, Wheel
-from wheelkiln.errors import WheelkilnError
-from wheelkiln.launcher import paths
-from wheelkiln.launcher.api import REMOTE_TOKEN_VARIABLE, Arch, CompileStats, Machine, Settings
-from wheelkiln.matrix.cells import Cell, cuda_facts, torch_facts
+from wheelkiln.errors import DiskFull, WheelkilnError
+from wheelkiln.frameworks import FRAMEWORKS
+from wheelkiln.frameworks.base import DEFAULT_CXX_STANDARD
+from wheelkiln.launcher.api import (
+    REMOTE_TOKEN_VARIABLE,
+    Arch,
+    CompileStats,
+    Machine,
+    Settings,
+    paths,
+)
+from wheelkiln.model.cell import Cell
 from wheelkiln.repo.ci_event import is_pull_request
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.system import process
 from wheelkiln.system.excerpt import excerpt, first_compiler_error
 from wheelkiln.system.process import CommandFailed
 from wheelkiln.toolchain.gcc import Gcc, GccLimits, find_gcc
@@ -27,7 +42,6 @@ from .variables import own_variables, search_path
 # 1980, the earliest date that a zip file holds. A commit's date would change a wheel's bytes
 # with every commit, whether or not the commit touched it.
 _DEFAULT_EPOCH = "315532800"
-_HEADERS_OF_AXIS = {"torch": paths.SITE, "tensorflow": paths.SITE, "python": paths.PYTHON}
 
 
 def source_date_epoch() -> str:
@@ -71,9 +85,9 @@ class Compilers:
         self.cuda_home = runtime.work / "cuda"
         self.launcher_folder = runtime.work / "launcher"
 
-    def link_cuda_home(self, nvidia_packages: Sequence[Path]) -> None:
+    def link_cuda_home(self, cuda_packages: Sequence[Path]) -> None:
         if self.toolkit and self.gcc:
-            assemble_home(self._runtime, self.toolkit, nvidia_packages, self.cuda_home, self.gcc.cc)
+            assemble_home(self._runtime, self.toolkit, cuda_packages, self.cuda_home, self.gcc.cc)
 
     def variables(
         self, build: BuildLayout, activation: Mapping[str, str], job_context: JobContext
@@ -84,12 +98,8 @@ class Compilers:
         defaults |= {"SOURCE_DATE_EPOCH": source_date_epoch(), "PYTHONHASHSEED": "0"}
         fixed = dict(activation)
         if self.toolkit:
-            defaults["FORCE_CUDA"] = "1"
-            fixed["TORCH_CUDA_ARCH_LIST"] = ";".join(map(str, build.archs))
-            fixed["CUDAARCHS"] = ";".join(arch.code for arch in build.archs)
-            fixed |= dict.fromkeys(
-                ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT"), str(self.cuda_home)
-            )
+            defaults |= default_variables()
+            fixed |= toolkit_variables(self.cuda_home, build.archs)
         own = own_variables(self._table)
         fixed["PATH"] = search_path(fixed["PATH"], own, self._runtime)
         if self.gcc and isinstance(self._table, Wheel) and not self._table.launcher:
@@ -101,6 +111,8 @@ class Compilers:
             settings = self._launcher_settings(build, self.gcc)
             python = build.python.executable if self._runtime.is_container else sys.executable
             fixed |= install_launcher(self._run_context.cache, settings, python)
+            for framework in FRAMEWORKS.values():
+                fixed |= framework.launcher_variables(has_cuda=bool(self.toolkit))
             fixed["PATH"] = f"{settings.shims}{os.pathsep}{fixed['PATH']}"
             if settings.remote and REMOTE_TOKEN_VARIABLE in os.environ:
                 fixed[REMOTE_TOKEN_VARIABLE] = os.environ[REMOTE_TOKEN_VARIABLE]
@@ -108,11 +120,18 @@ class Compilers:
         return defaults | own | fixed
 
     def _gcc_limits(self) -> GccLimits | None:
-        cell, compat = self._cell, self._run_context.project.config.compat
+        """Return the gcc versions that the cell can use, or None if it may need no compiler."""
+        cell, config = self._cell, self._run_context.project.config
         if not (cell.cuda or cell.framework):
             return None
-        needs_cxx20 = cell.torch and torch_facts(cell, compat).cxx_standard >= 20
-        return GccLimits(11 if needs_cxx20 else 9, cuda_facts(cell, compat).max_gcc, cell.cuda)
+        oldest = 11 if self._cxx_standard() >= 20 else 9
+        return GccLimits(oldest, cuda.release_of(cell.cuda, config).max_gcc, f"CUDA {cell.cuda}")
+
+    def _cxx_standard(self) -> int:
+        axis, config = self._cell.framework, self._run_context.project.config
+        return (
+            FRAMEWORKS[axis.name].cxx_standard(axis.minor, config) if axis else DEFAULT_CXX_STANDARD
+        )
 
     def _launcher_settings(self, build: BuildLayout, gcc: Gcc) -> Settings:
         run_context, table, config = (
@@ -130,10 +149,10 @@ class Compilers:
         compilers = {"cc": gcc.cc, "c++": gcc.cxx}
         if self.toolkit:
             roots[self.toolkit.root] = paths.TOOLKIT
-            compilers["nvcc"] = self.toolkit.nvcc
+            compilers |= self.toolkit.compilers
         if gcc.prefix:
             roots[gcc.prefix] = paths.GCC
-        standard = str(torch_facts(self._cell, config.compat).cxx_standard)
+        standard = str(self._cxx_standard())
         return Settings(
             store=str(run_context.cache.compile),
             machine=str(run_context.cache.machine),
@@ -151,8 +170,10 @@ class Compilers:
             },
             cores=Machine().cores(),
             fingerprints=config.cache.fingerprints,
-            varying_roots=[_HEADERS_OF_AXIS[axis] for axis in build.varying_axes],
-            verify=run_context.request.verify_cache,
+            varying_roots=[
+                paths.PYTHON if axis == "python" else paths.SITE for axis in build.varying_axes
+            ],
+            verify=run_context.request.run.verify_cache,
             remote=config.cache.remote,
             remote_writable=not (config.cache.remote_read_only or is_pull_request()),
             remote_down_marker=str(run_context.folder / "remote"),
@@ -165,8 +186,9 @@ def explain_build(job_context: JobContext, failure: CommandFailed, source: Path)
     if compile_stats:
         compile_stats.update()
         if compile_stats.errors:
-            return WheelkilnError(compile_stats.errors[0])
-    if log and log.exists() and "No space left on device" not in failure.output:
+            first = compile_stats.errors[0]
+            return DiskFull() if process.reports_full_disk(first) else WheelkilnError(first)
+    if log and log.exists():
         with log.open(encoding="utf-8", errors="replace") as lines:
             if error := first_compiler_error(lines):
                 # The error may be a harmless probe's, so the build's last word goes with it.

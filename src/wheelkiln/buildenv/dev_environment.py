@@ -9,35 +9,39 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
+from wheelkiln.config.project import Project
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.matrix.cells import Cell
+from wheelkiln.frameworks import install_settings
 from wheelkiln.matrix.places import Place
+from wheelkiln.model.cell import Cell
 from wheelkiln.repo.git import git_line
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.runtime.container import mount
 from wheelkiln.runtime.engines import ContainerImage
 from wheelkiln.scheduler.job_context import JobContext
-from wheelkiln.system.cache_dir import remove_tree
+from wheelkiln.system.cache_dir import Cache, remove_tree
 from wheelkiln.system.hashing import make_key
 from wheelkiln.toolchain.python import find_python
 
 from .cell_environment import cell_environment, environment_step
 from .installation import Installation, add_layer, describe
-from .run_context import RunContext
+from .runtimes import Runtimes
 
 
 class DevEnvironments:
     """A cell's or an image's environment stays in the cache, one for each checkout."""
 
-    def __init__(self, run_context: RunContext) -> None:
-        self._run_context = run_context
+    def __init__(self, project: Project, cache: Cache, runtimes: Runtimes) -> None:
+        self._project = project
+        self._cache = cache
+        self._runtimes = runtimes
         self._lock = threading.Lock()
         self._described: dict[Place, Installation] = {}
 
     def image_of(self, place: Place, job_context: JobContext) -> ContainerImage | None:
         if not (place.cell or place.image):
             return None
-        return self._run_context.choose_image(place.image, place.cell, job_context)
+        return self._runtimes.choose_image(place.image, place.cell, job_context)
 
     @contextmanager
     def open(
@@ -48,9 +52,7 @@ class DevEnvironments:
         container_args: Sequence[str] = (),
     ) -> Iterator[tuple[Runtime, Installation]]:
         mounts = self._project_mounts if image else []
-        with self._run_context.open_runtime(
-            image, job_context, [*mounts, *container_args]
-        ) as runtime:
+        with self._runtimes.open(image, job_context, [*mounts, *container_args]) as runtime:
             if not (place.cell or image):
                 runtime.env = {"PATH": os.defpath, **os.environ}
             with self._lock:
@@ -67,8 +69,8 @@ class DevEnvironments:
     def _python(self, cell: Cell | None, runtime: Runtime, job_context: JobContext) -> str | Path:
         if not (cell or runtime.is_container):
             return _active_python()
-        project, cache = self._run_context.project, self._run_context.cache
-        key = make_key(str(project.root), cell, runtime.scope, project.config.torch_index)
+        project, cache = self._project, self._cache
+        key = make_key(str(project.root), cell, runtime.scope, install_settings(project.config))
         folder = cache.environments / key[:16]
 
         def make(_: Path) -> None:
@@ -83,7 +85,8 @@ class DevEnvironments:
                 own = describe(runtime, _image_python(runtime))
                 environment = add_layer(runtime, own, folder)
                 needs_pip = not (own.has_pip or own.bundled_pip)
-            environment.install(["pip"] * needs_pip, "installing pip")
+            if needs_pip:
+                environment.install(["pip"], "installing pip")
             environment.make_private()
 
         python = folder / "bin/python"
@@ -96,7 +99,7 @@ class DevEnvironments:
     @cached_property
     def _project_mounts(self) -> list[str]:
         """The whole repository, so that git and paths like `../include` work as they do outside."""
-        root = self._run_context.project.root
+        root = self._project.root
         top = Path(git_line(root, "rev-parse", "--show-toplevel") or root)
         history = (root / (git_line(root, "rev-parse", "--git-common-dir") or ".")).resolve()
         outside = [] if history.is_relative_to(top) else [mount(history, history, "readonly")]

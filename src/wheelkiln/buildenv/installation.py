@@ -8,6 +8,9 @@ from pathlib import Path
 
 import msgspec
 
+from wheelkiln.accelerators.cuda import spec as cuda
+from wheelkiln.frameworks import FRAMEWORKS
+from wheelkiln.frameworks.base import FoundPackage
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.toolchain.python import Python
 from wheelkiln.toolchain.venv import Environment
@@ -17,13 +20,6 @@ REDIRECTING_VARIABLES = (
     *("PIP_TARGET", "PIP_PREFIX", "PIP_USER", "PIP_PYTHON", "PYTHONHOME"),
     *("UV_SYSTEM_PYTHON", "UV_PYTHON", "UV_PROJECT_ENVIRONMENT"),
 )
-
-
-class Torch(msgspec.Struct):
-    version: str
-    commit: str | None
-    cuda: str | None
-    site: str
 
 
 class Installation(msgspec.Struct):
@@ -39,8 +35,9 @@ class Installation(msgspec.Struct):
     has_pip: bool
     bundled_pip: str | None
     """The wheel that Python comes with, if pip itself is missing. It can be imported as it is."""
-    torch: Torch | None
-    nvidia_packages: list[str]
+    frameworks: dict[str, FoundPackage]
+    """Those that are installed, by name."""
+    cuda_packages: list[str]
     local_installs: list[str]
 
     @property
@@ -56,7 +53,11 @@ class Installation(msgspec.Struct):
 def describe(runtime: Runtime, python: str | Path) -> Installation:
     script, answer = runtime.work / "tmp/describe.py", runtime.work / "tmp/described.json"
     shutil.copyfile(Path(__file__).with_name("scripts") / script.name, script)
-    runtime.run([python, script, answer], f"running {python}")
+    version_files = {name: framework.version_file for name, framework in FRAMEWORKS.items()}
+    runtime.run(
+        [python, script, answer, json.dumps(version_files), cuda.PACKAGE_FOLDERS],
+        f"running {python}",
+    )
     return msgspec.convert(json.loads(answer.read_bytes()), Installation)
 
 

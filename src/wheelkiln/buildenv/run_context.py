@@ -1,88 +1,77 @@
-"""What the jobs of one run have in common."""
+"""The services and results that the jobs of one run share."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wheelkiln.artifacts.wheelhouse import ManifestEntry, Wheelhouse
-from wheelkiln.config.project import Project
+from wheelkiln.artifacts.manifest import ManifestEntry
+from wheelkiln.artifacts.wheelhouse import Wheelhouse
+from wheelkiln.config.project import Project, parse_size
 from wheelkiln.config.request import Request
-from wheelkiln.launcher.api import Machine
-from wheelkiln.matrix.cells import Cell, this_platform
 from wheelkiln.model.image_result import ImageResult
-from wheelkiln.runtime.base import Runtime
-from wheelkiln.runtime.buildx import Buildx
-from wheelkiln.runtime.container import Container
-from wheelkiln.runtime.engines import ContainerImage, RuntimeChooser
-from wheelkiln.runtime.host import Host
-from wheelkiln.runtime.indexes import Indexes
-from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.report.terminal import Terminal
+from wheelkiln.runtime.indexes import read_indexes
+from wheelkiln.system import process
 from wheelkiln.system.cache_dir import Cache, remove_tree
-from wheelkiln.system.log import Log
-from wheelkiln.toolchain.conda import conda_prefix
 
-_CORES_A_BUILD = 8
+from .dev_environment import DevEnvironments
+from .runtimes import Runtimes
+from .sources import Sources
 
 
 @dataclass
 class RunContext:
     project: Project
     request: Request
+    terminal: Terminal
     cache: Cache
-    indexes: Indexes
-    chooser: RuntimeChooser
-    wheelhouse: Wheelhouse
     folder: Path
-    """The run's own, in the cache; it is removed afterwards."""
+    """The run's own scratch folder, in the cache."""
+    runtimes: Runtimes
+    sources: Sources
+    dev_environments: DevEnvironments
+    wheelhouse: Wheelhouse
+    may_upload: bool
+    """Whether a release may be sent. `nox -s ci` on a laptop sends none."""
     wheels: dict[str, ManifestEntry] = field(default_factory=dict)
+    """The wheel that each finished job gave, by job id."""
     images: dict[str, ImageResult] = field(default_factory=dict)
-    """What finished jobs gave, by their ids."""
+    """The image that each finished job gave, by job id."""
 
-    def __post_init__(self) -> None:
-        # A Dockerfile's compilers take no leases, so few builds run at once.
-        self.buildx = Buildx(self._fetch_buildx, max(1, Machine().cores() // _CORES_A_BUILD))
-        self._containers = RuntimeChooser("container")
 
-    def _fetch_buildx(self, log: Log) -> Path:
-        host = Host(self.cache, self.indexes, log, self.folder, this_platform())
-        return conda_prefix(host, "buildx", ["docker-buildx >=0.15"]) / "bin/docker-buildx"
-
-    def require_image(self, name: str, job_context: JobContext) -> ContainerImage:
-        """Whatever `runtime` says."""
-        image, _ = self._containers.choose(name, None, this_platform(), job_context.log)
-        assert image
-        return image
-
-    def choose_image(
-        self, name: str | None, cell: Cell | None, job_context: JobContext
-    ) -> ContainerImage | None:
-        """None is the host."""
-        cuda, platform = (cell.cuda, cell.platform) if cell else (None, this_platform())
-        image, why = self.chooser.choose(name, cuda, platform, job_context.log)
-        where = f"a container from {image.name}" if image else "the host"
-        job_context.note(f"runtime: {where}, since {why}")
-        return image
-
-    @contextmanager
-    def open_runtime(
-        self,
-        image: ContainerImage | None,
-        job_context: JobContext,
-        container_args: Sequence[str] = (),
-        work: Path | None = None,
-    ) -> Iterator[Runtime]:
-        """With an empty work folder, which is removed afterwards."""
-        work = work or self.folder / os.urandom(4).hex()
-        remove_tree(work)
-        work.mkdir(parents=True)
-        arguments = (self.cache, self.indexes, job_context.log, work, this_platform())
-        with ExitStack() as stack:
-            stack.callback(remove_tree, work)
-            stack.callback(job_context.progress)  # the last look at the launchers' events
-            runtime = Container(image, *arguments) if image else Host(*arguments)
-            if isinstance(runtime, Container):
-                configured = self.project.config.container_args
-                stack.enter_context(runtime.started([*container_args, *configured]))
-            yield runtime
+@contextmanager
+def open_run_context(
+    project: Project,
+    request: Request,
+    terminal: Terminal,
+    pins: Mapping[str, str] = {},
+    *,
+    may_upload: bool = False,
+) -> Iterator[RunContext]:
+    """Set a run up. On leaving, end its processes, remove its folder and prune the cache."""
+    config, cache, indexes = project.config, Cache(), read_indexes()
+    folder = cache.work / f"wheelkiln-run-{os.urandom(6).hex()}"
+    mode = request.runtime or config.runtime
+    runtimes = Runtimes(mode, config.container_args, cache, indexes, folder)
+    run_context = RunContext(
+        project,
+        request,
+        terminal,
+        cache,
+        folder,
+        runtimes,
+        Sources(cache, indexes, terminal.warn, pins),
+        DevEnvironments(project, cache, runtimes),
+        Wheelhouse(project.root),
+        may_upload,
+    )
+    with cache.in_use(), cache.locked(folder):
+        folder.mkdir()
+        try:
+            with process.supervision():
+                yield run_context
+        finally:
+            remove_tree(folder)
+            cache.prune(parse_size(config.cache.max_size, "max-size"))

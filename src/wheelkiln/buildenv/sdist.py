@@ -5,17 +5,17 @@ import sys
 import tarfile
 from pathlib import Path
 
-from wheelkiln.jobs.wheel.build import install_requirements
-from wheelkiln.jobs.wheel.plan import WheelTarget
-from wheelkiln.matrix.cells import SHORT_NAMES
+from wheelkiln.accelerators.cuda.spec import KERNEL_SUFFIXES
+from wheelkiln.frameworks import FRAMEWORKS
+from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system.process import CommandFailed
 from wheelkiln.toolchain.python import Python
 from wheelkiln.toolchain.venv import Environment
 
-from .backend import call_hook
-from .build_system import names, read_build_system
+from .backend import BuildBackend
+from .build_system import build_requirements, package_of
 from .cell_build import CellBuild
 from .compilers import source_date_epoch
 from .run_context import RunContext
@@ -24,7 +24,7 @@ from .variables import own_variables
 
 # Building a wheel zips these files, and west of Greenwich 1980 begins too early for that.
 _EARLIEST_DATE = 946684800
-_NATIVE = (".c", ".cc", ".cpp", ".cu")
+_NATIVE = (".c", ".cc", ".cpp", *KERNEL_SUFFIXES)
 
 
 def build_sdist(
@@ -61,10 +61,10 @@ def _build_plainly(
     job_context: JobContext,
 ) -> Path:
     """Most packages need neither torch nor nvcc for it, and the machine may have neither."""
-    with run_context.open_runtime(None, job_context) as runtime:
+    with run_context.runtimes.open(None, job_context) as runtime:
         copy = source.stage(runtime.work / "src", runtime.log)
         environment = Environment(runtime, Python(sys.executable, "", ""), runtime.work / "env")
-        declared = [*read_build_system(copy).requires, *target.wheel.requires]
+        declared = [*build_requirements(copy), *target.wheel.requires]
         wanted = [text for text in declared if not _is_framework(text)]
         environment.install(wanted, "installing the build requirements", cwd=copy)
         env = own_variables(target.wheel) | environment.activation()
@@ -78,10 +78,10 @@ def _build_in_cell(
     folder: Path,
     job_context: JobContext,
 ) -> Path:
-    image = run_context.choose_image(target.image, target.cell, job_context)
-    with run_context.open_runtime(image, job_context) as runtime:
+    image = run_context.runtimes.choose_image(target.image, target.cell, job_context)
+    with run_context.runtimes.open(image, job_context) as runtime:
         cell_build = CellBuild(run_context, target, source, runtime, job_context)
-        install_requirements(cell_build)
+        cell_build.install_build_requirements()
         built = _call_backend(
             runtime, cell_build.environment, cell_build.build_env, cell_build.source_folder
         )
@@ -91,16 +91,15 @@ def _build_in_cell(
 def _call_backend(
     runtime: Runtime, environment: Environment, env: dict[str, str], source: Path
 ) -> Path:
-    system = read_build_system(source)
-    more = call_hook(runtime, environment, system, "get_requires_for_build_sdist", env, source)
-    wanted = [text for text in more if not _is_framework(text)]
+    backend = BuildBackend(runtime, environment, env, source)
+    wanted = [text for text in backend.extra_requirements("sdist") if not _is_framework(text)]
     environment.install(wanted, "installing the build requirements", cwd=source)
     environment.make_private()
-    return Path(call_hook(runtime, environment, system, "build_sdist", env, source))
+    return backend.build("sdist")
 
 
 def _is_framework(requirement: str) -> bool:
-    return any(names(requirement, framework) for framework in SHORT_NAMES)
+    return package_of(requirement) in FRAMEWORKS
 
 
 def _repack(built: Path, folder: Path) -> Path:

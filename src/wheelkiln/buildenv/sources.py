@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from wheelkiln.artifacts.manifest import FolderOrigin, GitOrigin, IndexOrigin, Origin, SdistOrigin
 from wheelkiln.config.sources import Folder, GitRef, Release, Sdist, SourceSpec
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.repo import tree
@@ -30,14 +31,17 @@ _ASKS_GIT = re.compile(
 class Source:
     root: Path
     files: list[str]
-    hash: str
-    origin: dict[str, object]
+    origin: Origin
     """For the manifest."""
     subdirectory: str = ""
     git_state: tuple[str, str] | None = None
     """The commit and its description, if the build takes its version from git."""
     snapshot: Path | None = None
     """A copy of the files that nobody edits, if `root` is the user's."""
+
+    @property
+    def hash(self) -> str:
+        return self.origin.hash
 
     def stage(self, destination: Path, log: Log) -> Path:
         """Copy the source, and give the folder to build in."""
@@ -85,7 +89,7 @@ class Sources:
 
     def frozen(self, source: Source, folder: Path) -> Source:
         """Users go on editing during a long run, and its later cells must not see that."""
-        if source.origin["kind"] != "folder":
+        if not isinstance(source.origin, FolderOrigin):
             return source
 
         def copy(into: Path) -> None:
@@ -98,38 +102,37 @@ class Sources:
     def _resolve(self, spec: SourceSpec, log: Log) -> Source:
         match spec:
             case Folder(path):
-                return self._from_folder(path, "", {"kind": "folder", **_git_origin(path)})
+                return self._from_folder(path, "", _folder_origin(path))
             case Sdist(path):
-                return self._from_archive(path, {"kind": "sdist"})
+                return self._from_archive(path, SdistOrigin)
             case Release():
-                whole = self._from_archive(self._download(spec), {"kind": "index"})
+                whole = self._from_archive(self._download(spec), IndexOrigin)
                 _require_project(whole.root / spec.subdirectory, spec.subdirectory)
                 return replace(whole, subdirectory=spec.subdirectory)
             case GitRef(url, ref, subdirectory):
                 checkout = self._check_out(spec, log)
-                origin = {
-                    "kind": "git",
-                    "url": url,
-                    "ref": ref,
-                    "commit": commit_of(checkout, "HEAD"),
-                }
-                return self._from_folder(checkout, subdirectory, dict(origin))
+                origin = GitOrigin(hash="", url=url, ref=ref, commit=commit_of(checkout, "HEAD"))
+                return self._from_folder(checkout, subdirectory, origin)
 
-    def _from_folder(self, root: Path, subdirectory: str, origin: dict[str, object]) -> Source:
+    def _from_folder(
+        self, root: Path, subdirectory: str, origin: FolderOrigin | GitOrigin
+    ) -> Source:
+        """List and hash a folder's files. The hash is filled into `origin`."""
         project = root / subdirectory
         _require_project(project)
         git_state = None
         texts = (file.read_bytes() for name in _BUILD_FILES if (file := project / name).is_file())
-        if origin.get("commit") and any(map(_ASKS_GIT.search, texts)):
+        if origin.commit and any(map(_ASKS_GIT.search, texts)):
             # git would call a copy of a mere subfolder dirty.
             root = Path(git_line(project, "rev-parse", "--show-toplevel") or root)
             subdirectory = os.path.relpath(project, root)
             described = git_line(root, "describe", "--tags", "--always", "--long", "--dirty")
-            git_state = str(origin["commit"]), described or ""
+            git_state = origin.commit, described or ""
         files = tree.list_files(root, self._cache.root, self._warn)
-        return Source(root, files, tree.hash_files(root, files), origin, subdirectory, git_state)
+        origin.hash = tree.hash_files(root, files)
+        return Source(root, files, origin, subdirectory, git_state)
 
-    def _from_archive(self, archive: Path, origin: dict[str, object]) -> Source:
+    def _from_archive(self, archive: Path, kind: type[SdistOrigin | IndexOrigin]) -> Source:
         from .sdist_download import unpack_sdist
 
         sha256 = file_digest(archive)
@@ -143,7 +146,7 @@ class Sources:
             for parent, folders, names in os.walk(root)
             for name in (*names, *(f for f in folders if Path(parent, f).is_symlink()))
         ]
-        return Source(root, sorted(files), sha256, {**origin, "file": archive.name})
+        return Source(root, sorted(files), kind(hash=sha256, file=archive.name))
 
     def _download(self, release: Release) -> Path:
         from .sdist_download import download_sdist
@@ -178,11 +181,13 @@ class Sources:
         return self._cache.made_once(folder, clone)
 
 
-def _git_origin(folder: Path) -> dict[str, object]:
+def _folder_origin(folder: Path) -> FolderOrigin:
+    """Return a folder's commit and whether it differs from that commit. The hash is left empty."""
     commit = commit_of(folder, "HEAD")
     if not commit or not git_paths(folder, "ls-files"):
-        return {"commit": None}
-    return {"commit": commit, "dirty": changed_paths(folder, commit, work_tree=True) != []}
+        return FolderOrigin(hash="", commit=None)
+    is_dirty = changed_paths(folder, commit, work_tree=True) != []
+    return FolderOrigin(hash="", commit=commit, dirty=is_dirty)
 
 
 def _require_project(folder: Path, name: object = None) -> None:

@@ -7,18 +7,19 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelkiln.accelerators.cuda.devices import Gpu
+from wheelkiln.accelerators.cuda.devices import Gpu, container_arguments, visibility_variables
 from wheelkiln.config.scripts import ScriptSettings, Volume
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.report.text import duration
+from wheelkiln.model.results import Outcome
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.runtime.container import mount
 from wheelkiln.runtime.engines import ContainerImage
-from wheelkiln.scheduler.job_context import JobContext, Outcome
+from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.scheduler.reservations import LOCKS_VARIABLE, reserved_port
 from wheelkiln.system.excerpt import excerpt
 from wheelkiln.system.log import redact
 from wheelkiln.system.process import Finished
+from wheelkiln.system.units import duration
 
 from .run_context import RunContext
 from .variables import own_variables, search_path
@@ -44,7 +45,9 @@ def run_script(
     set_up: SetUp,
 ) -> Outcome:
     retries = (
-        settings.retries if run_context.request.retries is None else run_context.request.retries
+        settings.retries
+        if run_context.request.run.retries is None
+        else run_context.request.run.retries
     )
     gpus = job_context.reservation.gpus
     arguments = _container_arguments(run_context, settings, image, gpus) if image else []
@@ -71,12 +74,9 @@ def _count(gpus: list[Gpu]) -> str:
 def _run(command: ScriptCommand, settings: ScriptSettings, gpus: list[Gpu]) -> Finished:
     runtime = command.runtime
     own = own_variables(settings)
-    # A container has only the GPUs that it was given.
-    visible = map(str, range(len(gpus))) if runtime.is_container else (gpu.ordinal for gpu in gpus)
     fixed = {
         "PATH": search_path(command.env["PATH"], own, runtime),
-        "CUDA_VISIBLE_DEVICES": ",".join(visible),
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        **visibility_variables(gpus, in_container=runtime.is_container),
         "WHEELKILN_GPUS": str(len(gpus)),
         # A run inside the script would otherwise wait for the GPUs that the script holds.
         LOCKS_VARIABLE: str(runtime.work / "locks"),
@@ -114,7 +114,7 @@ def _container_arguments(
     arguments = [_volume(volume, run_context.project.root) for volume in settings.volumes]
     if not any(word.startswith("--ipc") for word in run_context.project.config.container_args):
         arguments.append(f"--shm-size={settings.shm_bytes}")
-    return arguments + image.engine.gpu_arguments([gpu.uuid for gpu in gpus])
+    return arguments + container_arguments(image.engine, gpus)
 
 
 def _volume(volume: Volume, root: Path) -> str:

@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from wheelkiln import pipeline
+from wheelkiln.accelerators.cuda.devices import LIST_COMMAND
 from wheelkiln.config.project import load_project
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.launcher.api import GIB, Machine
-from wheelkiln.report.text import size
 from wheelkiln.runtime.engines import Unavailable, find_engine
 from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import redact
+from wheelkiln.system.units import counted, size
 
 _ROOM_FOR_TORCH = 10 * GIB
 _MEMORY_FOR_TORCH_HEADERS = 4 * GIB
@@ -33,9 +34,7 @@ def examine(root: Path) -> list[Finding]:
         jobs = pipeline.plan_change(root, None, select_all=True).jobs
         runtime = load_project(root).config.runtime
         needs_cuda = any("cuda" in job.cell for job in jobs)
-        config = Finding(
-            "ok", "config", f"{len(jobs)} job{'s' * (len(jobs) != 1)}, runtime {runtime}"
-        )
+        config = Finding("ok", "config", f"{counted(len(jobs), 'job')}, runtime {runtime}")
     except WheelkilnError as error:
         config = Finding("problem", "config", str(error))
     return [
@@ -45,7 +44,7 @@ def examine(root: Path) -> list[Finding]:
         _engine(runtime, needs_cuda),
         _program("git", ["git", "--version"], "git sources and `invoke plan` need it"),
         _program("compiler", ["g++", "--version"], "conda-forge's is fetched when needed"),
-        _program("gpu", ["nvidia-smi", "-L"], "building and checking wheels needs none"),
+        _program("gpu", LIST_COMMAND, "building and checking wheels needs none"),
         Finding("ok", "index", redact(read_indexes().default or "none; find-links only")),
     ]
 

@@ -5,12 +5,20 @@ from typing import Any
 
 import msgspec
 
-from wheelkiln.config.schema import Config
+from wheelkiln.config.schema import Config, Table
+from wheelkiln.matrix.compatibility import compat_tables
 
 
 def schema_text() -> str:
     schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    return json.dumps(schema | _with_numbers(msgspec.json.schema(Config)), indent=1) + "\n"
+    tables = {axis: dict[str, table.entry_type] for axis, table in compat_tables().items()}  # type: ignore[name-defined]
+    compat = msgspec.defstruct(
+        "Compat", [(axis, kind, {}) for axis, kind in tables.items()], bases=(Table,)
+    )
+    (root, compat_schema), definitions = msgspec.json.schema_components([Config, compat])
+    # `Config` leaves `compat` untyped, since each framework brings its own keys.
+    definitions["Config"]["properties"]["compat"] = compat_schema
+    return json.dumps(schema | _with_numbers(root | {"$defs": definitions}), indent=1) + "\n"
 
 
 def _with_numbers(node: Any) -> Any:

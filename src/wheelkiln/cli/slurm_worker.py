@@ -1,4 +1,4 @@
-"""What a cluster's node runs: `python -m wheelkiln.cli.slurm_worker ORDER`."""
+"""What a cluster's node runs: `python -m wheelkiln.cli.slurm_worker TASK_FILE`."""
 
 import sys
 from pathlib import Path
@@ -7,13 +7,19 @@ import msgspec
 
 from wheelkiln import pipeline
 from wheelkiln.distributed.slurm import WorkerTask
-from wheelkiln.errors import WheelkilnError
+
+from .errors import handled_errors
+
+
+def main(task_file: Path) -> None:
+    with handled_errors():
+        task = msgspec.json.decode(task_file.read_bytes(), type=WorkerTask)
+        try:
+            succeeded = pipeline.run(task.session, Path(task.root), task.request)
+        except KeyboardInterrupt:
+            sys.exit("interrupted")
+    sys.exit(0 if succeeded else 1)
+
 
 if __name__ == "__main__":
-    order = msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=WorkerTask)
-    try:
-        sys.exit(not pipeline.run(order.session, Path(order.root), order.request))
-    except (WheelkilnError, OSError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit("interrupted")
+    main(Path(sys.argv[1]))

@@ -3,12 +3,14 @@
 import re
 import tomllib
 import types
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 import msgspec
 
 from wheelkiln.errors import ConfigError, suggest
+from wheelkiln.system.files import decode_text
 
 from .schema import Table
 
@@ -17,19 +19,25 @@ T = TypeVar("T", bound=Table)
 _EXPECTED = {str: "a string", bool: "true or false", int: "a whole number"}
 
 
-def encoding_of(data: bytes) -> str:
-    return "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-
-
 def parse_toml(data: bytes, name: str | Path) -> dict[str, Any]:
+    """Parse a TOML file. `name` is what error messages call it."""
     try:
+        # No build backend reads a pyproject.toml in any encoding but UTF-8.
+        is_pyproject = str(name).endswith("pyproject.toml")
+        text = data.decode("utf-8-sig") if is_pyproject else decode_text(data, errors="strict")
         # Floats stay text: `3.10` is a version, and not 3.1.
-        return tomllib.loads(data.decode(encoding_of(data)), parse_float=str)
+        return tomllib.loads(text, parse_float=str)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{name}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{name} is not valid TOML: {error}") from None
+
+
+def read_pyproject(folder: Path) -> dict[str, Any]:
+    """Return a folder's pyproject.toml, or an empty table if it has none."""
+    file = folder / "pyproject.toml"
+    return parse_toml(file.read_bytes(), file) if file.is_file() else {}
 
 
 def value_at(document: Any, keys: str) -> Any:
@@ -69,7 +77,7 @@ def _convert(value: object, kind: Any, where: str) -> object:
     if origin in (types.UnionType, Union):
         # `gpus = 2` is short for a table, and `base = "a"` for a list.
         is_long_form = isinstance(value, dict | list) and arguments[1] is not types.NoneType
-        return _convert(value, arguments[is_long_form], where)
+        return _convert(value, arguments[1] if is_long_form else arguments[0], where)
     if origin is Literal:
         if value not in arguments:
             raise ConfigError(f"{where} can't be {_show(value)}. {suggest(str(value), arguments)}")
@@ -95,13 +103,18 @@ def _convert(value: object, kind: Any, where: str) -> object:
 
 def _convert_table(value: dict[str, Any], kind: type[Table], where: str) -> Table:
     names = dict(zip(kind.__struct_encode_fields__, kind.__struct_fields__, strict=True))
-    kinds = get_type_hints(kind)
+    kinds = _field_types(kind)
     fields = {}
     for key, item in value.items():
         if key not in names:
             raise ConfigError(f"{child(where, key)} is not a known key. {suggest(key, names)}")
         fields[names[key]] = _convert(item, kinds[names[key]], child(where, key))
     return kind(**fields)
+
+
+@cache
+def _field_types(kind: type[Table]) -> dict[str, Any]:
+    return get_type_hints(kind)
 
 
 def _show(value: object) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from wheelkiln.errors import ConfigError, suggest
+from wheelkiln.errors import ConfigError, closest, suggest
 
 from .decode import as_table, child, decode, parse_toml
 from .schema import Config, Wheel
@@ -42,7 +42,6 @@ def read_project(root: Path, pyproject: bytes) -> Project:
         _refuse_misspelt_table(document, tools)
     table = as_table(tools.get("wheelkiln", {}), TABLE)
     own = dict(table)
-    own["compat"] = overlay(_shipped("compat"), as_table(own.get("compat", {}), f"{TABLE}.compat"))
     wheels = as_table(own.pop("wheels", {}), f"{TABLE}.wheels")
     config = decode(own, Config, TABLE)
     # A repository of images need not be a package.
@@ -68,8 +67,9 @@ def read_wheel(name: str, table: object) -> Wheel:
     if not PACKAGE_NAME.fullmatch(name):
         raise ConfigError(f"{where}: name a wheel like a package: letters, digits, '.', '_', '-'.")
     decode(table, Wheel, where)
-    from_index = str(table.get("source", "")).partition("==")[0].strip()
-    from_index *= "#subdirectory=" not in str(table.get("source"))
+    source = str(table.get("source", ""))
+    # A package in a subdirectory of an sdist is not the package that the recipe is for.
+    from_index = "" if "#subdirectory=" in source else source.partition("==")[0].strip()
     recipe = recipes().get(normalise(name)) or recipes().get(normalise(from_index), {})
     merged = overlay(recipe, table) | {key: table[key] for key in table.keys() & {"matrix"}}
     merged |= {key: recipe.get(key, []) + table[key] for key in _ADDED_TO_RECIPE if key in table}
@@ -132,8 +132,11 @@ def without_our_table(pyproject: bytes) -> bytes:
     return pyproject
 
 
+@cache
 def recipes() -> dict[str, Any]:
-    return _shipped("recipes")
+    """Return the tables that we ship for known packages, by name."""
+    path = Path(__file__).with_name("recipes.toml")
+    return parse_toml(path.read_bytes(), path)
 
 
 def normalise(name: str) -> str:
@@ -161,18 +164,10 @@ def parse_size(text: str, where: str) -> int:
     return int(float(match[1]) * _UNITS[match[2]])
 
 
-@cache
-def _shipped(name: str) -> dict[str, Any]:
-    path = Path(__file__).with_name(f"{name}.toml")
-    return parse_toml(path.read_bytes(), path)
-
-
 def _refuse_misspelt_table(document: dict[str, Any], tools: dict[str, Any]) -> None:
     plural = document.get("tools")
     misplaced = "wheelkiln" in document or (isinstance(plural, dict) and "wheelkiln" in plural)
-    near = [
-        t for t in tools if t.lower().startswith("wheel") and "mean" in suggest(t, ["wheelkiln"])
-    ]
+    near = [t for t in tools if t.lower().startswith("wheel") and closest(t, ["wheelkiln"])]
     if misplaced or any(len(name) > len("wheel") for name in near):
         raise ConfigError(f"pyproject.toml has a table much like [{TABLE}]. Spell it exactly so.")
 

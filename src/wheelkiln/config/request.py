@@ -5,59 +5,73 @@ from collections.abc import Iterable
 
 import msgspec
 
+from wheelkiln.model.cell import Flag
+
 from .ticket import Ticket
 
-Flag = tuple[str, str | bool | None]
 
+class RunOptions(msgspec.Struct, kw_only=True):
+    """How the planned jobs are run."""
 
-class Request(msgspec.Struct, kw_only=True):
-    """Each list that is not empty replaces the configured one."""
-
-    names: list[str] = []
-    python: list[str] = []
-    torch: list[str] = []
-    tensorflow: list[str] = []
-    cuda: list[str] = []
-    archs: list[str] = []
-    runtime: str | None = None
-    image: str | None = None
-    source: str | None = None
-    verify_cache: bool = False
-    base: str | None = None
-    all: bool = False
-    job: list[str] = []
     require_gpus: bool | None = None
     fail_fast: bool = False
     retries: int | None = None
-    nightly: bool = False
-    set: list[str] = []
-    push: bool | None = None
-    publish: bool = False
-    replay: str | None = None
-    shard: tuple[int, int] | None = None
     deadline: float | None = None
+    verify_cache: bool = False
+
+
+class Distribution(msgspec.Struct, kw_only=True):
+    """This process's part in a run that is spread over several machines."""
+
     executor: str = "local"
+    job: list[str] = []
+    shard: tuple[int, int] | None = None
     gather: bool = False
     ticket: Ticket | None = None
     common_folder: str | None = None
-    """Where results go, if the machines of this run share a disk."""
+    """Where results go, if the machines share a disk."""
+
+
+class ReleaseOptions(msgspec.Struct, kw_only=True):
+    """The options of `invoke publish`."""
+
     force: bool = False
     dry_run: bool = False
     resume: str | None = None
 
-    @property
-    def arch_flags(self) -> list[Flag]:
-        return [("archs", arch) for arch in self.archs]
+
+class Request(msgspec.Struct, kw_only=True):
+    """What to plan. Each list that is not empty replaces the configured one."""
+
+    names: list[str] = []
+    axes: dict[str, list[str]] = {}
+    archs: list[str] = []
+    runtime: str | None = None
+    image: str | None = None
+    source: str | None = None
+    base: str | None = None
+    all: bool = False
+    set: list[str] = []
+    nightly: bool = False
+    replay: str | None = None
+    push: bool | None = None
+    publish: bool = False
+    run: RunOptions = msgspec.field(default_factory=RunOptions)
+    distribution: Distribution = msgspec.field(default_factory=Distribution)
+    release: ReleaseOptions = msgspec.field(default_factory=ReleaseOptions)
 
     @property
-    def runtime_flags(self) -> list[Flag]:
-        return [("runtime", self.runtime), ("image", self.image)]
+    def build_flags(self) -> list[Flag]:
+        """The options that a command must repeat to build in the same way."""
+        archs: list[Flag] = [("archs", arch) for arch in self.archs]
+        return [*archs, ("runtime", self.runtime), ("image", self.image)]
 
 
 def repeat_command(session: str, name: str | None, flags: Iterable[Flag]) -> str:
-    """The command that runs one job alone. Flags with no value are left out."""
+    """Return the command that runs one job alone. Flags with no value are left out."""
     words = [name] if name else []
     for flag, value in flags:
         if value:
             words += [f"--{flag}"] if value is True else [f"--{flag}", value]
-    return shlex.join(["nox", "-s", session, *["--"] * bool(words), *words])
+    command = ["nox", "-s", session]
+    return shlex.join([*command, "--", *words] if words else command)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 RUNTIMES = ("auto", "container", "host")
-Runtime = Literal["auto", "container", "host"]
+RuntimeMode = Literal["auto", "container", "host"]
 
 
 class Table(msgspec.Struct, rename="kebab", forbid_unknown_fields=True, kw_only=True):
@@ -189,30 +189,8 @@ class CacheTable(Table):
     remote_read_only: bool = False
 
 
-class FrameworkFacts(Table):
-    cuda: list[str] | None = None
-    python: list[str] | None = None
-
-
-class TorchFacts(FrameworkFacts, kw_only=True):
-    cxx_standard: int = 20
-    pypi_cuda: str | None = None
-    released: bool = True
-
-
-class CudaFacts(Table):
-    max_gcc: int | None = None
-    archs: str = ""
-
-
-class Compat(Table):
-    torch: dict[str, TorchFacts] = {}
-    tensorflow: dict[str, FrameworkFacts] = {}
-    cuda: dict[str, CudaFacts] = {}
-
-
 class Config(Table):
-    runtime: Runtime = "auto"
+    runtime: RuntimeMode = "auto"
     main_branch: str = "main"
     ignore: list[str] = msgspec.field(default_factory=lambda: ["**/*.md"])
     image: str | None = None
@@ -230,4 +208,5 @@ class Config(Table):
     ci: Ci = msgspec.field(default_factory=Ci)
     slurm: SlurmTable = msgspec.field(default_factory=SlurmTable)
     cache: CacheTable = msgspec.field(default_factory=CacheTable)
-    compat: Compat = msgspec.field(default_factory=Compat)
+    compat: dict[str, dict[str, Any]] = {}
+    """Overrides by axis and version. `CompatTable` checks each against its axis's keys."""

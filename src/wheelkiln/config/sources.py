@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from wheelkiln.errors import ConfigError
 
-from .decode import parse_toml
+from .decode import read_pyproject
 from .globs import escape
 from .project import Project, examples_root, project_name
 from .schema import Wheel
@@ -62,8 +62,7 @@ def guess_name(spec: SourceSpec) -> str:
         case Release(name, _, subdirectory):
             return project_name(Path(subdirectory), {}) if subdirectory else name
         case Folder(path):
-            file = path / "pyproject.toml"
-            return project_name(path, parse_toml(file.read_bytes(), file) if file.is_file() else {})
+            return project_name(path, read_pyproject(path))
         case Sdist(path):
             return project_name(Path(re.split(r"-\d|\.tar|\.tgz|\.zip", path.name)[0]), {})
         case GitRef(url, _, subdirectory):
@@ -83,7 +82,7 @@ def watched_paths(project: Project, wheel: Wheel, source: SourceSpec) -> list[st
     if relative != ".":
         return [escape(relative), escape(relative) + "/**"]
     examples = examples_root(project.config)
-    return ["**", *[f"!{escape(examples)}**"] * bool(examples)]
+    return ["**", f"!{escape(examples)}**"] if examples else ["**"]
 
 
 def own_folder(project: Project, wheel: Wheel) -> Path | None:

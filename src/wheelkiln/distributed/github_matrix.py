@@ -11,13 +11,13 @@ from wheelkiln.config.schema import Runners
 from wheelkiln.config.scripts import parse_duration
 from wheelkiln.config.ticket import Ticket
 from wheelkiln.errors import ConfigError
+from wheelkiln.model.cell import docker_platform
 from wheelkiln.model.plan import Job, Plan
 from wheelkiln.repo.change import config_at
 from wheelkiln.repo.ci_event import is_from_fork
-from wheelkiln.report.text import title
 from wheelkiln.system.hashing import make_key
 
-from .groups import Groups, first_cells, kernels_of
+from .groups import Groups, cache_fillers, distributed_jobs
 
 _MOST_ENTRIES = 256
 _STAGES = 3
@@ -34,15 +34,16 @@ class _Entry:
     @property
     def id(self) -> str:
         """It names an artifact and a cache, so it outlasts edits to the matrix."""
-        wheel = next((job for job in self.jobs if job.kind == "wheel"), None)
-        key = make_key(kernels_of(wheel) if wheel else self.jobs[0].id)[:12]
+        groups = (job.placement.cache_group for job in self.jobs if job.placement.cache_group)
+        key = make_key(next(groups, self.jobs[0].id))[:12]
         return f"shard-{key}-{self.shard.replace('/', 'of')}" if self.shard else f"result-{key}"
 
     def to_json(self) -> dict[str, object]:
-        first, more = title(msgspec.to_builtins(self.jobs[0])), len(self.jobs) - 1
-        name = (
-            f"{first}{f' and {more} more' * bool(more)}{f', shard {self.shard}' * bool(self.shard)}"
-        )
+        name = self.jobs[0].title
+        if len(self.jobs) > 1:
+            name += f" and {len(self.jobs) - 1} more"
+        if self.shard:
+            name += f", shard {self.shard}"
         return {"name": name, "job": ",".join(job.id for job in self.jobs), "runner": self.runner}
 
 
@@ -57,7 +58,7 @@ def github_outputs(project: Project, plan: Plan, ticket: Ticket) -> dict[str, st
         "any": bool(flat),
         "matrix": {"include": flat},
         "stages": layout.in_stages(),
-        "publish": any(job.kind == "publish" for job in plan.jobs),
+        "publish": any(job.placement.releases for job in plan.jobs),
         "ticket": msgspec.to_builtins(ticket),
     }
     return {name: json.dumps(value) for name, value in outputs.items()}
@@ -80,8 +81,8 @@ class _Layout:
         self._project = project
         self._plan = plan
         self._runners = runners
-        self._jobs = [job for job in plan.jobs if job.kind != "publish"]
-        self._first_cells = first_cells(self._jobs)
+        self._jobs = distributed_jobs(plan)
+        self._cache_fillers = cache_fillers(self._jobs)
 
     def in_one_stage(self) -> list[_Entry]:
         groups = self._by_kernels()
@@ -93,8 +94,7 @@ class _Layout:
         groups = self._by_kernels()
         groups.join_needs(
             unless=lambda job, need: (
-                need.id in self._plan.portable
-                and self._kind_of_runner(job) != self._kind_of_runner(need)
+                need.placement.portable and self._kind_of_runner(job) != self._kind_of_runner(need)
             )
         )
         depths = self._depths(groups)
@@ -103,16 +103,16 @@ class _Layout:
             stages[0] += [shard for job in jobs for shard in self._shards(job)]
             stages[depths[groups.leader(jobs[0].id)]].append(self._entry(jobs))
         stages = [_packed(entries) for entries in stages]
-        makers: dict[str, list[str]] = {}
+        makers: dict[str, list[_Entry]] = {}
         for entry in (entry for entries in stages for entry in entries):
             for job in entry.jobs[-1:] if entry.shard else entry.jobs:
-                makers.setdefault(job.id, []).append(entry.id)
+                makers.setdefault(job.id, []).append(entry)
         return [{"include": [self._to_json(e, makers) for e in s]} if s else None for s in stages]
 
     def _by_kernels(self) -> Groups:
         groups = Groups(self._jobs)
-        for job in (job for job in self._jobs if job.kind == "wheel"):
-            groups.join(self._first_cells[kernels_of(job)].id, job.id)
+        for id, filler in self._cache_fillers.items():
+            groups.join(filler.id, id)
         return groups
 
     def _depths(self, groups: Groups) -> dict[str, int]:
@@ -133,17 +133,16 @@ class _Layout:
         return depths
 
     def _shards(self, job: Job) -> list[_Entry]:
-        is_first = job.kind == "wheel" and self._first_cells[kernels_of(job)] is job
-        count = self._project.config.wheels[job.name].shards if is_first else 1
+        count = job.placement.shards if self._cache_fillers.get(job.id) is job else 1
         if count == 1:
             return []
         jobs = self._plan.only([job.id]).jobs
         return [_Entry(jobs, self._entry(jobs).runner, f"{k + 1}/{count}") for k in range(count)]
 
     def _kind_of_runner(self, job: Job) -> str:
-        if job.id in self._plan.for_arm:
+        if job.placement.platforms == (docker_platform("aarch64"),):
             return "arm"
-        demand = self._plan.gpus.get(job.id)
+        demand = job.placement.gpus
         return "gpu" if demand and demand.most and self._runners.gpu else "cpu"
 
     def _entry(self, jobs: list[Job]) -> _Entry:
@@ -151,13 +150,13 @@ class _Layout:
         kind = next(kind for kind in ("arm", "gpu", "cpu") if kind in kinds)
         return _Entry(jobs, getattr(self._runners, kind))
 
-    def _to_json(self, entry: _Entry, makers: dict[str, list[str]]) -> dict[str, object]:
+    def _to_json(self, entry: _Entry, makers: dict[str, list[_Entry]]) -> dict[str, object]:
         ids = [] if entry.shard else [id for job in entry.jobs for id in (job.id, *job.needs)]
         own = {job.id for job in entry.jobs}
         names = [
             name
             for name in dict.fromkeys(
-                name for id in ids for name in makers[id] if id in own or "shard" not in name
+                maker.id for id in ids for maker in makers[id] if id in own or not maker.shard
             )
             if name != entry.id
         ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable
 
-from wheelkiln.model.plan import Job
+from wheelkiln.model.plan import Job, Plan
 
 
 class Groups:
@@ -34,15 +34,16 @@ class Groups:
         return list(members.values())
 
 
-def kernels_of(job: Job) -> Hashable:
-    """Cells with the same key compile the same device code."""
-    return job.name, job.cell.get("cuda"), job.cell.get("platform")
+def distributed_jobs(plan: Plan) -> list[Job]:
+    """Return the jobs that may be sent to other machines: all but the release."""
+    return [job for job in plan.jobs if not job.placement.releases]
 
 
-def first_cells(jobs: Iterable[Job]) -> dict[Hashable, Job]:
-    """The wheel job that fills the cache for each key."""
+def cache_fillers(jobs: Iterable[Job]) -> dict[str, Job]:
+    """Return, for each job that has a cache group, the group's first job, which fills the cache."""
     first: dict[Hashable, Job] = {}
-    for job in jobs:
-        if job.kind == "wheel":
-            first.setdefault(kernels_of(job), job)
-    return first
+    return {
+        job.id: first.setdefault(job.placement.cache_group, job)
+        for job in jobs
+        if job.placement.cache_group
+    }

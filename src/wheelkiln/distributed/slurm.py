@@ -1,30 +1,30 @@
 """Sending a plan's jobs to Slurm through submitit, and waiting until each has left the queue."""
 
+import copy
 import math
 import re
 import shutil
 import signal
 import sys
 import time
-from collections.abc import Hashable
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
+from wheelkiln.accelerators.cuda.devices import VISIBLE_DEVICES
 from wheelkiln.config.project import TABLE, Project, parse_size
 from wheelkiln.config.request import Request
 from wheelkiln.config.scripts import parse_duration
 from wheelkiln.errors import ConfigError, WheelkilnError
 from wheelkiln.model.plan import Job, Plan
-from wheelkiln.report.files import write_text
 from wheelkiln.report.terminal import Terminal
-from wheelkiln.report.text import title
 from wheelkiln.system import process
 from wheelkiln.system.excerpt import excerpt
+from wheelkiln.system.files import read_text, write_text
 from wheelkiln.system.log import redact
 
-from .groups import Groups, first_cells, kernels_of
+from .groups import Groups, cache_fillers, distributed_jobs
 
 _WHERE = f"{TABLE}.slurm"
 _SET_UP_SECONDS = 30 * 60
@@ -65,7 +65,7 @@ class Slurm:
             raise ConfigError("--executor slurm needs sbatch. Run it on the cluster's login node.")
 
     def run(self, order: WorkerTask) -> None:
-        jobs = [job for job in self._plan.jobs if job.kind != "publish"]
+        jobs = distributed_jobs(self._plan)
         self.why_missing = dict.fromkeys((job.id for job in jobs), "interrupted, and cancelled")
         try:
             self._submit_all(order, jobs)
@@ -79,10 +79,10 @@ class Slurm:
             raise
 
     def _submit_all(self, order: WorkerTask, jobs: list[Job]) -> None:
-        groups, first = Groups(jobs), first_cells(jobs)
+        groups, first = Groups(jobs), cache_fillers(jobs)
         # Nodes share the checkout and the cache, but not their engines' images.
         groups.join_needs(
-            unless=lambda _, need: need.kind == "ext" or need.id in self._plan.portable
+            unless=lambda _, need: need.placement.on_shared_disk or need.placement.portable
         )
         ids: dict[str, str] = {}
         waiting = groups.listed()
@@ -93,17 +93,18 @@ class Slurm:
                 group = [job for job in jobs if job.id not in ids]
             waiting = [other for other in waiting if other[0] not in group]
             after = [ids[id] for id in self._before(group, first)]
-            for job in (job for job in group if job in first.values()):
-                table = self._project.config.wheels.get(job.name)
-                count = table.shards if table and table.shards > 1 else 0
+            for job in group:
+                count = job.placement.shards
+                if count == 1 or first.get(job.id) is not job:
+                    continue
                 alone = self._plan.only([job.id]).jobs
                 after += [self._submit(order, alone, [], (k + 1, count)) for k in range(count)]
             ids |= dict.fromkeys((job.id for job in group), self._submit(order, group, after))
 
-    def _before(self, group: list[Job], first: dict[Hashable, Job]) -> set[str]:
+    def _before(self, group: list[Job], first: dict[str, Job]) -> set[str]:
         """What they need, and the cell that fills the cache for them."""
         ids = {need for job in group for need in job.needs}
-        ids |= {first[kernels_of(job)].id for job in group if job.kind == "wheel"}
+        ids |= {first[job.id].id for job in group if job.id in first}
         return ids - {job.id for job in group}
 
     def _submit(
@@ -121,12 +122,10 @@ class Slurm:
             ) from None
 
         seconds, parameters = self._resources(jobs)
-        request = msgspec.structs.replace(
-            order.request,
-            job=[job.id for job in jobs],
-            shard=shard,
-            deadline=min(seconds, order.request.deadline or seconds),
-        )
+        request = copy.deepcopy(order.request)
+        request.distribution.job = [job.id for job in jobs]
+        request.distribution.shard = shard
+        request.run.deadline = min(seconds, request.run.deadline or seconds)
         file = self._folder / f"order-{len(self._sent)}.json"
         write_text(
             file, msgspec.json.encode(msgspec.structs.replace(order, request=request)).decode()
@@ -146,29 +145,32 @@ class Slurm:
             id = str(executor.submit(submitit.helpers.CommandFunction(argv)).job_id)
         except submitit.core.utils.FailedJobError as error:
             raise WheelkilnError(f"sbatch refused a job; see {_WHERE}.\n{error}") from None
-        name = title(msgspec.to_builtins(jobs[-1])) + (f", shard {shard[0]}" if shard else "")
+        name = jobs[-1].title + (f", shard {shard[0]}" if shard else "")
         self._sent[id] = _Sent(jobs, name, shard is not None)
         return id
 
     def _resources(self, jobs: list[Job]) -> tuple[float, dict[str, object]]:
         """No job asks for more than the largest node has: Slurm would refuse it."""
-        table, plan = self._project.config.slurm, self._plan
-        wanted = max((plan.gpus[job.id].most for job in jobs if job.id in plan.gpus), default=0)
+        table = self._project.config.slurm
+        wanted = max((job.placement.gpus.most for job in jobs if job.placement.gpus), default=0)
         partition = (table.gpu_partition if wanted else "") or table.partition
         cores, mebibytes, gpus = self._largest_node(partition)
         memory = parse_size(table.memory, f"{_WHERE}.memory") >> 20
         building = parse_duration(table.time, f"{_WHERE}.time")
-        limits = (plan.time_limits.get(job.id) for job in jobs)
+        limits = (job.placement.time_limit for job in jobs)
         seconds = sum(limit + _SET_UP_SECONDS if limit else building for limit in limits)
         count = min(wanted, gpus)
+        # Since Slurm 22.05, srun doesn't inherit the job's cores.
+        setup = ["export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK"]
+        if not count:
+            # Slurm hides no GPU from a job that was allotted none.
+            setup.append(f"export {VISIBLE_DEVICES}=")
         return seconds, {
             "partition": partition or None,
             "cpus_per_task": max(1, min(table.cores, cores)),
             "mem": f"{min(memory, mebibytes)}M",
             "gres": f"gpu:{count}" if count else None,
-            # With no GPU allotted, Slurm hides none. Since 22.05, srun doesn't inherit the cores.
-            "setup": ["export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK"]
-            + ["export CUDA_VISIBLE_DEVICES="] * (not count),
+            "setup": setup,
             "additional_parameters": {"no-requeue": True, **table.options},
         }
 
@@ -226,7 +228,7 @@ class Slurm:
 
     def _note_end(self, id: str, reason: str) -> None:
         logs = self._folder.glob(f"slurm/{id}_*.out")
-        said = excerpt(redact("".join(log.read_text(errors="replace") for log in logs)))
+        said = excerpt(redact("".join(read_text(log) for log in logs)))
         why = f"could never start ({reason})" if reason else "was lost: it ended with no result"
         if not self._sent[id].is_shard:
             for job in self._sent[id].jobs:

@@ -7,9 +7,9 @@ import shlex
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from . import archs
 from .paths import PathMap
 from .settings import Settings
-from .tools.nvcc import archs
 
 SEARCH_PATH = ("-I", "-isystem", "-iquote", "-idirafter")
 FORCED_INCLUDE = ("-include", "-imacros")

@@ -6,8 +6,10 @@ from wheelkiln.config.project import TABLE
 from wheelkiln.config.request import Request
 from wheelkiln.config.schema import Config, Examples, Ext
 from wheelkiln.errors import ConfigError
+from wheelkiln.model.cell import Cell
 
-from .cells import Cell, read_cell
+from .cells import make_cell, read_axes, version_axes
+from .compatibility import why_impossible
 
 
 class Place(NamedTuple):
@@ -32,9 +34,16 @@ def examples_place(config: Config, request: Request) -> Place:
 
 def _place(config: Config, request: Request, table: Ext | Examples, name: str) -> Place:
     where = f"{TABLE}.{name}"
-    cell = None if table.cell is None else read_cell(table.cell, f"{where}.cell", config.compat)
+    cell = None if table.cell is None else _read_cell(table.cell, f"{where}.cell", config)
     in_container = request.runtime == "container"
     image = request.image or table.image or (config.image if cell or in_container else None)
     if in_container and not (cell or image):
         raise ConfigError(f"--runtime container needs an image. Give --image, or {where}.image.")
     return Place(cell, image)
+
+
+def _read_cell(table: dict[str, str], where: str, config: Config) -> Cell:
+    values = read_axes(table, where, version_axes())
+    if impossible := why_impossible(values, config):
+        raise ConfigError(f"{where}: {impossible}.")
+    return make_cell(values)

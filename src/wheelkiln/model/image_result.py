@@ -1,19 +1,19 @@
 """An image of this run, as the jobs that need it see it."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+import msgspec
 
 
-class ImageResult(NamedTuple):
+class ImageResult(msgspec.Struct, frozen=True):
     repository: str
     identity: str
-    """What enters the inputs of an image that is built on it."""
+    """What stands for this image in the inputs of an image that is built on it."""
     digest: str = ""
-    """Empty if it is in no registry."""
-    local: Mapping[str, str] = {}
-    """Its names in the engine, by platform. One under "" serves any."""
+    """Empty if the image is in no registry."""
+    local: dict[str, str] = {}
+    """Its names in the engine, by platform. A name under "" serves every platform."""
 
     def reference(self, platform: str) -> str:
+        """Return the name to pull, run or build on."""
         if self.digest:
             return f"{self.repository}@{self.digest}"
         return self.local.get(platform) or self.local[""]

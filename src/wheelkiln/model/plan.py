@@ -1,5 +1,6 @@
-"""The plan: plain data that says what to run, and why."""
+"""The plan: plain data that says what to run, where, and why."""
 
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,7 +13,32 @@ class GpuDemand(NamedTuple):
     most: int
 
 
-class Job(msgspec.Struct, frozen=True, omit_defaults=True):
+class Placement(NamedTuple):
+    """What decides where and when a job can run. Schedulers read this, and never a job's kind."""
+
+    gpus: GpuDemand | None = None
+    """Set for a job that runs a user's script."""
+    time_limit: float | None = None
+    """The seconds that all attempts of that script may take."""
+    platforms: tuple[str, ...] = ()
+    """The Docker platforms that it is for. Empty means any."""
+    portable: bool = False
+    """Another machine can use its result."""
+    on_shared_disk: bool = False
+    """A machine that shares the checkout and the cache can use its result."""
+    cache_group: Hashable = None
+    """Jobs of one group compile the same device code, so they should share a machine."""
+    shards: int = 1
+    """Over how many machines the first job of a cache group spreads its compiles."""
+    releases: bool = False
+    """It needs upload credentials, so it runs where the results are gathered."""
+    waits_for_all: bool = False
+    """It starts after every other job, and any failure blocks it."""
+
+
+class JobInfo(msgspec.Struct, omit_defaults=True):
+    """The fields of a job that `invoke plan --json` and the report show."""
+
     id: str
     kind: str
     name: str
@@ -25,68 +51,62 @@ class Job(msgspec.Struct, frozen=True, omit_defaults=True):
     tags: list[str] | None = None
 
 
-class Skipped(msgspec.Struct, frozen=True, omit_defaults=True):
+class Job(JobInfo, kw_only=True):
+    title: str
+    """The job's name in tables and messages."""
+    placement: Placement = Placement()
+    verifies: str | None = None
+    """For a test, the id of the job whose result it tests."""
+    on_demand: bool = False
+    """It runs only if a planned job needs it, or if the job that it verifies is planned."""
+
+    def info(self) -> dict[str, Any]:
+        """Return the values of its `JobInfo` fields."""
+        return {name: getattr(self, name) for name in JobInfo.__struct_fields__}
+
+
+class Skipped(NamedTuple):
+    """Something that is configured, and is not run."""
+
     kind: str
     name: str
     reason: str
+    title: str
     cell: dict[str, str] | None = None
+    """Set for a cell that was dropped because it can't exist."""
+    quiet: bool = False
+    """Only the plan and the summary list it; a run doesn't announce it."""
+
+    def to_json(self) -> dict[str, object]:
+        fields: dict[str, object] = {"kind": self.kind, "name": self.name, "reason": self.reason}
+        return fields if self.cell is None else fields | {"cell": self.cell}
 
 
 class Plan(msgspec.Struct):
     base: str | None = None
     head: str | None = None
     jobs: list[Job] = []
+    """Each job comes after the jobs that it needs."""
     skipped: list[Skipped] = []
     warnings: list[str] = []
-    gpus: dict[str, GpuDemand] = {}
-    """By job id, for the jobs that run a user's script."""
-    time_limits: dict[str, float] = {}
-    """For the same jobs: the seconds that all attempts may take."""
-    portable: set[str] = msgspec.field(default_factory=set)
-    """Jobs whose results another machine can use."""
-    for_arm: set[str] = msgspec.field(default_factory=set)
-    everything: str | None = None
-    """Why every job is selected, if it is."""
-    final: str | None = None
-    """A job that can't be undone, so that it waits for every other, and any failure blocks it."""
 
-    def add_script(self, job: Job, gpus: GpuDemand, seconds: float) -> None:
-        self.jobs.append(job)
-        self.gpus[job.id], self.time_limits[job.id] = gpus, seconds
-
-    def sort(self) -> None:
-        """Each job comes after those that it needs; the order is kept otherwise."""
-        jobs = {job.id: job for job in self.jobs}
-        placed: dict[str, Job] = {}
-
-        def place(id: str, above: tuple[str, ...]) -> None:
-            if id in above:
-                cycle = " -> ".join(
-                    f"the {jobs[i].kind} {jobs[i].name}" for i in (*above[above.index(id) :], id)
-                )
-                raise ConfigError(f"there is a cycle: {cycle}. Remove one of these links.")
-            if id not in placed:
-                for need in jobs[id].needs:
-                    place(need, (*above, id))
-                placed[id] = jobs[id]
-
-        for id in jobs:
-            place(id, ())
-        self.jobs = list(placed.values())
-
-    def only(self, ids: list[str]) -> "Plan":
-        """These jobs, and those that they need."""
+    def only(self, ids: Iterable[str]) -> "Plan":
+        """Return a plan with these jobs, and the jobs that they need."""
         wanted = set(ids)
         if unknown := wanted.difference(job.id for job in self.jobs):
             raise ConfigError(
                 f"no job has the id {min(unknown)!r}. `invoke plan --all --json` lists them."
             )
-        # A job comes after those that it needs.
         for job in reversed(self.jobs):
             if job.id in wanted:
                 wanted.update(job.needs)
         return msgspec.structs.replace(self, jobs=[job for job in self.jobs if job.id in wanted])
 
     def to_json(self) -> dict[str, Any]:
-        fields = msgspec.to_builtins(self)
-        return {"schema": 1, **{key: fields[key] for key in ("base", "head", "jobs", "skipped")}}
+        return {
+            "schema": 1,
+            "base": self.base,
+            "head": self.head,
+            "jobs": msgspec.to_builtins([JobInfo(**job.info()) for job in self.jobs]),
+            "skipped": [entry.to_json() for entry in self.skipped],
+        }

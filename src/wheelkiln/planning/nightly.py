@@ -1,31 +1,41 @@
 """A nightly's record: its date and what each ref was, pinned once, so that it can be replayed."""
 
-import json
+from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
-
 from wheelkiln.config.project import Project
-from wheelkiln.config.request import Request
+from wheelkiln.config.request import Distribution, Request
 from wheelkiln.config.sources import GitRef, parse_source
 from wheelkiln.config.templates import Scope, TemplateFields
 from wheelkiln.config.ticket import Ticket
 from wheelkiln.errors import ConfigError, WheelkilnError
+from wheelkiln.model.formats import Document
+from wheelkiln.model.results import JobResult
 from wheelkiln.repo.git import commit_of
 from wheelkiln.repo.refs import resolve_ref
 from wheelkiln.repo.template_fields import read_template_fields
-from wheelkiln.report.files import FOLDER, write_json
-from wheelkiln.report.images import write_badges
+from wheelkiln.report.badges import write_badges
 from wheelkiln.system import process
+from wheelkiln.system.files import OUTPUT_FOLDER
+from wheelkiln.system.formats import load_document, save_document
 from wheelkiln.system.log import Log, redact
 
-from .state import Work
-
-SCHEMA = 1
+from .planner import PlannedRun
 
 
-def pin(project: Project, request: Request) -> TemplateFields:
-    if request.ticket:
+class NightlyRecord(Document):
+    """The format of `nightly.json`."""
+
+    date: str
+    commit: str | None
+    inputs: dict[str, str]
+    unresolved: dict[str, str]
+    pins: dict[str, str]
+
+
+def pin_nightly(project: Project, request: Request) -> TemplateFields:
+    """Return the template fields with every git ref resolved to a commit."""
+    if request.distribution.ticket:
         return read_template_fields(project, request)
     if request.replay:
         return _replay(project, request, Path(request.replay))
@@ -60,36 +70,30 @@ def pin(project: Project, request: Request) -> TemplateFields:
     return facts._replace(pins=pins)
 
 
-def write_record(project: Project, work: Work) -> None:
-    write_badges(project.root, work.records or [])
-    write_json(project.root / FOLDER / "nightly.json", _record(work))
-
-
-def _record(work: Work) -> dict[str, object]:
-    facts = work.facts
-    pinned = {name: pin for job in work.records or [] for name, pin in job.get("pins", {}).items()}
-    return {
-        "schema": SCHEMA,
-        "date": facts.fields["date"](),
-        "commit": work.plan.head,
-        "inputs": {name: redact(value) for name, value in facts.chosen.items()},
-        "unresolved": dict(facts.unresolved),
-        "pins": {redact(name): value for name, value in {**facts.pins, **pinned}.items()},
-    }
+def write_nightly_record(planned: PlannedRun, results: Sequence[JobResult]) -> None:
+    """Write `nightly.json` and the badges."""
+    root, ticket = planned.context.project.root, planned.ticket()
+    write_badges(root, results)
+    pins = ticket.pins | {name: pin for _, record in results for name, pin in record.pins.items()}
+    record = NightlyRecord(
+        date=ticket.date,
+        commit=ticket.head,
+        inputs={name: redact(value) for name, value in ticket.inputs.items()},
+        unresolved=ticket.unresolved,
+        pins={redact(name): value for name, value in pins.items()},
+    )
+    save_document(root / OUTPUT_FOLDER / "nightly.json", record)
 
 
 def _replay(project: Project, request: Request, path: Path) -> TemplateFields:
+    """Return the template fields that a recorded nightly had."""
     if request.set:
         raise ConfigError("--replay takes its inputs from the record, so it takes no --set.")
-    try:
-        recorded = json.loads(path.read_text(encoding="utf-8-sig"))
-        if recorded["schema"] > SCHEMA:
-            raise WheelkilnError(f"{path} is from a newer wheelkiln. Upgrade.")
-        ticket = msgspec.convert({**recorded, "head": recorded["commit"]}, Ticket)
-    except (OSError, ValueError, KeyError, TypeError, msgspec.ValidationError):
-        raise ConfigError(
-            f"--replay: {path} is no nightly.json. Name a kept copy of one."
-        ) from None
-    if ticket.head != commit_of(project.root, "HEAD"):
-        raise ConfigError(f"that nightly was of the commit {ticket.head}. Check it out first.")
-    return read_template_fields(project, msgspec.structs.replace(request, ticket=ticket))
+    fix = "--replay takes a kept copy of a nightly.json."
+    if not path.is_file():
+        raise ConfigError(f"{path} is no nightly.json. {fix}")
+    record = load_document(path, NightlyRecord, fix, ConfigError)
+    if record.commit != commit_of(project.root, "HEAD"):
+        raise ConfigError(f"that nightly was of the commit {record.commit}. Check it out first.")
+    ticket = Ticket(record.commit, record.date, record.inputs, record.pins, record.unresolved)
+    return read_template_fields(project, Request(distribution=Distribution(ticket=ticket)))

@@ -31,7 +31,7 @@ _NOT_CONSTANT = (LookupError, TypeError, ValueError, AttributeError, ArithmeticE
 UNKNOWN = object()
 
 
-def read_constants(source: bytes) -> dict[str, Any]:
+def read_constants(source: str) -> dict[str, Any]:
     """A name that is set in a way that can't be followed is `UNKNOWN`, and never a guess.
 
     What is given to `setup()` has the names `setup(name)` and `setup(version)`.

@@ -16,7 +16,7 @@ from .git import commit_of, current_branch
 
 
 def read_template_fields(project: Project, request: Request) -> TemplateFields:
-    root, config, ticket = project.root, project.config, request.ticket
+    root, config, ticket = project.root, project.config, request.distribution.ticket
     today = (ticket and ticket.date) or datetime.now(_zone(config.nightly.timezone)).strftime(
         "%Y-%m-%d"
     )

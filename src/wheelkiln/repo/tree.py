@@ -1,5 +1,6 @@
 """A source folder's files: listing, hashing and copying them. The folder is only ever read."""
 
+import codecs
 import hashlib
 import os
 import re
@@ -110,14 +111,8 @@ def copy_files(root: Path, files: Sequence[str], destination: Path) -> None:
         shutil.copyfile(source, copy)
         copy.chmod(0o755 if _is_executable(source) else 0o644)
         if copy.name == "pyproject.toml":
-            _drop_byte_order_mark(copy)
-
-
-def _drop_byte_order_mark(pyproject: Path) -> None:
-    # Build backends refuse one.
-    data = pyproject.read_bytes()
-    if data.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
-        pyproject.write_bytes(data.decode("utf-8-sig" if data[0] == 0xEF else "utf-16").encode())
+            # Build backends refuse a byte order mark.
+            copy.write_bytes(copy.read_bytes().removeprefix(codecs.BOM_UTF8))
 
 
 def _is_executable(path: Path) -> bool:

@@ -10,12 +10,13 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from wheelkiln.config.decode import encoding_of, parse_toml, value_at
+from wheelkiln.config.decode import parse_toml, read_pyproject, value_at
 from wheelkiln.config.project import Project
+from wheelkiln.config.release import PUBLISH_TABLE, released_wheels
 from wheelkiln.config.schema import Publish
 from wheelkiln.config.sources import own_folder
 from wheelkiln.errors import ConfigError
-from wheelkiln.jobs.publish.settings import WHERE, released_wheels
+from wheelkiln.system.files import decode_text
 
 from .git import file_at, git, git_line
 from .static_eval import UNKNOWN, read_constants
@@ -28,7 +29,9 @@ def project_version(project: Project) -> Version:
     file = find_version_file(project)
     if version := read_version(project.root, file) if file else last_tagged_version(project.root):
         return version
-    raise ConfigError(f"a template uses the version, and none is found. Set {WHERE}.version-file.")
+    raise ConfigError(
+        f"a template uses the version, and none is found. Set {PUBLISH_TABLE}.version-file."
+    )
 
 
 def find_version_file(project: Project) -> str | None:
@@ -37,7 +40,9 @@ def find_version_file(project: Project) -> str | None:
     root, named = project.root.resolve(), table.version_file
     file = root / named
     if named and not file.is_file():
-        raise ConfigError(f"{WHERE}.version-file: there is no file {named}. Correct the path.")
+        raise ConfigError(
+            f"{PUBLISH_TABLE}.version-file: there is no file {named}. Correct the path."
+        )
     if not named:
         ours = [project.config.wheels[name] for name in released_wheels(project, table)]
         file = ((own_folder(project, ours[0]) if ours else None) or root) / "pyproject.toml"
@@ -48,7 +53,7 @@ def find_version_file(project: Project) -> str | None:
 def _follow(pyproject: Path) -> Path | None:
     """To the file that the build backend takes the version from."""
     folder = pyproject.parent
-    document = parse_toml(pyproject.read_bytes(), pyproject) if pyproject.is_file() else {}
+    document = read_pyproject(folder)
     if _stated_in(document):
         return pyproject
     dynamic = "tool.setuptools.dynamic.version"
@@ -76,17 +81,16 @@ def version_at(root: Path, commit: str, file: str) -> Version | None:
 
 def parse_version_file(file: str, data: bytes) -> Version:
     try:
-        encoding = encoding_of(data)
         if file.lower().endswith(".py"):
-            text = _in_module(data.decode(encoding).encode() if encoding == "utf-16" else data)
+            text = _in_module(decode_text(data))
         elif file.endswith(".toml"):
             text = _stated_in(parse_toml(data, file))
         elif file.endswith(".cfg"):
             parser = configparser.RawConfigParser()
-            parser.read_string(data.decode(encoding))
+            parser.read_string(decode_text(data))
             text = parser.get("metadata", "version")
         else:
-            text = _in_plain_text(data.decode(encoding, errors="replace"))
+            text = _in_plain_text(decode_text(data))
         if not text:
             raise ValueError("it states none")
         return Version(text)
@@ -96,11 +100,11 @@ def parse_version_file(file: str, data: bytes) -> Version:
         problem = str(error).partition("\n")[0]
     raise ConfigError(
         f"the version in {file} can't be read: {problem}. Write it as plain text or as "
-        f'__version__ = "1.2.0", in the file that {WHERE}.version-file names.'
+        f'__version__ = "1.2.0", in the file that {PUBLISH_TABLE}.version-file names.'
     )
 
 
-def _in_module(source: bytes) -> str:
+def _in_module(source: str) -> str:
     with warnings.catch_warnings(action="ignore"):
         names = read_constants(source)
     name = next((name for name in (*_NAMES, *_NAMES_OF_PARTS) if name in names), "")

@@ -1,6 +1,5 @@
 """How long each file of each wheel took to compile, so that shards can be balanced."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -9,30 +8,31 @@ from typing import Any
 
 from wheelkiln.errors import ConfigError
 from wheelkiln.launcher.api import Lock
+from wheelkiln.model.formats import Document
+from wheelkiln.system.files import OUTPUT_FOLDER
+from wheelkiln.system.formats import load_document, save_document
 
-from .files import FOLDER, write_json
-
-SCHEMA = 1
 SHARED_FILE = "wheelkiln-times.json"
-RECORDED_FILE = f"{FOLDER}/times.json"
+RECORDED_FILE = f"{OUTPUT_FOLDER}/times.json"
 
 Times = dict[str, dict[str, float]]
 
 
+class TimesFile(Document):
+    wheels: Times
+    """Seconds by wheel and by source file."""
+
+
 def read_times(path: Path) -> Times:
-    """A damaged file is an error: shards that read it differently would overlap."""
+    """Read a times file, which may be absent.
+
+    A damaged file is an error, since shards that read it differently would overlap.
+    """
+    fix = f"Copy {RECORDED_FILE} over it, or delete it."
     try:
-        document = json.loads(path.read_text(encoding="utf-8-sig"))
-        if document["schema"] > SCHEMA:
-            raise ConfigError(f"{path} is from a newer wheelkiln. Upgrade.")
-        wheels = document["wheels"].items()
-        return {name: {f: float(s) for f, s in files.items()} for name, files in wheels}
+        return load_document(path, TimesFile, fix, ConfigError).wheels
     except FileNotFoundError:
         return {}
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise ConfigError(
-            f"{path} is damaged. Copy {RECORDED_FILE} over it, or delete it."
-        ) from None
 
 
 def recorded_times(root: Path) -> Times:
@@ -47,7 +47,7 @@ def record_times(root: Path, new: Times) -> None:
         times = recorded_times(root)
         for name, files in new.items():
             times[name] = dict(sorted((times.get(name, {}) | files).items()))
-        write_json(path, {"schema": SCHEMA, "wheels": times})
+        save_document(path, TimesFile(times))
 
 
 def seconds_by_file(spans: Iterable[Mapping[str, Any]]) -> dict[str, float]:

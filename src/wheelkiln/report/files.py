@@ -1,6 +1,5 @@
 """The files that describe a run: its logs, `report.json` and `trace.json`."""
 
-import json
 import os
 import shutil
 import time
@@ -9,25 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .text import printable
+from wheelkiln.model.results import JobRecord, JobResult, Report
+from wheelkiln.system.files import write_json
+from wheelkiln.system.formats import save_document
+from wheelkiln.system.units import printable
 
-FOLDER = ".wheelkiln"
 _RUNS_KEPT = 10
 _TAIL_BYTES = 1 << 15
-
-
-def write_json(path: Path, content: object) -> None:
-    write_text(path, json.dumps(content, indent=2) + "\n")
-
-
-def write_text(path: Path, text: str) -> None:
-    """Readers see the old file or the new one, never a part."""
-    partial = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
-    try:
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def new_log_folder(output: Path) -> Path:
@@ -41,15 +28,16 @@ def new_log_folder(output: Path) -> Path:
     return folder
 
 
-def log_tail(root: Path, job: Mapping[str, Any]) -> str:
-    with suppress(OSError), (root / (job["log"] or "")).open("rb") as file:
+def log_tail(root: Path, record: JobRecord) -> str:
+    """Return the end of a job's log, or nothing if it has none."""
+    with suppress(OSError), (root / (record.log or "")).open("rb") as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
         return printable(file.read().decode(errors="replace").expandtabs(4))
     return ""
 
 
-def write_report(output: Path, jobs: Sequence[Mapping[str, Any]]) -> None:
-    write_json(output / "report.json", {"schema": 1, "jobs": jobs})
+def write_report(output: Path, results: Sequence[JobResult]) -> None:
+    save_document(output / "report.json", Report([result.record for result in results]))
 
 
 def write_trace(output: Path, spans_by_job: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+
+from wheelkiln.model.plan import Skipped
+from wheelkiln.model.results import FAILURES, JobRecord, JobResult
+from wheelkiln.system.units import printable
 
 from .files import log_tail
 from .markdown import summary_of
-from .text import FAILURES, printable, status_of, title
-
-Record = Mapping[str, Any]
 
 # GitHub drops a summary of over 1 MiB whole.
 _SUMMARY_BYTES = 900_000
@@ -33,13 +33,14 @@ def commands_paused() -> Iterator[None]:
             print(f"::{token}::", flush=True)
 
 
-def report(root: Path, jobs: Sequence[Record], skipped: Sequence[Record]) -> None:
+def report_to_github(root: Path, results: Sequence[JobResult], skipped: Sequence[Skipped]) -> None:
+    """Annotate the jobs and write the step summary, if this run is on GitHub Actions."""
     if _is_running_here():
-        for job in jobs:
-            _annotate(root, job)
+        for job, record in results:
+            _annotate(root, job.title, record)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with suppress(OSError), open(summary, "ab") as file:
-            file.write(summary_of(jobs, skipped, _SUMMARY_BYTES - file.tell()))
+            file.write(summary_of(results, skipped, _SUMMARY_BYTES - file.tell()))
 
 
 def write_outputs(path: str, outputs: Mapping[str, str]) -> None:
@@ -48,18 +49,17 @@ def write_outputs(path: str, outputs: Mapping[str, str]) -> None:
         file.writelines(f"{name}={value}\n" for name, value in outputs.items())
 
 
-def _annotate(root: Path, job: Record) -> None:
-    name = title(job)
-    notes = [("warning", warning) for warning in job.get("warnings", [])]
-    if job["status"] in FAILURES:
-        print(f"::group::{_escape(name)}: the end of its log")
+def _annotate(root: Path, title: str, record: JobRecord) -> None:
+    notes = [("warning", warning) for warning in record.warnings]
+    if record.status in FAILURES:
+        print(f"::group::{_escape(title)}: the end of its log")
         with commands_paused():
-            print(log_tail(root, job))
+            print(log_tail(root, record))
         print("::endgroup::")
-        notes.append(("error", job["detail"]))
-    elif job.get("flaky") or status_of(job) == "skipped":
-        notes.append(("warning", f"{status_of(job)}: {job['detail']}"))
-    label = _escape(name).replace(":", "%3A").replace(",", "%2C")
+        notes.append(("error", record.detail))
+    elif record.flaky or (record.status == "skipped" and not record.up_to_date):
+        notes.append(("warning", f"{record.shown_status}: {record.detail}"))
+    label = _escape(title).replace(":", "%3A").replace(",", "%2C")
     for level, message in notes:
         print(f"::{level} title={label}::{_escape(message)}", flush=True)
 

@@ -1,44 +1,24 @@
-"""The table of a run's images, and the badges of a nightly."""
+"""The table of a run's images."""
 
-import re
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
-from .files import FOLDER, write_json
-from .text import size, status_of
-
-Record = Mapping[str, Any]
+from wheelkiln.model.results import JobResult
+from wheelkiln.system.units import size
 
 HEADINGS = ("Image", "Tag", "Digest", "Size", "Status", "Tests")
 
 
-def image_rows(jobs: Sequence[Record]) -> list[tuple[str, ...]]:
-    tests = {job["needs"][0]: job for job in jobs if job["kind"] == "test" and "tags" in job}
+def image_rows(results: Sequence[JobResult]) -> list[tuple[str, ...]]:
+    """Return a row for each job that makes an image, with the status of that image's test."""
+    tests = {job.verifies: record.shown_status for job, record in results if job.verifies}
     rows: list[tuple[str, ...]] = []
-    for job in (job for job in jobs if job["kind"] == "image"):
-        image, test = job.get("image", {}), tests.get(job["id"])
-        digest = image.get("digest") or ("not pushed" if image else "")
-        status = "reused" if job.get("up_to_date") else job["status"]
-        shown = (digest, size(image["size"]) if image else "", status)
-        rows.append((job["name"], job["tags"][0], *shown, status_of(test) if test else "none"))
+    for job, record in results:
+        if job.tags and not job.verifies:
+            image = record.image
+            digest = (image.digest or "not pushed") if image else ""
+            status = "reused" if record.up_to_date else record.status
+            shown_size = size(image.size) if image else ""
+            rows.append(
+                (job.name, job.tags[0], digest, shown_size, status, tests.get(job.id, "none"))
+            )
     return rows
-
-
-def write_badges(root: Path, jobs: Sequence[Record]) -> None:
-    """For shields.io's endpoint badges: one for the whole, and one for each name."""
-    folder = root / FOLDER / "badges"
-    folder.mkdir(exist_ok=True)
-    for old in folder.glob("*.json"):
-        old.unlink()
-    groups: dict[str, list[Record]] = {"nightly": list(jobs)}
-    for job in jobs:
-        kind = "image" if "tags" in job else "wheel" if job["kind"] == "test" else job["kind"]
-        groups.setdefault(f"{kind} {job['name']}", []).append(job)
-    for label, group in groups.items():
-        good = sum(job["status"] == "passed" or "up_to_date" in job for job in group)
-        bad = sum(job["status"] not in ("passed", "skipped") for job in group)
-        color = "red" if bad else "brightgreen" if good == len(group) else "yellow"
-        badge = {"label": label, "message": f"{good}/{len(group)} passed", "color": color}
-        name = re.sub(r"[^\w.]+", "-", label, flags=re.ASCII)[:200]
-        write_json(folder / f"{name}.json", {"schemaVersion": 1, **badge})

@@ -1,22 +1,26 @@
 """`junit.xml`: a suite for each kind of job, and a case for each job."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from .files import log_tail, write_text
-from .text import printable, title
+from wheelkiln.model.results import JobRecord, JobResult
+from wheelkiln.system.files import write_text
+from wheelkiln.system.units import printable
+
+from .files import log_tail
 
 _ELEMENTS = {"failed": "failure", "timeout": "failure", "blocked": "error", "skipped": "skipped"}
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def write_junit(root: Path, output: Path, jobs: Sequence[Mapping[str, Any]]) -> None:
+def write_junit(root: Path, output: Path, results: Sequence[JobResult]) -> None:
     suites = Element("testsuites", name="wheelkiln")
-    for kind in dict.fromkeys(job["kind"] for job in jobs):
+    for kind in dict.fromkeys(job.kind for job, _ in results):
         suite = SubElement(suites, "testsuite", name=kind)
-        suite.extend([_case(root, job) for job in jobs if job["kind"] == kind])
+        suite.extend(
+            [_case(root, job.title, record) for job, record in results if job.kind == kind]
+        )
     for group in (suites, *suites):
         cases = list(group.iter("testcase"))
         group.set("tests", str(len(cases)))
@@ -27,16 +31,16 @@ def write_junit(root: Path, output: Path, jobs: Sequence[Mapping[str, Any]]) -> 
     write_text(output / "junit.xml", tostring(suites, "unicode") + "\n")
 
 
-def _case(root: Path, job: Mapping[str, Any]) -> Element:
+def _case(root: Path, title: str, record: JobRecord) -> Element:
     # `printable` also keeps out the characters that XML can't hold.
-    name, detail = printable(title(job)), printable(job["detail"].expandtabs(4))
-    case = Element("testcase", classname=job["kind"], name=name, time=f"{job['seconds']:.3f}")
-    SubElement(SubElement(case, "properties"), "property", name="gpus", value=str(job["gpus"]))
+    name, detail = printable(title), printable(record.detail.expandtabs(4))
+    case = Element("testcase", classname=record.kind, name=name, time=f"{record.seconds:.3f}")
+    SubElement(SubElement(case, "properties"), "property", name="gpus", value=str(record.gpus))
     # `flakyFailure` is Maven Surefire's, which most readers know.
-    if tag := "flakyFailure" if job.get("flaky") else _ELEMENTS.get(job["status"]):
+    if tag := "flakyFailure" if record.flaky else _ELEMENTS.get(record.status):
         result = SubElement(case, tag, message=detail.partition("\n")[0])
         if tag != "skipped":
-            result.set("type", job["status"])
+            result.set("type", record.status)
             result.text = detail
-            SubElement(case, "system-out").text = log_tail(root, job)
+            SubElement(case, "system-out").text = log_tail(root, record)
     return case

@@ -2,27 +2,38 @@
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+
+from wheelkiln.model.plan import Skipped
+from wheelkiln.model.results import FAILURES, JobRecord, JobResult
+from wheelkiln.system.units import duration, printable
 
 from .images import HEADINGS, image_rows
-from .text import FAILURES, duration, printable, status_of, title
-
-Record = Mapping[str, Any]
 
 _CELL_LENGTH = 300
 
 
-def summary_of(jobs: Sequence[Record], skipped: Sequence[Record], room: int = sys.maxsize) -> bytes:
+def summary_of(
+    results: Sequence[JobResult], skipped: Sequence[Skipped], room: int = sys.maxsize
+) -> bytes:
+    """Return the summary, cut to about `room` bytes."""
     # Failures come first, so that they are never among what is cut.
     rows = [
-        (title(job), status_of(job), duration(job["seconds"]), str(job["gpus"]), _detail(job))
-        for job in sorted(jobs, key=lambda job: job["status"] not in FAILURES)
+        (
+            job.title,
+            record.shown_status,
+            duration(record.seconds),
+            str(record.gpus),
+            _detail(record),
+        )
+        for job, record in sorted(results, key=lambda result: result.record.status not in FAILURES)
     ]
-    rows += [(title(entry), "not selected", "", "", entry["reason"]) for entry in skipped]
-    text = b"### wheelkiln\n\n" + b"No job was selected.\n\n" * (not jobs)
+    rows += [(entry.title, "not selected", "", "", entry.reason) for entry in skipped]
+    text = b"### wheelkiln\n\n"
+    if not results:
+        text += b"No job was selected.\n\n"
     text += _table(("Job", "Status", "Time", "GPUs", "Detail"), rows, room - len(text))
-    return text + _table(HEADINGS, image_rows(jobs), room - len(text))
+    return text + _table(HEADINGS, image_rows(results), room - len(text))
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]], room: int) -> bytes:
@@ -37,8 +48,8 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[str]], room: int) ->
     return bytes(text + b"\n")
 
 
-def _detail(job: Record) -> str:
-    return "; ".join([job["detail"].partition("\n")[0], *job.get("warnings", [])])
+def _detail(record: JobRecord) -> str:
+    return "; ".join([record.detail.partition("\n")[0], *record.warnings])
 
 
 def _as_markdown(text: str) -> str:

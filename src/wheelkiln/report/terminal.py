@@ -5,21 +5,23 @@ import re
 import textwrap
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from wheelkiln.model.results import FAILURES, JobRecord, JobResult
 from wheelkiln.system.log import redact
+from wheelkiln.system.units import counted, duration, printable
 
 from .github import commands_paused
 from .images import HEADINGS, image_rows
-from .text import FAILURES, duration, printable, status_of, title
 
 _STYLES = {"passed": "green", "skipped": "yellow", "flaky": "yellow", "blocked": "red"}
 _STYLES |= dict.fromkeys(FAILURES, "bold red")
@@ -41,7 +43,7 @@ class Progress:
     def files(self) -> str:
         if not self.total:
             return ""
-        return f"{self.done}/{self.total} files, {self.hits} hit{'s' * (self.hits != 1)}"
+        return f"{self.done}/{self.total} files, {counted(self.hits, 'hit')}"
 
     @property
     def time_left(self) -> str:
@@ -100,34 +102,39 @@ class Terminal:
                     f"{job.title}: {', '.join(filter(None, (job.phase, job.files, job.time_left)))}"
                 )
 
-    def finished(self, job: Mapping[str, Any]) -> None:
-        summary = job["detail"].partition("\n")[0]
-        self.say(f"{title(job)}: {job['status']}: {summary}", _STYLES.get(job["status"], ""))
+    def finished(self, result: JobResult) -> None:
+        """Print one line for a job that has just ended."""
+        job, record = result
+        summary = record.detail.partition("\n")[0]
+        self.say(f"{job.title}: {record.status}: {summary}", _STYLES.get(record.status, ""))
 
-    def close_with(self, jobs: Sequence[Mapping[str, Any]], seconds: float) -> None:
-        if not jobs:
+    def close_with(self, results: Sequence[JobResult], seconds: float) -> None:
+        """Print the closing tables, the details of each failure, and the totals."""
+        if not results:
             self.say("No job was selected.")
             return
         rows = [["job", "status", "time", "GPUs", "cache hits"]]
-        for job in jobs:
-            gpus = str(job["gpus"]) if "attempts" in job else ""
-            rows.append([title(job), status_of(job), duration(job["seconds"]), gpus, _hits(job)])
+        for job, record in results:
+            gpus = str(record.gpus) if record.attempts else ""
+            rows.append(
+                [job.title, record.shown_status, duration(record.seconds), gpus, _hits(record)]
+            )
         for column in (4, 3):
             if not any(row[column] for row in rows[1:]):
                 rows = [row[:column] + row[column + 1 :] for row in rows]
         self._table(rows)
-        if images := image_rows(jobs):
+        if images := image_rows(results):
             self._table([[heading.lower() for heading in HEADINGS], *images])
-        for job in jobs:
-            if job["status"] in FAILURES:
-                self.say(f"\n{title(job)} failed:", _STYLES["failed"])
-                self.say(textwrap.indent(job["detail"].expandtabs(4), "  "))
-                self.say(f"  log:    {job['log']}")
-                if job["repeat"]:
-                    self.say(f"  repeat: {job['repeat']}")
-        statuses = [row[1] for row in rows[1:]]
-        counts = [f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)]
-        self.say(f"\n{', '.join(counts)} in {duration(seconds)}")
+        for job, record in results:
+            if record.status in FAILURES:
+                self.say(f"\n{job.title} failed:", _STYLES["failed"])
+                self.say(textwrap.indent(record.detail.expandtabs(4), "  "))
+                self.say(f"  log:    {record.log}")
+                if record.repeat:
+                    self.say(f"  repeat: {record.repeat}")
+        counts = Counter(record.shown_status for _, record in results)
+        totals = ", ".join(f"{count} {status}" for status, count in counts.items())
+        self.say(f"\n{totals} in {duration(seconds)}")
 
     def _table(self, rows: Sequence[Sequence[str]]) -> None:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -144,9 +151,9 @@ class Terminal:
         return quiet > (_PLAIN_INTERVAL if job.files != last.files else _HEARTBEAT)
 
 
-def _hits(job: Mapping[str, Any]) -> str:
+def _hits(record: JobRecord) -> str:
     return ", ".join(
         f"{step} {count['hit']}/{count['hit'] + count['miss']}"
-        for step, count in job.get("compiles", {}).items()
+        for step, count in record.compiles.items()
         if count["hit"] + count["miss"]
     )

@@ -8,16 +8,18 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wheelkiln.errors import WheelkilnError
+from wheelkiln.errors import TransientError, WheelkilnError
 from wheelkiln.system import process
+from wheelkiln.system.files import read_text
 from wheelkiln.system.log import Log, hide, redact
 from wheelkiln.system.process import CommandFailed
+from wheelkiln.system.retry import retry
 
 from .engines import Engine, Unavailable, find_engine
 
 _ABSENT = re.compile(r": not found$|manifest unknown|name unknown", re.MULTILINE)
 _REFUSED = re.compile(r"unauthorized|denied|authoriz|authentication|basic auth|forbidden", re.I)
-_ATTEMPTS = 4
+_RETRIES = 3
 _ANSWER_SECONDS = 120
 
 
@@ -79,7 +81,7 @@ class Buildx:
         for id, variable in recipe.secrets.items():
             file = Path(variable.removeprefix("file:")).expanduser()
             if variable.startswith("file:") and file.is_file():
-                hide(file.read_text(encoding="utf-8", errors="replace"))
+                hide(read_text(file))
                 argv.append(f"--secret=id={id},src={file}")
             elif os.environ.get(variable):
                 hide(os.environ[variable])
@@ -100,15 +102,17 @@ class Buildx:
         return None if answer.status else dict(json.loads(answer.output)[0])
 
     def docker(self, log: Log, what: str, *arguments: str) -> str:
-        return _retried([self.engine(log).program, *arguments], log, what)
+        return _run_with_retries([self.engine(log).program, *arguments], log, what)
 
     def point(self, tags: Sequence[str], sources: Sequence[str], log: Log) -> None:
         """In the registry alone. One source keeps its digest, and several make a list."""
         argv = [*self._programs(log)[1], "imagetools", "create", "--prefer-index=false"]
-        _retried([*argv, *(f"--tag={tag}" for tag in tags), *sources], log, f"pushing {tags[0]}")
+        _run_with_retries(
+            [*argv, *(f"--tag={tag}" for tag in tags), *sources], log, f"pushing {tags[0]}"
+        )
 
     def remote(self, name: str, log: Log, *, patient: bool = True) -> RegistryImage | None:
-        found = self._inspect(name, "--format={{json .}}", log, patient)
+        found = self._inspect(name, "--format={{json .}}", log, _RETRIES if patient else 0)
         if found is None:
             return None
         images = found.get("image") or {}
@@ -120,44 +124,48 @@ class Buildx:
 
     def compressed_size(self, repository: str, digest: str, log: Log) -> int:
         """Of a list, its largest image's."""
-        manifest = self._inspect(f"{repository}@{digest}", "--raw", log, True) or {}
+        manifest = self._inspect(f"{repository}@{digest}", "--raw", log) or {}
         parts = [
             self.compressed_size(repository, m["digest"], log)
             for m in manifest.get("manifests", [])
         ]
         return max([*parts, sum(int(layer["size"]) for layer in manifest.get("layers", []))])
 
-    def _inspect(self, name: str, form: str, log: Log, patient: bool) -> Any:
+    def _inspect(self, name: str, form: str, log: Log, retries: int = _RETRIES) -> Any:
+        """Return what the registry says about an image, or None if it has no such image."""
         argv = [*self._programs(log)[1], "imagetools", "inspect", form, "--", name]
-        for attempt in range(_ATTEMPTS if patient else 1):
-            process.check_cancelled(wait=2 ** (attempt - 1) if attempt else 0)
+
+        def attempt() -> Any:
             answer = process.query(argv, timeout=_ANSWER_SECONDS)
             if not answer.status:
                 return json.loads(answer.output)
             log.write(f"{name}: {answer.errors}")
             if _ABSENT.search(answer.errors):
                 return None
-            if _is_refusal(answer.errors):
-                break
-        reason = redact(answer.errors.rpartition("\n")[2].removeprefix("ERROR: "))
-        raise Unavailable(f"{name} can't be read ({reason}){_advice(answer.errors)}")
+            reason = redact(answer.errors.rpartition("\n")[2].removeprefix("ERROR: "))
+            raise _registry_error(f"{name} can't be read ({reason})", answer.errors)
+
+        try:
+            return retry(attempt, retries, log.write)
+        except WheelkilnError as error:
+            raise Unavailable(str(error)) from None
 
 
-def _retried(argv: list[str], log: Log, what: str) -> str:
-    for attempt in range(_ATTEMPTS):
-        process.check_cancelled(wait=2 ** (attempt - 1) if attempt else 0)
-        finished = process.run(argv, log, what, check=False)
-        last = finished.output.strip().rpartition("\n")[2]
-        if not finished.status:
-            return finished.output
-        if _is_refusal(last):
-            break
-    raise WheelkilnError(f"{CommandFailed(what, finished)}{_advice(last)}")
+def _run_with_retries(argv: list[str], log: Log, what: str) -> str:
+    """Run a command that talks to a registry, and return its output."""
+
+    def attempt() -> str:
+        try:
+            return process.run(argv, log, what).output
+        except CommandFailed as failure:
+            last_line = failure.output.strip().rpartition("\n")[2]
+            raise _registry_error(str(failure), last_line) from None
+
+    return retry(attempt, _RETRIES, log.write)
 
 
-def _is_refusal(message: str) -> bool:
-    return bool(_REFUSED.search(message))
-
-
-def _advice(message: str) -> str:
-    return ". Log in with `docker login`." * _is_refusal(message)
+def _registry_error(message: str, output: str) -> WheelkilnError:
+    """Return the error for a registry's answer. Only a refused login is not worth a retry."""
+    if _REFUSED.search(output):
+        return WheelkilnError(f"{message}. Log in with `docker login`.")
+    return TransientError(message)

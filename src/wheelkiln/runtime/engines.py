@@ -18,19 +18,20 @@ class Engine(NamedTuple):
     user_arguments: tuple[str, ...]
     """What makes the files that a container writes belong to the caller."""
 
-    def gpu_arguments(self, uuids: list[str]) -> list[str]:
-        if not uuids:
-            # CUDA images ask for every GPU, and get them where NVIDIA's runtime is the default.
-            return ["--env=NVIDIA_VISIBLE_DEVICES=void"]
-        if "podman" in os.path.basename(self.program):
-            return [f"--device=nvidia.com/gpu={uuid}" for uuid in uuids]
-        return ["--gpus", f'"device={",".join(uuids)}"']
-
 
 class ContainerImage(NamedTuple):
     engine: Engine
     name: str
     id: str
+
+
+class ImageRequest(NamedTuple):
+    """The image that a job would run in, if it runs in a container."""
+
+    name: str
+    prefers_container: bool = True
+    """Whether `runtime = "auto"` should try the image at all."""
+    needs_linux: bool = False
 
 
 class Unavailable(WheelkilnError):
@@ -61,13 +62,6 @@ def _user_arguments(info: str) -> tuple[str, ...]:
     return () if "name=rootless" in compact else user
 
 
-def default_image(cuda: str | None, platform: str) -> str:
-    if not cuda:
-        return f"quay.io/pypa/manylinux_2_28_{platform}"
-    family = "manylinux2_28" if platform == "x86_64" else "manylinuxaarch64"
-    return f"docker.io/pytorch/{family}-builder:cuda{cuda}"
-
-
 class RuntimeChooser:
     """Asks the engine, and pulls each image, once a run."""
 
@@ -77,27 +71,23 @@ class RuntimeChooser:
         self._engine: Engine | Unavailable | None = None
         self._images: dict[str, ContainerImage | Unavailable] = {}
 
-    def choose(
-        self, image: str | None, cuda: str | None, platform: str, log: Log
-    ) -> tuple[ContainerImage | None, str]:
-        """The image to build in, or None for the host; and why."""
+    def choose(self, request: ImageRequest, log: Log) -> tuple[ContainerImage | None, str]:
+        """Return the image to build in, or None for the host, and the reason for that choice."""
         if self._mode == "host":
-            return _host(cuda, 'runtime is "host"')
-        if self._mode == "auto" and not (image or cuda):
-            return _host(cuda, "the cell has no CUDA and names no image")
-        name = (image or default_image(cuda, platform)).replace("{cuda}", cuda or "")
-        name = name.replace("{platform}", platform)
+            return _use_host(request, 'runtime is "host"')
+        if self._mode == "auto" and not request.prefers_container:
+            return _use_host(request, "the cell has no CUDA and names no image")
         with self._lock:
-            if name not in self._images:
+            if request.name not in self._images:
                 try:
-                    self._images[name] = self._obtain(name, log)
+                    self._images[request.name] = self._obtain(request.name, log)
                 except Unavailable as problem:
-                    self._images[name] = problem
-        found = self._images[name]
+                    self._images[request.name] = problem
+        found = self._images[request.name]
         if isinstance(found, ContainerImage):
             return found, f"{found.engine.program} answers and has the image"
         if self._mode == "auto":
-            return _host(cuda, str(found))
+            return _use_host(request, str(found))
         raise WheelkilnError(
             f'runtime is "container", but {found}. Start an engine, name another image, '
             "or use --runtime host."
@@ -121,8 +111,8 @@ class RuntimeChooser:
         return ContainerImage(self._engine, name, process.query(inspect).output.strip())
 
 
-def _host(cuda: str | None, why: str) -> tuple[None, str]:
-    if cuda and sys.platform != "linux":
+def _use_host(request: ImageRequest, why: str) -> tuple[None, str]:
+    if request.needs_linux and sys.platform != "linux":
         raise WheelkilnError(
             f"CUDA wheels are built on Linux, so this machine needs a container, but {why}. "
             'Start Docker or Podman, and set runtime to "auto" or "container".'

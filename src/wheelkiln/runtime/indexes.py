@@ -12,6 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from wheelkiln.system.files import read_text
+
 PYPI = "https://pypi.org/simple"
 _PASSED_ON = re.compile(
     r"(?i:(?:https?|all|no)_proxy)|UV_INDEX_\w+_(?:USERNAME|PASSWORD)"
@@ -122,8 +124,8 @@ def _pip_files() -> dict[str, str]:
     files += [str(_config_home() / "pip/pip.conf"), os.path.join(sys.prefix, "pip.conf"), named]
     parser = configparser.RawConfigParser(strict=False)
     for file in files:
-        with suppress(configparser.Error, UnicodeDecodeError):
-            parser.read(file, encoding="utf-8-sig")
+        with suppress(configparser.Error, OSError):
+            parser.read_string(read_text(Path(file)))
     sections = [parser[name] for name in ("global", "install") if name in parser]
     return {key.replace("_", "-"): value for section in sections for key, value in section.items()}
 
@@ -131,7 +133,7 @@ def _pip_files() -> dict[str, str]:
 def _uv_file() -> dict[str, str]:
     for file in (_config_home() / "uv/uv.toml", Path("/etc/uv/uv.toml")):
         with suppress(OSError, ValueError, KeyError):
-            table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+            table = tomllib.loads(read_text(file))
             table |= table.get("pip", {})
             listed = [index for index in table.get("index", []) if not index.get("explicit")]
             defaults = [index["url"] for index in listed if index.get("default")]

@@ -6,8 +6,9 @@ from collections.abc import Collection, Mapping
 from wheelkiln.accelerators.cuda.devices import GpuSearch, find_gpus
 from wheelkiln.launcher.api import GIB, Machine
 from wheelkiln.model.plan import GpuDemand
+from wheelkiln.model.results import Outcome
 
-from .job_context import JobContext, Outcome
+from .job_context import JobContext
 from .reservations import reserve_gpus
 
 

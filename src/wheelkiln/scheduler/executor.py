@@ -3,27 +3,26 @@
 import signal
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from wheelkiln.errors import Cancelled, WheelkilnError, disk_full, explain
+from wheelkiln.errors import Cancelled, describe_error
 from wheelkiln.model.plan import Job, Plan
-from wheelkiln.report import files, github
+from wheelkiln.model.results import FAILURES, JobRecord, JobResult, Outcome
+from wheelkiln.report.files import new_log_folder, write_report, write_trace
+from wheelkiln.report.github import report_to_github
 from wheelkiln.report.junit import write_junit
 from wheelkiln.report.markdown import summary_of
 from wheelkiln.report.terminal import Terminal
-from wheelkiln.report.text import FAILURES, title
 from wheelkiln.system import process
-from wheelkiln.system.log import Log, redact
+from wheelkiln.system.files import write_bytes
+from wheelkiln.system.log import Log, is_debugging, redact
 
 from .admission import Admission
 from .history import History
-from .job_context import JobContext, Outcome
-
-Work = Callable[[JobContext], Outcome]
+from .job_context import JobContext, JobRunner
 
 _POLL_SECONDS = 0.2
 
@@ -36,7 +35,7 @@ class ExecutorOptions:
     fail_fast: bool
     deadline: float | None
     """In `time.monotonic()`."""
-    elsewhere: Mapping[str, dict[str, Any]]
+    elsewhere: Mapping[str, JobRecord]
     """The records of jobs that ran on other machines."""
 
 
@@ -50,33 +49,33 @@ class Executor:
         self._history = history
         self._options = options
         own = [job for job in plan.jobs if job.id not in options.elsewhere]
-        demands = {job.id: plan.gpus[job.id] for job in own if job.id in plan.gpus}
+        demands = {job.id: job.placement.gpus for job in own if job.placement.gpus}
         self._admission = Admission(demands, options.require_gpus)
-        logs = files.new_log_folder(options.output)
-        self._activities = [JobContext(job, Log(logs / f"{job.id}.log"), terminal) for job in own]
-        self._waiting = self._admission.in_order(self._activities, history.read())
+        logs = new_log_folder(options.output)
+        self._job_contexts = [JobContext(job, Log(logs / f"{job.id}.log"), terminal) for job in own]
+        self._waiting = self._admission.in_order(self._job_contexts, history.read())
         self._running: dict[Future[Outcome], JobContext] = {}
         self._outcomes = {
-            id: Outcome(record["status"], record["detail"], "up_to_date" in record)
+            id: Outcome(record.status, record.detail, record.up_to_date)
             for id, record in options.elsewhere.items()
         }
         self._not_run = Outcome("blocked", "the run was interrupted")
-        self.records: list[dict[str, Any]] = []
+        self.results: list[JobResult] = []
 
-    def run(self, work: Work, started: float) -> bool:
+    def run(self, runner: JobRunner, started: float) -> bool:
         """Gives whether all went well. The reports are written also when it is interrupted."""
         try:
             with self._terminal:
-                self._schedule(work)
+                self._schedule(runner)
         finally:
             self._report(time.monotonic() - started)
-        return all(record["status"] in ("passed", "skipped") for record in self.records)
+        return all(record.is_ok for _, record in self.results)
 
-    def _schedule(self, work: Work) -> None:
+    def _schedule(self, runner: JobRunner) -> None:
         with ThreadPoolExecutor(len(self._waiting) or 1) as pool:
             try:
                 while (self._waiting or self._running) and not self._must_stop():
-                    self._start_what_can(pool, work)
+                    self._start_what_can(pool, runner)
                     if not self._running and self._waiting:
                         time.sleep(_POLL_SECONDS)
                     for future in wait(self._running, _POLL_SECONDS, FIRST_COMPLETED).done:
@@ -100,7 +99,7 @@ class Executor:
     def _is_late(self) -> bool:
         return self._options.deadline is not None and time.monotonic() > self._options.deadline
 
-    def _start_what_can(self, pool: ThreadPoolExecutor, work: Work) -> None:
+    def _start_what_can(self, pool: ThreadPoolExecutor, runner: JobRunner) -> None:
         for job_context in list(self._waiting):
             is_ready = all(need in self._outcomes for need in self._awaited(job_context.job))
             if outcome := self._admission.refusal(job_context) or (
@@ -108,13 +107,13 @@ class Executor:
             ):
                 self._finish(job_context, outcome)
             elif is_ready and self._admission.admit(job_context, self._running.values()):
-                self._running[pool.submit(_attempt, work, job_context)] = job_context
+                self._running[pool.submit(_attempt, runner, job_context)] = job_context
             else:
                 continue
             self._waiting.remove(job_context)
 
     def _awaited(self, job: Job) -> list[str]:
-        if job.id != self._plan.final:
+        if not job.placement.waits_for_all:
             return job.needs
         return [*job.needs, *(other.id for other in self._plan.jobs if other is not job)]
 
@@ -143,40 +142,37 @@ class Executor:
         self._outcomes[job_context.job.id] = outcome
         job_context.log.write(f"==> {outcome.status}: {outcome.detail}")
         job_context.progress()
-        self._terminal.finished(job_context.record(self._root, outcome))
+        self._terminal.finished(JobResult(job_context.job, job_context.record(self._root, outcome)))
 
     def _report(self, seconds: float) -> None:
-        root, output, activities = self._root, self._options.output, self._activities
-        own = [a.record(root, self._outcomes.get(a.job.id, self._not_run)) for a in activities]
-        by_id = {**self._options.elsewhere, **{record["id"]: record for record in own}}
-        self.records = records = [by_id[job.id] for job in self._plan.jobs]
-        files.write_report(output, records)
-        write_junit(root, output, records)
-        files.write_trace(
-            output, {title(r): a.spans() for r, a in zip(own, activities, strict=True)}
-        )
+        root, output, skipped = self._root, self._options.output, self._plan.skipped
+        records = dict(self._options.elsewhere)
+        for job_context in self._job_contexts:
+            outcome = self._outcomes.get(job_context.job.id, self._not_run)
+            records[job_context.job.id] = job_context.record(root, outcome)
+        self.results = results = [JobResult(job, records[job.id]) for job in self._plan.jobs]
+        write_report(output, results)
+        write_junit(root, output, results)
+        write_trace(output, {own.job.title: own.spans() for own in self._job_contexts})
         # A script that failed early says little about how long it takes.
-        timed = [r for r in records if r["status"] in ("passed", "timeout") and "attempts" in r]
-        self._history.add({r["id"]: r["seconds"] / r["attempts"] for r in timed})
-        self._terminal.close_with(records, seconds)
-        skipped = self._plan.to_json()["skipped"]
-        (output / "summary.md").write_bytes(summary_of(records, skipped))
-        github.report(root, records, skipped)
+        timed = [r for _, r in results if r.status in ("passed", "timeout") and r.attempts]
+        self._history.add({record.id: record.seconds / record.attempts for record in timed})
+        self._terminal.close_with(results, seconds)
+        write_bytes(output / "summary.md", summary_of(results, skipped))
+        report_to_github(root, results, skipped)
 
 
-def _attempt(work: Work, job_context: JobContext) -> Outcome:
+def _attempt(runner: JobRunner, job_context: JobContext) -> Outcome:
+    """Run one job, and turn any exception but an interruption into a failed outcome."""
     job_context.started = time.time()
     try:
-        return work(job_context)
+        return runner(job_context)
     except Cancelled:
         raise
-    except WheelkilnError as error:
-        full = "No space left on device" in str(error) + getattr(error, "output", "")
-        return Outcome("failed", disk_full() if full else redact(str(error)))
-    except OSError as error:
-        return Outcome("failed", redact(explain(error)))
     except Exception as error:
         job_context.log.write(traceback.format_exc())
-        return Outcome("failed", redact(f"a bug in wheelkiln ({error!r}); the log has the details"))
+        if is_debugging():
+            job_context.terminal.say(redact(traceback.format_exc()))
+        return Outcome("failed", redact(describe_error(error)))
     finally:
         job_context.ended = time.time()

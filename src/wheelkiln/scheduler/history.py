@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from wheelkiln.report.files import write_json
+from wheelkiln.system.files import write_json
 
 
 class History:

@@ -1,55 +1,47 @@
-"""One job as it runs, and what came of it."""
+"""The state of one job while it runs."""
 
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from wheelkiln.launcher.api import CompileStats
 from wheelkiln.model.plan import Job
+from wheelkiln.model.results import JobDetails, JobRecord, Outcome
 from wheelkiln.report.terminal import Progress, Terminal
-from wheelkiln.report.text import title
 from wheelkiln.system import process
 from wheelkiln.system.log import Log
 
 from .reservations import GpuReservation
 
-Status = Literal["passed", "failed", "timeout", "skipped", "blocked"]
-
-
-@dataclass
-class Outcome:
-    status: Status
-    detail: str
-    up_to_date: bool = False
-    """Skipped, but its result is there for the jobs that need it."""
-    attempts: int = 0
-    """How often its script was started."""
-
 
 @dataclass
 class JobContext:
-    """A running job's line to the outside: its log, its phase and its launchers' reports."""
+    """What a running job writes to: its log, its current phase, and its part of the report."""
 
     job: Job
     log: Log
     terminal: Terminal
     repeat: str = ""
+    """The command that runs this job alone."""
     compile_stats: CompileStats | None = None
-    phases: list[tuple[str, float]] = field(default_factory=list)
     reservation: GpuReservation = field(default_factory=lambda: GpuReservation({}))
     warnings: list[str] = field(default_factory=list)
-    fields: dict[str, Any] = field(default_factory=dict)
-    """What its kind adds to the report."""
+    details: JobDetails = field(default_factory=JobDetails)
     started: float = 0
     ended: float = 0
+    _phases: list[tuple[str, float]] = field(default_factory=list)
+    _is_compiling: bool = False
 
-    def enter(self, phase: str) -> None:
+    def enter(self, phase: str, *, compiles: bool = False) -> None:
+        """Start a phase. If it `compiles`, the progress line counts its files."""
         process.check_cancelled()
-        self.phases.append((phase, time.time()))
+        self._phases.append((phase, time.time()))
+        self._is_compiling = compiles
         self.log.write(f"==> {phase}")
 
     def note(self, message: str) -> None:
@@ -58,55 +50,57 @@ class JobContext:
         self.terminal.say_once(message)
 
     def warn(self, message: str) -> None:
+        """Put a warning into the log, the report and the terminal."""
         self.log.write(f"warning: {message}")
         self.warnings.append(message)
         self.terminal.warn(message)
 
     def progress(self) -> Progress:
-        name = title(msgspec.structs.asdict(self.job))
-        phase, since = self.phases[-1] if self.phases else ("", self.started)
-        if not self.compile_stats:
-            return Progress(name, phase)
-        self.compile_stats.update()
-        while self.compile_stats.warnings:
-            self.terminal.warn(self.compile_stats.warnings.pop(0))
-        done = self.compile_stats.files_done
-        total = max(done, self.compile_stats.files_planned) if phase == "building" else 0
-        hits = self.compile_stats.files_hit
-        # At the pace of the files compiled so far; once that is overrun, there is no estimate.
-        pace = (self.compile_stats.last_file_at - since) / (done - hits) if done > hits else 0
-        left = self.compile_stats.last_file_at + pace * (total - done) - time.time() if total else 0
-        return Progress(name, phase, done, total, hits, left)
+        """Read the launcher's new events, show their warnings, and return the job's progress."""
+        phase, since = self._phases[-1] if self._phases else ("", self.started)
+        stats = self.compile_stats
+        if not stats:
+            return Progress(self.job.title, phase)
+        stats.update()
+        while stats.warnings:
+            self.terminal.warn(stats.warnings.pop(0))
+        done, hits = stats.files_done, stats.files_hit
+        total = max(done, stats.files_planned) if self._is_compiling else 0
+        # The estimate assumes the pace so far. Once it has passed, none is shown.
+        pace = (stats.last_file_at - since) / (done - hits) if done > hits else 0
+        left = stats.last_file_at + pace * (total - done) - time.time() if total else 0
+        return Progress(self.job.title, phase, done, total, hits, left)
 
     def spans(self) -> list[dict[str, Any]]:
-        ends = [*(since for _, since in self.phases[1:]), self.ended]
+        """Return the job's phases and compiler steps, for the trace."""
+        ends = [*(since for _, since in self._phases[1:]), self.ended]
         phases = [
             {"step": phase, "started": since, "seconds": end - since}
-            for (phase, since), end in zip(self.phases, ends, strict=False)
+            for (phase, since), end in zip(self._phases, ends, strict=False)
         ]
         return phases + (self.compile_stats.spans if self.compile_stats else [])
 
-    def record(self, root: Path, outcome: Outcome) -> dict[str, Any]:
-        """Its entry in the report."""
+    def record(self, root: Path, outcome: Outcome) -> JobRecord:
+        """Return the job's entry in the report."""
         log = self.log.path
-        record = {
-            **msgspec.to_builtins(self.job),
-            "status": outcome.status,
-            "detail": outcome.detail,
-            "seconds": round(self.ended - self.started, 3),
-            "log": os.path.relpath(log, root) if log and log.exists() else None,
-            "repeat": self.repeat,
-            "gpus": len(self.reservation.gpus),
-        }
-        compiled = self.compile_stats and any(
-            any(c.values()) for c in self.compile_stats.compiles.values()
+        compiles = self.compile_stats.compiles if self.compile_stats else {}
+        has_compiled = any(any(counts.values()) for counts in compiles.values())
+        return JobRecord(
+            **self.job.info(),
+            **msgspec.structs.asdict(self.details),
+            status=outcome.status,
+            detail=outcome.detail,
+            seconds=round(self.ended - self.started, 3),
+            log=os.path.relpath(log, root) if log and log.exists() else None,
+            repeat=self.repeat,
+            gpus=len(self.reservation.gpus),
+            up_to_date=outcome.up_to_date,
+            attempts=outcome.attempts,
+            flaky=outcome.status == "passed" and outcome.attempts > 1,
+            warnings=self.warnings,
+            compiles=compiles if has_compiled else {},
         )
-        where_they_apply = {
-            "up_to_date": outcome.up_to_date,
-            "attempts": outcome.attempts,
-            "flaky": outcome.status == "passed" and outcome.attempts > 1,
-            "warnings": self.warnings,
-            **self.fields,
-            "compiles": self.compile_stats and compiled and self.compile_stats.compiles,
-        }
-        return record | {name: value for name, value in where_they_apply.items() if value}
+
+
+JobRunner = Callable[[JobContext], Outcome]
+"""Runs one job. It may be called from several threads at once."""

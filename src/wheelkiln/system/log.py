@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from wheelkiln.report.text import size
+from .units import size
 
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(?:^|_)(?:API_?)?KEY(?:$|_)", re.I)
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
@@ -84,3 +84,8 @@ class LoggedOutput:
 def _whole_lines(data: bytes, limit: int) -> bytes:
     """What is longer than the limit has lost its start."""
     return data if len(data) <= limit else data.partition(b"\n")[2] or data
+
+
+def is_debugging() -> bool:
+    """Return whether tracebacks are to be shown on the terminal too."""
+    return os.environ.get("WHEELKILN_DEBUG", "").lower() not in ("", "0", "false", "no")

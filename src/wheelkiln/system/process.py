@@ -1,5 +1,6 @@
 """The one place that starts processes, so that none outlives the run."""
 
+import errno
 import math
 import os
 import select
@@ -14,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelkiln.errors import Cancelled, WheelkilnError
+from wheelkiln.errors import Cancelled, DiskFull, WheelkilnError
 
 from .excerpt import excerpt
 from .log import Log, LoggedOutput, redact
@@ -47,6 +48,16 @@ class CommandFailed(WheelkilnError):
         self.output = finished.output
         shown = excerpt(redact(finished.output))
         super().__init__(f"{what} failed (exit {finished.status}):\n{shown}")
+
+
+def reports_full_disk(output: str) -> bool:
+    """Return whether another program's output says that it ran out of disk space."""
+    return os.strerror(errno.ENOSPC) in output
+
+
+def failure_of(what: str, finished: Finished) -> WheelkilnError:
+    """Return the error to raise for a command that failed."""
+    return DiskFull() if reports_full_disk(finished.output) else CommandFailed(what, finished)
 
 
 def query(
@@ -106,7 +117,7 @@ def run(
             _end(process)
     check_cancelled()
     if check and finished.status:
-        raise CommandFailed(what, finished)
+        raise failure_of(what, finished)
     return finished
 
 
@@ -196,7 +207,8 @@ def _follow(process: subprocess.Popen[bytes], output: LoggedOutput, deadline: fl
     while drains_left:
         check_cancelled()
         ended = process.poll() is not None
-        drains_left -= ended
+        if ended:
+            drains_left -= 1
         if not ended and time.monotonic() > deadline:
             process.send_signal(signal.SIGKILL if timed_out else signal.SIGTERM)
             timed_out, deadline = True, time.monotonic() + _ENDING_SECONDS

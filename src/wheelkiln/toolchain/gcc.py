@@ -25,12 +25,13 @@ class Gcc(NamedTuple):
 class GccLimits(NamedTuple):
     oldest: int
     newest: int | None
-    cuda: str | None
+    limited_by: str
+    """What sets `newest`, for messages."""
 
     def problem_with(self, version: str) -> str | None:
         major = int(version.partition(".")[0])
         if self.newest and major > self.newest:
-            return f"CUDA {self.cuda} supports gcc up to {self.newest}"
+            return f"{self.limited_by} supports gcc up to {self.newest}"
         return f"this cell needs gcc {self.oldest} or later" if major < self.oldest else None
 
 

@@ -9,7 +9,7 @@ from wheelkiln import launcher
 from wheelkiln.launcher.api import Settings
 from wheelkiln.system.cache_dir import Cache
 
-_NAMES = {"cc": ("cc", "gcc"), "c++": ("c++", "g++"), "nvcc": ("nvcc",)}
+_NAMES = {"cc": ("cc", "gcc"), "c++": ("c++", "g++")}
 _ENTRY = "import sys\nfrom launcher.main import main\nsys.exit(main(sys.argv[1:]))\n"
 
 
@@ -23,7 +23,7 @@ def install_launcher(cache: Cache, settings: Settings, python: str) -> dict[str,
     shims.mkdir(parents=True, exist_ok=True)
     for tool in settings.compilers:
         command = shlex.join([python, "-I", "-S", str(program), settings_file, tool])
-        for name in _NAMES[tool]:
+        for name in _NAMES.get(tool, (tool,)):
             (shims / name).unlink(missing_ok=True)
             (shims / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n', encoding="utf-8")
             (shims / name).chmod(0o755)
@@ -34,9 +34,7 @@ def install_launcher(cache: Cache, settings: Settings, python: str) -> dict[str,
         # Python's own link command would add its installation to RPATH.
         "LDSHARED": "gcc -shared",
         "LDCXXSHARED": "g++ -shared",
-        "TORCH_NO_COMPILER_WRAPPER": "1",
         "CCACHE_DISABLE": "1",
-        **({"PYTORCH_NVCC": "nvcc"} if "nvcc" in settings.compilers else {}),
     }
 
 

@@ -65,6 +65,10 @@ class Environment:
             argv += [*runtime.indexes.arguments, "--", *self.pins, *requirements]
             runtime.run(argv, what, env=env, cwd=cwd)
 
+    def version_of(self, package: str) -> str:
+        """Return the version of an installed package."""
+        return next(self.site.glob(f"{package}-*.dist-info")).stem.partition("-")[2]
+
     def install_wheel(self, wheel: Path) -> None:
         with zipfile.ZipFile(wheel) as archive:
             name = next(n for n in archive.namelist() if re.match(r"[^/]+-info/METADATA$", n))

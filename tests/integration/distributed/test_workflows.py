@@ -10,14 +10,14 @@ from indexes import TOKEN, digests, pypiserver
 from support import REPOSITORY, commit_all, git, stand_in_torch
 from workflow_player import Player
 
-from wheelkiln.config.cells import this_platform
+from wheelkiln.cli.init.workflows import workflow
 from wheelkiln.config.project import load_project
-from wheelkiln.report.log import Log
-from wheelkiln.runtime.cache import Cache
-from wheelkiln.runtime.conda import conda_prefix
+from wheelkiln.model.cell import this_platform
 from wheelkiln.runtime.host import Host
 from wheelkiln.runtime.indexes import read_indexes
-from wheelkiln.starter.workflows import workflow
+from wheelkiln.system.cache_dir import Cache
+from wheelkiln.system.log import Log
+from wheelkiln.toolchain.conda import conda_prefix
 
 WORKFLOW = ".github/workflows/wheelkiln.yml"
 TABLES = """

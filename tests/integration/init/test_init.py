@@ -8,7 +8,7 @@ import pytest
 import uv
 from support import REPOSITORY, Project, write_files
 
-from wheelkiln.starter.json_schema import schema_text
+from wheelkiln.cli.json_schema import schema_text
 
 SETUP_PY = """
 import os

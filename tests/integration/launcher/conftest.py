@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from support import write_files
 
-from wheelkiln.compiler import paths
-from wheelkiln.compiler.events import Tally
-from wheelkiln.compiler.settings import Settings
-from wheelkiln.runtime.cache import Cache
-from wheelkiln.runtime.launcher import install_launcher
+from wheelkiln.launcher import paths
+from wheelkiln.launcher.events import CompileStats
+from wheelkiln.launcher.settings import Settings
+from wheelkiln.system.cache_dir import Cache
+from wheelkiln.toolchain.shims import install_launcher
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Compiled:
     def wait(self, succeeds=True):
         self.output = self.process.communicate()[0]
         assert (self.process.returncode == 0) == succeeds, self.output
-        self.tally = Tally(str(self.job))
+        self.tally = CompileStats(str(self.job))
         self.tally.update()
         return self
 

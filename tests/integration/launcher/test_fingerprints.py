@@ -5,7 +5,7 @@ import shutil
 import pytest
 from support import write_files
 
-from wheelkiln.compiler import paths
+from wheelkiln.launcher import paths
 
 LIBRARY = """
     #pragma once

@@ -6,11 +6,11 @@ import threading
 import pytest
 from support import wait_until, write_files
 
-from wheelkiln.compiler.leases import Claim, Leases, fits
-from wheelkiln.compiler.machine import GIB, Machine, Memory
-from wheelkiln.compiler.settings import Settings
-from wheelkiln.compiler.steps import StepRunner
-from wheelkiln.compiler.store import Store, make_key
+from wheelkiln.launcher.leases import Claim, Leases, fits
+from wheelkiln.launcher.machine import GIB, Machine, Memory
+from wheelkiln.launcher.settings import Settings
+from wheelkiln.launcher.steps import StepRunner
+from wheelkiln.launcher.store import Store, make_key
 
 MEMINFO = f"MemTotal: {850 << 20} kB\nMemAvailable: {800 << 20} kB\n"
 CGROUP_V2 = {

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from wheelkiln.compiler.store import Store
+from wheelkiln.launcher.store import Store
 
 ANSWER = '#include "k.cuh"\nint answer() { return VALUE; }\n'
 KERNEL = """
@@ -243,3 +243,13 @@ def test_pruning_keeps_what_was_used_last(tmp_path):
     store.get(keys[0])
     store.prune(2500)
     assert [key for key in keys if store.get(key)] == [keys[0], keys[2]]
+
+
+def test_only_recently_used_entries_are_copied_to_another_store(tmp_path):
+    store, old, new = Store(str(tmp_path / "a")), "a" * 64, "b" * 64
+    for key in (old, new):
+        store.put(key, {"object": key.encode()})
+    os.utime(next(path for path in store.entry_paths() if path.endswith(old)), (1, 1))
+    store.copy_entries_to(str(tmp_path / "b"), used_since=2)
+    copy = Store(str(tmp_path / "b"))
+    assert copy.get(new) == {"object": new.encode()} and copy.get(old) is None

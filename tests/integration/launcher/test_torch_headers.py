@@ -6,14 +6,14 @@ import sys
 
 import pytest
 
-from wheelkiln.compiler import paths
-from wheelkiln.config.cells import this_platform
-from wheelkiln.report.log import Log
-from wheelkiln.runtime.cache import Cache
-from wheelkiln.runtime.environment import Environment
+from wheelkiln.launcher import paths
+from wheelkiln.model.cell import this_platform
 from wheelkiln.runtime.host import Host
 from wheelkiln.runtime.indexes import read_indexes
-from wheelkiln.runtime.pythons import Python
+from wheelkiln.system.cache_dir import Cache
+from wheelkiln.system.log import Log
+from wheelkiln.toolchain.python import Python
+from wheelkiln.toolchain.venv import Environment
 
 pytestmark = pytest.mark.torch
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from support import REPOSITORY
 
+from wheelkiln.cli.init.workflows import workflow
 from wheelkiln.config.project import load_project
-from wheelkiln.starter.workflows import workflow
 
 PORTS = sorted(script.parent for script in REPOSITORY.glob("examples/ports/*/test_ci.sh"))
 

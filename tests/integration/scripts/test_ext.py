@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from support import PYTHON, commit_all, git
+from support import PYTHON, commit_all, git, make_wheel
 
 TABLE = '[tool.wheelkiln.ext]\npaths = ["csrc/**"]\n'
 ANSWER_C = '#include "../generated/value.inc"\nint answer(void) { return VALUE + MORE; }\n'
@@ -91,3 +91,30 @@ def test_an_image_keeps_its_own_torch(project, python_image):
     setup = (project.root / "setup.py").read_text()
     project.write({"setup.py": setup.replace("setup(", "setup(install_requires=['torch>=3'], ")})
     assert "exclude torch 2.5.0+own" in project.nox("examples", "a", succeeds=False)
+
+
+STAND_IN_TENSORFLOW = """
+class sysconfig:
+    CXX11_ABI_FLAG = 1
+    get_compile_flags = lambda: ["-DFROM_TF=7"]
+    get_link_flags = lambda: ["-l:libtensorflow_framework.so.2"]
+    get_include = get_lib = lambda: "/nowhere"
+    get_build_info = lambda: {}
+"""
+
+
+def test_an_installed_tensorflow_is_built_against_only_if_the_project_names_it(
+    project, answer, tmp_path
+):
+    site = next((tmp_path / "my env").glob("lib/*/site-packages"))
+    wheel = make_wheel(
+        tmp_path, "tensorflow", "2.15.1", {"tensorflow/__init__.py": STAND_IN_TENSORFLOW}
+    )
+    shutil.unpack_archive(wheel, site, "zip")
+    options = 'options = {"extra_compile_args": [os.environ.get("TF_CFLAGS", "-DFROM_TF=0")]}'
+    project.package("c", options).write({"csrc/answer.c": "int answer(void) { return FROM_TF; }"})
+    project.configure(TABLE).nox("ext")
+    assert answer() == "0"
+    system = '[build-system]\nrequires = ["setuptools", "tensorflow>=2.16"]\n'
+    project.configure(TABLE + system).nox("ext")
+    assert answer() == "7" and (site / "tensorflow-2.15.1.dist-info").exists()

@@ -5,8 +5,8 @@ import time
 
 from support import Project, write_files
 
-from wheelkiln.engine import reservations
-from wheelkiln.runtime.gpus import find_gpus
+from wheelkiln.accelerators.cuda.devices import find_gpus
+from wheelkiln.scheduler import reservations
 
 TABLE = "[tool.wheelkiln.examples]\n"
 # `mkdir` fails if another example has that GPU or port.

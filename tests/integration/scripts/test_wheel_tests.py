@@ -3,7 +3,7 @@
 import pytest
 from support import OTHER_PYTHON, PYTHON
 
-from wheelkiln.config.cells import this_platform
+from wheelkiln.model.cell import this_platform
 
 SUITE = """
     import os, sys

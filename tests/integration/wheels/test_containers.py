@@ -3,12 +3,12 @@ import subprocess
 
 from support import CUDA_MATRIX, free_port
 
-from wheelkiln.config.cells import this_platform
-from wheelkiln.report.log import Log
-from wheelkiln.runtime.cache import Cache
+from wheelkiln.model.cell import this_platform
 from wheelkiln.runtime.container import Container
-from wheelkiln.runtime.engines import RuntimeChooser
+from wheelkiln.runtime.engines import ImageRequest, RuntimeChooser
 from wheelkiln.runtime.indexes import read_indexes
+from wheelkiln.system.cache_dir import Cache
+from wheelkiln.system.log import Log
 
 IN_A_CONTAINER = "assert os.path.exists('/.dockerenv')"
 # A string that doubles 27 times takes cc1plus 700 MB at a stroke. Under a cap, a compile that
@@ -63,7 +63,7 @@ def test_a_file_from_a_container_that_fails_belongs_to_the_caller(
     cache = Cache()
     cache.work.mkdir(parents=True)
     cache.work.chmod(0o777)
-    image, _ = RuntimeChooser("container").choose(builder_image, None, this_platform(), Log())
+    image, _ = RuntimeChooser("container").choose(ImageRequest(builder_image), Log())
     container = Container(image, cache, read_indexes(), Log(), cache.work, this_platform())
     with container.started([]):
         failed = container.run(["sh", "-c", "mkdir d && touch d/f && exit 3"], "", check=False)

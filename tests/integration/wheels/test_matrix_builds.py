@@ -4,7 +4,7 @@ import shutil
 
 from support import CUDA_MATRIX, KERNEL_CU, OTHER_PYTHON, PYTHON, Project, commit_all
 
-from wheelkiln.config.cells import this_platform
+from wheelkiln.model.cell import this_platform
 
 TWO_PYTHONS = f'python = ["{PYTHON}", "{OTHER_PYTHON}"]'
 

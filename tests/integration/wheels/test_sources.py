@@ -5,12 +5,12 @@ import tarfile
 import pytest
 from support import Project, commit_all, git, write_files
 
+from wheelkiln.buildenv.sources import Sources
 from wheelkiln.config.sources import Folder
-from wheelkiln.report.log import Log
-from wheelkiln.runtime.cache import Cache
+from wheelkiln.repo import tree
 from wheelkiln.runtime.indexes import read_indexes
-from wheelkiln.wheels.sources import Sources
-from wheelkiln.workspace import tree
+from wheelkiln.system.cache_dir import Cache
+from wheelkiln.system.log import Log
 
 
 @pytest.fixture

@@ -5,10 +5,12 @@ from pathlib import Path
 import pytest
 from support import CUDA_MATRIX, stand_in_torch
 
+from wheelkiln.buildenv.runtimes import image_request
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.report.log import Log
+from wheelkiln.model.cell import Cell
 from wheelkiln.runtime.engines import RuntimeChooser
 from wheelkiln.runtime.indexes import read_indexes
+from wheelkiln.system.log import Log
 
 
 def put_on_path(monkeypatch, folder, name, script):
@@ -106,4 +108,6 @@ def test_on_macos_cuda_needs_a_container(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     monkeypatch.setenv("WHEELKILN_ENGINE", "no-such-engine")
     with pytest.raises(WheelkilnError, match="needs a container"):
-        RuntimeChooser("auto").choose(None, "13.0", "x86_64", Log())
+        RuntimeChooser("auto").choose(
+            image_request(None, Cell("3.12", "x86_64", cuda="13.0")), Log()
+        )

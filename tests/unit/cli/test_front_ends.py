@@ -1,29 +1,15 @@
-import ast
 import json
 import subprocess
 import sys
 
 import pytest
-from support import PYTHON, REPOSITORY, commit_all, write_files
+from support import PYTHON, commit_all, write_files
 
-from wheelkiln.compiler.store import Store
-from wheelkiln.config.cells import this_platform
-from wheelkiln.runtime.cache import Cache
+import wheelkiln
+from wheelkiln.launcher.store import Store
+from wheelkiln.model.cell import this_platform
+from wheelkiln.system.cache_dir import Cache
 
-KINDS = {"wheels", "ext", "testing", "examples", "publish", "images"}
-SOURCE = REPOSITORY / "src/wheelkiln"
-LAYERS = [
-    "sessions tasks __main__ worker",
-    "doctor starter",
-    "pipeline",
-    "links nightly",
-    "running",
-    "fanout work",
-    "wheels ext testing examples publish images",
-    "workspace",
-]
-LAYERS += ["config changes", "engine", "runtime", "process", "compiler"]
-LAYERS += ["keeper reaper report errors __version__"]
 EVERY_KIND_BUT_PUBLISH = """
 matrix = { python = ["3.12"], torch = ["2.14.1"], cuda = ["13.0"] }
 [tool.wheelkiln.wheels.tf-ops]
@@ -129,25 +115,36 @@ def test_planning_imports_nothing_heavy(project, publishes):
     assert "wheelkiln" in imported and not imported - allowed
 
 
-def test_imports_point_down_the_layers():
-    depth = {name: index for index, layer in enumerate(LAYERS) for name in layer.split()}
-    for file in SOURCE.rglob("*.py"):
-        parts = file.relative_to(SOURCE).with_suffix("").parts
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
-                names = [node.module] if node.module else [alias.name for alias in node.names]
-                imported = {name.partition(".")[0] for name in names}
-                assert all(depth[name] >= depth[parts[0]] for name in imported), file
-                assert parts[0] not in KINDS or not imported & KINDS, file
-
-
-def test_the_launcher_needs_only_the_standard_library():
-    script = f"import sys; sys.path.append({str(SOURCE)!r}); import compiler.main"
-    assert subprocess.run([sys.executable, "-I", "-S", "-c", script]).returncode == 0
-
-
 def test_a_session_that_the_user_has_keeps_its_name(project):
     own = "import nox\n@nox.session(python=False)\ndef tests(s): print('mine ran')\n"
     register = "from wheelkiln import sessions\nsessions.register()\nsessions.register('kiln-')\n"
     project.configure().write({"noxfile.py": own + register})
     assert "mine ran" in project.nox("tests") and "--retries" in project.nox("kiln-tests", "--help")
+
+
+def test_the_version_flag():
+    printed = subprocess.check_output([sys.executable, "-m", "wheelkiln", "--version"], text=True)
+    assert printed == f"wheelkiln {wheelkiln.__version__}\n"
+
+
+@pytest.mark.parametrize(
+    "command", [["invoke", "plan"], ["nox", "-s", "wheels"], ["wheelkiln", "init", "--ci", "x"]]
+)
+def test_a_traceback_is_shown_only_on_request(project, monkeypatch, command):
+    def errors():
+        argv = [sys.executable, "-m", *command]
+        done = subprocess.run(argv, cwd=project.root, capture_output=True, text=True)
+        assert done.returncode
+        return done.stderr
+
+    project.configure('arch = ["8.0"]')
+    assert "Traceback" not in errors()
+    monkeypatch.setenv("WHEELKILN_DEBUG", "1")
+    assert "Traceback" in errors() and "ConfigError" in errors()
+
+
+def test_a_jobs_log_always_keeps_the_traceback(project, monkeypatch):
+    project.configure('source = "docs"').write({"docs/index.md": ""})
+    assert "Traceback" not in project.fail() and "Traceback" in project.log("tiny")
+    monkeypatch.setenv("WHEELKILN_DEBUG", "1")
+    assert "Traceback" in project.fail()

@@ -5,7 +5,7 @@ from support import REPOSITORY
 
 from wheelkiln.config import schema
 from wheelkiln.config.project import load_project, parse_size
-from wheelkiln.config.schema import Cache, Ci, Config, Examples, Ext, Wheel
+from wheelkiln.config.schema import CacheTable, Ci, Config, Examples, Ext, Wheel
 from wheelkiln.errors import ConfigError
 from wheelkiln.pipeline import plan_change
 
@@ -15,7 +15,7 @@ def plan(tmp_path, text, encoding="utf-8"):
     return plan_change(tmp_path, None, select_all=True)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_bare_numbers_and_byte_order_marks_are_read_as_meant(tmp_path, encoding):
     text = "[tool.wheelkiln.matrix]\r\npython = [3.10]\r\ntorch = [2.10]\r\ncuda = [13.0]\r\n"
     [job] = plan(tmp_path, text, encoding).jobs
@@ -102,17 +102,22 @@ def test_every_key_is_documented():
         for table in (
             Config,
             Wheel,
-            Cache,
+            CacheTable,
             Ext,
             schema.Tests,
             Examples,
             Ci,
             schema.Publish,
             schema.Destination,
-            schema.Image,
-            schema.Slurm,
+            schema.ImageTable,
+            schema.SlurmTable,
             schema.Runners,
         )
         for key in table.__struct_encode_fields__
     ]
     assert [key for key in keys if f"`{key}`" not in manual] == []
+
+
+def test_a_utf_16_pyproject_is_refused_since_no_backend_reads_it(tmp_path):
+    with pytest.raises(ConfigError, match="Save it as UTF-8"):
+        plan(tmp_path, "[tool.wheelkiln]\n", "utf-16")

@@ -8,10 +8,10 @@ from support import commit_all, git, github_event
 
 from wheelkiln.config.project import read_project
 from wheelkiln.config.ticket import Ticket
-from wheelkiln.engine.plan import GpuDemand, Job, Plan
-from wheelkiln.fanout.github import github_outputs
+from wheelkiln.distributed.github_matrix import github_outputs
+from wheelkiln.jobs.wheel.shards import partition
+from wheelkiln.model.plan import GpuDemand, Job, Placement, Plan
 from wheelkiln.pipeline import plan_for_github
-from wheelkiln.wheels.shards import partition
 
 RUNNERS = '[tool.wheelkiln.ci]\nrunners = { gpu = ["self-hosted", "gpu"] }\n'
 GPU = ["self-hosted", "gpu"]
@@ -66,9 +66,12 @@ def test_any_graph_fits_the_stages_with_each_need_at_hand(tmp_path, seed):
     for index in range(generator.choice([8, 30, 400])):
         count = min(index, generator.choice([0, 0, 1, 2] if index < 30 else [0]))
         needs = [f"j{n}" for n in generator.sample(range(index), count)]
-        job = Job(f"j{index}", "example", "a", {}, needs, "")
-        plan.add_script(job, GpuDemand(0, generator.randrange(2)), 1)
-        plan.portable |= {job.id} if generator.random() < 0.8 else set()
+        gpus = GpuDemand(0, generator.randrange(2))
+        placement = Placement(gpus, 1, portable=generator.random() < 0.8)
+        plan.jobs.append(
+            Job(f"j{index}", "example", "a", {}, needs, "", title="a", placement=placement)
+        )
+    portable = {job.id for job in plan.jobs if job.placement.portable}
     project = read_project(tmp_path, RUNNERS.encode())
     outputs = github_outputs(project, plan, Ticket(None, "", {}, {}, {}))
     places = {}
@@ -79,10 +82,10 @@ def test_any_graph_fits_the_stages_with_each_need_at_hand(tmp_path, seed):
                 assert places.setdefault(id, (turn, entry)) == (turn, entry)
     for job in plan.jobs:
         turn, entry = places[job.id]
-        assert entry["runner"] == GPU or not plan.gpus[job.id].most
+        assert entry["runner"] == GPU or not job.placement.gpus.most
         for need in job.needs:
             earlier, maker = places[need]
-            travels = need in plan.portable and earlier < turn and maker["id"] in entry["takes"]
+            travels = need in portable and earlier < turn and maker["id"] in entry["takes"]
             assert maker is entry or travels
 
 

@@ -6,7 +6,7 @@ import re
 import pytest
 from support import REPOSITORY, commit_all, git, github_event
 
-from wheelkiln.config.templates import Facts, Scope
+from wheelkiln.config.templates import Scope, TemplateFields
 from wheelkiln.errors import ConfigError
 from wheelkiln.pipeline import plan_change
 
@@ -178,6 +178,6 @@ def test_a_value_is_never_read_as_a_template():
     generator = random.Random(6)
     for _ in range(500):
         value, literal = ("".join(generator.choices("{}ab \\1", k=6)) for _ in "12")
-        scope = Scope(Facts(defaults={"b": "{a}"}, chosen={"b": value}), {"a": value})
+        scope = Scope(TemplateFields(defaults={"b": "{a}"}, chosen={"b": value}), {"a": value})
         escaped = literal.replace("{", "{{").replace("}", "}}")
         assert scope.render(f"{{a}}-{escaped}-{{b}}", "") == f"{value}-{literal}-{value}"

@@ -5,26 +5,25 @@ import re
 import pytest
 from support import REPOSITORY
 
-from wheelkiln.config.matrix import expand
 from wheelkiln.config.project import read_project
 from wheelkiln.config.request import Request
-from wheelkiln.config.templates import Facts
-from wheelkiln.engine.plan import Plan
 from wheelkiln.errors import ConfigError
-from wheelkiln.wheels.plan import choose, plan_wheels, read_targets
+from wheelkiln.matrix.compatibility import compat_tables
+from wheelkiln.matrix.expand import expand
+from wheelkiln.planning.sessions import plan_session
 
 
-def plan(matrix, wheel="", top="", **request):
+def plan(matrix, wheel="", top="", **flags):
     text = f"[tool.wheelkiln]\n{top}\n[tool.wheelkiln.matrix]\n{matrix}\n"
     project = read_project(REPOSITORY, f"{text}[tool.wheelkiln.wheels.ops]\n{wheel}".encode())
-    result, asked = Plan(), Request(**request)
-    targets = read_targets(result, project, asked, Facts(), choose(project, asked))
-    plan_wheels(result, targets, {"ops": "test"})
-    return result, list(targets.values())
+    axes = {axis: flags.pop(axis) for axis in ("python", "torch", "cuda") if axis in flags}
+    planned = plan_session("wheels", project, Request(axes=axes, **flags))
+    return planned.plan, list(planned.kinds["wheel"].targets.values())
 
 
 def cells(*arguments, **request):
-    return [target.cell[:3] for target in plan(*arguments, **request)[1]]
+    jobs = plan(*arguments, **request)[0].jobs
+    return [tuple(map(job.cell.get, ("python", "torch", "cuda"))) for job in jobs]
 
 
 def test_include_follows_githubs_rules():
@@ -79,7 +78,7 @@ def test_a_flag_picks_from_a_matrix_made_of_include_alone():
 
 def test_impossible_cells_are_dropped_with_the_reason():
     result, targets = plan('python = ["3.12"]\ntorch = ["2.9.1", "2.14.1"]\ncuda = ["12.8"]')
-    assert [target.cell.torch for target in targets] == ["2.9.1"]
+    assert [target.cell.framework.version for target in targets] == ["2.9.1"]
     assert "torch 2.14.1 has no build for CUDA 12.8" in result.skipped[0].reason
 
 
@@ -137,7 +136,8 @@ def test_wheels_are_chosen_by_name_recipe_or_source():
     def names(**request):
         return [target.name for target in plan("", "default = false", **request)[1]]
 
-    assert names() == []
+    with pytest.raises(ConfigError, match="default = false"):
+        names()
     assert names(names=["OPS", "causal-conv1d"]) == ["ops", "causal-conv1d"]
     assert names(source="mamba_ssm==2.2.4") == ["mamba_ssm"]
     assert names(source="git+ssh://git@example.invalid/team/kernels.git@v1") == ["kernels"]
@@ -149,11 +149,12 @@ def test_our_version_data_agrees_with_the_shared_research():
     file = REPOSITORY.parent / "shared/data/compat.json"
     if not file.exists():
         pytest.skip("../shared is absent")
-    research, ours = json.loads(file.read_text()), read_project(REPOSITORY, b"").config.compat
+    research, config = json.loads(file.read_text()), read_project(REPOSITORY, b"").config
+    ours = {axis: table.entries(config) for axis, table in compat_tables().items()}
     for version, facts in research["torch"].items():
         if facts["python"]:
-            assert set(facts["cuda"]) <= set(ours.torch[version].cuda)
-            assert set(facts["python"]) <= set(ours.torch[version].python)
-    assert {version: facts.max_gcc for version, facts in ours.cuda.items()} == {
+            assert set(facts["cuda"]) <= set(ours["torch"][version].cuda)
+            assert set(facts["python"]) <= set(ours["torch"][version].python)
+    assert {version: facts.max_gcc for version, facts in ours["cuda"].items()} == {
         version: facts["max_gcc"] for version, facts in research["cuda"].items()
     }

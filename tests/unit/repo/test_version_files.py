@@ -3,8 +3,8 @@ import random
 import pytest
 from packaging.version import Version
 
-from wheelkiln.changes.version_file import parse_version_file, version_in_tag
 from wheelkiln.errors import ConfigError
+from wheelkiln.repo.version_file import parse_version_file, version_in_tag
 
 PARTS = 'MAJOR = "1"\nMINOR = "2"\nPATCH = "3"\n'
 JOINED = PARTS + '__version__ = ".".join([MAJOR, MINOR, PATCH])\n'

@@ -3,8 +3,11 @@
 import os
 from typing import NamedTuple
 
+from wheelkiln.runtime.engines import Engine
 from wheelkiln.system import process
 
+VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
+LIST_COMMAND = ["nvidia-smi", "-L"]
 _ANSWER_SECONDS = 30
 
 
@@ -21,7 +24,7 @@ class GpuSearch(NamedTuple):
 
 
 def find_gpus() -> GpuSearch:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    visible = os.environ.get(VISIBLE_DEVICES)
     answer = _query("index,uuid,name")
     if answer.status:
         said = (answer.errors or answer.output).strip().partition("\n")[0]
@@ -71,3 +74,20 @@ def _query(fields: str) -> process.Finished:
 def _rows(output: str, columns: int) -> list[list[str]]:
     rows = (line.split(",", columns - 1) for line in output.splitlines())
     return [[field.strip() for field in row] for row in rows if len(row) == columns]
+
+
+def visibility_variables(gpus: list[Gpu], *, in_container: bool) -> dict[str, str]:
+    """Return the variables that show a script these GPUs and no others."""
+    # A container has only the GPUs that it was given, numbered from 0.
+    visible = map(str, range(len(gpus))) if in_container else (gpu.ordinal for gpu in gpus)
+    return {VISIBLE_DEVICES: ",".join(visible), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+
+
+def container_arguments(engine: Engine, gpus: list[Gpu]) -> list[str]:
+    """Return the arguments of `docker run` or `podman run` that pass these GPUs in."""
+    if not gpus:
+        # CUDA images ask for every GPU, and get them where NVIDIA's runtime is the default.
+        return ["--env=NVIDIA_VISIBLE_DEVICES=void"]
+    if "podman" in os.path.basename(engine.program):
+        return [f"--device=nvidia.com/gpu={gpu.uuid}" for gpu in gpus]
+    return ["--gpus", f'"device={",".join(gpu.uuid for gpu in gpus)}"']

@@ -1,5 +1,6 @@
 """A cell's CUDA toolkit, and the CUDA_HOME that its build sees."""
 
+import os
 import re
 import shlex
 import sys
@@ -8,9 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.launcher.api import Arch
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.system import process
+from wheelkiln.system.files import read_text
 from wheelkiln.toolchain.conda import conda_prefix, conda_subdir
+
+from .spec import ARCH_LIST_VARIABLE
 
 # Lists a toolkit from inside the runtime, where alone an image's own toolkit can be seen.
 _LIST = 'for f in "$@"; do for g in "$f"/*; do if [ -e "$g" ]; then echo "$g"; fi; done; done'
@@ -31,6 +36,11 @@ class Toolkit(NamedTuple):
         return f"{self.root}/lib64:{self.root}/lib"
 
     @property
+    def compilers(self) -> dict[str, str]:
+        """The programs that the launcher stands in for, by name."""
+        return {"nvcc": self.nvcc}
+
+    @property
     def release(self) -> str:
         return self.version.rpartition(".")[0]
 
@@ -44,7 +54,7 @@ def find_toolkit(
         if not toolkit or toolkit.release != cuda:
             found = f"nvcc {toolkit.release}" if toolkit else "no bin/nvcc that runs"
             raise WheelkilnError(
-                f"env.CUDA_HOME is {named}, which has {found}, but this cell and its torch are "
+                f"env.CUDA_HOME is {named}, which has {found}, but this cell is "
                 f"built for CUDA {cuda}. Remove CUDA_HOME, and the right nvcc is fetched."
             )
         return toolkit
@@ -65,6 +75,28 @@ def find_toolkit(
     if not toolkit or toolkit.release != cuda:
         raise WheelkilnError(f"{fetched} holds no working nvcc {cuda}. Run `invoke cache --clear`.")
     return toolkit
+
+
+def installed_toolkits(runtime: Runtime, env: Mapping[str, str]) -> list[str]:
+    """Return the folders that may hold a toolkit of the user's, the most explicit first."""
+    nvcc = runtime.which("nvcc")
+    roots = [env.get("CUDA_HOME"), nvcc and os.path.dirname(os.path.dirname(nvcc))]
+    # A distribution's nvcc is spread over /usr, which is no CUDA_HOME.
+    return [root for root in (*roots, "/usr/local/cuda") if root and root != "/usr"]
+
+
+def default_variables() -> dict[str, str]:
+    """Return variables for a build with CUDA, which the user's `env` may override."""
+    return {"FORCE_CUDA": "1"}
+
+
+def toolkit_variables(home: Path, archs: Sequence[Arch]) -> dict[str, str]:
+    """Return the variables that tell build tools where CUDA is, and what to compile for."""
+    return {
+        ARCH_LIST_VARIABLE: ";".join(map(str, archs)),
+        "CUDAARCHS": ";".join(arch.code for arch in archs),
+        **dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT"), str(home)),
+    }
 
 
 def describe_toolkit(runtime: Runtime, root: str) -> Toolkit | None:
@@ -138,7 +170,7 @@ def _make_driver_stub(runtime: Runtime, home: Path, cc: str) -> None:
     """A libcuda to link and to import against on a machine with no driver. Its calls all fail."""
     header = runtime.work / "tmp/cuda.h"
     runtime.run(["cp", home / "include/cuda.h", header], "reading cuda.h")
-    names = set(re.findall(r"\bcu[A-Z]\w+", header.read_text(encoding="utf-8", errors="replace")))
+    names = set(re.findall(r"\bcu[A-Z]\w+", read_text(header)))
     folder = driver_stub_folder(home)
     folder.mkdir(exist_ok=True)
     # 34 is CUDA_ERROR_STUB_LIBRARY. Aliases compile at once; thousands of functions would not.

@@ -1,4 +1,8 @@
-"""Write what this Python has installed, as JSON, to `ANSWER_FILE`. It doesn't import torch."""
+"""Write what this Python has installed, as JSON: `ANSWER_FILE FRAMEWORKS CUDA_FOLDERS`.
+
+`FRAMEWORKS` is a JSON object of package names and their version files, and `CUDA_FOLDERS` is a
+pattern below site-packages.
+"""
 
 from __future__ import annotations
 
@@ -32,21 +36,18 @@ def python_scripts(sites: list[str]) -> dict[str, str]:
     return scripts
 
 
-def torch(sites: list[str]) -> dict[str, str | None] | None:
-    spec = find_spec("torch")
+def find_package(name: str, version_file: str, sites: list[str]) -> dict[str, str | None] | None:
+    """Describe an installed package without importing it."""
+    spec = find_spec(name)
     if not (spec and spec.origin):
         return None
     folder = os.path.dirname(spec.origin)
-    facts = dict(
-        re.findall(r"""^(\w+)[^=\n]*= *['"]([^'"]*)""", start_of(folder + "/version.py"), re.M)
-    )
-    records = [path for site in sites for path in matching(site, "torch-*.dist-info")]
-    recorded = os.path.basename(records[0])[6:-10] if records else None
+    records = [path for site in sites for path in matching(site, f"{name}-*.dist-info")]
+    stem = os.path.splitext(os.path.basename(records[0]))[0] if records else ""
     return {
-        "version": recorded or facts.get("__version__", "0"),
-        "commit": facts.get("git_version"),
-        "cuda": ".".join(facts.get("cuda", "").split(".")[:2]) or None,
+        "version": stem.partition("-")[2] or None,
         "site": os.path.dirname(folder),
+        "version_text": start_of(os.path.join(folder, version_file)),
     }
 
 
@@ -68,6 +69,8 @@ if __name__ == "__main__":
     del sys.path[0]
     sites = [path for path in sys.path if path.endswith("-packages") and os.path.isdir(path)]
     has_pip = find_spec("pip") is not None
+    version_files = json.loads(sys.argv[2])
+    found = {name: find_package(name, file, sites) for name, file in version_files.items()}
     description = {
         "executable": sys.executable,
         "prefix": sys.prefix,
@@ -78,8 +81,8 @@ if __name__ == "__main__":
         "scripts": python_scripts(sites),
         "has_pip": has_pip,
         "bundled_pip": None if has_pip else bundled_pip(),
-        "torch": torch(sites),
-        "nvidia_packages": [path for site in sites for path in matching(site, "nvidia/*/")],
+        "frameworks": {name: package for name, package in found.items() if package},
+        "cuda_packages": [path for site in sites for path in matching(site, sys.argv[3])],
         "local_installs": [install for site in sites for install in local_installs(site)],
     }
     with open(sys.argv[1], "w", encoding="utf-8") as answer:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from wheelkiln.config.decode import encoding_of, parse_toml
+from wheelkiln.config.decode import parse_toml
 from wheelkiln.config.project import read_project
 from wheelkiln.errors import ConfigError, suggest
 from wheelkiln.repo.git import git_line
@@ -112,7 +112,7 @@ class Additions:
 
     def _add(self, name: str, text: str) -> None:
         before = self._read(name)
-        if encoding_of(before) == "utf-16":
+        if b"\0" in before:
             raise ConfigError(f"{name} is UTF-16. Save it as UTF-8. Nothing was written.")
         gap = "\n" * (not before.endswith(b"\n")) + "\n" * (1 + name.endswith(".py"))
         text = gap * bool(before) + text

@@ -11,15 +11,18 @@ from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from wheelkiln.accelerators.cuda.spec import KERNEL_SUFFIXES
 from wheelkiln.config.decode import parse_toml
 from wheelkiln.config.project import Project, normalise, project_name, read_project
 from wheelkiln.errors import ConfigError
+from wheelkiln.frameworks.torch.spec import COMPAT as TORCH_COMPAT
 from wheelkiln.matrix.cells import make_cell
 from wheelkiln.repo import tree
 from wheelkiln.repo.git import current_branch, git_line
 from wheelkiln.repo.static_eval import read_constants
 from wheelkiln.repo.version_file import find_version_file, read_version
 from wheelkiln.system.cache_dir import Cache
+from wheelkiln.system.files import decode_text
 
 _VERSION_FILE = re.compile(
     r"(?:version\.txt|VERSION(?:\.txt)?|(?:src/)?\w+/(?:_?version|__about__|__init__)\.py)"
@@ -77,11 +80,9 @@ def _name(root: Path, pyproject: bytes, setup: bytes) -> str:
     document = parse_toml(pyproject, "pyproject.toml")
     found: list[object] = [document.get("project", {}).get("name")]
     with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-        found.append(read_constants(setup).get("setup(name)"))
+        found.append(read_constants(decode_text(setup)).get("setup(name)"))
     for file in ("PKG-INFO", "setup.cfg"):
-        found += re.findall(
-            r"(?mi)^name\s*[:=]\s*(\S+)", _read(root / file).decode(errors="replace")
-        )
+        found += re.findall(r"(?mi)^name\s*[:=]\s*(\S+)", decode_text(_read(root / file)))
     name = next((name for name in found if name and isinstance(name, str)), None)
     return normalise(project_name(root, {"project": {"name": name}}))
 
@@ -100,16 +101,16 @@ def _version_file(project: Project, name: str, files: list[str]) -> str | None:
 def _cell(project: Project, files: list[str], build_files: bytes) -> dict[str, str]:
     """The newest torch that the project allows, with the CUDA of its wheel on PyPI."""
     python = make_cell({}).python
-    if not any(file.endswith(".cu") for file in files):
+    if not any(file.endswith(KERNEL_SUFFIXES) for file in files):
         return {}
     allowed = SpecifierSet()
     for file in filter(_REQUIREMENTS.fullmatch, files):
-        for text in _TORCH.findall(_read(project.root / file).decode(errors="replace"))[:1]:
+        for text in _TORCH.findall(decode_text(_read(project.root / file)))[:1]:
             with suppress(InvalidSpecifier):
                 allowed &= SpecifierSet(text.strip(" \r\n,"))
     known = [
         (minor, facts)
-        for minor, facts in project.config.compat.torch.items()
+        for minor, facts in TORCH_COMPAT.entries(project.config).items()
         if facts.pypi_cuda and facts.released
     ]
     known.sort(key=lambda item: [*map(int, item[0].split("."))])

@@ -1,14 +1,14 @@
 """Installing the build of torch that belongs to a cell's CUDA. It is never imported here."""
 
 import os
-import re
 from typing import NamedTuple
 
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.system.files import read_text
 from wheelkiln.system.process import CommandFailed
 from wheelkiln.toolchain.venv import Environment
 
-_PYTORCH_INDEX = "https://download.pytorch.org/whl/cu{cuda}"
+from .releases import pytorch_index, read_version_file
 
 
 class TorchRequest(NamedTuple):
@@ -24,7 +24,7 @@ class TorchRequest(NamedTuple):
         if not self.cuda:
             return [None]
         named = os.environ.get("WHEELKILN_TORCH_INDEX") or self.mirror
-        own = (named or _PYTORCH_INDEX).replace("{cuda}", self.cuda.replace(".", ""))
+        own = pytorch_index(self.cuda, named)
         if self.pypi_cuda is None:
             return [own, None]
         if self.pypi_cuda == self.cuda:
@@ -32,12 +32,8 @@ class TorchRequest(NamedTuple):
         return [own]
 
 
-class InstalledTorch(NamedTuple):
-    version: str
-    cuda: str | None
-
-
-def install_torch(environment: Environment, request: TorchRequest) -> InstalledTorch:
+def install_torch(environment: Environment, request: TorchRequest) -> str:
+    """Install torch from the first index that has the right build. Return its exact version."""
     problems = []
     for index in request.indexes():
         env = {"UV_INDEX": index, "UV_INDEX_STRATEGY": "first-index"} if index else None
@@ -46,14 +42,13 @@ def install_torch(environment: Environment, request: TorchRequest) -> InstalledT
         except CommandFailed as failure:
             problems.append(str(failure))
             continue
-        installed = _read_version(environment)
-        if request.cuda in (None, installed.cuda):
-            environment.pins = [f"torch==={installed.version}"]
-            return installed
-        built_for = f"CUDA {installed.cuda}" if installed.cuda else "the CPU"
-        problems.append(
-            f"{index or 'the package index'} gave torch {installed.version}, for {built_for}"
-        )
+        version = environment.version_of("torch")
+        cuda = read_version_file(read_text(environment.site / "torch/version.py")).get("cuda")
+        if request.cuda in (None, cuda):
+            environment.pins = [f"torch==={version}"]
+            return version
+        built_for = f"CUDA {cuda}" if cuda else "the CPU"
+        problems.append(f"{index or 'the package index'} gave torch {version}, for {built_for}")
     build = f" for CUDA {request.cuda}" if request.cuda else ""
     raise WheelkilnError(
         f"torch {request.version}{build} could not be installed. "
@@ -73,11 +68,3 @@ def _requirement(request: TorchRequest, index: str | None) -> str:
         if index
         else f"torch==={request.version}"
     )
-
-
-def _read_version(environment: Environment) -> InstalledTorch:
-    site = environment.site
-    text = (site / "torch/version.py").read_text(encoding="utf-8")
-    cuda = re.search(r"""^cuda\b[^=\n]*= *['"](\d+\.\d+)""", text, re.MULTILINE)
-    metadata = next(site.glob("torch-*.dist-info"))
-    return InstalledTorch(metadata.stem.removeprefix("torch-"), cuda[1] if cuda else None)

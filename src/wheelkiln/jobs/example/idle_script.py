@@ -12,7 +12,7 @@ _TESTS_NOTHING = re.compile(
 )
 
 
-def tests_nothing(script: str) -> bool:
+def is_idle(script: str) -> bool:
     """True only if every command is one that prints, sets something or installs."""
     for command in _SEPARATOR.split(_QUOTED_OR_COMMENT.sub(_blank, script)):
         words = " ".join(command.split())

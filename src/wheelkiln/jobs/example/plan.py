@@ -1,87 +1,130 @@
-"""Which examples a change selects, and why."""
+"""Plans example jobs: which examples a change selects, and why."""
+
+from collections.abc import Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from wheelkiln.jobs.base import ASKED_FOR, JobKind, PlanContext
+from wheelkiln.jobs.selection import Selection
+from wheelkiln.matrix.cells import cell_title
+from wheelkiln.matrix.places import examples_place
+from wheelkiln.model.plan import Placement
+from wheelkiln.repo.examples import EXAMPLE_SCRIPT, find_examples, why_no_root
+
+from .example import Example
+
+if TYPE_CHECKING:
+    from wheelkiln.buildenv.run_context import RunContext
+    from wheelkiln.scheduler.job_context import JobRunner
+
 
 import hashlib
 import os
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from wheelkiln.config.decode import child
 from wheelkiln.config.project import TABLE, Project, examples_root
-from wheelkiln.config.request import Request
 from wheelkiln.config.schema import Config
 from wheelkiln.config.scripts import ScriptSettings
 from wheelkiln.errors import ConfigError, suggest
-from wheelkiln.matrix.places import Place
-from wheelkiln.model.plan import Job, Plan, Skipped
+from wheelkiln.model.plan import Job, Skipped
 from wheelkiln.repo.change import Change
-from wheelkiln.repo.git import ignored
 
-SCRIPT = "test_ci.sh"
 _WHERE = f"{TABLE}.examples"
 
 
-class Example(NamedTuple):
-    name: str
-    folder: str
-    """From the project's root."""
-    settings: ScriptSettings
-    place: Place
+class ExampleKind(JobKind):
+    name = "example"
+    follows = ("ext",)
+    announces_reasons = True
+
+    def __init__(self, context: PlanContext) -> None:
+        super().__init__(context)
+        self._examples: dict[str, Example] = {}
+        """The selected ones, by job id."""
+        self._skipped: list[Skipped] = []
+        self._warnings: list[str] = []
+        self._ext_reason: str | None = None
+
+    def select(self, selection: Selection) -> None:
+        context = self.context
+        config, root = context.project.config, examples_root(context.project.config)
+        names = context.cached(find_examples)
+        settings = {name: _settings(config, name) for name in [*names, *config.examples.overrides]}
+        self._check_table(names)
+        self._ext_reason = selection.reason("ext", "ext")
+        place = examples_place(config, context.request) if names else None
+        for name, reason in sorted(self._reasons(names).items()):
+            if withheld := context.change.withholds(settings[name].gpus):
+                self._skipped.append(Skipped(self.name, name, withheld, title=name))
+            elif place:
+                self._examples[_id(name)] = Example(name, root + name, settings[name], place)
+                selection.select(self.name, name, reason)
+
+    def require(self, selection: Selection) -> None:
+        if self._examples and self.context.project.config.ext:
+            selection.require("ext", "ext", self._ext_reason or "the examples need it")
+
+    def candidates(self, selection: Selection, earlier: Sequence[Job]) -> list[Job]:
+        self.context.warnings += self._warnings
+        return [
+            Job(
+                id=id,
+                kind=self.name,
+                name=example.name,
+                cell=example.place.cell_json(),
+                needs=["ext"] if self.context.project.config.ext else [],
+                reason=selection.selected(self.name)[example.name],
+                title=cell_title(example.name, example.place.cell_json()),
+                placement=Placement(example.settings.gpus, example.settings.longest),
+            )
+            for id, example in self._examples.items()
+        ]
+
+    def skipped(self, planned: Sequence[Job]) -> list[Skipped]:
+        return self._skipped
+
+    @contextmanager
+    def runner(self, run_context: "RunContext") -> Iterator["JobRunner"]:
+        from .run import run_example
+
+        yield partial(run_example, run_context, self._examples)
+
+    def _check_table(self, names: list[str]) -> None:
+        """Refuse or warn of a missing root folder, and warn of overrides for no example."""
+        project = self.context.project
+        if problem := why_no_root(project):
+            if self.is_asked_for:
+                raise ConfigError(problem)
+            if "examples" in project.table:
+                self._warnings.append(problem)
+        for name in project.config.examples.overrides:
+            if name not in names:
+                key = child(f"{_WHERE}.overrides", name)
+                self._warnings.append(f"{key} has no effect: {_no_such_example(name, names)}")
+
+    def _reasons(self, names: list[str]) -> dict[str, str]:
+        """Return why each selected example is selected."""
+        project, change = self.context.project, self.context.change
+        if asked := self.context.request.names:
+            root = examples_root(project.config)
+            return {_named(text, root, names): ASKED_FOR for text in asked}
+        if reason := self._ext_reason or change.touches(project.config.examples.watch):
+            return dict.fromkeys(names, reason)
+        reasons, without_script = _changed_examples(project, change, names)
+        self._skipped += [
+            Skipped(self.name, folder, f"has no {EXAMPLE_SCRIPT}", title=folder)
+            for folder in without_script
+        ]
+        return reasons
 
 
-def why_no_root(project: Project) -> str | None:
-    root = examples_root(project.config)
-    if (project.root / root).is_dir():
-        return None
-    return f"there is no folder {root} in the project. Set {_WHERE}.root to the examples' folder."
-
-
-def find_examples(project: Project) -> list[str]:
-    """The outermost folders below the root that hold the script."""
-    root = examples_root(project.config)
-    names = [] if why_no_root(project) else sorted(_walk(str(project.root / root), ""))
-    hidden = ignored(project.root, [f"{root}{name}/{SCRIPT}" for name in names]) if names else set()
-    return [name for name in names if f"{root}{name}/{SCRIPT}" not in hidden]
-
-
-def plan_examples(
-    plan: Plan,
-    project: Project,
-    request: Request,
-    change: Change,
-    names: list[str],
-    place: Place,
-    ext_reason: str | None,
-) -> dict[str, Example]:
-    """Add example jobs to the plan, and give each one's example by its id."""
-    config, root = project.config, examples_root(project.config)
-    settings = {name: _settings(config, name) for name in [*names, *config.examples.overrides]}
-    if "examples" in project.table and (problem := why_no_root(project)):
-        plan.warnings.append(problem)
-    for name in config.examples.overrides:
-        if name not in names:
-            key = child(f"{_WHERE}.overrides", name)
-            plan.warnings.append(f"{key} has no effect: {_no_such_example(name, names)}")
-    if request.names:
-        reasons = {_named(asked, root, names): "asked for" for asked in request.names}
-    elif reason := ext_reason or change.touches(config.examples.watch):
-        reasons = dict.fromkeys(names, reason)
-    else:
-        reasons = _select(plan, project, change, names)
-    examples = {}
-    for name in sorted(reasons):
-        if withheld := change.withholds(settings[name].gpus):
-            plan.skipped.append(Skipped("example", name, withheld))
-            continue
-        id = _id(name)
-        examples[id] = Example(name, root + name, settings[name], place)
-        needs = ["ext"] if config.ext else []
-        job = Job(id, "example", name, place.cell_json(), needs, reasons[name])
-        plan.add_script(job, settings[name].gpus, settings[name].longest)
-    return examples
-
-
-def _select(plan: Plan, project: Project, change: Change, names: list[str]) -> dict[str, str]:
+def _changed_examples(
+    project: Project, change: Change, names: list[str]
+) -> tuple[dict[str, str], list[str]]:
+    """Return the reason for each changed example, and the changed folders that have no script."""
     root, known = examples_root(project.config), set(names)
     below: dict[str, list[str]] = {}
     for name in names:
@@ -93,6 +136,7 @@ def _select(plan: Plan, project: Project, change: Change, names: list[str]) -> d
         for path in reversed(change.paths)
         if path.startswith(root)
     }
+    without_script = []
     own: dict[str, str] = {}
     from_above: dict[str, str] = {}
     for folder, path in sorted(paths.items()):
@@ -101,9 +145,9 @@ def _select(plan: Plan, project: Project, change: Change, names: list[str]) -> d
         elif folder in below:
             from_above |= dict.fromkeys(below[folder], f"{path} changed")
         elif folder and (project.root / root / folder).is_dir():
-            plan.skipped.append(Skipped("example", folder, f"has no {SCRIPT}"))
+            without_script.append(folder)
     edited = {name: why for name in names if (why := _why_edited(change, name))}
-    return edited | from_above | own
+    return edited | from_above | own, without_script
 
 
 def _why_edited(change: Change, name: str) -> str | None:
@@ -123,16 +167,6 @@ def _parents(path: str) -> Iterator[str]:
         yield path
 
 
-def _walk(top: str, below: str) -> Iterator[str]:
-    with os.scandir(os.path.join(top, below)) as entries:
-        folders = [entry for entry in entries if entry.is_dir() and entry.name != ".git"]
-    for folder in folders:
-        if os.path.isfile(os.path.join(folder.path, SCRIPT)):
-            yield below + folder.name
-        elif not folder.is_symlink() and not os.path.exists(f"{folder.path}/pyvenv.cfg"):
-            yield from _walk(top, f"{below}{folder.name}/")
-
-
 def _settings(config: Config, name: str) -> ScriptSettings:
     settings = ScriptSettings().overlaid(config.examples, _WHERE)
     if override := config.examples.overrides.get(name):
@@ -150,7 +184,11 @@ def _named(asked: str, root: str, names: list[str]) -> str:
 
 
 def _no_such_example(name: str, names: list[str]) -> str:
-    fix = suggest(name, names) if names else f"No folder below {_WHERE}.root holds a {SCRIPT}."
+    fix = (
+        suggest(name, names)
+        if names
+        else f"No folder below {_WHERE}.root holds a {EXAMPLE_SCRIPT}."
+    )
     return f"no example is named {name!r}. {fix}"
 
 

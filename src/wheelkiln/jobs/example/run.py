@@ -1,32 +1,37 @@
 """Running an example's script, in a layer of its own over the project's environment."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from wheelkiln.buildenv.dev_environment import DevEnvironments
 from wheelkiln.buildenv.installation import REDIRECTING_VARIABLES, add_layer
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.buildenv.user_script import ScriptCommand, run_script
 from wheelkiln.config.request import repeat_command
-from wheelkiln.scheduler.job_context import JobContext, Outcome
+from wheelkiln.model.results import Outcome
+from wheelkiln.repo.examples import EXAMPLE_SCRIPT
+from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.system.files import read_text
 
-from .idle_script import tests_nothing
-from .plan import SCRIPT, Example
+from .example import Example
+from .idle_script import is_idle
 
 
 def run_example(
-    run_context: RunContext, places: DevEnvironments, example: Example, job_context: JobContext
+    run_context: RunContext, examples: Mapping[str, Example], job_context: JobContext
 ) -> Outcome:
+    example, places = examples[job_context.job.id], run_context.dev_environments
     name = f"./{example.name}" if example.name.startswith("-") else example.name
-    job_context.repeat = repeat_command(
-        "examples", name, [*run_context.request.arch_flags, *run_context.request.runtime_flags]
-    )
+    job_context.repeat = repeat_command("examples", name, [*run_context.request.build_flags])
     folder = run_context.project.root / example.folder
-    script = (folder / SCRIPT).read_bytes().decode(errors="replace")
-    if tests_nothing(script):
-        job_context.warn(f"{example.folder}/{SCRIPT} tests nothing: it runs none of the example")
+    script = read_text(folder / EXAMPLE_SCRIPT)
+    if is_idle(script):
+        job_context.warn(
+            f"{example.folder}/{EXAMPLE_SCRIPT} tests nothing: it runs none of the example"
+        )
     if "\r\n" in script:
-        job_context.warn(f"{example.folder}/{SCRIPT} has Windows line endings, which bash misreads")
+        job_context.warn(
+            f"{example.folder}/{EXAMPLE_SCRIPT} has Windows line endings, which bash misreads"
+        )
     image = places.image_of(example.place, job_context)
 
     @contextmanager
@@ -37,6 +42,6 @@ def run_example(
             layer = add_layer(runtime, base, runtime.work / "env")
             path = base.search_path(layer.path / "bin", runtime.env["PATH"])
             env = {"VIRTUAL_ENV": str(layer.path), "PATH": path}
-            yield ScriptCommand(runtime, ["bash", SCRIPT], env, folder)
+            yield ScriptCommand(runtime, ["bash", EXAMPLE_SCRIPT], env, folder)
 
-    return run_script(run_context, job_context, SCRIPT, example.settings, image, set_up)
+    return run_script(run_context, job_context, EXAMPLE_SCRIPT, example.settings, image, set_up)

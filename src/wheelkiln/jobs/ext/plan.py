@@ -1,70 +1,76 @@
-"""Whether the extension is to be compiled, and why."""
+"""Plans the job that installs the project editable, with its extension compiled."""
 
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from wheelkiln.jobs.base import ASKED_FOR, JobKind, PlanContext
+from wheelkiln.jobs.selection import Selection
+from wheelkiln.matrix.cells import cell_title
+from wheelkiln.matrix.places import examples_place, ext_place
+from wheelkiln.model.plan import Placement
+from wheelkiln.repo.examples import find_examples
+
+from .extension import Extension, default_paths, read_extension
+
+if TYPE_CHECKING:
+    from wheelkiln.buildenv.run_context import RunContext
+    from wheelkiln.scheduler.job_context import JobRunner
 
 import msgspec
 
-from wheelkiln.config.globs import escape
-from wheelkiln.config.project import (
-    TABLE,
-    Project,
-    check_variables,
-    examples_root,
-    folder_in_project,
-)
-from wheelkiln.config.request import Request
-from wheelkiln.config.schema import Config, Ext
-from wheelkiln.launcher.api import Arch
-from wheelkiln.matrix import cells
-from wheelkiln.matrix.places import Place
-from wheelkiln.model.plan import Job, Plan
-from wheelkiln.repo.change import Change
-
-WHERE = f"{TABLE}.ext"
-_BUILD_FILES = ("setup.py", "setup.cfg", "pyproject.toml", "**/CMakeLists.txt", "**/meson.build")
-_NATIVE_SUFFIXES = "c cc cpp cxx cu cuh h hh hpp hxx inc inl pyx pxd cmake"
+from wheelkiln.config.schema import Config
+from wheelkiln.model.plan import Job
 
 
-class Extension(NamedTuple):
-    table: Ext
-    source: str
-    """From the project's root, with a final slash."""
-    place: Place
-    archs: list[Arch] | None
+class ExtKind(JobKind):
+    name = "ext"
 
+    def __init__(self, context: PlanContext) -> None:
+        super().__init__(context)
+        self._extension: Extension | None = None
 
-def default_paths(config: Config) -> list[str]:
-    """The source's build files and native code, less the examples' own."""
-    source = folder_in_project((config.ext or Ext()).source, f"{WHERE}.source")
-    names = [*_BUILD_FILES, *(f"**/*.{suffix}" for suffix in _NATIVE_SUFFIXES.split())]
-    examples = examples_root(config)
-    below_source = examples != source and examples.startswith(source)
-    return [escape(source) + name for name in names] + [f"!{escape(examples)}**"] * below_source
+    def select(self, selection: Selection) -> None:
+        context = self.context
+        project, config = context.project, context.project.config
+        if self.is_asked_for:
+            place = ext_place(config, context.request)
+            self._extension = read_extension(project, context.request, place)
+            selection.select(self.name, self.name, ASKED_FOR)
+            return
+        # The extension must be installed where the examples run.
+        find_place = examples_place if context.cached(find_examples) else ext_place
+        place = find_place(config, context.request)
+        if config.ext:
+            self._extension = read_extension(project, context.request, place)
+            paths = default_paths(config) if config.ext.paths is None else config.ext.paths
+            if reason := context.change.touches(paths) or context.change.edits(_settings):
+                selection.select(self.name, self.name, reason)
 
+    def candidates(self, selection: Selection, earlier: Sequence[Job]) -> list[Job]:
+        reason = selection.reason(self.name, self.name)
+        if not (self._extension and reason):
+            return []
+        cell = self._extension.place.cell_json()
+        job = Job(
+            id=self.name,
+            kind=self.name,
+            name=self.name,
+            cell=cell,
+            needs=[],
+            reason=reason,
+            title=cell_title(self.name, cell),
+            placement=Placement(on_shared_disk=True),
+        )
+        return [job]
 
-def why_changed(project: Project, change: Change) -> str | None:
-    table = project.config.ext
-    if table is None:
-        return None
-    paths = default_paths(project.config) if table.paths is None else table.paths
-    return change.touches(paths) or change.edits(_settings)
+    @contextmanager
+    def runner(self, run_context: "RunContext") -> Iterator["JobRunner"]:
+        from .run import run_ext
 
-
-def read_extension(project: Project, request: Request, place: Place) -> Extension:
-    table = project.config.ext or Ext()
-    check_variables([table.variable, *table.env, *table.pass_env], WHERE)
-    key = "--archs" if request.archs else f"{WHERE}.archs"
-    listed = request.archs or table.archs
-    archs = None if listed is None else cells.read_archs(listed, key)
-    if archs and place.cell:
-        cells.check_archs(archs, place.cell, project.config.compat, key)
-    return Extension(table, folder_in_project(table.source, f"{WHERE}.source"), place, archs)
-
-
-def plan_ext(plan: Plan, extension: Extension, reason: str) -> None:
-    """It goes before the examples that need it."""
-    position = next((i for i, job in enumerate(plan.jobs) if "ext" in job.needs), len(plan.jobs))
-    plan.jobs.insert(position, Job("ext", "ext", "ext", extension.place.cell_json(), [], reason))
+        assert self._extension
+        yield partial(run_ext, run_context, self._extension)
 
 
 def _settings(config: Config) -> object:

@@ -6,43 +6,43 @@ from pathlib import Path
 import msgspec
 
 from wheelkiln import __version__
-from wheelkiln.buildenv.build_system import is_torch, read_build_system
+from wheelkiln.buildenv.build_system import package_of
 from wheelkiln.buildenv.compilers import BuildLayout, explain_build
-from wheelkiln.buildenv.dev_environment import DevEnvironments
 from wheelkiln.buildenv.installation import Installation, pip_commands, write_commands
 from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.buildenv.startup_hook import python_hooks
+from wheelkiln.buildenv.startup_hook import install_startup_hook
 from wheelkiln.buildenv.variables import deciding_variables
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.config.project import project_name
 from wheelkiln.config.request import repeat_command
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.frameworks import FRAMEWORKS
+from wheelkiln.frameworks.base import InstalledFramework, PythonCommand
+from wheelkiln.model.results import Outcome
 from wheelkiln.repo import tree
-from wheelkiln.report.files import FOLDER
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.runtime.host import BUILD_VARIABLES
-from wheelkiln.scheduler.job_context import JobContext, Outcome
+from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.system.files import OUTPUT_FOLDER
 from wheelkiln.system.hashing import make_key
 from wheelkiln.system.process import CommandFailed
 
-from .plan import WHERE, Extension, default_paths
+from .extension import WHERE, Extension, default_paths
 from .stamp import InstallStamp
-from .toolchain import Toolchain, find_toolchain
+from .toolchain import Toolchain, declared_requirements, find_framework, find_toolchain
 
 # In an isolated build the extension would be compiled against another torch.
 _DEFAULT_COMMAND = "pip install --verbose --no-build-isolation --editable ."
 
 
-def run_ext(
-    run_context: RunContext, places: DevEnvironments, extension: Extension, job_context: JobContext
-) -> Outcome:
+def run_ext(run_context: RunContext, extension: Extension, job_context: JobContext) -> Outcome:
     request, root, place = run_context.request, run_context.project.root, extension.place
     job_context.repeat = repeat_command(
         "ext",
         None,
-        [*request.arch_flags, *request.runtime_flags, ("verify-cache", request.verify_cache)],
+        [*request.build_flags, ("verify-cache", request.run.verify_cache)],
     )
-    source = root / extension.source
+    source, places = root / extension.source, run_context.dev_environments
     if not source.is_dir() or not (tree.is_package(source) or extension.table.command):
         raise WheelkilnError(
             f"{source} has no pyproject.toml or setup.py. Point {WHERE}.source at "
@@ -50,28 +50,26 @@ def run_ext(
         )
     with (
         run_context.cache.locked(
-            root / FOLDER / "ext", lambda: job_context.enter("waiting for another run")
+            root / OUTPUT_FOLDER / "ext", lambda: job_context.enter("waiting for another run")
         ),
         places.open(place, places.image_of(place, job_context), job_context) as (
             runtime,
             installation,
         ),
     ):
-        return _Install(run_context, places, extension, job_context, runtime, installation).run()
+        return _Install(run_context, extension, job_context, runtime, installation).run()
 
 
 class _Install:
     def __init__(
         self,
         run_context: RunContext,
-        places: DevEnvironments,
         extension: Extension,
         job_context: JobContext,
         runtime: Runtime,
         installation: Installation,
     ) -> None:
         self._run_context = run_context
-        self._places = places
         self._extension = extension
         self._job_context = job_context
         self._runtime = runtime
@@ -80,6 +78,11 @@ class _Install:
         self._source = self._root / extension.source
         self._stamp = InstallStamp(self._root)
         self._imports = runtime.work / "imports"
+
+    @property
+    def _framework(self) -> InstalledFramework | None:
+        """The framework to build against. Installing requirements may add one."""
+        return find_framework(self._run_context.project, self._extension, self._installation)
 
     def run(self) -> Outcome:
         inputs = self._inputs()
@@ -95,9 +98,9 @@ class _Install:
             self._build(toolchain)
         self._describe_again()
         self._stamp.passed(f"{inputs} {self._surroundings(toolchain)}", self._files_read())
-        count = sum(".so" in Path(name).suffixes for name in self._stamp.written)
+        wrote_library = any(".so" in Path(name).suffixes for name in self._stamp.written)
         compile_stats = self._job_context.compile_stats
-        if not (count or (compile_stats and compile_stats.files_done)):
+        if not (wrote_library or (compile_stats and compile_stats.files_done)):
             variable = self._extension.table.variable
             self._job_context.warn(f"the install compiled nothing. Does the build read {variable}?")
         return Outcome("passed", f"installed in {where}")
@@ -105,7 +108,7 @@ class _Install:
     def _is_current(self, inputs: str) -> bool:
         recorded_inputs, _, surroundings = self._stamp.key.partition(" ")
         return (
-            not self._run_context.request.verify_cache
+            not self._run_context.request.run.verify_cache
             and recorded_inputs == inputs
             and self._stamp.files_are_unchanged()
             and surroundings == self._surroundings(self._find_toolchain())
@@ -135,7 +138,7 @@ class _Install:
         source = (str(self._source), self._source.as_uri())
         return make_key(
             [installation.prefix, installation.version, installation.abi, self._runtime.scope],
-            msgspec.to_builtins(installation.torch),
+            self._framework,
             # So that an uninstall, or a new environment in the same folder, shows.
             [text for text in installation.local_installs if any(s in text for s in source)],
             [compilers.gcc, compilers.toolkit, toolchain.archs],
@@ -143,18 +146,27 @@ class _Install:
         )
 
     def _find_toolchain(self) -> Toolchain:
-        return find_toolchain(self._run_context, self._extension, self._runtime, self._installation)
+        return find_toolchain(
+            self._run_context, self._extension, self._runtime, self._installation, self._framework
+        )
 
     def _describe_again(self) -> None:
-        self._installation = self._places.describe_again(self._extension.place, self._runtime)
+        self._installation = self._run_context.dev_environments.describe_again(
+            self._extension.place, self._runtime
+        )
 
     def _install_requirements(self) -> None:
-        table, has_torch = self._extension.table, self._installation.torch is not None
-        declared = [] if table.command else read_build_system(self._source).requires
-        # Without ninja, torch compiles one file at a time.
-        helpers = ["ninja"] if has_torch or any(map(is_torch, declared)) else []
-        wanted = [text for text in declared if not (has_torch and is_torch(text))]
-        if wanted := [*wanted, *helpers, *table.requires]:
+        """Install the build requirements. An installed framework is left as it is."""
+        installed = self._framework
+        declared = declared_requirements(self._run_context.project, self._extension)
+        wanted = [
+            text for text in declared if not (installed and package_of(text) == installed.name)
+        ]
+        packages = {*map(package_of, declared), installed.name if installed else None}
+        for name, framework in FRAMEWORKS.items():
+            if name in packages:
+                wanted += framework.build_helpers
+        if wanted := [*wanted, *self._extension.table.requires]:
             self._job_context.enter("installing build requirements")
             argv = [self._installation.executable, "-m", "pip", "install", "--", *wanted]
             what = "installing the build requirements"
@@ -170,10 +182,10 @@ class _Install:
             env["VIRTUAL_ENV"] = installation.prefix
         if installation.bundled_pip:
             env["PYTHONPATH"] = self._before("PYTHONPATH", installation.bundled_pip, os.pathsep)
-        if torch := installation.torch:
-            # If the project's requirements replaced this torch, the binaries would not load.
+        if (installed := self._framework) and installed.version:
+            # If the project's requirements replaced the framework, the binaries would not load.
             constraints = runtime.work / "constraints.txt"
-            constraints.write_text(f"torch=={torch.version}\n", encoding="utf-8")
+            constraints.write_text(f"{installed.name}=={installed.version}\n", encoding="utf-8")
             env["PIP_CONSTRAINT"] = self._before("PIP_CONSTRAINT", constraints.as_uri(), " ")
         return env
 
@@ -186,14 +198,14 @@ class _Install:
             self._extension.table,
             toolchain.compilers,
         )
-        installation = self._installation
+        installation, installed = self._installation, self._framework
         if toolchain.why_these_archs:
             archs = " ".join(map(str, toolchain.archs))
             job_context.note(
                 f"archs: {archs} ({toolchain.why_these_archs}), since none are configured"
             )
-        compilers.link_cuda_home([Path(folder) for folder in installation.nvidia_packages])
-        site = installation.torch.site if installation.torch else installation.sites[0]
+        compilers.link_cuda_home([Path(folder) for folder in installation.cuda_packages])
+        site = installed.site if installed else installation.sites[0]
         build = BuildLayout(
             self._name(),
             toolchain.archs,
@@ -204,10 +216,14 @@ class _Install:
         )
         env = {table.variable: "1"} | compilers.variables(build, self._activation(), job_context)
         env |= self._hooks(toolchain, env)
-        if compilers.toolkit and not installation.torch:
-            # No torch will have loaded libcudart.
+        framework = FRAMEWORKS[installed.name] if installed else None
+        if framework:
+            python = PythonCommand(self._runtime, installation.executable, self._activation())
+            env = framework.build_variables(python, toolchain.cuda, toolchain.archs) | env
+        if compilers.toolkit and not (framework and framework.loads_cuda_runtime):
+            # Nothing will have loaded the CUDA runtime, so the binary must find it itself.
             env["LD_RUN_PATH"] = compilers.toolkit.library_path
-        job_context.enter("building")
+        job_context.enter("building", compiles=True)
         command = table.command or _DEFAULT_COMMAND
         try:
             self._runtime.run(["sh", "-ec", command], command, env=env, cwd=self._source)
@@ -225,19 +241,24 @@ class _Install:
         settings = self._runtime.work / "setuptools.cfg"
         settings.write_text("[build_ext]\nforce = 1\n", encoding="utf-8")
         own = {"DIST_EXTRA_CONFIG": str(settings), "WHEELKILN_IMPORTS": str(self._imports)}
-        return own | python_hooks(self._runtime, env, toolchain.archs)
+        return own | install_startup_hook(self._runtime, env, toolchain.archs)
 
     def _explain(self, failure: CommandFailed) -> WheelkilnError:
-        torch = self._installation.torch
-        if not torch and "No module named 'torch'" in failure.output:
+        """Return the error to show for a failed install, judged by the output of pip and Python."""
+        for name, framework in FRAMEWORKS.items():
+            is_missing = name not in self._installation.frameworks
+            if is_missing and f"No module named '{name}'" in failure.output:
+                return WheelkilnError(
+                    f"the build needs {name}, and {self._installation.executable} has none. "
+                    f"Install it, or give {WHERE} a cell, such as "
+                    f'cell = {{ {name} = "{framework.example_version}" }}.'
+                )
+        installed = self._framework
+        if installed and f"(constraint) {installed.name}==" in failure.output:
             return WheelkilnError(
-                f"the build needs torch, and {self._installation.executable} has none. Install it, "
-                f'or give {WHERE} a cell, such as cell = {{ torch = "2.14.1", cuda = "13.0" }}.'
-            )
-        if torch and "(constraint) torch==" in failure.output:
-            return WheelkilnError(
-                f"the project's requirements exclude torch {torch.version}, which is installed and "
-                f"is not replaced. Use an environment, cell or image with a torch that they allow."
+                f"the project's requirements exclude {installed.name} {installed.version}, "
+                "which is installed and is not replaced. Use an environment, cell or image with a "
+                "version that they allow."
             )
         return explain_build(self._job_context, failure, self._source)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from wheelkiln.report.files import FOLDER, write_json
+from wheelkiln.system.files import OUTPUT_FOLDER, write_json
 from wheelkiln.system.hashing import file_digest
 
 _COMPILED = re.compile(r"\.(?:so(?:\.\d+)*|dylib|o|a|cubin|fatbin)$")
@@ -25,7 +25,7 @@ class _Content(msgspec.Struct):
 class InstallStamp:
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._path = root / FOLDER / "ext.json"
+        self._path = root / OUTPUT_FOLDER / "ext.json"
         try:
             self._content = msgspec.convert(json.loads(self._path.read_bytes()), _Content)
         except (OSError, ValueError):

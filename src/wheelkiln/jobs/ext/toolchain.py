@@ -1,70 +1,112 @@
-"""The compilers and architectures that fit an environment which we may not have made."""
+"""Finds the framework, compilers and architectures that fit an existing environment."""
 
 import os
 from typing import NamedTuple
 
+from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.devices import capabilities, find_gpus
-from wheelkiln.accelerators.cuda.toolkit import describe_toolkit
+from wheelkiln.accelerators.cuda.toolkit import describe_toolkit, installed_toolkits
+from wheelkiln.buildenv.build_system import build_requirements, package_of
 from wheelkiln.buildenv.compilers import Compilers
 from wheelkiln.buildenv.installation import Installation
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.buildenv.variables import own_variables
-from wheelkiln.config.project import TABLE
-from wheelkiln.config.request import Request
+from wheelkiln.config.project import TABLE, Project
+from wheelkiln.config.schema import Config
+from wheelkiln.frameworks import FRAMEWORKS
+from wheelkiln.frameworks.base import InstalledFramework
 from wheelkiln.launcher.api import Arch
-from wheelkiln.matrix import cells
-from wheelkiln.matrix.cells import Cell
+from wheelkiln.matrix.cells import make_cell, read_matrix
+from wheelkiln.model.cell import Cell
 from wheelkiln.runtime.base import Runtime
 
-from .plan import WHERE, Extension
+from .extension import WHERE, Extension
 
 
 class Toolchain(NamedTuple):
     compilers: Compilers
+    cuda: str | None
     archs: list[Arch]
     why_these_archs: str
+    """Empty if they were configured."""
+
+
+def find_framework(
+    project: Project, extension: Extension, installation: Installation
+) -> InstalledFramework | None:
+    """Return the installed framework that the extension is built against.
+
+    The cell's framework comes first. Any other counts only if the project names it, or if builds
+    use it without saying so: an environment may hold a framework for unrelated reasons.
+    """
+    cell, found = extension.place.cell, installation.frameworks
+    if cell and cell.framework:
+        names = [cell.framework.name]
+    else:
+        requirements = [*declared_requirements(project, extension), *extension.table.requires]
+        named = {*map(package_of, requirements), *project.config.matrix}
+        names = [name for name in found if FRAMEWORKS[name].used_when_installed or name in named]
+    return next((FRAMEWORKS[n].read_installed(found[n]) for n in names if n in found), None)
+
+
+def declared_requirements(project: Project, extension: Extension) -> list[str]:
+    """Return the source's build requirements. A custom command installs its own."""
+    return [] if extension.table.command else build_requirements(project.root / extension.source)
 
 
 def find_toolchain(
-    run_context: RunContext, extension: Extension, runtime: Runtime, installation: Installation
+    run_context: RunContext,
+    extension: Extension,
+    runtime: Runtime,
+    installation: Installation,
+    installed: InstalledFramework | None,
 ) -> Toolchain:
-    installed = [] if extension.place.cell else _installed_toolkits(extension, runtime)
-    torch, named = installation.torch, extension.place.cell
-    if torch:
-        # A torch for the CPU builds no CUDA extension.
-        cuda = torch.cuda
-    elif named:
-        cuda = named.cuda
-    else:
-        toolkits = filter(None, (describe_toolkit(runtime, root) for root in installed))
-        cuda = next((toolkit.release for toolkit in toolkits), None) or _cuda_of_matrix(run_context)
-    cell = Cell(installation.version, torch.version if torch else None, cuda, runtime.platform)
-    archs, why = _archs(run_context, extension, cell)
-    return Toolchain(Compilers(run_context, runtime, cell, extension.table, installed), archs, why)
+    config, table = run_context.project.config, extension.table
+    roots = []
+    if not extension.place.cell:
+        roots = installed_toolkits(runtime, runtime.env | own_variables(table))
+    version = _choose_cuda(config, extension.place.cell, runtime, roots, installed)
+    values = {"python": installation.version, "cuda": version, "platform": runtime.platform}
+    if installed:
+        values[installed.name] = installed.version or "0"
+    archs, why = _choose_archs(config, extension, version) if version else ([], "")
+    compilers = Compilers(run_context, runtime, make_cell(values), table, roots)
+    return Toolchain(compilers, version, archs, why)
 
 
-def _installed_toolkits(extension: Extension, runtime: Runtime) -> list[str]:
-    env, nvcc = runtime.env | own_variables(extension.table), runtime.which("nvcc")
-    roots = [env.get("CUDA_HOME"), nvcc and os.path.dirname(os.path.dirname(nvcc))]
-    # A distribution's nvcc is spread over /usr, which is no CUDA_HOME.
-    return [root for root in (*roots, "/usr/local/cuda") if root and root != "/usr"]
+def _choose_cuda(
+    config: Config,
+    cell: Cell | None,
+    runtime: Runtime,
+    roots: list[str],
+    installed: InstalledFramework | None,
+) -> str | None:
+    if installed and FRAMEWORKS[installed.name].loads_cuda_runtime:
+        # None for a CPU build of the framework, which builds no CUDA extension.
+        return installed.cuda
+    if cell:
+        return cell.cuda
+    toolkits = filter(None, (describe_toolkit(runtime, root) for root in roots))
+    releases = [toolkit.release for toolkit in toolkits]
+    if installed and installed.cuda:
+        major = installed.cuda.partition(".")[0]
+        return next((r for r in releases if r.partition(".")[0] == major), installed.cuda)
+    if releases:
+        return releases[0]
+    return make_cell(read_matrix(config.matrix, f"{TABLE}.matrix")[0].values).cuda
 
 
-def _cuda_of_matrix(run_context: RunContext) -> str | None:
-    matrix = cells.read_matrix(run_context.project.config.matrix, f"{TABLE}.matrix", Request())
-    return cells.make_cell(matrix[0].values).cuda
-
-
-def _archs(run_context: RunContext, extension: Extension, cell: Cell) -> tuple[list[Arch], str]:
-    if not cell.cuda:
-        return [], ""
-    compat, variable = run_context.project.config.compat, "TORCH_CUDA_ARCH_LIST"
-    listed = extension.table.env.get(variable) or os.environ.get(variable)
-    if extension.archs or listed:
-        archs = extension.archs or cells.read_archs([listed or ""], variable)
-        cells.check_archs(archs, cell, compat, f"{WHERE}.archs" if extension.archs else variable)
-        return archs, "" if extension.archs else f"from {variable}"
-    own, known = capabilities(find_gpus().gpus), cells.cuda_facts(cell, compat).archs.split()
+def _choose_archs(config: Config, extension: Extension, version: str) -> tuple[list[Arch], str]:
+    """Return the architectures, and where they come from if they are not configured."""
+    if extension.archs:
+        cuda.check_archs(extension.archs, version, config, f"{WHERE}.archs")
+        return extension.archs, ""
+    variable = cuda.ARCH_LIST_VARIABLE
+    if listed := extension.table.env.get(variable) or os.environ.get(variable):
+        archs = cuda.read_archs([listed], variable)
+        cuda.check_archs(archs, version, config, variable)
+        return archs, f"from {variable}"
+    own, known = capabilities(find_gpus().gpus), cuda.release_of(version, config).archs.split()
     if own and all(Arch.parse(arch).code in known for arch in own):
-        return cells.read_archs(own, "nvidia-smi"), "this machine's GPUs"
-    return cells.default_archs(cell.cuda), f"the default for CUDA {cell.cuda}"
+        return cuda.read_archs(own, "this machine's GPUs"), "this machine's GPUs"
+    return cuda.default_archs(version), f"the default for CUDA {version}"

@@ -13,12 +13,12 @@ from wheelkiln.errors import WheelkilnError
 from wheelkiln.model.image_result import ImageResult
 from wheelkiln.repo import tree
 from wheelkiln.repo.git import commit_of, git_line
-from wheelkiln.report.text import size
 from wheelkiln.runtime.buildx import DockerBuild
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.system.process import CommandFailed
+from wheelkiln.system.units import size
 
 from .graph import ImageSpec
 from .lookup import INPUTS_LABEL, REVISION_LABEL, inputs_tag
@@ -58,7 +58,7 @@ class ImageBuild:
             )
 
             def build(cache: list[str]) -> None:
-                self._run_context.buildx.build(
+                self._run_context.runtimes.buildx.build(
                     recipe, options + cache, job_context.log, job_context.warn
                 )
 
@@ -137,7 +137,11 @@ class ImageBuild:
             remove_tree(copy)
 
     def _warn_of_a_full_disk(self, bases: Mapping[str, ImageResult]) -> None:
-        buildx, log, table = self._run_context.buildx, self._job_context.log, self._spec.table
+        buildx, log, table = (
+            self._run_context.runtimes.buildx,
+            self._job_context.log,
+            self._spec.table,
+        )
         to_pull = [b for b in bases.values() if b.digest and not buildx.local(b.reference(""), log)]
         need = parse_size(table.disk or "0", "disk") or _GROWTH * sum(
             buildx.compressed_size(base.repository, base.digest, log) for base in to_pull

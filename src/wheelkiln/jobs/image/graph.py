@@ -11,7 +11,7 @@ from wheelkiln.config.project import TABLE, Project
 from wheelkiln.config.schema import ImageTable
 from wheelkiln.config.templates import Scope, TemplateFields, with_markers
 from wheelkiln.errors import ConfigError
-from wheelkiln.matrix.cells import docker_platform
+from wheelkiln.model.cell import docker_platform
 
 from .matrix import read_cells
 from .references import check_repository, check_tag, parse_reference

@@ -1,26 +1,190 @@
-"""Which images a change selects, and their jobs."""
+"""Plans image jobs and their tests: which images a change selects, and why."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from wheelkiln.config.project import TABLE, Project
 from wheelkiln.config.request import Request
 from wheelkiln.config.schema import Config
-from wheelkiln.config.templates import TemplateFields
 from wheelkiln.errors import ConfigError, suggest
-from wheelkiln.model.plan import Job, Plan, Skipped
-from wheelkiln.repo.change import Change
+from wheelkiln.jobs.base import ASKED_FOR, NEEDED, JobKind, JobsByName, PlanContext, unselected
+from wheelkiln.jobs.selection import Selection
+from wheelkiln.matrix.cells import make_cell
+from wheelkiln.matrix.matching import image_matches_wheel
+from wheelkiln.model.cell import docker_platform
+from wheelkiln.model.plan import Job, Placement, Skipped
 from wheelkiln.repo.ci_event import read_event, why_untrusted
 from wheelkiln.repo.git import current_branch
 
-from .graph import ImageSpec
-from .tables import test_settings, watched_paths
+from .graph import ImageSpec, read_graph
+from .tables import bases_of, test_settings, where_of
 
-NEEDED = "a selected job needs it"
+if TYPE_CHECKING:
+    from wheelkiln.buildenv.run_context import RunContext
+    from wheelkiln.scheduler.job_context import JobRunner
+from .tables import watched_paths
 
 
-def check_names(project: Project, names: list[str]) -> None:
+class ImageKind(JobKind):
+    name = "image"
+    follows = ("wheel",)
+    # Wheels may be built in them.
+    goes_first = True
+
+    def __init__(self, context: PlanContext) -> None:
+        super().__init__(context)
+        self._pushes = _should_push(context.project, context.request)
+        self._reasons: dict[str, str] = {}
+        """Why each selected cell is selected, by job id."""
+        self._withheld_tests: list[Skipped] = []
+
+    @cached_property
+    def _specs(self) -> dict[str, ImageSpec]:
+        """Every cell of every image by job id, each base before its children."""
+        context = self.context
+        specs = read_graph(context.project, context.fields, nightly=context.is_nightly)
+        return {spec.id: spec for spec in specs}
+
+    def select(self, selection: Selection) -> None:
+        project, names = self.context.project, self.context.request.names
+        if self.is_asked_for:
+            _check_names(project, names)
+        by_name: dict[str, list[ImageSpec]] = {}
+        for spec in self._specs.values():
+            by_name.setdefault(spec.name, []).append(spec)
+        for name, specs in by_name.items():
+            if names:
+                reason = ASKED_FOR if name in names else None
+            else:
+                reason = self._why_changed(name, specs)
+            for spec in specs:
+                if reason:
+                    self._select_cell(selection, spec, reason)
+
+    def follow(self, selection: Selection) -> None:
+        for spec in self._specs.values():
+            if not spec.table.default:
+                continue
+            if spec.base and spec.base.id in self._reasons:
+                self._select_cell(selection, spec, f"its base {spec.base.name} is selected")
+            if spec.table.wheel in selection.selected("wheel"):
+                self._select_cell(selection, spec, f"its wheel {spec.table.wheel} is selected")
+
+    def require(self, selection: Selection) -> None:
+        names = set(selection.names(self.name))
+        for spec in self._specs.values() if names else []:
+            if spec.name in names:
+                for base in bases_of(spec.table):
+                    selection.offer(self.name, base)
+                if spec.table.wheel:
+                    selection.offer("wheel", spec.table.wheel)
+
+    def candidates(self, selection: Selection, earlier: Sequence[Job]) -> list[Job]:
+        names = set(selection.names(self.name))
+        if not names:
+            return []
+        images = [self._image_job(spec) for spec in self._specs.values() if spec.name in names]
+        tests = [self._test_job(image) for image in images if not image.on_demand]
+        return [*images, *filter(None, tests)]
+
+    def link(self, job: Job, candidates: JobsByName) -> Job:
+        """Make an image need the matching cells of its wheel. There may be one for each Python."""
+        if job.verifies or not (spec := self._specs[job.id]).table.wheel:
+            return job
+        wheels = candidates["wheel", spec.table.wheel]
+        found = [wheel for wheel in wheels if image_matches_wheel(job, wheel)]
+        cells = [make_cell(wheel.cell) for wheel in found]
+        for platform in spec.platforms:
+            variants = {c.local_version for c in cells if docker_platform(c.platform) == platform}
+            if len(variants) != 1:
+                raise ConfigError(
+                    f"{where_of(spec.name)}.wheel: {len(variants)} variants of {spec.table.wheel} "
+                    f"match {spec.tag} on {platform}, and one must. Give the image the wheel's "
+                    "framework and cuda axes."
+                )
+        return msgspec.structs.replace(job, needs=[*job.needs, *(wheel.id for wheel in found)])
+
+    def skipped(self, planned: Sequence[Job]) -> list[Skipped]:
+        context = self.context
+        if context.only_kind and (not self.is_asked_for or context.request.names):
+            return self._withheld_tests
+        defaults = {name: table.default for name, table in context.project.config.images.items()}
+        return [*unselected(self.name, defaults, planned), *self._withheld_tests]
+
+    @contextmanager
+    def runner(self, run_context: "RunContext") -> Iterator["JobRunner"]:
+        from .run import ImageJobs
+
+        context = self.context
+        jobs = ImageJobs(
+            run_context,
+            self._specs,
+            context.fields,
+            pushes=self._pushes,
+            nightly=context.is_nightly,
+        )
+        yield jobs.run
+
+    def _select_cell(self, selection: Selection, spec: ImageSpec, reason: str) -> None:
+        self._reasons.setdefault(spec.id, reason)
+        selection.select(self.name, spec.name, reason)
+
+    def _why_changed(self, name: str, specs: list[ImageSpec]) -> str | None:
+        change, table = self.context.change, specs[0].table
+        used = sorted({field for spec in specs for field in spec.inputs})
+
+        def settings(config: Config) -> object:
+            return config.images.get(name), [config.inputs.get(field) for field in used]
+
+        if not table.default:
+            return None
+        chosen = (f"{field} was set" for field in used if field in self.context.fields.chosen)
+        return change.touches(watched_paths(table)) or change.edits(settings) or next(chosen, None)
+
+    def _image_job(self, spec: ImageSpec) -> Job:
+        reason = self._reasons.get(spec.id)
+        tag = spec.references[0].rpartition("/")[2].partition(":")[2]
+        is_in_registry = bool(spec.given) or (self._pushes and not spec.is_local)
+        return Job(
+            id=spec.id,
+            kind=self.name,
+            name=spec.name,
+            cell=spec.cell,
+            needs=[spec.base.id] if spec.base else [],
+            reason=reason or NEEDED,
+            conditional=reason is None,
+            tags=spec.references,
+            title=f"{spec.name} {tag}".strip(),
+            placement=Placement(platforms=spec.platforms, portable=is_in_registry),
+            on_demand=reason is None,
+        )
+
+    def _test_job(self, image: Job) -> Job | None:
+        table = self._specs[image.id].table
+        if not table.test:
+            return None
+        settings = test_settings(image.name, table)
+        if withheld := self.context.change.withholds(settings.gpus):
+            self._withheld_tests.append(
+                Skipped("test", image.name, withheld, f"{image.name} tests")
+            )
+            return None
+        return msgspec.structs.replace(
+            image,
+            id=f"test-{image.id}",
+            kind="test",
+            needs=[image.id],
+            title=f"{image.title} tests",
+            placement=image.placement._replace(gpus=settings.gpus, time_limit=settings.longest),
+            verifies=image.id,
+        )
+
+
+def _check_names(project: Project, names: list[str]) -> None:
     known = project.config.images
     if not known:
         raise ConfigError(f"pyproject.toml describes no image. Add [{TABLE}.images.NAME].")
@@ -29,45 +193,8 @@ def check_names(project: Project, names: list[str]) -> None:
             raise ConfigError(f"no image is named {name!r}. {suggest(name, known)}")
 
 
-def why_changed(
-    project: Project, change: Change, facts: TemplateFields, specs: list[ImageSpec]
-) -> dict[str, str]:
-    """By the ids of cells."""
-    reasons: dict[str, str] = {}
-    for name, table in project.config.images.items():
-        used = sorted({field for spec in specs if spec.name == name for field in spec.inputs})
-
-        def settings(config: Config, name: str = name, used: list[str] = used) -> object:
-            return config.images.get(name), [config.inputs.get(field) for field in used]
-
-        chosen = next((f"{field} was set" for field in used if field in facts.chosen), None)
-        reason = change.touches(watched_paths(table)) or change.edits(settings) or chosen
-        if reason and table.default:
-            reasons |= {spec.id: reason for spec in specs if spec.name == name}
-    return reasons
-
-
-def plan_images(plan: Plan, specs: list[ImageSpec], reasons: Mapping[str, str]) -> None:
-    """Every cell gets a job. One with no reason is there in case another job needs it."""
-    for spec in specs:
-        reason = reasons.get(spec.id)
-        needs = [spec.base.id] if spec.base else []
-        job = Job(spec.id, "image", spec.name, spec.cell, needs, reason or NEEDED, not reason)
-        plan.jobs.append(msgspec.structs.replace(job, tags=spec.references))
-
-
-def plan_tests(plan: Plan, specs: Mapping[str, ImageSpec], change: Change) -> None:
-    for job in [job for job in plan.jobs if job.kind == "image" and not job.conditional]:
-        spec = specs[job.id]
-        settings = test_settings(spec.name, spec.table)
-        if spec.table.test and (withheld := change.withholds(settings.gpus)):
-            plan.skipped.append(Skipped("test", spec.name, withheld))
-        elif spec.table.test:
-            test = msgspec.structs.replace(job, id=f"test-{job.id}", kind="test", needs=[job.id])
-            plan.add_script(test, settings.gpus, settings.longest)
-
-
-def pushes(project: Project, request: Request) -> bool:
+def _should_push(project: Project, request: Request) -> bool:
+    """Return whether images are pushed: on request, or by default in CI on the main branch."""
     event = read_event()
     is_proposed = why_untrusted(event) is not None
     if request.push and is_proposed:

@@ -2,17 +2,19 @@
 
 import re
 import threading
+from collections.abc import Mapping
 from functools import cached_property
 
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.config.request import repeat_command
 from wheelkiln.config.templates import TemplateFields
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.matrix.cells import docker_platform
+from wheelkiln.model.cell import docker_platform
 from wheelkiln.model.image_result import ImageResult
+from wheelkiln.model.results import ImageSummary, Outcome
 from wheelkiln.repo import tree
 from wheelkiln.runtime.engines import Unavailable
-from wheelkiln.scheduler.job_context import JobContext, Outcome
+from wheelkiln.scheduler.job_context import JobContext
 
 from .build import ImageBuild
 from .graph import ImageSpec
@@ -24,8 +26,15 @@ from .testing import run_test
 
 class ImageJobs:
     def __init__(
-        self, run_context: RunContext, facts: TemplateFields, *, pushes: bool, nightly: bool
+        self,
+        run_context: RunContext,
+        specs: Mapping[str, ImageSpec],
+        facts: TemplateFields,
+        *,
+        pushes: bool,
+        nightly: bool,
     ) -> None:
+        self._specs = specs
         self._nightly = nightly
         self._run_context = run_context
         self._facts = facts
@@ -33,8 +42,14 @@ class ImageJobs:
         self._resolving = threading.Lock()
         self._outside: dict[str, ImageResult] = {}
 
-    def run(self, spec: ImageSpec, job_context: JobContext) -> Outcome:
+    def run(self, job_context: JobContext) -> Outcome:
+        """Run an image job, or an image's test."""
+        job = job_context.job
+        spec = self._specs[job.verifies or job.id]
         job_context.repeat = self._repeat(spec)
+        return self._test(spec, job_context) if job.verifies else self._provide(spec, job_context)
+
+    def _provide(self, spec: ImageSpec, job_context: JobContext) -> Outcome:
         if spec.problem:
             raise WheelkilnError(spec.problem)
         if spec.given:
@@ -42,7 +57,7 @@ class ImageJobs:
         else:
             built, reused = self._obtain(spec, job_context)
         self._run_context.images[spec.id] = built
-        job_context.fields["image"] = self._describe(built, job_context) | {"reused": reused}
+        job_context.details.image = self._describe(built, job_context, reused=reused)
         # A base that is only needed keeps its tags where they are.
         if not spec.table.test and not (reused and job_context.job.conditional):
             self._move_tags(spec, job_context)
@@ -53,8 +68,7 @@ class ImageJobs:
             )
         return Outcome("passed", f"{'pushed' if built.digest else 'built'} {shown}")
 
-    def test(self, spec: ImageSpec, job_context: JobContext) -> Outcome:
-        job_context.repeat = self._repeat(spec)
+    def _test(self, spec: ImageSpec, job_context: JobContext) -> Outcome:
         if not (spec.given or native_platform() in spec.platforms):
             return Outcome("skipped", f"the image is not for {native_platform()}; no tag has moved")
         reference = self._run_context.images[spec.id].reference(native_platform())
@@ -64,7 +78,11 @@ class ImageJobs:
         return outcome
 
     def _obtain(self, spec: ImageSpec, job_context: JobContext) -> tuple[ImageResult, bool]:
-        run_context, buildx, log = self._run_context, self._run_context.buildx, job_context.log
+        run_context, buildx, log = (
+            self._run_context,
+            self._run_context.runtimes.buildx,
+            job_context.log,
+        )
         if not (run_context.project.root / dockerfile_of(spec.table)).is_file():
             raise WheelkilnError(
                 f"there is no {dockerfile_of(spec.table)}. Correct the context or the dockerfile "
@@ -79,7 +97,7 @@ class ImageJobs:
         others = [{argument: base.identity for argument, base in sorted(bases.items())}]
         date = self._facts.fields["date"]() if self._nightly else None
         inputs = hash_inputs(
-            run_context.project, self._files, spec, [others, [w["sha256"] for w in wheels], date]
+            run_context.project, self._files, spec, [others, [w.sha256 for w in wheels], date]
         )
         local = {platform: inputs_tag(spec, inputs, platform) for platform in spec.platforms}
         pushes = self._pushes and not spec.is_local
@@ -94,9 +112,9 @@ class ImageJobs:
         # What is pushed is built now: a pull request may have left the engine's copy.
         for platform in local if pushes else missing:
             files = [
-                run_context.wheelhouse.folder / wheel["file"]
+                run_context.wheelhouse.folder / wheel.file
                 for wheel in wheels
-                if platform == docker_platform(wheel["cell"]["platform"])
+                if platform == docker_platform(wheel.cell["platform"])
             ]
             build.run(platform, bases, files, pushes=pushes)
         if not pushes:
@@ -119,13 +137,13 @@ class ImageJobs:
             return None
         job_context.enter("asking the registry")
         try:
-            found = run_context.buildx.remote(
+            found = run_context.runtimes.buildx.remote(
                 inputs_tag(spec, inputs), job_context.log, patient=pushes
             )
             as_usual = not (self._nightly or self._facts.chosen.keys() & spec.inputs)
             if not found and job_context.job.conditional and as_usual:
                 found = find_by_commit(
-                    run_context.project, run_context.buildx, spec, inputs, job_context.log
+                    run_context.project, run_context.runtimes.buildx, spec, inputs, job_context.log
                 )
         except Unavailable as problem:
             # Some registries refuse to say that a repository doesn't exist yet. A push will tell.
@@ -136,7 +154,7 @@ class ImageJobs:
     def _push(
         self, spec: ImageSpec, inputs: str, build: ImageBuild, job_context: JobContext
     ) -> str:
-        buildx, log, parts = self._run_context.buildx, job_context.log, []
+        buildx, log, parts = self._run_context.runtimes.buildx, job_context.log, []
         job_context.enter("pushing")
         for platform in spec.platforms:
             tag = inputs_tag(spec, inputs, platform)
@@ -154,7 +172,7 @@ class ImageJobs:
 
     def _move_tags(self, spec: ImageSpec, job_context: JobContext) -> None:
         buildx, log, built = (
-            self._run_context.buildx,
+            self._run_context.runtimes.buildx,
             job_context.log,
             self._run_context.images[spec.id],
         )
@@ -165,7 +183,7 @@ class ImageJobs:
         source = built.reference(platform)
         if self._pushes and built.digest:
             buildx.point(spec.references, [source], log)
-            job_context.fields["pushed"] = spec.references
+            job_context.details.pushed = spec.references
             return
         if not buildx.local(source, log):
             if not self._run_context.request.names:
@@ -182,11 +200,11 @@ class ImageJobs:
                 self._outside[name] = self._resolve(name, job_context)
         built = self._outside[name]
         if built.digest:
-            job_context.fields.setdefault("pins", {})[name] = built.reference("")
+            job_context.details.pins[name] = built.reference("")
         return built
 
     def _resolve(self, name: str, job_context: JobContext) -> ImageResult:
-        buildx, log = self._run_context.buildx, job_context.log
+        buildx, log = self._run_context.runtimes.buildx, job_context.log
         reference = parse_reference(self._facts.pins.get(name, name))
         repository, digest = reference.repository, reference.digest
         if not digest and (local := buildx.local(name, log)):
@@ -202,13 +220,17 @@ class ImageJobs:
             digest = found.digest
         return ImageResult(repository, digest, digest)
 
-    def _describe(self, built: ImageResult, job_context: JobContext) -> dict[str, object]:
-        buildx, log = self._run_context.buildx, job_context.log
+    def _describe(
+        self, built: ImageResult, job_context: JobContext, *, reused: bool
+    ) -> ImageSummary:
+        buildx, log = self._run_context.runtimes.buildx, job_context.log
         if built.digest:
             size = buildx.compressed_size(built.repository, built.digest, log)
-            return {"digest": built.digest, "size": size}
+            return ImageSummary(digest=built.digest, size=size, reused=reused)
         local = buildx.local(next(iter(built.local.values())), log) or {}
-        return {"digest": None, "id": local.get("Id"), "size": local.get("Size", 0)}
+        return ImageSummary(
+            digest=None, id=local.get("Id"), size=local.get("Size", 0), reused=reused
+        )
 
     def _repeat(self, spec: ImageSpec) -> str:
         chosen = [("set", f"{name}={value}") for name, value in self._facts.chosen.items()]

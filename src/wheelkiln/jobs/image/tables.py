@@ -15,7 +15,7 @@ from wheelkiln.config.project import (
 from wheelkiln.config.schema import ImageTable
 from wheelkiln.config.scripts import ScriptSettings
 from wheelkiln.errors import ConfigError, suggest
-from wheelkiln.matrix.cells import docker_platform, this_platform
+from wheelkiln.model.cell import docker_platform, this_platform
 
 
 def where_of(name: str) -> str:

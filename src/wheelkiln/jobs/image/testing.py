@@ -6,7 +6,8 @@ from pathlib import Path
 
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.buildenv.user_script import ScriptCommand, run_script
-from wheelkiln.scheduler.job_context import JobContext, Outcome
+from wheelkiln.model.results import Outcome
+from wheelkiln.scheduler.job_context import JobContext
 
 from .graph import ImageSpec
 from .tables import test_settings
@@ -17,13 +18,15 @@ def run_test(
 ) -> Outcome:
     assert spec.table.test
     command = spec.table.test.command
-    image = run_context.require_image(reference, job_context)
+    image = run_context.runtimes.require_image(reference, job_context)
     image = image._replace(engine=image.engine._replace(user_arguments=()))
-    settings = (run_context.buildx.local(image.id, job_context.log) or {}).get("Config") or {}
+    settings = (run_context.runtimes.buildx.local(image.id, job_context.log) or {}).get(
+        "Config"
+    ) or {}
 
     @contextmanager
     def set_up(container_args: list[str]) -> Iterator[ScriptCommand]:
-        with run_context.open_runtime(image, job_context, container_args) as runtime:
+        with run_context.runtimes.open(image, job_context, container_args) as runtime:
             runtime.env = {"PATH": runtime.env["PATH"]}
             folder = Path(settings.get("WorkingDir") or "/")
             yield ScriptCommand(runtime, ["sh", "-ec", command], dict(runtime.env), folder)

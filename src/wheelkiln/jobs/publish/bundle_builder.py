@@ -2,58 +2,59 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 from wheelkiln.artifacts.bundle import BundleFile
+from wheelkiln.artifacts.manifest import ManifestEntry
 from wheelkiln.artifacts.wheelfile import without_cell
-from wheelkiln.artifacts.wheelhouse import ManifestEntry, Wheelhouse
+from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.buildenv.sdist import build_sdist
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system.hashing import file_digest
 
-from .plan import ExpectedWheel
-from .selection import key_of
-from .settings import PYPI
-
-BuildSdist = Callable[[str, Path, JobContext], tuple[Path, str]]
-"""Given a wheel's name and a folder. Gives the file, and the hash of its source."""
+from .settings import TargetSettings
 
 
 class BundleBuilder:
-    def __init__(self, folder: Path, wheelhouse: Wheelhouse) -> None:
+    def __init__(self, folder: Path, run_context: RunContext) -> None:
         self._folder = folder
-        self._wheelhouse = wheelhouse
+        self._run_context = run_context
+        self._wheelhouse = run_context.wheelhouse
         self._makers: dict[str, str] = {}
         self._sdists: dict[str, str] = {}
         self.files: dict[str, BundleFile] = {}
 
     def add_wheel(
-        self, target: str, wanted: ExpectedWheel, entry: ManifestEntry, *, optional: bool
+        self, target: TargetSettings, wanted: WheelTarget, entry: ManifestEntry, *, optional: bool
     ) -> str:
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             # The copy is what is checked and sent: another run may be writing to the wheelhouse.
-            copy = Path(shutil.copy(self._wheelhouse.folder / entry["file"], scratch))
-            if file_digest(copy) != entry["sha256"]:
-                raise WheelkilnError(f"{entry['file']} changed while it was read. Run again.")
-            if target == PYPI and wanted.cell.local_version:
+            copy = Path(shutil.copy(self._wheelhouse.folder / entry.file, scratch))
+            if file_digest(copy) != entry.sha256:
+                raise WheelkilnError(f"{entry.file} changed while it was read. Run again.")
+            if target.is_main and wanted.cell.local_version:
                 copy = without_cell(copy, copy.with_name("contents"), copy.parent)
-            return self._add(copy, key_of(wanted), entry, optional)
+            return self._add(copy, wanted.title, entry, optional)
 
-    def add_sdist(self, name: str, build: BuildSdist, job_context: JobContext) -> str:
+    def add_sdist(self, wheel: WheelTarget, job_context: JobContext) -> str:
+        name, run_context = wheel.name, self._run_context
         if name not in self._sdists:
             job_context.enter("building the sdist")
             with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-                sdist, source_hash = build(name, Path(scratch), job_context)
+                source = run_context.sources.get(wheel.source, job_context.log)
+                frozen = run_context.sources.frozen(source, run_context.folder)
+                sdist = build_sdist(run_context, wheel, frozen, Path(scratch), job_context)
                 self._sdists[name] = self._add(sdist, name, None, optional=False)
-            self._check_sdist(name, self.files[sdist.name], source_hash)
+            self._check_sdist(name, self.files[sdist.name], source.hash)
         return self._sdists[name]
 
     def _check_sdist(self, name: str, sdist: BundleFile, source_hash: str) -> None:
         for wheel in self.files.values():
-            if not wheel.built or wheel.built["name"] != name:
+            if not wheel.built or wheel.built.name != name:
                 continue
-            if wheel.built["source"]["hash"] != source_hash:
+            if wheel.built.source.hash != source_hash:
                 raise WheelkilnError(
                     f"{wheel.file} was built from other files than the checkout now holds. "
                     "Run `nox -s wheels`."

@@ -6,6 +6,7 @@ from packaging.version import Version
 
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.config.project import TABLE, Project
+from wheelkiln.config.release import PUBLISH_TABLE
 from wheelkiln.config.request import Request
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.repo import version_file as versions
@@ -14,7 +15,7 @@ from wheelkiln.repo.ci_event import read_event, why_untrusted
 from wheelkiln.repo.git import commit_of, current_branch
 from wheelkiln.repo.paths import changed_paths
 
-from .settings import WHERE, PublishSettings
+from .settings import PublishSettings
 
 Action = Literal["release", "ask the index", "unchanged", "barred"]
 
@@ -52,7 +53,7 @@ def decide(
             dirty = f"the tree is dirty ({', '.join((paths or ['git failed'])[:3])})"
             decision = decision._replace(uncommitted=f"{dirty}: commit, remove or ignore that")
             barred = None if event else decision.uncommitted
-    if barred and (request.force or (request.nightly and not event)):
+    if barred and (request.release.force or (request.nightly and not event)):
         raise WheelkilnError(f"nothing may be published: {barred}.")
     if barred:
         return decision._replace(reason=barred)
@@ -85,8 +86,8 @@ def _compare(
 ) -> tuple[Action, str]:
     root, version, file = project.root, decision.version, decision.file
     if publishing.released and not version:
-        reason = f"no git tag holds a version, and {WHERE}.version-file is not set"
-        if request.force or request.nightly or decision.tag:
+        reason = f"no git tag holds a version, and {PUBLISH_TABLE}.version-file is not set"
+        if request.release.force or request.nightly or decision.tag:
             raise WheelkilnError(f"{reason}. Set it, or fetch the tags.")
         return "barred", reason
     if request.nightly:
@@ -94,7 +95,7 @@ def _compare(
     if decision.tag and version:
         _check_tag(project, change, decision.tag, version)
         return "release", f"the tag {decision.tag} names this version"
-    if request.force:
+    if request.release.force:
         return "release", "--force was given"
     if not version:
         return "unchanged", "no wheel of the project's own is released"

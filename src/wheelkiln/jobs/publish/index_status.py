@@ -8,14 +8,15 @@ from packaging.version import Version
 
 from wheelkiln.artifacts.filenames import FileIdentity, identify_own
 from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.config.decode import parse_toml
+from wheelkiln.config.decode import read_pyproject, value_at
 from wheelkiln.config.sources import own_folder
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.repo.ci_event import read_event, why_untrusted
 from wheelkiln.scheduler.job_context import JobContext
 
-from .plan import ExpectedWheel, ReleasePlan
-from .settings import PYPI, TargetSettings
+from .release_plan import ReleasePlan
+from .settings import TargetSettings
 from .targets.base import PublishTarget
 
 
@@ -49,14 +50,14 @@ class IndexStatus:
                 f"the version, {version}, is lower than {highest.public}, which the index has. "
                 "Raise it. If that is meant, publish it with `invoke publish --force`."
             )
-        if self._judge and self._judge.name != PYPI and self._release.drift:
+        if self._judge and not self._judge.is_main and self._release.drift:
             return not self._of_version()
         return bool(self._lacking())
 
     def has_sdist(self) -> bool:
         return any(not identity.tags for identity in self._of_version())
 
-    def additions(self) -> dict[str, list[ExpectedWheel]]:
+    def additions(self) -> dict[str, list[WheelTarget]]:
         """The cells that named targets may lack. Ours count only if the version is released."""
         release, released = self._release, self._release.publishing.released
         return {
@@ -102,10 +103,10 @@ class IndexStatus:
                 lacking.append(f"the sdist of {name}")
         return lacking
 
-    def _has(self, target: TargetSettings, wanted: ExpectedWheel) -> bool:
+    def _has(self, target: TargetSettings, wanted: WheelTarget) -> bool:
         cell = wanted.cell
         python = "cp" + cell.python.replace(".", "")
-        local = "" if target.name == PYPI else cell.local_version
+        local = "" if target.is_main else cell.local_version
         for identity in self._current(target, wanted.name):
             for _, abi, platform in (tag.split("-") for tag in identity.tags):
                 fits = abi in (python, "abi3", "none") and platform.endswith(("any", cell.platform))
@@ -135,18 +136,16 @@ class IndexStatus:
         remote = self._remote_of(
             next(t for t in self._release.publishing.targets if t.name == target)
         )
-        remote.retries *= self._patient
-        return [held.identity for held in remote.held(self._project_name(name))]
+        retries = None if self._patient else 0
+        return [held.identity for held in remote.held(self._project_name(name), retries)]
 
     def _project_name(self, name: str) -> str:
         """A wheel's table may be named otherwise than its package."""
         project = self._run_context.project
         folder = own_folder(project, project.config.wheels[name]) or project.root
-        file = folder / "pyproject.toml"
-        document = parse_toml(file.read_bytes(), file) if file.is_file() else {}
-        if declared := document.get("project", {}).get("name"):
+        if declared := value_at(read_pyproject(folder), "project.name"):
             return canonicalize_name(declared)
-        for entry in self._run_context.wheelhouse.read()["wheels"]:
-            if entry.get("name") == name and not Version(entry["version"]).is_devrelease:
-                return identify_own(entry["file"]).project
+        for entry in self._run_context.wheelhouse.entries():
+            if entry.name == name and not Version(entry.version).is_devrelease:
+                return identify_own(entry.file).project
         return canonicalize_name(name)

@@ -14,12 +14,14 @@ from packaging.version import InvalidVersion, Version
 
 from wheelkiln.artifacts.bundle import Bundle, BundleFile
 from wheelkiln.artifacts.filenames import read_metadata
+from wheelkiln.artifacts.manifest import FolderOrigin
+from wheelkiln.config.release import PUBLISH_TABLE
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.report.text import size
 from wheelkiln.system import process
 from wheelkiln.system.log import Log
+from wheelkiln.system.units import size
 
-from .settings import PYPI, WHERE, TargetSettings
+from .settings import TargetSettings
 from .targets.base import RemoteFile
 
 _PYPI_PLATFORMS = re.compile(r"any|manylinux\w+|musllinux_\w+|macosx_\w+|win32|win_\w+")
@@ -44,7 +46,7 @@ def check_files(bundle: Bundle, folder: Path, targets: Sequence[TargetSettings],
 def why_not_for_pypi(version: Version) -> str | None:
     return version.local and (
         f"PyPI takes no local version, such as +{version.local}. Remove it from the package's "
-        f"version, or set pypi = false and send it to one of {WHERE}.targets."
+        f"version, or set pypi = false and send it to one of {PUBLISH_TABLE}.targets."
     )
 
 
@@ -62,7 +64,7 @@ def _problems(folder: Path, file: BundleFile, target: TargetSettings) -> Iterato
             f"it is {size(file.size)}, over the limit of {size(target.max_file_bytes)}. Build "
             f"fewer archs, or get the limit raised and set {target.where}.max-file-size."
         )
-    if target.name != PYPI:
+    if not target.is_main:
         return
     if problem := why_not_for_pypi(identity.version):
         yield problem
@@ -72,7 +74,7 @@ def _problems(folder: Path, file: BundleFile, target: TargetSettings) -> Iterato
                 f"PyPI takes no {platform} wheel. It must be manylinux, or `any` if it holds no "
                 "binary: see whether setup.py marks a pure package as native."
             )
-    if file.built and file.built["source"]["kind"] != "folder":
+    if file.built and not isinstance(file.built.source, FolderOrigin):
         yield "somebody else's package never goes to PyPI. Send it to a named target."
     for text in metadata.get("requires_dist", []):
         with suppress(InvalidRequirement):
@@ -93,7 +95,7 @@ def check_room_on_pypi(
     if total > limit:
         raise WheelkilnError(
             f"{identity.project} would hold {size(total)}, over the limit of {size(limit)}. Delete "
-            f"old releases, or get the limit raised and set {WHERE}.max-project-size."
+            f"old releases, or get the limit raised and set {PUBLISH_TABLE}.max-project-size."
         )
     dates = [
         file.uploaded
@@ -102,6 +104,7 @@ def check_room_on_pypi(
     ]
     if dates and datetime.now(UTC) - min(dates) > _OPEN_FOR:
         raise WheelkilnError(
-            f"{identity.project} {identity.version} is over {_OPEN_FOR.days} days old, and PyPI takes no "
+            f"{identity.project} {identity.version} is over {_OPEN_FOR.days} days "
+            f"old, and PyPI takes no "
             "more files for it. Release a new version."
         )

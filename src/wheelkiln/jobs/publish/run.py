@@ -7,40 +7,48 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from wheelkiln.artifacts.bundle import SCHEMA, Bundle, BundleTarget, open_bundle
+from wheelkiln.artifacts.bundle import Bundle, BundleTarget, open_bundle
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.matrix.cells import cell_title
+from wheelkiln.matrix.wheel_targets import WheelTarget
+from wheelkiln.model.results import Outcome
 from wheelkiln.repo.ci_event import read_event, why_untrusted
 from wheelkiln.repo.git import commit_of
-from wheelkiln.report.files import FOLDER
-from wheelkiln.scheduler.job_context import JobContext, Outcome
+from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system.cache_dir import remove_tree
+from wheelkiln.system.files import OUTPUT_FOLDER
 
 from . import rules
-from .bundle_builder import BuildSdist, BundleBuilder
+from .bundle_builder import BundleBuilder
 from .index_status import IndexStatus
-from .plan import ExpectedWheel, ReleasePlan
-from .selection import key_of, select
+from .release_plan import ReleasePlan
+from .selection import select
 from .sending import Sender
-from .settings import PYPI, TargetSettings, read_publishing
+from .settings import TargetSettings, read_publishing
 from .targets.base import PublishTarget
 from .upload import ConflictingFile
 
 
 def run_publish(
-    run_context: RunContext, release: ReleasePlan, build_sdist: BuildSdist, job_context: JobContext
+    run_context: RunContext, release: ReleasePlan | None, job_context: JobContext
 ) -> Outcome:
-    releases = run_context.project.root / FOLDER / "releases"
+    """Publish a release, or with no `release` send the bundle that `--resume` names."""
+    if not run_context.may_upload:
+        return Outcome("skipped", "outside CI, only `invoke publish` uploads")
+    if release is None:
+        return _resume(run_context, Path(run_context.request.release.resume or ""), job_context)
+    releases = run_context.project.root / OUTPUT_FOLDER / "releases"
     releases.mkdir(parents=True, exist_ok=True)
-    job_context.repeat = "invoke publish" + " --force" * run_context.request.force
+    job_context.repeat = "invoke publish" + " --force" * run_context.request.release.force
     job_context.repeat += " --nightly" * run_context.request.nightly
     with run_context.cache.locked(
         releases, lambda: job_context.enter("waiting for another publish")
     ):
-        return _Release(run_context, release, build_sdist, job_context, releases).run()
+        return _ReleaseRun(run_context, release, job_context, releases).run()
 
 
-def resume(run_context: RunContext, folder: Path, job_context: JobContext) -> Outcome:
+def _resume(run_context: RunContext, folder: Path, job_context: JobContext) -> Outcome:
     if barred := why_untrusted(read_event()):
         raise WheelkilnError(f"nothing may be published: {barred}.")
     return Sender(run_context, read_publishing(run_context.project), job_context).send(
@@ -48,18 +56,16 @@ def resume(run_context: RunContext, folder: Path, job_context: JobContext) -> Ou
     )
 
 
-class _Release:
+class _ReleaseRun:
     def __init__(
         self,
         run_context: RunContext,
         release: ReleasePlan,
-        build_sdist: BuildSdist,
         job_context: JobContext,
         releases: Path,
     ) -> None:
         self._run_context = run_context
         self._release = release
-        self._build_sdist = build_sdist
         self._job_context = job_context
         self._releases = releases
         self._sender = Sender(run_context, release.publishing, job_context)
@@ -97,7 +103,7 @@ class _Release:
 
     def _refuse_local_version(self, version: Version) -> None:
         problem = rules.why_not_for_pypi(version)
-        if problem and any(target.name == PYPI for target in self._release.publishing.targets):
+        if problem and any(target.is_main for target in self._release.publishing.targets):
             raise WheelkilnError(problem)
 
     def _send_release(self) -> Outcome:
@@ -110,7 +116,7 @@ class _Release:
     def _was_begun(self, folder: Path) -> bool:
         return Sender.mark(folder).exists()
 
-    def _send(self, suffix: str, cells: dict[str, list[ExpectedWheel]]) -> Outcome:
+    def _send(self, suffix: str, cells: dict[str, list[WheelTarget]]) -> Outcome:
         if self._release.decision.uncommitted:
             raise WheelkilnError(f"a release is due, but {self._release.decision.uncommitted}.")
         folder = self._folder(suffix)
@@ -135,7 +141,7 @@ class _Release:
             remove_tree(partial)
 
     def _assemble(
-        self, folder: Path, cells: dict[str, list[ExpectedWheel]], *, adding: bool
+        self, folder: Path, cells: dict[str, list[WheelTarget]], *, adding: bool
     ) -> Bundle:
         release, wheelhouse, job_context = (
             self._release,
@@ -147,27 +153,33 @@ class _Release:
         entries = select(wheelhouse, release, [cell for some in cells.values() for cell in some])
         if self._run_context.project.config.tests:
             untested = [
-                k for k, e in entries.items() if e["name"] in released and "tested" not in e
+                cell_title(e.name, e.cell)
+                for e in entries.values()
+                if e.name in released and not e.tested
             ]
             if untested:
                 job_context.warn(f"`nox -s tests` has not run for {', '.join(untested)}")
-        assembly, shipments = BundleBuilder(folder, wheelhouse), {}
+        assembly, shipments = BundleBuilder(folder, self._run_context), {}
         for target in (t for t in release.publishing.targets if cells.get(t.name)):
             files = [
                 assembly.add_wheel(
-                    target.name,
+                    target,
                     wanted,
-                    entries[key_of(wanted)],
+                    entries[wanted.id],
                     optional=adding or wanted.name not in released,
                 )
                 for wanted in cells[target.name]
             ]
             # A nightly's sdist would build a wheel of another version.
             if target.table.sdist and not (adding or release.nightly):
-                ours = [name for name in target.wheels if name in released]
-                files += [assembly.add_sdist(name, self._build_sdist, job_context) for name in ours]
+                ours = [
+                    next(w for w in release.cells if w.name == name)
+                    for name in target.wheels
+                    if name in released
+                ]
+                files += [assembly.add_sdist(wheel, job_context) for wheel in ours]
             shipments[target.name] = BundleTarget(self._remote_of(target).url, sorted(set(files)))
         files_made = list(assembly.files.values())
-        bundle = Bundle(SCHEMA, release.version, self._commit, self._tag, files_made, shipments)
+        bundle = Bundle(release.version, self._commit, self._tag, files_made, shipments)
         bundle.save(folder)
         return bundle

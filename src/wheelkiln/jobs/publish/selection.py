@@ -2,13 +2,20 @@
 
 from packaging.version import Version
 
-from wheelkiln.artifacts.wheelhouse import ManifestEntry, Wheelhouse
+from wheelkiln.artifacts.manifest import (
+    FolderOrigin,
+    GitOrigin,
+    IndexOrigin,
+    ManifestEntry,
+    SdistOrigin,
+)
+from wheelkiln.artifacts.wheelhouse import Wheelhouse
 from wheelkiln.config.sources import Folder, GitRef, Release, Sdist
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.repo.git import commit_of
-from wheelkiln.report.text import title
 
-from .plan import ExpectedWheel, ReleasePlan
+from .release_plan import ReleasePlan
 
 _ALWAYS_RUN = ("twine", "install")
 
@@ -18,18 +25,18 @@ class _Unfit(Exception):
 
 
 def select(
-    wheelhouse: Wheelhouse, release: ReleasePlan, cells: list[ExpectedWheel]
+    wheelhouse: Wheelhouse, release: ReleasePlan, cells: list[WheelTarget]
 ) -> dict[str, ManifestEntry]:
-    """By `key_of`. Every problem is named at once."""
-    entries = wheelhouse.read()["wheels"]
+    """Return the manifest entry of each wheel, by job id. Every problem is reported at once."""
+    entries = wheelhouse.entries()
     chosen: dict[str, ManifestEntry] = {}
     problems = []
-    for key, wanted in {key_of(wanted): wanted for wanted in cells}.items():
+    for key, wanted in {wanted.id: wanted for wanted in cells}.items():
         try:
             chosen[key] = _find(entries, release, wanted)
             _check(wheelhouse, chosen[key], wanted)
         except _Unfit as problem:
-            problems.append(f"{key}: {problem}")
+            problems.append(f"{wanted.title}: {problem}")
     if problems:
         names = " ".join(dict.fromkeys(wanted.name for wanted in cells))
         command = f"nox -s wheels -- {names}{' --nightly' * bool(release.nightly)}"
@@ -39,66 +46,62 @@ def select(
     return chosen
 
 
-def key_of(wanted: ExpectedWheel) -> str:
-    return title({"name": wanted.name, "cell": wanted.cell.to_json()})
-
-
-def _find(
-    entries: list[ManifestEntry], release: ReleasePlan, wanted: ExpectedWheel
-) -> ManifestEntry:
+def _find(entries: list[ManifestEntry], release: ReleasePlan, wanted: WheelTarget) -> ManifestEntry:
     job = (wanted.name, wanted.cell.to_json())
-    found = [entry for entry in entries if (entry.get("name"), entry.get("cell")) == job]
+    found = [entry for entry in entries if (entry.name, entry.cell) == job]
     if not found:
         raise _Unfit("it is not in the manifest")
-    versions = ", ".join(entry["version"] for entry in found)
+    versions = ", ".join(entry.version for entry in found)
     if wanted.name in release.publishing.released:
         found = [entry for entry in found if _has_version(entry, release)]
         if not found:
             raise _Unfit(f"its version is {versions}, and not {release.version}")
     current = [entry for entry in found if _is_from(entry, wanted)]
     if not current:
-        source = found[-1]["source"]
-        origin = f"the commit {source['commit'][:12]}" if source.get("commit") else "another source"
+        source = found[-1].source
+        commit = source.commit if isinstance(source, FolderOrigin | GitOrigin) else None
+        origin = f"the commit {commit[:12]}" if commit else "another source"
         raise _Unfit(f"it was built from {origin}")
     if len(current) > 1:
-        files = ", ".join(entry["file"] for entry in current)
+        files = ", ".join(entry.file for entry in current)
         raise _Unfit(f"several files could be it; delete all but one of {files}")
     return current[0]
 
 
 def _has_version(entry: ManifestEntry, release: ReleasePlan) -> bool:
-    built = Version(entry["version"])
+    built = Version(entry.version)
     if release.nightly and not release.decision.file:
         # Between tags, the backend guesses the next version.
         return built.dev == int(release.nightly.stamp)
     return Version(built.public) == Version(Version(release.version or "0").public)
 
 
-def _is_from(entry: ManifestEntry, wanted: ExpectedWheel) -> bool:
-    origin: dict[str, object] = entry["source"]
+def _is_from(entry: ManifestEntry, wanted: WheelTarget) -> bool:
+    origin = entry.source
     match wanted.source:
         case Folder(path):
-            return origin["kind"] == "folder" and origin.get("commit") == commit_of(path, "HEAD")
+            return isinstance(origin, FolderOrigin) and origin.commit == commit_of(path, "HEAD")
         case Sdist(path):
-            return origin.get("file") == path.name
+            return isinstance(origin, SdistOrigin | IndexOrigin) and origin.file == path.name
         case Release(_, version, subdirectory):
-            is_same = Version(Version(entry["version"]).public) == Version(Version(version).public)
-            return origin["kind"] == "index" and (is_same or bool(subdirectory))
+            is_same = Version(Version(entry.version).public) == Version(Version(version).public)
+            return isinstance(origin, IndexOrigin) and (is_same or bool(subdirectory))
         case GitRef(url, ref):
-            return (origin.get("url"), origin.get("ref")) == (url, ref)
+            return isinstance(origin, GitOrigin) and (origin.url, origin.ref) == (url, ref)
 
 
-def _check(wheelhouse: Wheelhouse, entry: ManifestEntry, wanted: ExpectedWheel) -> None:
+def _check(wheelhouse: Wheelhouse, entry: ManifestEntry, wanted: WheelTarget) -> None:
     if not wheelhouse.is_intact(entry):
-        raise _Unfit(f"{entry['file']} is gone, or its sha256 is not the manifest's")
-    if entry["source"].get("dirty"):
+        raise _Unfit(f"{entry.file} is gone, or its sha256 is not the manifest's")
+    if isinstance(entry.source, FolderOrigin) and entry.source.dirty:
         raise _Unfit("it was built from a dirty tree")
-    if entry.get("archs") != wanted.archs:
-        built = " ".join(entry.get("archs") or ["no arch"])
-        raise _Unfit(f"it was built for {built}, and not for {' '.join(wanted.archs)}")
-    checks = dict.fromkeys(_ALWAYS_RUN) | entry.get("checks", {})
+    archs = list(map(str, wanted.archs))
+    if entry.archs != archs:
+        built = " ".join(entry.archs or ["no arch"])
+        raise _Unfit(f"it was built for {built}, and not for {' '.join(archs)}")
+    checks = dict.fromkeys(_ALWAYS_RUN) | entry.checks
     for name, status in checks.items():
         if status != "passed" and (status != "skipped" or name in _ALWAYS_RUN):
             raise _Unfit(f"it did not pass the check {name!r}")
-    if any(test["status"] != "passed" for test in entry.get("tested", [])):
+    if any(test.status != "passed" for test in entry.tested):
         raise _Unfit("its tests failed; `nox -s tests` runs them again")

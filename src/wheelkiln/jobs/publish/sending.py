@@ -9,11 +9,13 @@ from packaging.version import Version
 
 from wheelkiln.artifacts.bundle import Bundle
 from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.config.release import PUBLISH_TABLE
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.scheduler.job_context import JobContext, Outcome
+from wheelkiln.model.results import Outcome
+from wheelkiln.scheduler.job_context import JobContext
 
 from . import rules
-from .settings import PYPI, WHERE, PublishSettings, TargetSettings
+from .settings import PublishSettings, TargetSettings
 from .targets.base import PublishTarget
 from .targets.github_release import GitHubRelease, ReleaseTag
 from .targets.package_index import PackageIndex
@@ -55,9 +57,9 @@ class Sender:
         count = sum(len(delivery.missing) for delivery in deliveries)
         files = f"{count} file{'s' * (count != 1)}"
         names = ", ".join(d.remote.target.name for d in deliveries if d.missing)
-        if self._run_context.request.dry_run and count:
+        if self._run_context.request.release.dry_run and count:
             return Outcome("skipped", f"a dry run: every check passed; {names} would get {files}")
-        if not self._run_context.request.dry_run:
+        if not self._run_context.request.release.dry_run:
             job_context.repeat = shlex.join(["invoke", "publish", "--resume", self.shown(folder)])
             for delivery in deliveries:
                 delivery.prepare()
@@ -86,7 +88,7 @@ class Sender:
             job_context.note(
                 f"{remote.url} lacks {len(delivery.missing)} of its {len(files)} files"
             )
-            for project, held in delivery.held.items() if remote.target.name == PYPI else []:
+            for project, held in delivery.held.items() if remote.target.is_main else []:
                 if missing := [
                     file for file in delivery.missing if file.identity.project == project
                 ]:
@@ -98,7 +100,9 @@ class Sender:
         """The configuration says where a target is, so that no bundle can redirect a password."""
         targets = [target for target in self._publishing.targets if target.name in bundle.targets]
         if gone := bundle.targets.keys() - {target.name for target in targets}:
-            raise WheelkilnError(f"the bundle has files for {min(gone)}, which {WHERE} lacks.")
+            raise WheelkilnError(
+                f"the bundle has files for {min(gone)}, which {PUBLISH_TABLE} lacks."
+            )
         remotes = [self.remote(t, bundle.version, bundle.commit, bundle.tag) for t in targets]
         for remote in remotes:
             meant = bundle.targets[remote.target.name].url

@@ -5,21 +5,18 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from wheelkiln.config.decode import child
-from wheelkiln.config.project import (
-    PACKAGE_NAME,
-    TABLE,
-    Project,
-    check_url,
-    check_variables,
-    parse_size,
+from wheelkiln.config.project import Project, check_url, check_variables, parse_size
+from wheelkiln.config.release import (
+    PUBLISH_TABLE,
+    check_nightly_name,
+    check_wheel_names,
+    released_wheels,
 )
 from wheelkiln.config.schema import Destination, Publish
 from wheelkiln.config.scripts import parse_duration
-from wheelkiln.config.sources import own_folder
-from wheelkiln.errors import ConfigError, suggest
-from wheelkiln.matrix.cells import read_axes
+from wheelkiln.errors import ConfigError
+from wheelkiln.matrix.cells import read_axes, variant_axes
 
-WHERE = f"{TABLE}.publish"
 PYPI = "pypi"
 _PYPI_HOSTS = re.compile(r"(?:.*\.)?pypi\.(?:org|io|python\.org)\.?")
 _GITHUB_FILE_SIZE = (2 << 30) - 1
@@ -34,8 +31,13 @@ class TargetSettings(NamedTuple):
     max_file_bytes: int | None
 
     @property
+    def is_main(self) -> bool:
+        """Whether this is the publish table's own target, which is held to PyPI's rules."""
+        return self.name == PYPI
+
+    @property
     def where(self) -> str:
-        return WHERE if self.name == PYPI else child(f"{WHERE}.targets", self.name)
+        return PUBLISH_TABLE if self.is_main else child(f"{PUBLISH_TABLE}.targets", self.name)
 
 
 class PublishSettings(NamedTuple):
@@ -55,7 +57,7 @@ class PublishSettings(NamedTuple):
 
     @property
     def named_targets(self) -> list[TargetSettings]:
-        return [target for target in self.targets if target.name != PYPI]
+        return [target for target in self.targets if not target.is_main]
 
 
 def read_publishing(project: Project) -> PublishSettings:
@@ -66,68 +68,51 @@ def read_publishing(project: Project) -> PublishSettings:
         targets.append(_pypi(table, released))
     if not any(target.wheels for target in targets):
         raise ConfigError(
-            f"{WHERE} has nothing to publish. List the project's own package under wheels, "
+            f"{PUBLISH_TABLE} has nothing to publish. List the project's own package under wheels, "
             "or add a target that lists its wheels."
         )
     if table.retries < 0:
-        raise ConfigError(f"{WHERE}.retries can't be negative. Write 0 for none.")
-    if not PACKAGE_NAME.fullmatch(table.nightly_name.replace("{name}", "name")) or (
-        len(released) > 1 and "{name}" not in table.nightly_name
-    ):
-        raise ConfigError(f"{WHERE}.nightly-name must name each package, like '{{name}}-nightly'.")
+        raise ConfigError(f"{PUBLISH_TABLE}.retries can't be negative. Write 0 for none.")
+    check_nightly_name(table, released)
     return PublishSettings(
         table,
         released,
-        read_axes(table.variant, f"{WHERE}.variant", ("torch", "tensorflow", "cuda")),
+        read_axes(table.variant, f"{PUBLISH_TABLE}.variant", variant_axes()),
         targets,
-        parse_size(table.max_project_size, f"{WHERE}.max-project-size"),
-        parse_duration(table.timeout, f"{WHERE}.timeout"),
-        parse_duration(table.wait, f"{WHERE}.wait"),
+        parse_size(table.max_project_size, f"{PUBLISH_TABLE}.max-project-size"),
+        parse_duration(table.timeout, f"{PUBLISH_TABLE}.timeout"),
+        parse_duration(table.wait, f"{PUBLISH_TABLE}.wait"),
     )
-
-
-def released_wheels(project: Project, table: Publish) -> list[str]:
-    wheels = project.config.wheels
-    folders = {name: own_folder(project, wheel) for name, wheel in wheels.items()}
-    if table.wheels is not None:
-        for name in _known(project, table.wheels, WHERE):
-            if not folders[name]:
-                raise ConfigError(
-                    f"{WHERE}.wheels: {name} is somebody else's package, since its source is not "
-                    f"this project's own code, and never goes to PyPI. List it in [{WHERE}."
-                    "targets.NAME]."
-                )
-        return list(dict.fromkeys(table.wheels))
-    own = {name: folder for name, folder in folders.items() if folder and wheels[name].default}
-    file = (project.root / table.version_file).resolve()
-    around = [f for f in own.values() if table.version_file and file.is_relative_to(f)]
-    return [name for name, folder in own.items() if not around or folder == max(around)]
 
 
 def _pypi(table: Publish, released: list[str]) -> TargetSettings:
     if not table.repository_url:
-        raise ConfigError(f"{WHERE}.repository-url is empty. To leave PyPI out, set pypi = false.")
+        raise ConfigError(
+            f"{PUBLISH_TABLE}.repository-url is empty. To leave PyPI out, set pypi = false."
+        )
     own = Destination(
         repository_url=table.repository_url,
         index_url=table.index_url,
         sdist=table.sdist,
         password_env="TWINE_PASSWORD",
     )
-    _check_urls(own, WHERE)
+    _check_urls(own, PUBLISH_TABLE)
     return TargetSettings(
-        PYPI, own, released, parse_size(table.max_file_size, f"{WHERE}.max-file-size")
+        PYPI, own, released, parse_size(table.max_file_size, f"{PUBLISH_TABLE}.max-file-size")
     )
 
 
 def _named(project: Project, released: list[str], name: str, table: Destination) -> TargetSettings:
-    where = child(f"{WHERE}.targets", name)
+    where = child(f"{PUBLISH_TABLE}.targets", name)
     if bool(table.repository_url) == bool(table.github_release):
         raise ConfigError(
             f'{where} needs either a repository-url, or github-release = "v{{version}}".'
         )
     _check_urls(table, where)
     if name == PYPI or _PYPI_HOSTS.fullmatch(urlsplit(table.repository_url).hostname or ""):
-        raise ConfigError(f"{where}: PyPI has its own rules, so it is set in [{WHERE}] itself.")
+        raise ConfigError(
+            f"{where}: PyPI has its own rules, so it is set in [{PUBLISH_TABLE}] itself."
+        )
     if table.github_repository and not re.fullmatch(r"[\w-]+/[\w.-]+", table.github_repository):
         raise ConfigError(f"{where}.github-repository must be like 'owner/name'.")
     tag = table.github_release.replace("{version}", "1") if released else table.github_release
@@ -138,18 +123,10 @@ def _named(project: Project, released: list[str], name: str, table: Destination)
     limit = _GITHUB_FILE_SIZE if table.github_release else None
     if table.max_file_size:
         limit = parse_size(table.max_file_size, f"{where}.max-file-size")
-    wheels = released if table.wheels is None else _known(project, table.wheels, where)
+    wheels = released if table.wheels is None else check_wheel_names(project, table.wheels, where)
     return TargetSettings(name, table, list(dict.fromkeys(wheels)), limit)
 
 
 def _check_urls(table: Destination, where: str) -> None:
     for key, url in (("repository-url", table.repository_url), ("index-url", table.index_url)):
         check_url(url, f"{where}.{key}", table.password_env or "password-env")
-
-
-def _known(project: Project, names: list[str], where: str) -> list[str]:
-    known = project.config.wheels
-    for name in names:
-        if name not in known:
-            raise ConfigError(f"{where}.wheels: no wheel is named {name!r}. {suggest(name, known)}")
-    return names

@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from wheelkiln.artifacts.bundle import BundleFile
-from wheelkiln.errors import WheelkilnError
-from wheelkiln.report.text import duration
+from wheelkiln.errors import TransientError, WheelkilnError
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system import process
+from wheelkiln.system.units import duration
 
-from .targets.base import DuplicateFile, PublishTarget, RemoteFile, TransientError
+from .targets.base import DuplicateFile, PublishTarget, RemoteFile
 
 _LONGEST_PAUSE = 15
 
@@ -86,26 +86,24 @@ class Upload:
             pause = min(pause * 2, _LONGEST_PAUSE)
 
     def _not_shown(self, files: Sequence[BundleFile]) -> list[BundleFile]:
-        retries, self.remote.retries = self.remote.retries, 0
+        """Ask once which files the target lacks. If it doesn't answer, all count as lacking."""
         try:
-            return self._absent(files)
+            return self._absent(files, retries=0)
         except TransientError:
             return list(files)
-        finally:
-            self.remote.retries = retries
 
-    def _absent(self, files: Sequence[BundleFile]) -> list[BundleFile]:
+    def _absent(self, files: Sequence[BundleFile], retries: int | None = None) -> list[BundleFile]:
         for project in dict.fromkeys(file.identity.project for file in files):
-            self.held[project] = self.remote.held(project)
-        return [file for file in files if not self._is_held(file)]
+            self.held[project] = self.remote.held(project, retries)
+        return [file for file in files if not self._is_held(file, retries)]
 
-    def _is_held(self, file: BundleFile) -> bool:
+    def _is_held(self, file: BundleFile, retries: int | None) -> bool:
         identity = file.identity
         found = [held for held in self.held[identity.project] if held.identity == identity]
         if found and file.optional:
             return True
         for held in found:
-            if (theirs := self.remote.digest(held)) != file.sha256:
+            if (theirs := self.remote.digest(held, retries)) != file.sha256:
                 raise ConflictingFile(
                     f"{self.remote.url} holds {held.file} with other bytes: its sha256 is "
                     f"{theirs}, and ours is {file.sha256}. A file is never replaced. Finish that "

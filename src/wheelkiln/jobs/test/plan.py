@@ -1,59 +1,99 @@
-"""Which wheels are tested, and why."""
+"""Plans the jobs that run the project's tests against each installed wheel."""
 
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from wheelkiln.config.project import TABLE, Project
-from wheelkiln.config.schema import Config, Tests
-from wheelkiln.config.scripts import ScriptSettings
-from wheelkiln.errors import ConfigError, suggest
-from wheelkiln.model.plan import Job, Plan, Skipped
-from wheelkiln.repo.change import Change
+from wheelkiln.config.schema import Config
+from wheelkiln.config.wheels import choose_wheels
+from wheelkiln.errors import ConfigError
+from wheelkiln.jobs.base import ASKED_FOR, JobKind, PlanContext
+from wheelkiln.jobs.selection import Selection
+from wheelkiln.model.plan import Job, Placement, Skipped
 
-_WHERE = f"{TABLE}.tests"
+from .suite import TESTS_TABLE, Suite, read_suite
 
-
-class Suite(NamedTuple):
-    table: Tests
-    settings: ScriptSettings
-    wheels: list[str]
+if TYPE_CHECKING:
+    from wheelkiln.buildenv.run_context import RunContext
+    from wheelkiln.scheduler.job_context import JobRunner
 
 
-def read_suite(project: Project) -> Suite:
-    """By default it is for the project's own wheels, and not for other people's packages."""
-    table, known = project.config.tests or Tests(), project.config.wheels
-    if not table.command.strip():
-        raise ConfigError(
-            f"{_WHERE}.command is empty, and would always pass. Write 'pytest tests'."
-        )
-    for name in table.wheels or []:
-        if name not in known:
-            raise ConfigError(
-                f"{_WHERE}.wheels: no wheel is named {name!r}. {suggest(name, known)}"
+class WheelTestKind(JobKind):
+    name = "test"
+
+    def __init__(self, context: PlanContext) -> None:
+        super().__init__(context)
+        self._suite: Suite | None = None
+        self._reason: str | None = None
+        """Why the tests themselves are selected, whether or not their wheels are."""
+        self._withheld: str | None = None
+
+    def select(self, selection: Selection) -> None:
+        project, change = self.context.project, self.context.change
+        if self.is_asked_for:
+            suite = read_suite(project)
+            names = self.context.request.names or self._default_wheels(suite)
+            if not names:
+                raise ConfigError(
+                    f"there is no wheel to test. Name one, or set {TESTS_TABLE}.wheels."
+                )
+            self._suite = suite._replace(wheels=choose_wheels(project, names, None))
+        elif project.config.tests:
+            self._suite = suite = read_suite(project)
+            self._withheld = change.withholds(suite.settings.gpus)
+            if not self._withheld:
+                self._reason = change.touches(suite.table.paths) or change.edits(_settings)
+
+    def require(self, selection: Selection) -> None:
+        if self._suite and self.is_asked_for:
+            for name in self._suite.wheels:
+                selection.require("wheel", name, ASKED_FOR)
+        elif self._suite and self._reason:
+            for name in self._default_wheels(self._suite):
+                selection.require("wheel", name, "its tests need it")
+
+    def candidates(self, selection: Selection, earlier: Sequence[Job]) -> list[Job]:
+        if not self._suite or self._withheld:
+            return []
+        settings = self._suite.settings
+        return [
+            Job(
+                id="test" + wheel.id.removeprefix("wheel"),
+                kind=self.name,
+                name=wheel.name,
+                cell=wheel.cell,
+                needs=[wheel.id],
+                reason=self._reason or wheel.reason,
+                title=f"{wheel.title} tests",
+                placement=Placement(settings.gpus, settings.longest, wheel.placement.platforms),
+                verifies=wheel.id,
+                on_demand=True,
             )
-    own = [name for name, wheel in known.items() if (project.root / wheel.source).is_dir()]
-    wheels = own if table.wheels is None else table.wheels
-    return Suite(table, ScriptSettings().overlaid(table, _WHERE), wheels)
+            for wheel in self._tested_wheels(earlier)
+        ]
 
+    def skipped(self, planned: Sequence[Job]) -> list[Skipped]:
+        if not self._withheld:
+            return []
+        names = dict.fromkeys(job.name for job in self._tested_wheels(planned))
+        return [Skipped(self.name, name, self._withheld, f"{name} tests") for name in names]
 
-def why_changed(suite: Suite, change: Change) -> str | None:
-    if change.withholds(suite.settings.gpus):
-        return None
-    return change.touches(suite.table.paths) or change.edits(_settings)
+    @contextmanager
+    def runner(self, run_context: "RunContext") -> Iterator["JobRunner"]:
+        from .run import run_tests
 
+        assert self._suite
+        yield partial(run_tests, run_context, self._suite)
 
-def plan_tests(plan: Plan, suite: Suite, change: Change, reason: str | None) -> None:
-    """Add a test job for each planned wheel that the suite is for."""
-    wheels = [job for job in plan.jobs if job.kind == "wheel" and job.name in suite.wheels]
-    if withheld := change.withholds(suite.settings.gpus):
-        names = dict.fromkeys(job.name for job in wheels)
-        plan.skipped += [Skipped("test", name, withheld) for name in names]
-        return
-    for wheel in wheels:
-        id = "test" + wheel.id.removeprefix("wheel")
-        job = Job(id, "test", wheel.name, wheel.cell, [wheel.id], reason or wheel.reason)
-        plan.add_script(job, suite.settings.gpus, suite.settings.longest)
+    def _default_wheels(self, suite: Suite) -> list[str]:
+        return [name for name in suite.wheels if self.context.project.config.wheels[name].default]
+
+    def _tested_wheels(self, jobs: Sequence[Job]) -> list[Job]:
+        names = self._suite.wheels if self._suite else []
+        return [job for job in jobs if job.kind == "wheel" and job.name in names]
 
 
 def _settings(config: Config) -> object:

@@ -7,20 +7,24 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from wheelkiln.accelerators.cuda.toolkit import find_toolkit
-from wheelkiln.artifacts.wheelhouse import runtime_fields
+from wheelkiln.artifacts.manifest import SuiteRun
 from wheelkiln.buildenv.cell_environment import cell_environment
 from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.buildenv.runtimes import describe_runtime
 from wheelkiln.buildenv.user_script import ScriptCommand, run_script
 from wheelkiln.config.request import repeat_command
-from wheelkiln.matrix.cells import Cell, make_cell
+from wheelkiln.frameworks import framework_of
+from wheelkiln.matrix.cells import make_cell
+from wheelkiln.model.cell import Cell
+from wheelkiln.model.results import Outcome
 from wheelkiln.repo import tree
 from wheelkiln.runtime.base import Runtime
-from wheelkiln.scheduler.job_context import JobContext, Outcome
+from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.toolchain.python import find_python
 from wheelkiln.toolchain.venv import Environment
 
 from .checkout import without_package
-from .plan import Suite
+from .suite import Suite
 
 
 def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) -> Outcome:
@@ -29,30 +33,40 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
     job_context.repeat = repeat_command(
         "tests",
         job.name,
-        [*cell.flags, *run_context.request.arch_flags, *run_context.request.runtime_flags],
+        [*cell.flags, *run_context.request.build_flags],
     )
     entry = run_context.wheels[job.needs[0]]
-    wheel = run_context.wheelhouse.folder / entry["file"]
-    image_name = run_context.request.image or table.image or (entry.get("image") or {}).get("name")
-    image = run_context.choose_image(image_name, cell, job_context) if image_name else None
+    wheel = run_context.wheelhouse.folder / entry.file
+    image_name = (
+        run_context.request.image or table.image or (entry.image.name if entry.image else None)
+    )
+    image = run_context.runtimes.choose_image(image_name, cell, job_context) if image_name else None
 
     @contextmanager
     def set_up(container_args: list[str]) -> Iterator[ScriptCommand]:
-        with run_context.open_runtime(image, job_context, container_args) as runtime:
+        with run_context.runtimes.open(image, job_context, container_args) as runtime:
             job_context.enter("installing the wheel")
             folder = _copy_project(run_context, job.name, wheel, runtime, job_context)
             environment = _install(run_context, suite, cell, wheel, runtime, folder)
             env = environment.activation()
-            if cell.cuda and not cell.torch:
+            framework = framework_of(cell)
+            if cell.cuda and not (framework and framework.loads_cuda_runtime):
                 # Its users have a CUDA of their own.
                 env["LD_LIBRARY_PATH"] = find_toolkit(runtime, cell.cuda, {}).library_path
             yield ScriptCommand(runtime, ["sh", "-ec", table.command], env, folder)
             environment.check_shared_files()
 
     outcome = run_script(run_context, job_context, table.command, suite.settings, image, set_up)
-    where = runtime_fields(image) | {"gpus": [gpu.name for gpu in job_context.reservation.gpus]}
-    result = {"status": outcome.status, "attempts": outcome.attempts, "command": table.command}
-    run_context.wheelhouse.add_test(entry, where, result)
+    runtime_name, image_used = describe_runtime(image)
+    run = SuiteRun(
+        runtime=runtime_name,
+        image=image_used,
+        gpus=[gpu.name for gpu in job_context.reservation.gpus],
+        status=outcome.status,
+        attempts=outcome.attempts,
+        command=table.command,
+    )
+    run_context.wheelhouse.add_test(entry, run)
     return outcome
 
 

@@ -9,17 +9,10 @@ from pathlib import Path
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
+from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.errors import WheelkilnError
-
-# torch, TensorFlow and NVIDIA's packages bring these. A second copy in one process breaks both.
-_PROVIDED_NAMES = """
-    torch torch_cpu torch_cuda torch_cuda_* torch_python torch_global_deps torch_nvshmem c10 c10_*
-    caffe2_nvrtc shm cuda cudart cublas cublasLt cudnn cudnn_* cufft cufftw cufile cufile_* cupti
-    curand cusolver cusolverMg cusparse cusparseLt nccl nvJitLink nvrtc nvrtc-builtins nvshmem_*
-    nvToolsExt nvtx3interop nvidia-* nvjpeg npp* tensorflow_framework tensorflow_cc
-"""
-PROVIDED_LIBRARIES = tuple(f"lib{name}.so*" for name in _PROVIDED_NAMES.split())
-PROVIDED_LIBRARIES += ("_pywrap_tensorflow_internal.so",)
+from wheelkiln.frameworks import FRAMEWORKS
+from wheelkiln.frameworks.base import Framework
 
 
 @dataclass(frozen=True)
@@ -45,15 +38,19 @@ def _installed_name(name: str) -> str:
     return re.sub(r"^[^/]+\.data/(?:platlib|purelib)/", "", name)
 
 
-def is_provided(library: str, with_torch: bool) -> bool:
+def is_provided(library: str, framework: Framework | None) -> bool:
     # auditwheel adds a hash to the name of a library that it copies.
     plain = re.sub(r"-[0-9a-f]{8}(?=\.so)", "", library)
-    return any(fnmatch(plain, pattern) for pattern in provided_libraries(with_torch))
+    return any(fnmatch(plain, pattern) for pattern in provided_libraries(framework))
 
 
-def provided_libraries(with_torch: bool) -> tuple[str, ...]:
-    # torch loads its own OpenMP runtime, and two of them would each start a full set of threads.
-    return (*PROVIDED_LIBRARIES, "libgomp.so*") if with_torch else PROVIDED_LIBRARIES
+def provided_libraries(framework: Framework | None) -> list[str]:
+    """Return patterns for the libraries that a wheel for this framework must not bundle.
+
+    The frameworks and CUDA's packages bring them, and a second copy in one process breaks both.
+    """
+    patterns = [pattern for known in FRAMEWORKS.values() for pattern in known.provided_libraries]
+    return [*patterns, *cuda.PROVIDED_LIBRARIES, *(framework.loaded_libraries if framework else ())]
 
 
 def code_digest(path: Path) -> str | None:
@@ -102,7 +99,7 @@ def _describe(elf: ELFFile, path: Path, name: str) -> list[Binary]:
                 e for value in values["runpath"] or values["rpath"] for e in value.split(":")
             ],
             uses_runpath=bool(values["runpath"]),
-            has_device_code=elf.get_section_by_name(".nv_fatbin") is not None,
+            has_device_code=elf.get_section_by_name(cuda.DEVICE_CODE_SECTION) is not None,
             is_library=elf["e_type"] == "ET_DYN" and ".so" in path.name,
             module=".".join([*package, stem]) if is_module else None,
         )

@@ -3,25 +3,28 @@
 import json
 import os
 import re
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from wheelkiln.accelerators.cuda import spec as cuda
+from wheelkiln.accelerators.cuda.device_code import check_device_code
 from wheelkiln.accelerators.cuda.toolkit import driver_stub_folder
-from wheelkiln.buildenv.backend import run_script
 from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.buildenv.variables import own_variables
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.launcher.api import Arch
+from wheelkiln.frameworks import FRAMEWORKS, framework_of
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import remove_tree
+from wheelkiln.system.files import write_json
+from wheelkiln.system.units import counted
 
 from .binaries import Binary, is_provided
 from .repair import Repaired, is_relocatable
 
 _SYMBOLS_SHOWN = 5
-_FRAMEWORK_LIBRARIES = ("torch/lib", "tensorflow", "tensorflow/python")
 # std::string under the old ABI is the abbreviation `Ss`; under the new one it is in `__cxx11`.
 _STRING_OF_EITHER_ABI = re.compile(r"__cxx11|cxx11|Ss")
 
@@ -30,6 +33,7 @@ class Checks:
     def __init__(self, cell_build: CellBuild, wheel: Repaired) -> None:
         self._cell_build = cell_build
         self._wheel = wheel
+        self._framework = framework_of(cell_build.target.cell)
         self._binaries = wheel.binaries
         self.results: dict[str, str] = {}
         self.cxx11_abi: bool | None = None
@@ -59,12 +63,11 @@ class Checks:
         cell_build.environment.check_shared_files()
 
     def _check_libraries(self) -> None:
-        with_torch = bool(self._cell_build.target.cell.torch)
         bundled = [
             binary.name
             for binary in self._binaries
             if not binary.module
-            and any(is_provided(n, with_torch) for n in (binary.path.name, binary.soname))
+            and any(is_provided(n, self._framework) for n in (binary.path.name, binary.soname))
         ]
         if bundled:
             raise WheelkilnError(
@@ -90,22 +93,13 @@ class Checks:
             )
         not_ours = PathFilter(["*.libs/*", *cell_build.target.wheel.prebuilt])
         for binary in (b for b in with_kernels if not not_ours.matches(b.name)):
-            argv = [
-                f"{cell_build.compilers.toolkit.root}/bin/cuobjdump",
-                "--list-elf",
-                "--list-ptx",
-                str(binary.path),
-            ]
-            listing = cell_build.runtime.run(argv, "cuobjdump").output
-            found = set(re.findall(r"sm_(\d+[af]?)\.(cubin|ptx)$", listing, re.MULTILINE))
-            missing = missing_archs(cell_build.target.archs, found)
-            is_special = all(code[-1] in "af" for code, _ in found)
-            if missing and not (is_special and found):
-                present = ", ".join(sorted({f"sm_{code}" for code, _ in found})) or "nothing"
-                raise WheelkilnError(
-                    f"{binary.name} has no code for {', '.join(missing)}; it has {present}. "
-                    "Its build must call nvcc through PATH or CUDA_HOME, and not by a fixed path."
-                )
+            check_device_code(
+                cell_build.runtime,
+                cell_build.compilers.toolkit,
+                binary.path,
+                binary.name,
+                cell_build.target.archs,
+            )
 
     def _check_metadata(self) -> None:
         argv = [sys.executable, "-m", "twine", "--no-color", "check", str(self._wheel.wheel)]
@@ -133,9 +127,11 @@ class Checks:
         cell_build = self._cell_build
         needed = {name for binary in self._binaries for name in binary.needed}
         folders = []
-        if cell_build.compilers.toolkit and "libcuda.so.1" in needed:
+        if cell_build.compilers.toolkit and cuda.DRIVER_LIBRARY in needed:
             folders.append(driver_stub_folder(cell_build.compilers.cuda_home))
-        if cell_build.compilers.toolkit and not cell_build.target.cell.torch:
+        if cell_build.compilers.toolkit and not (
+            self._framework and self._framework.loads_cuda_runtime
+        ):
             folders.append(cell_build.compilers.cuda_home / "lib64")
         return cell_build.environment.activation() | {
             "LD_LIBRARY_PATH": os.pathsep.join(map(str, folders))
@@ -145,8 +141,8 @@ class Checks:
         cell_build, site = self._cell_build, self._cell_build.environment.site
         env = self._user_env()
         folders = [
-            *(site / name for name in _FRAMEWORK_LIBRARIES),
-            *sorted(site.glob("nvidia/*/lib")),
+            *(site / name for known in FRAMEWORKS.values() for name in known.library_folders),
+            *sorted(site.glob(f"{cuda.PACKAGE_FOLDERS}lib")),
             env["LD_LIBRARY_PATH"],
         ]
         env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, map(str, folders)))
@@ -178,44 +174,40 @@ class Checks:
         cell_build = self._cell_build
         shown = symbols[:_SYMBOLS_SHOWN]
         readable = (cell_build.runtime.ask(["c++filt", *shown]) or "\n".join(shown)).splitlines()
-        provider = cell_build.framework if cell_build.framework_version else "its libraries"
+        provider = cell_build.framework_label or "its libraries"
         fix = "A source file or a library is probably missing from the extension."
         if cell_build.framework_version and any(map(_STRING_OF_EITHER_ABI.search, symbols)):
             fix = (
                 f"It may be built for the other C++ ABI than {provider}: remove any "
                 "-D_GLIBCXX_USE_CXX11_ABI of the build's own, and keep the framework's."
             )
-        count = f"{len(symbols)} undefined symbol{'s' * (len(symbols) != 1)}"
+        count = counted(len(symbols), "undefined symbol")
         return "\n".join(
             [f"{binary.name} has {count} that {provider} can't resolve. {fix}", *readable]
         )
 
     def _import(self) -> None:
-        cell_build = self._cell_build
-        request, answer = (
-            cell_build.work / "tmp/imports.json",
-            cell_build.work / "tmp/imported.json",
-        )
+        """Import each extension module and load each library, after the framework."""
+        cell_build, framework = self._cell_build, self._framework
+        # A container sees only the cache, so the scripts are copied into the work folder.
+        folder = cell_build.work / "tmp"
+        script = shutil.copy(Path(__file__).with_name("scripts") / "import_modules.py", folder)
+        request, answer = folder / "imports.json", folder / "imported.json"
         entry_points = self._entry_points()
         wanted = {
-            "framework": cell_build.target.cell.framework,
+            "framework": framework.name if framework else None,
+            "probe": str(shutil.copy(framework.probe, folder))
+            if framework and framework.probe
+            else None,
             "modules": [binary.module for binary in entry_points if binary.module],
             "libraries": [str(self._installed(b)) for b in entry_points if not b.module],
         }
-        request.write_text(json.dumps(wanted), encoding="utf-8")
-        arguments = [str(request), str(answer)]
-        run_script(
-            cell_build.runtime,
-            cell_build.environment,
-            "import_modules.py",
-            arguments,
-            "importing it",
-            self._user_env(),
-            cell_build.work / "tmp",
-        )
+        write_json(request, wanted)
+        argv = [cell_build.environment.python, script, request, answer]
+        cell_build.runtime.run(argv, "importing it", env=self._user_env(), cwd=folder)
         if not answer.exists():
             raise WheelkilnError("importing it ended the interpreter")
-        self.cxx11_abi = json.loads(answer.read_text(encoding="utf-8")).get("cxx11_abi")
+        self.cxx11_abi = json.loads(answer.read_bytes()).get("cxx11_abi")
 
     def _run_test_command(self) -> None:
         cell_build, wheel = self._cell_build, self._cell_build.target.wheel
@@ -231,19 +223,6 @@ class Checks:
         env = own_variables(wheel) | self._user_env()
         argv = ["sh", "-ec", wheel.test_command]
         cell_build.runtime.run(argv, wheel.test_command, env=env, cwd=cell_build.source_folder)
-
-
-def missing_archs(wanted: list[Arch], found: set[tuple[str, str]]) -> list[str]:
-    missing = []
-    for arch in wanted:
-        # sm_90a runs on just the GPUs that 9.0 names.
-        codes = [arch.code] if arch.suffix else [arch.code + s for s in ("", "a", "f")]
-        for kind in ("cubin", "ptx")[: 1 + arch.ptx]:
-            if not any((code, kind) in found for code in codes):
-                missing.append(
-                    f"sm_{arch.code}" if kind == "cubin" else f"compute_{arch.code} (PTX)"
-                )
-    return missing
 
 
 def _remove_importable(path: Path) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.matrix.cells import docker_platform
+from wheelkiln.model.cell import docker_platform
 from wheelkiln.model.image_result import ImageResult
 from wheelkiln.runtime.buildx import DockerBuild
 
@@ -30,7 +30,7 @@ def build_by_dockerfile(cell_build: CellBuild, builder: ImageResult | None) -> P
     )
     destination = '"dest=' + str(output).replace('"', '""') + '"'
     options = [f"--platform={platform}", f"--output=type=local,{destination}"]
-    cell_build.run_context.buildx.build(recipe, options, job_context.log, job_context.warn)
+    cell_build.run_context.runtimes.buildx.build(recipe, options, job_context.log, job_context.warn)
     found = sorted([*output.glob("*.whl"), *output.glob("*/*.whl")])
     if len(found) != 1:
         raise WheelkilnError(

@@ -5,8 +5,7 @@ from pathlib import Path
 from wheelkiln.artifacts import wheelfile
 from wheelkiln.config.templates import Scope, TemplateFields
 from wheelkiln.errors import WheelkilnError
-
-from .plan import WheelTarget
+from wheelkiln.matrix.wheel_targets import WheelTarget
 
 
 def write_installer_copy(
@@ -19,7 +18,7 @@ def write_installer_copy(
     _, version, python, abi, _ = wheel.name.split("-")
     fields = {"version": version.partition("+")[0], "python-tag": python, "abi-tag": abi}
     fields |= {"cuda-major": cell.cuda.partition(".")[0], "platform": cell.platform}
-    fields |= {cell.framework: cell.framework_minor or "", "cxx11-abi": str(cxx11_abi).upper()}
+    fields |= {cell.framework.name: cell.framework.minor, "cxx11-abi": str(cxx11_abi).upper()}
     name = Scope(TemplateFields(), fields).render(template, "installer-name")
     if name.count("-") != wheel.name.count("-") or "/" in name:
         raise WheelkilnError(f"installer-name gives {name!r}, which is no wheel's file name.")

@@ -12,6 +12,7 @@ from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.buildenv.compilers import source_date_epoch
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.frameworks import framework_of
 from wheelkiln.launcher.api import linked_folder
 from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.toolchain.python import find_python
@@ -99,7 +100,7 @@ def _as_installed_here(name: str) -> str:
 def _run_auditwheel(cell_build: CellBuild, built: Path, python: str, env: dict[str, str]) -> Path:
     output = cell_build.work / "repaired"
     excluded = [
-        f"--exclude={name}" for name in provided_libraries(bool(cell_build.target.cell.torch))
+        f"--exclude={name}" for name in provided_libraries(framework_of(cell_build.target.cell))
     ]
     # `auto` is the oldest manylinux that the symbols allow. Packing again does the compressing.
     argv = [python, "-m", "auditwheel", "repair", "--plat=auto", "-z0", *excluded]

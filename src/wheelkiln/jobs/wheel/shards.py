@@ -4,11 +4,12 @@ import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from wheelkiln.accelerators.cuda.spec import KERNEL_SUFFIXES
 from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.buildenv.sources import Source
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.launcher.api import Settings
-from wheelkiln.scheduler.job_context import Outcome
+from wheelkiln.model.results import Outcome, ShardSummary
 from wheelkiln.system.cache_dir import remove_tree
 
 from .build import build_wheel
@@ -21,7 +22,9 @@ def partition(files: Iterable[str], seconds: Mapping[str, float], count: int) ->
     shares: list[list[str]] = [[] for _ in range(count)]
     loads = [0.0] * count
     # With no times, kernels are dealt out before host code.
-    for name in sorted(names, key=lambda n: (-seconds.get(n, typical), not n.endswith(".cu"))):
+    for name in sorted(
+        names, key=lambda n: (-seconds.get(n, typical), not n.endswith(KERNEL_SUFFIXES))
+    ):
         emptiest = loads.index(min(loads))
         shares[emptiest].append(name)
         loads[emptiest] += max(seconds.get(name, typical), 1e-3)
@@ -41,7 +44,7 @@ def compile_share(
         raise failure
     share = partition(files, seconds, shard[1])[shard[0] - 1]
     job_context.log.write("\n".join(["this share:", *share]))
-    job_context.fields["shard"] = {"index": shard[0], "count": shard[1], "files": share}
+    job_context.details.shard = ShardSummary(*shard, files=share)
     if share:
         remove_tree(cell_build.source_root)
         source.stage(cell_build.source_root, job_context.log)

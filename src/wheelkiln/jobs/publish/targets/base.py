@@ -11,15 +11,15 @@ from typing import Any, NamedTuple, TypeVar
 import requests
 
 from wheelkiln.artifacts.filenames import FileIdentity
-from wheelkiln.errors import WheelkilnError
+from wheelkiln.errors import TransientError, WheelkilnError
 from wheelkiln.jobs.publish.settings import PublishSettings, TargetSettings
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system import process
+from wheelkiln.system.retry import retry
 
 T = TypeVar("T")
 
 _READ_SECONDS = 60
-_LONGEST_PAUSE = 60
 
 
 class RemoteFile(NamedTuple):
@@ -29,10 +29,6 @@ class RemoteFile(NamedTuple):
     sha256: str | None
     size: int | None = None
     uploaded: datetime | None = None
-
-
-class TransientError(WheelkilnError):
-    """Another attempt may go better."""
 
 
 class DuplicateFile(WheelkilnError):
@@ -50,7 +46,7 @@ class PublishTarget(ABC):
         self, target: TargetSettings, publishing: PublishSettings, job_context: JobContext
     ) -> None:
         self.target = target
-        self.retries = publishing.table.retries
+        self._retries = publishing.table.retries
         self._timeout = publishing.timeout
         self._job_context = job_context
         self._session = requests.Session()
@@ -73,25 +69,19 @@ class PublishTarget(ABC):
     def finish(self) -> None:  # noqa: B027
         """Every file is there."""
 
-    def held(self, project: str) -> list[RemoteFile]:
-        return self.retried(lambda: self._list(project))
+    def held(self, project: str, retries: int | None = None) -> list[RemoteFile]:
+        """Return the files that the target has of a project."""
+        return self.retried(lambda: self._list(project), retries)
 
-    def digest(self, held: RemoteFile) -> str:
+    def digest(self, held: RemoteFile, retries: int | None = None) -> str:
         """A target that states no sha256 has its file downloaded."""
         if not held.sha256 and held not in self._digests:
-            self._digests[held] = self.retried(lambda: self._download(held))
+            self._digests[held] = self.retried(lambda: self._download(held), retries)
         return (held.sha256 or self._digests[held]).lower()
 
-    def retried(self, attempt: Callable[[], T]) -> T:
-        for count in range(self.retries):
-            try:
-                return attempt()
-            except TransientError as failure:
-                pause = min(2**count, _LONGEST_PAUSE)
-                summary = str(failure).partition("\n")[0]
-                self._job_context.note(f"{summary}; trying again in {pause}s")
-                process.check_cancelled(wait=pause)
-        return attempt()
+    def retried(self, attempt: Callable[[], T], retries: int | None = None) -> T:
+        """Call `attempt` until it succeeds, by default as often as `publish.retries` allows."""
+        return retry(attempt, self._retries if retries is None else retries, self._job_context.note)
 
     def _request(self, method: str, url: str, **options: Any) -> requests.Response:
         process.check_cancelled()

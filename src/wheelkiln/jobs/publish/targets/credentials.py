@@ -8,8 +8,9 @@ from typing import NamedTuple
 import requests
 from twine import auth, exceptions, utils
 
+from wheelkiln.config.release import PUBLISH_TABLE
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.jobs.publish.settings import PYPI, WHERE, TargetSettings
+from wheelkiln.jobs.publish.settings import TargetSettings
 from wheelkiln.system.log import hide
 
 _TOKEN_USER = "__token__"
@@ -34,7 +35,7 @@ class Credentials(NamedTuple):
 def find_credentials(target: TargetSettings) -> Credentials:
     table, env = target.table, os.environ
     stored = _from_pypirc(table.repository_url)
-    username = env.get("TWINE_USERNAME", "") if target.name == PYPI else table.username
+    username = env.get("TWINE_USERNAME", "") if target.is_main else table.username
     password = env.get(table.password_env, "").strip()
     username = username or stored.get("username") or _TOKEN_USER
     password = password or stored.get("password") or ""
@@ -48,7 +49,7 @@ def find_credentials(target: TargetSettings) -> Credentials:
 
 def check_credentials(target: TargetSettings, credentials: Credentials) -> None:
     url, variable = target.table.repository_url, target.table.password_env
-    if target.name == PYPI:
+    if target.is_main:
         _refuse_other_repository(url)
     if not credentials.password and not can_prove_identity(target):
         fix = f"Set {variable}" if variable else f"Name a variable in {target.where}.password-env"
@@ -110,7 +111,8 @@ def _refuse_other_repository(url: str) -> None:
         named = _sections().get(section, {}).get("repository") or section
     if named and not _is_same(named, url):
         raise WheelkilnError(
-            f"TWINE_REPOSITORY or TWINE_REPOSITORY_URL names {named}, and {WHERE}.repository-url "
+            f"TWINE_REPOSITORY or TWINE_REPOSITORY_URL names {named}, and "
+            f"{PUBLISH_TABLE}.repository-url "
             f"is {url}. Only the table counts: correct it, or unset the variable."
         )
 

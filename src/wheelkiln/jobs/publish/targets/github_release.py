@@ -11,13 +11,13 @@ from urllib.parse import quote
 import requests
 
 from wheelkiln.artifacts.filenames import identify
-from wheelkiln.errors import WheelkilnError
+from wheelkiln.errors import TransientError, WheelkilnError
 from wheelkiln.jobs.publish.settings import PublishSettings, TargetSettings
 from wheelkiln.repo.git import git_line
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system.log import hide
 
-from .base import DuplicateFile, PublishTarget, RemoteFile, TransientError
+from .base import DuplicateFile, PublishTarget, RemoteFile
 
 _DRAFT_MARK = "<!-- wheelkiln publishes this release once every file is here -->"
 

@@ -15,14 +15,14 @@ import pypi_simple
 import requests
 
 from wheelkiln.artifacts.filenames import identify
-from wheelkiln.errors import WheelkilnError
+from wheelkiln.errors import TransientError, WheelkilnError
 from wheelkiln.jobs.publish.settings import PublishSettings, TargetSettings
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system import process
 from wheelkiln.system.log import redact
 
 from . import credentials
-from .base import DuplicateFile, PublishTarget, RemoteFile, TransientError, is_transient
+from .base import DuplicateFile, PublishTarget, RemoteFile, is_transient
 
 _HEADERS = {"Accept": pypi_simple.ACCEPT_JSON_PREFERRED, "Cache-Control": "max-age=0"}
 _SAYS_DUPLICATE = re.compile(r"already exist|duplicate|updating asset|already been taken", re.I)

@@ -1,0 +1,88 @@
+"""What planning knows about CUDA: its releases, architectures, images and libraries."""
+
+import re
+from pathlib import Path
+
+from wheelkiln.config.compat import CompatTable
+from wheelkiln.config.schema import Config, Table
+from wheelkiln.errors import ConfigError
+from wheelkiln.launcher.api import Arch
+
+VERSION_PATTERN = r"(\d\d\.\d)(?:\.\d+)?"
+KERNEL_SUFFIXES = (".cu",)
+HEADER_SUFFIXES = (".cuh",)
+DRIVER_LIBRARY = "libcuda.so.1"
+DEVICE_CODE_SECTION = ".nv_fatbin"
+PACKAGE_FOLDERS = "nvidia/*/"
+"""Where NVIDIA's packages on PyPI put their headers and libraries, below site-packages."""
+ARCH_LIST_VARIABLE = "TORCH_CUDA_ARCH_LIST"
+"""Builds read their architectures from it, whether or not they use torch."""
+
+_LIBRARY_NAMES = """
+    cuda cudart cublas cublasLt cudnn cudnn_* cufft cufftw cufile cufile_* cupti curand cusolver
+    cusolverMg cusparse cusparseLt nccl nvJitLink nvrtc nvrtc-builtins nvshmem_* nvToolsExt
+    nvtx3interop nvidia-* nvjpeg npp*
+"""
+PROVIDED_LIBRARIES = tuple(f"lib{name}.so*" for name in _LIBRARY_NAMES.split())
+"""The driver and NVIDIA's packages bring these, so a wheel must not bundle them."""
+
+
+class CudaRelease(Table):
+    """An entry of compat.toml."""
+
+    max_gcc: int | None = None
+    archs: str = ""
+
+
+COMPAT = CompatTable("cuda", CudaRelease, Path(__file__).with_name("compat.toml"))
+
+
+def release_of(cuda: str | None, config: Config) -> CudaRelease:
+    """Return what is known about a release. With no data, nothing is ruled out."""
+    return (cuda and COMPAT.get(config, cuda)) or CudaRelease()
+
+
+def exists(cuda: str, config: Config) -> bool:
+    """Return False for a version that lies in a gap between known releases, such as 12.7."""
+    known = COMPAT.versions(config)
+    return cuda in known or not min(known) < cuda < max(known)
+
+
+def builder_image(cuda: str, platform: str) -> str:
+    """Return the image that a cell with CUDA is built in, unless it names one."""
+    family = "manylinux2_28" if platform == "x86_64" else "manylinuxaarch64"
+    return f"docker.io/pytorch/{family}-builder:cuda{cuda}"
+
+
+def read_archs(texts: list[str], where: str) -> list[Arch]:
+    # One string may hold several, as TORCH_CUDA_ARCH_LIST does.
+    archs: dict[str, Arch] = {}
+    for text in re.findall(r"[^;,\s]+", " ".join(texts)):
+        try:
+            arch = Arch.parse(text)
+        except ValueError:
+            raise ConfigError(
+                f"{where}: {text!r} is not a GPU architecture. Write '8.0', '9.0a' or '9.0+PTX'."
+            ) from None
+        archs[arch.code] = max(arch, archs.get(arch.code, arch))
+    if not archs:
+        raise ConfigError(f"{where} is empty. List an architecture such as '8.0', or remove it.")
+    return sorted(archs.values())
+
+
+def default_archs(cuda: str) -> list[Arch]:
+    blackwell = tuple(map(int, cuda.split("."))) >= (12, 8)
+    return read_archs(["8.0 9.0 10.0 12.0+PTX" if blackwell else "8.0 9.0+PTX"], "archs")
+
+
+def check_archs(archs: list[Arch], cuda: str | None, config: Config, where: str) -> None:
+    """Refuse an architecture that this CUDA release can't compile for."""
+    known = release_of(cuda, config).archs.split()
+    for arch in archs:
+        if known and arch.code not in known:
+            plain = [Arch.parse(code) for code in known if code.isdigit()]
+            raise ConfigError(
+                f"{where}: CUDA {cuda} can't compile for {arch} (sm_{arch.code}). It supports "
+                f"sm_{plain[0].code} to sm_{plain[-1].code}: {', '.join(map(str, plain))}. Remove "
+                "it, or give this CUDA version its own archs in the matrix's include."
+            )

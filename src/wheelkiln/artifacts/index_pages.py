@@ -1,0 +1,99 @@
+"""Writes the pages of a static index: a simple index for each variant, and a landing page."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from html import escape
+from pathlib import Path
+from urllib.parse import quote
+
+from wheelkiln.frameworks import FRAMEWORKS
+from wheelkiln.system.files import read_text, write_json, write_text
+
+from .filenames import identify_own
+from .index_state import ANY_VARIANT, IndexedWheel
+
+_API = {"api-version": "1.1"}
+
+
+def write_pages(output: Path, wheels: list[IndexedWheel]) -> None:
+    for variant in {wheel.variant for wheel in wheels}:
+        projects: defaultdict[str, list[IndexedWheel]] = defaultdict(list)
+        # A pure wheel serves every pair.
+        for wheel in (w for w in wheels if w.variant in (variant, ANY_VARIANT)):
+            projects[identify_own(wheel.file).project].append(wheel)
+        for project, files in projects.items():
+            _write_project(output / variant / project, files)
+        links = (f'<a href="{name}/">{name}</a>' for name in projects)
+        write_text(output / variant / "index.html", _page(variant, links))
+        names = [{"name": name} for name in projects]
+        write_json(output / variant / "index.json", {"meta": _API, "projects": names})
+    write_text(output / "index.html", _landing_page(wheels))
+
+
+def _write_project(folder: Path, wheels: list[IndexedWheel]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    links, files = [], []
+    for wheel in wheels:
+        url = wheel.url or f"../../files/{quote(wheel.file)}"
+        attributes = {"href": f"{url}#sha256={wheel.sha256}"}
+        file = {"filename": wheel.file, "url": url, "size": wheel.size}
+        file["hashes"] = {"sha256": wheel.sha256}
+        if wheel.requires_python:
+            file["requires-python"] = attributes["data-requires-python"] = wheel.requires_python
+        # An installer fails if metadata is promised beside a file, and is not there.
+        if not wheel.url:
+            file["core-metadata"] = {"sha256": wheel.metadata_sha256}
+            attributes["data-core-metadata"] = f"sha256={wheel.metadata_sha256}"
+        written = " ".join(f'{name}="{escape(value)}"' for name, value in attributes.items())
+        links.append(f"<a {written}>{escape(wheel.file)}</a>")
+        files.append(file)
+    versions = list(dict.fromkeys(str(identify_own(wheel.file).version) for wheel in wheels))
+    write_text(folder / "index.html", _page(folder.name, links))
+    page = {"meta": _API, "name": folder.name, "versions": versions, "files": files}
+    write_json(folder / "index.json", page)
+
+
+def _page(title: str, links: Iterable[str]) -> str:
+    return (
+        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+        f'<meta name="pypi:repository-version" content="1.0">\n<title>{title}</title>\n'
+        "</head>\n<body>\n" + "".join(f"{link}<br>\n" for link in links) + "</body>\n</html>\n"
+    )
+
+
+def _landing_page(wheels: list[IndexedWheel]) -> str:
+    variants = sorted({wheel.variant for wheel in wheels})
+    links = (f'<li><a href="{variant}/">{variant}</a></li>' for variant in variants)
+    menus = (
+        f'<label>{framework.display_name} <select id="{name}"></select></label>'
+        for name, framework in FRAMEWORKS.items()
+    )
+    data = json.dumps([_landing_row(wheel) for wheel in wheels]).replace("<", "\\u003c")
+    page = read_text(Path(__file__).with_name("landing.html"))
+    page = page.replace("<!--indexes-->", "".join(links))
+    page = page.replace("<!--frameworks-->", "\n    ".join(menus))
+    return page.replace("[/*wheels*/]", data)
+
+
+def _landing_row(wheel: IndexedWheel) -> dict[str, object]:
+    """Return what the landing page's script needs to know about a wheel."""
+    identity = identify_own(wheel.file)
+    cuda = wheel.version_of("cuda")
+    versions = {name: wheel.version_of(name) for name in FRAMEWORKS}
+    indexes = [
+        FRAMEWORKS[name].package_index(cuda)
+        for name, version in versions.items()
+        if version and cuda
+    ]
+    return {
+        "name": identity.project,
+        "version": identity.version.public,
+        "pin": str(identity.version),
+        "variant": wheel.variant,
+        **versions,
+        "cuda": cuda,
+        "indexes": [index for index in indexes if index],
+        "tags": "-".join(wheel.file.removesuffix(".whl").split("-")[-3:]),
+        "dev": identity.version.is_prerelease,
+    }

@@ -1,0 +1,33 @@
+"""The format of `wheels.json`, from which a static index's pages are written."""
+
+from typing import Annotated
+
+import msgspec
+
+from wheelkiln.model.formats import Document, Extensible
+
+ANY_VARIANT = "any"
+"""The variant of a wheel that has no framework and no CUDA."""
+
+
+class IndexedWheel(Extensible, kw_only=True):
+    """A listed wheel. `extra` has a field for each framework and for CUDA."""
+
+    file: str
+    sha256: str
+    size: int
+    url: str | None
+    """None if the wheel lies in `files/`, with its metadata beside it."""
+    metadata_sha256: str
+    requires_python: str | None
+    variant: Annotated[str, msgspec.Meta(pattern=r"^\w[\w.]*\Z")]
+    """The cell's local version, which is also the name of its folder."""
+
+    def version_of(self, axis: str) -> str | None:
+        """Return the minor version of a framework or of CUDA, if the wheel's cell has that axis."""
+        version = self.extra.get(axis)
+        return str(version) if version else None
+
+
+class IndexState(Document):
+    wheels: list[IndexedWheel]

@@ -1,0 +1,87 @@
+"""The format of `wheelhouse/manifest.json`. docs/commands.md describes each field."""
+
+import msgspec
+
+from wheelkiln.model.cell import Axis
+from wheelkiln.model.formats import Document, Extensible
+
+
+class _Origin(Extensible, tag_field="kind", kw_only=True):
+    hash: str
+    """A digest of the source's files."""
+
+
+class FolderOrigin(_Origin, tag="folder", kw_only=True):
+    commit: str | None
+    dirty: bool | None = None
+    """None outside git."""
+
+
+class SdistOrigin(_Origin, tag="sdist", kw_only=True):
+    file: str
+
+
+class IndexOrigin(_Origin, tag="index", kw_only=True):
+    file: str
+
+
+class GitOrigin(_Origin, tag="git", kw_only=True):
+    url: str
+    ref: str
+    commit: str | None
+
+
+Origin = FolderOrigin | SdistOrigin | IndexOrigin | GitOrigin
+
+
+class ImageUsed(Extensible, kw_only=True):
+    name: str
+    id: str
+
+
+class SuiteRun(Extensible, kw_only=True):
+    """One run of the project's tests against a wheel."""
+
+    runtime: str
+    image: ImageUsed | None
+    gpus: list[str]
+    status: str
+    attempts: int
+    command: str
+
+    @property
+    def place(self) -> object:
+        """Where it ran. A later run in the same place replaces it."""
+        return self.runtime, self.image, self.gpus
+
+
+class ManifestEntry(Extensible, kw_only=True):
+    """A wheel that passed its checks. `extra` has its framework's version, under the axis."""
+
+    file: str
+    sha256: str
+    name: str
+    version: str
+    cell: dict[str, str]
+    source: Origin
+    inputs: str
+    runtime: str
+    image: ImageUsed | None
+    compilers: dict[str, str | None]
+    python: str
+    archs: list[str]
+    fingerprinted_files: int
+    wheelkiln: str
+    cxx11_abi: bool | None
+    checks: dict[str, str]
+    tested: list[SuiteRun] = msgspec.field(default_factory=list)
+
+
+class Manifest(Document):
+    wheels: list[ManifestEntry]
+
+
+def framework_fields(axis: Axis | None, version: str | None) -> dict[str, str | None]:
+    """Return an entry's framework version. Schema 1 has `torch` in every entry, if only as null."""
+    fields: dict[str, str | None] = {"torch": None}
+    return fields | {axis.name: version} if axis else fields

@@ -1,0 +1,36 @@
+"""`invoke shell`: opens a shell in a wheel's cell."""
+
+from pathlib import Path
+
+from wheelkiln.buildenv.run_context import open_run_context
+from wheelkiln.config.project import load_project
+from wheelkiln.config.request import Request
+from wheelkiln.errors import ConfigError
+from wheelkiln.jobs.wheel.plan import WheelKind
+from wheelkiln.jobs.wheel.run import WheelJobs
+from wheelkiln.model.cell import this_platform
+from wheelkiln.planning.sessions import plan_session
+from wheelkiln.report.files import new_log_folder
+from wheelkiln.report.terminal import Terminal
+from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.system.files import OUTPUT_FOLDER
+from wheelkiln.system.log import Log
+
+
+def open_shell(root: Path, request: Request, command: str | None) -> int:
+    """Run a shell, or one command, in the first cell for this machine. Return its exit status."""
+    planned = plan_session("wheels", load_project(root), request)
+    kind = planned.kinds[WheelKind.name]
+    assert isinstance(kind, WheelKind)
+    jobs = (job for job in planned.plan.jobs if job.id in kind.targets and not job.on_demand)
+    job = next((job for job in jobs if job.cell["platform"] == this_platform()), None)
+    if job is None:
+        raise ConfigError("no wheel has a cell for this machine. Choose a wheel with --name.")
+    if builder := kind.targets[job.id].builder:
+        raise ConfigError(f"run `nox -s images -- {builder}`, and name its tag with --image.")
+    terminal = Terminal(stderr=True)
+    log = Log(new_log_folder(root / OUTPUT_FOLDER) / "shell.log")
+    terminal.say(f"setting up {job.title}, on a copy of the source that is removed on exit")
+    with open_run_context(planned.context.project, request, terminal) as run_context:
+        wheels = WheelJobs(run_context, kind.targets)
+        return wheels.open_shell(JobContext(job, log, terminal), command)

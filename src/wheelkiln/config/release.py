@@ -1,0 +1,45 @@
+"""Which of a project's wheels carry its version, as `[tool.wheelkiln.publish]` says."""
+
+from wheelkiln.errors import ConfigError, suggest
+
+from .project import PACKAGE_NAME, TABLE, Project
+from .schema import Publish
+from .sources import own_folder
+
+PUBLISH_TABLE = f"{TABLE}.publish"
+
+
+def released_wheels(project: Project, table: Publish) -> list[str]:
+    wheels = project.config.wheels
+    folders = {name: own_folder(project, wheel) for name, wheel in wheels.items()}
+    if table.wheels is not None:
+        for name in check_wheel_names(project, table.wheels, PUBLISH_TABLE):
+            if not folders[name]:
+                raise ConfigError(
+                    f"{PUBLISH_TABLE}.wheels: {name} is somebody else's package, "
+                    f"since its source is not "
+                    f"this project's own code, and never goes to PyPI. List it in "
+                    f"[{PUBLISH_TABLE}.targets.NAME]."
+                )
+        return list(dict.fromkeys(table.wheels))
+    own = {name: folder for name, folder in folders.items() if folder and wheels[name].default}
+    file = (project.root / table.version_file).resolve()
+    around = [f for f in own.values() if table.version_file and file.is_relative_to(f)]
+    return [name for name, folder in own.items() if not around or folder == max(around)]
+
+
+def check_wheel_names(project: Project, names: list[str], where: str) -> list[str]:
+    known = project.config.wheels
+    for name in names:
+        if name not in known:
+            raise ConfigError(f"{where}.wheels: no wheel is named {name!r}. {suggest(name, known)}")
+    return names
+
+
+def check_nightly_name(table: Publish, released: list[str]) -> None:
+    """Refuse a `nightly-name` that doesn't give each released package a valid name of its own."""
+    is_valid = PACKAGE_NAME.fullmatch(table.nightly_name.replace("{name}", "name"))
+    if not is_valid or (len(released) > 1 and "{name}" not in table.nightly_name):
+        raise ConfigError(
+            f"{PUBLISH_TABLE}.nightly-name must name each package, like '{{name}}-nightly'."
+        )

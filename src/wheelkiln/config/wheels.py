@@ -1,0 +1,44 @@
+"""Finds the table of each wheel that the command line names."""
+
+import msgspec
+
+from wheelkiln.errors import ConfigError, suggest
+
+from .decode import child
+from .project import TABLE, Project, normalise, read_wheel, recipes
+from .schema import Wheel
+from .sources import guess_name, parse_source
+
+
+def wheel_key(name: str) -> str:
+    """Return the dotted key of a wheel's table, for messages."""
+    return child(f"{TABLE}.wheels", name)
+
+
+def choose_wheels(project: Project, names: list[str], source: str | None) -> list[str]:
+    """Return the wheels that were named, as the configuration spells them, or the default ones.
+
+    A name may also be a recipe's. With `--source` it may be anything.
+    """
+    configured = project.config.wheels
+    if source and len(names) > 1:
+        raise ConfigError("--source replaces one wheel's source. Name one wheel, or none.")
+    if source and not names:
+        names = [guess_name(parse_source(source, project.root, "--source"))]
+    if not names:
+        return [name for name, wheel in configured.items() if wheel.default]
+    spelling = {normalise(name): name for name in configured}
+    chosen = [spelling.get(normalise(name), name) for name in names]
+    for name in chosen:
+        if name not in configured and not source and normalise(name) not in recipes():
+            fix = suggest(name, {*configured, *recipes()})
+            raise ConfigError(f"no wheel is named {name!r}. {fix}")
+    return list(dict.fromkeys(chosen))
+
+
+def find_wheel(project: Project, name: str, source: str | None) -> Wheel:
+    """Return a wheel's table or recipe, with `--source` applied."""
+    wheel = project.config.wheels.get(name) or read_wheel(
+        name, {"source": source} if source else {}
+    )
+    return msgspec.structs.replace(wheel, source=source or wheel.source)

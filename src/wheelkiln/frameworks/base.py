@@ -1,0 +1,130 @@
+"""What wheelkiln needs to know about a framework."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import msgspec
+
+from wheelkiln.config.compat import CompatTable
+from wheelkiln.config.schema import Config, Table
+from wheelkiln.launcher.api import Arch
+from wheelkiln.model.cell import Cell
+
+if TYPE_CHECKING:
+    from wheelkiln.runtime.base import Runtime
+    from wheelkiln.toolchain.venv import Environment
+
+DEFAULT_CXX_STANDARD = 17
+
+
+class FrameworkRelease(Table):
+    """An entry of a framework's compat.toml. None means that nothing is ruled out."""
+
+    cuda: list[str] | None = None
+    python: list[str] | None = None
+
+
+class FoundPackage(msgspec.Struct):
+    """A package that some environment holds, as it was seen without importing it."""
+
+    version: str | None
+    """From its `.dist-info` folder, if it has one."""
+    site: str
+    version_text: str
+    """The start of the framework's `version_file`."""
+
+
+class InstalledFramework(NamedTuple):
+    name: str
+    version: str | None
+    site: str
+    cuda: str | None = None
+    commit: str | None = None
+
+
+class PythonCommand(NamedTuple):
+    """How to start the Python that a framework is installed in."""
+
+    runtime: "Runtime"
+    executable: str
+    env: Mapping[str, str]
+
+
+class Framework:
+    """A framework: an axis of the matrix, a package to install, and libraries to link against.
+
+    Planning imports every subclass, so a subclass imports heavy modules only inside its methods.
+    """
+
+    name: ClassVar[str]
+    """The matrix key and the flag, and the name of the package and of its module."""
+    display_name: ClassVar[str]
+    short_name: ClassVar[str]
+    """The name in job ids and in local versions."""
+    example_version: ClassVar[str]
+    version_pattern: ClassVar[str] = r"(\d+\.\d+(?:\.\d+(?:(?:rc|\.post)\d+)?)?)"
+
+    provided_libraries: ClassVar[tuple[str, ...]] = ()
+    """Patterns for the framework's own libraries, which no wheel may bundle."""
+    loaded_libraries: ClassVar[tuple[str, ...]] = ()
+    """Patterns for other libraries that it loads, which its own extensions must not bundle."""
+    library_folders: ClassVar[tuple[str, ...]] = ()
+    """Where its libraries are, below site-packages."""
+    loads_cuda_runtime: ClassVar[bool] = False
+    """Whether importing it loads CUDA's libraries. An extension must then use that same CUDA."""
+    build_helpers: ClassVar[tuple[str, ...]] = ()
+    """Packages to install before building against it."""
+    used_when_installed: ClassVar[bool] = False
+    """Whether `ext` builds against an installed copy although the project doesn't name it."""
+    version_file: ClassVar[str] = ""
+    """A file in its package that `read_installed` needs."""
+    probe: ClassVar[Path | None] = None
+    """A script for the import check. It may define `cxx11_abi()` and `load_library(path)`."""
+    startup_script: ClassVar[Path | None] = None
+    """A script that every Python process of a build runs first."""
+
+    @cached_property
+    def compat(self) -> CompatTable[FrameworkRelease]:
+        """Which of its versions exist for which Python and CUDA."""
+        return CompatTable(self.name, FrameworkRelease)
+
+    def cxx_standard(self, minor: str, config: Config) -> int:
+        """Return the oldest C++ standard that this version's headers compile under."""
+        return DEFAULT_CXX_STANDARD
+
+    def install(self, environment: "Environment", cell: Cell, config: Config) -> str:
+        """Install the cell's version, pin it in the environment, and return the exact version."""
+        assert cell.framework
+        version = cell.framework.version
+        wanted = f"{version}.*" if version == cell.framework.minor else version
+        environment.install([f"{self.name}=={wanted}"], f"installing {self.display_name}")
+        installed = environment.version_of(self.name)
+        environment.pins = [f"{self.name}==={installed}"]
+        return installed
+
+    def install_settings(self, config: Config) -> object:
+        """Return the settings that `install` reads. A change to them outdates what was built."""
+        return None
+
+    def read_installed(self, found: FoundPackage) -> InstalledFramework:
+        """Describe a copy that is installed already."""
+        return InstalledFramework(self.name, found.version, found.site)
+
+    def build_variables(
+        self, python: PythonCommand, cuda: str | None, archs: Sequence[Arch]
+    ) -> dict[str, str]:
+        """Return variables for a build against this framework. The user's `env` overrides them."""
+        return {}
+
+    def launcher_variables(self, *, has_cuda: bool) -> dict[str, str]:
+        """Return the variables that make its extension builder call the launcher.
+
+        Every build gets them, since a package may use the builder without naming the axis.
+        """
+        return {}
+
+    def package_index(self, cuda: str) -> str | None:
+        """Return the index that end users need for its build for this CUDA, if PyPI won't do."""
+        return None

@@ -1,0 +1,76 @@
+"""TensorFlow as a framework: its versions, libraries and build variables."""
+
+import json
+import re
+import shlex
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from wheelkiln.config.compat import CompatTable
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.frameworks.base import (
+    FoundPackage,
+    Framework,
+    FrameworkRelease,
+    InstalledFramework,
+    PythonCommand,
+)
+from wheelkiln.launcher.api import Arch
+
+_FOLDER = Path(__file__).parent
+_PRINT_SYSCONFIG = (
+    "import json, sys, tensorflow as tf; c = tf.sysconfig; "
+    "json.dump([c.get_compile_flags(), c.get_link_flags(), c.get_include(), c.get_lib(), "
+    "c.CXX11_ABI_FLAG, c.get_build_info().get('cuda_version')], open(sys.argv[1], 'w'))"
+)
+
+
+class TensorFlow(Framework):
+    name = "tensorflow"
+    display_name = "TensorFlow"
+    short_name = "tf"
+    example_version = "2.15.1"
+    provided_libraries = (
+        "libtensorflow_framework.so*",
+        "libtensorflow_cc.so*",
+        "_pywrap_tensorflow_internal.so",
+    )
+    library_folders = ("tensorflow", "tensorflow/python")
+    version_file = "python/platform/build_info.py"
+    probe = _FOLDER / "scripts/probe.py"
+
+    @cached_property
+    def compat(self) -> CompatTable[FrameworkRelease]:
+        return CompatTable(self.name, FrameworkRelease, _FOLDER / "compat.toml")
+
+    def read_installed(self, found: FoundPackage) -> InstalledFramework:
+        cuda = re.search(r"""['"]cuda_version['"]\W+(\d+\.\d+)""", found.version_text)
+        return InstalledFramework(self.name, found.version, found.site, cuda[1] if cuda else None)
+
+    def build_variables(
+        self, python: PythonCommand, cuda: str | None, archs: Sequence[Arch]
+    ) -> dict[str, str]:
+        """Return `tf.sysconfig` under the names that TensorFlow's custom-op guide and Bazel use."""
+        answer = python.runtime.work / "tmp/tensorflow.json"
+        argv = [python.executable, "-c", _PRINT_SYSCONFIG, str(answer)]
+        python.runtime.run(argv, "importing TensorFlow", env=python.env)
+        compiling, linking, headers, libraries, abi, built_for = json.loads(answer.read_bytes())
+        # A release works with any later CUDA of the same major version.
+        if cuda and built_for and built_for.partition(".")[0] != cuda.partition(".")[0]:
+            raise WheelkilnError(
+                f"this TensorFlow is built for CUDA {built_for}, and the cell has {cuda}. "
+                "Change one of them in the matrix."
+            )
+        targets = ",".join(f"{'compute' if arch.ptx else 'sm'}_{arch.code}" for arch in archs)
+        return {
+            "TF_CFLAGS": shlex.join(compiling),
+            "TF_LFLAGS": shlex.join(linking),
+            "TF_HEADER_DIR": headers,
+            "TF_SHARED_LIBRARY_DIR": libraries,
+            "TF_SHARED_LIBRARY_NAME": linking[-1].removeprefix("-l:"),
+            "TF_CXX11_ABI_FLAG": str(abi),
+            "TF_NEED_CUDA": "1" if cuda else "0",
+            "TF_CUDA_COMPUTE_CAPABILITIES": targets,
+            "HERMETIC_CUDA_COMPUTE_CAPABILITIES": targets,
+        }

@@ -1,0 +1,86 @@
+"""torch as a framework: its versions, libraries and build variables."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wheelkiln.config.compat import CompatTable
+from wheelkiln.config.schema import Config
+from wheelkiln.frameworks.base import FoundPackage, Framework, FrameworkRelease, InstalledFramework
+from wheelkiln.model.cell import Cell
+
+from .releases import pytorch_index, read_version_file
+
+if TYPE_CHECKING:
+    from wheelkiln.toolchain.venv import Environment
+
+_FOLDER = Path(__file__).parent
+_LIBRARY_NAMES = """
+    torch torch_cpu torch_cuda torch_cuda_* torch_python torch_global_deps torch_nvshmem c10 c10_*
+    caffe2_nvrtc shm
+"""
+_FIRST_WITH_CXX20 = (2, 13)
+
+
+class TorchRelease(FrameworkRelease, kw_only=True):
+    cxx_standard: int = 20
+    pypi_cuda: str | None = None
+    """The CUDA that this version's x86_64 wheel on PyPI is built for."""
+    released: bool = True
+
+
+COMPAT = CompatTable("torch", TorchRelease, _FOLDER / "compat.toml")
+
+
+class Torch(Framework):
+    name = display_name = short_name = "torch"
+    example_version = "2.14.1"
+    version_pattern = r"(\d+\.\d+(?:\.\d+(?:(?:a|b|rc|\.dev|\.post)\d+)?)?)"
+    provided_libraries = tuple(f"lib{library}.so*" for library in _LIBRARY_NAMES.split())
+    # Two OpenMP runtimes in one process would each start a full set of threads.
+    loaded_libraries = ("libgomp.so*",)
+    library_folders = ("torch/lib",)
+    loads_cuda_runtime = True
+    # Without ninja, torch compiles one file at a time.
+    build_helpers = ("ninja",)
+    # Most setup.py files import torch without declaring it.
+    used_when_installed = True
+    version_file = "version.py"
+    probe = _FOLDER / "scripts/probe.py"
+    startup_script = _FOLDER / "scripts/startup.py"
+
+    @cached_property
+    def compat(self) -> CompatTable[TorchRelease]:
+        return COMPAT
+
+    def cxx_standard(self, minor: str, config: Config) -> int:
+        if release := COMPAT.get(config, minor):
+            return release.cxx_standard
+        return 20 if tuple(map(int, minor.split("."))) >= _FIRST_WITH_CXX20 else 17
+
+    def install(self, environment: "Environment", cell: Cell, config: Config) -> str:
+        from .install import TorchRequest, install_torch
+
+        assert cell.framework
+        release = COMPAT.get(config, cell.framework.minor)
+        pypi_cuda = release.pypi_cuda if release and cell.platform == "x86_64" else None
+        request = TorchRequest(cell.framework.version, cell.cuda, pypi_cuda, config.torch_index)
+        return install_torch(environment, request)
+
+    def install_settings(self, config: Config) -> object:
+        return config.torch_index
+
+    def read_installed(self, found: FoundPackage) -> InstalledFramework:
+        values = read_version_file(found.version_text)
+        version = found.version or values.get("__version__", "0")
+        return InstalledFramework(
+            self.name, version, found.site, values.get("cuda"), values.get("git_version")
+        )
+
+    def launcher_variables(self, *, has_cuda: bool) -> dict[str, str]:
+        # Otherwise torch puts ccache or sccache in front of the launcher.
+        variables = {"TORCH_NO_COMPILER_WRAPPER": "1"}
+        return variables | {"PYTORCH_NVCC": "nvcc"} if has_cuda else variables
+
+    def package_index(self, cuda: str) -> str:
+        return pytorch_index(cuda)

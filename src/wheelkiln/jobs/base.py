@@ -1,0 +1,124 @@
+"""What a kind of job must provide, and what it is given while it plans."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
+
+from wheelkiln.config.project import Project
+from wheelkiln.config.request import Request
+from wheelkiln.config.templates import TemplateFields
+from wheelkiln.model.plan import Job, Skipped
+from wheelkiln.repo.change import Change
+
+from .selection import Selection
+
+if TYPE_CHECKING:
+    from wheelkiln.buildenv.run_context import RunContext
+    from wheelkiln.scheduler.job_context import JobRunner
+
+T = TypeVar("T")
+
+ASKED_FOR = "asked for"
+NEEDED = "a selected job needs it"
+
+JobsByName = Mapping[tuple[str, str], Sequence[Job]]
+"""Jobs by their kind and name."""
+
+
+class PlanContext:
+    """The inputs of one plan."""
+
+    def __init__(
+        self,
+        project: Project,
+        request: Request,
+        change: Change,
+        fields: TemplateFields,
+        *,
+        only_kind: str | None,
+        is_nightly: bool,
+    ) -> None:
+        self.project = project
+        self.request = request
+        self.change = change
+        self.fields = fields
+        self.only_kind = only_kind
+        """The kind that the session is named after, or None if it runs every kind."""
+        self.is_nightly = is_nightly
+        self.warnings: list[str] = []
+        self._cached: dict[object, Any] = {}
+
+    def cached(self, read: Callable[[Project], T]) -> T:
+        """Return `read(project)`, computed once however many kinds ask."""
+        if read not in self._cached:
+            self._cached[read] = read(self.project)
+        return cast("T", self._cached[read])
+
+
+class JobKind(ABC):
+    """One kind of job. An instance plans its jobs for one run, and then runs them.
+
+    The planner calls the methods in the order in which they stand here. Planning imports every
+    subclass, so a subclass imports the code that runs its jobs only inside `runner`.
+    """
+
+    name: ClassVar[str]
+    follows: ClassVar[tuple[str, ...]] = ()
+    """The kinds whose changes can select this kind's jobs."""
+    goes_first: ClassVar[bool] = False
+    """Whether its jobs are listed, and so started, before those of other kinds."""
+    announces_reasons: ClassVar[bool] = False
+    """Whether a run begins by saying why each of its jobs was selected."""
+
+    def __init__(self, context: PlanContext) -> None:
+        self.context = context
+
+    @property
+    def is_asked_for(self) -> bool:
+        """Whether the session is this kind's own, such as `nox -s wheels` for wheels."""
+        return self.context.only_kind == self.name
+
+    @abstractmethod
+    def select(self, selection: Selection) -> None:
+        """Add the names that the change or the command line selects."""
+
+    def follow(self, selection: Selection) -> None:  # noqa: B027
+        """Also select what is built from something selected. Called until nothing is added."""
+
+    def require(self, selection: Selection) -> None:  # noqa: B027
+        """Ask for what this kind's jobs need of any kind. Called until nothing is added."""
+
+    @abstractmethod
+    def candidates(self, selection: Selection, earlier: Sequence[Job]) -> list[Job]:
+        """Return a job for each cell in the selection. `earlier` has those of earlier kinds."""
+
+    def link(self, job: Job, candidates: JobsByName) -> Job:
+        """Return the job with the needs that can be told only once all candidates are known."""
+        return job
+
+    def skipped(self, planned: Sequence[Job]) -> list[Skipped]:
+        """Return what is configured and is not among the planned jobs, with the reasons."""
+        return []
+
+    @abstractmethod
+    def runner(self, run_context: "RunContext") -> "AbstractContextManager[JobRunner]":
+        """Return a context manager that yields the function which runs one job."""
+
+
+def unselected(
+    kind: str, defaults: Mapping[str, bool], planned: Sequence[Job], *, quiet: bool = False
+) -> list[Skipped]:
+    """Return an entry for each name with no planned job. `defaults` has each one's `default`."""
+    names = {job.name for job in planned if job.kind == kind}
+    return [
+        Skipped(
+            kind,
+            name,
+            "none of its paths changed" if is_default else "built only when named",
+            title=name,
+            quiet=quiet,
+        )
+        for name, is_default in defaults.items()
+        if name not in names
+    ]

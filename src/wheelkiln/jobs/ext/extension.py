@@ -1,0 +1,57 @@
+"""Reads `[tool.wheelkiln.ext]`."""
+
+from typing import NamedTuple
+
+from wheelkiln.accelerators.cuda import spec as cuda
+from wheelkiln.config.globs import escape
+from wheelkiln.config.project import (
+    TABLE,
+    Project,
+    check_variables,
+    examples_root,
+    folder_in_project,
+)
+from wheelkiln.config.request import Request
+from wheelkiln.config.schema import Config, Ext
+from wheelkiln.launcher.api import Arch
+from wheelkiln.matrix.places import Place
+
+WHERE = f"{TABLE}.ext"
+
+
+_BUILD_FILES = ("setup.py", "setup.cfg", "pyproject.toml", "**/CMakeLists.txt", "**/meson.build")
+
+
+_NATIVE_SUFFIXES = (
+    *(".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl"),
+    *(".pyx", ".pxd", ".cmake", *cuda.KERNEL_SUFFIXES, *cuda.HEADER_SUFFIXES),
+)
+
+
+class Extension(NamedTuple):
+    table: Ext
+    source: str
+    """From the project's root, with a final slash."""
+    place: Place
+    archs: list[Arch] | None
+
+
+def default_paths(config: Config) -> list[str]:
+    """The source's build files and native code, less the examples' own."""
+    source = folder_in_project((config.ext or Ext()).source, f"{WHERE}.source")
+    names = [*_BUILD_FILES, *(f"**/*{suffix}" for suffix in _NATIVE_SUFFIXES)]
+    examples = examples_root(config)
+    below_source = examples != source and examples.startswith(source)
+    paths = [escape(source) + name for name in names]
+    return [*paths, f"!{escape(examples)}**"] if below_source else paths
+
+
+def read_extension(project: Project, request: Request, place: Place) -> Extension:
+    table = project.config.ext or Ext()
+    check_variables([table.variable, *table.env, *table.pass_env], WHERE)
+    key = "--archs" if request.archs else f"{WHERE}.archs"
+    listed = request.archs or table.archs
+    archs = None if listed is None else cuda.read_archs(listed, key)
+    if archs and place.cell:
+        cuda.check_archs(archs, place.cell.cuda, project.config, key)
+    return Extension(table, folder_in_project(table.source, f"{WHERE}.source"), place, archs)

@@ -1,0 +1,123 @@
+"""Works out what is to be published where, from git and the configuration alone."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from wheelkiln.config.project import Project
+from wheelkiln.config.release import PUBLISH_TABLE
+from wheelkiln.config.request import Request
+from wheelkiln.config.schema import Config
+from wheelkiln.config.templates import TemplateFields
+from wheelkiln.errors import ConfigError
+from wheelkiln.matrix.cells import variant_axes
+from wheelkiln.matrix.wheel_targets import WheelTarget, read_wheel_matrix
+from wheelkiln.model.cell import Cell
+from wheelkiln.model.nightly import Nightly
+from wheelkiln.repo.change import Change
+from wheelkiln.repo.nightly_labels import nightly_of_commit
+
+from .settings import PublishSettings, TargetSettings, read_publishing
+
+if TYPE_CHECKING:
+    from .decision import ReleaseDecision
+
+
+class ReleasePlan(NamedTuple):
+    """What is to be published, as far as git can tell."""
+
+    publishing: PublishSettings
+    decision: "ReleaseDecision"
+    cells: list[WheelTarget]
+    nightly: Nightly | None
+    adds_cells: bool
+    """Named targets get the cells that they lack, though the version is as it was."""
+    drift: str | None
+    """Why our own wheels can't be among those."""
+
+    @property
+    def name(self) -> str:
+        return self.publishing.wheels[0]
+
+    @property
+    def version(self) -> str | None:
+        version = str(self.decision.version) if self.decision.version else None
+        return self.nightly.version(version) if self.nightly and version else version
+
+    @property
+    def is_due(self) -> bool:
+        return self.decision.action in ("release", "ask the index")
+
+    def cells_of(self, target: TargetSettings) -> list[WheelTarget]:
+        variant = self.publishing.variant if target.is_main else {}
+        return [
+            wanted
+            for wanted in self.cells
+            if wanted.name in target.wheels and _is_variant(wanted.cell, variant)
+        ]
+
+    def additions(self, target: TargetSettings) -> list[WheelTarget]:
+        held_back = self.publishing.released if self.drift else []
+        wanted = self.cells_of(target) if self.adds_cells and not target.is_main else []
+        return [cell for cell in wanted if cell.name not in held_back]
+
+    @property
+    def needed(self) -> list[WheelTarget]:
+        choose = self.cells_of if self.is_due else self.additions
+        return [wanted for target in self.publishing.targets for wanted in choose(target)]
+
+
+def plan_release(
+    project: Project, request: Request, change: Change, fields: TemplateFields
+) -> ReleasePlan:
+    # Late, since they import `packaging`, and most plans have no publish table.
+    from .decision import decide
+    from .drift import why_drifted
+
+    publishing = read_publishing(project)
+    # A release has every configured cell, whatever the flags of this run narrow them to.
+    whole = Request(image=request.image)
+    cells = [
+        target
+        for name in publishing.wheels
+        for target in read_wheel_matrix(project, whole, fields, name).targets
+    ]
+    decision = decide(project, publishing, change, request)
+    adds_cells = (
+        decision.action in ("unchanged", "ask the index")
+        and bool(publishing.named_targets)
+        and bool(change.everything or change.edits(_settings))
+    )
+    ours = [n for t in publishing.named_targets for n in t.wheels if n in publishing.released]
+    drift = why_drifted(project, ours, decision) if adds_cells and ours else None
+    nightly = nightly_of_commit(project, publishing.table.nightly_name) if request.nightly else None
+    release = ReleasePlan(publishing, decision, cells, nightly, adds_cells, drift)
+    _check_variant(release)
+    return release
+
+
+def _is_variant(cell: Cell, variant: dict[str, str]) -> bool:
+    spellings = {axis: [value] for axis, value in cell.to_json().items()}
+    if cell.framework:
+        spellings[cell.framework.name].append(cell.framework.minor)
+    # A wheel that lacks an axis has only one variant along it.
+    return all(value in spellings.get(axis, [value]) for axis, value in variant.items())
+
+
+def _check_variant(release: ReleasePlan) -> None:
+    for target in (t for t in release.publishing.targets if t.is_main):
+        for name in target.wheels:
+            cells = [wanted.cell for wanted in release.cells_of(target) if wanted.name == name]
+            if cells and len({(cell.python, cell.platform) for cell in cells}) == len(cells):
+                continue
+            newest = [wanted.cell for wanted in release.cells if wanted.name == name][-1].to_json()
+            axes = ", ".join(f'{a} = "{newest[a]}"' for a in variant_axes() if a in newest)
+            problem = "leaves several" if cells else "matches no cell"
+            raise ConfigError(
+                f"PyPI takes one wheel for each Python and platform, and {PUBLISH_TABLE}.variant "
+                f"{problem} of {name}. Write it like variant = {{ {axes} }}."
+            )
+
+
+def _settings(config: Config) -> object:
+    targets = config.publish.targets if config.publish else {}
+    wheels = {name: (wheel.source, wheel.matrix) for name, wheel in config.wheels.items()}
+    return targets, wheels, config.matrix

@@ -1,0 +1,33 @@
+"""Reads `[tool.wheelkiln.tests]`."""
+
+from typing import NamedTuple
+
+from wheelkiln.config.project import TABLE, Project
+from wheelkiln.config.schema import Tests
+from wheelkiln.config.scripts import ScriptSettings
+from wheelkiln.errors import ConfigError, suggest
+
+TESTS_TABLE = f"{TABLE}.tests"
+
+
+class Suite(NamedTuple):
+    table: Tests
+    settings: ScriptSettings
+    wheels: list[str]
+
+
+def read_suite(project: Project) -> Suite:
+    """By default it is for the project's own wheels, and not for other people's packages."""
+    table, known = project.config.tests or Tests(), project.config.wheels
+    if not table.command.strip():
+        raise ConfigError(
+            f"{TESTS_TABLE}.command is empty, and would always pass. Write 'pytest tests'."
+        )
+    for name in table.wheels or []:
+        if name not in known:
+            raise ConfigError(
+                f"{TESTS_TABLE}.wheels: no wheel is named {name!r}. {suggest(name, known)}"
+            )
+    own = [name for name, wheel in known.items() if (project.root / wheel.source).is_dir()]
+    wheels = own if table.wheels is None else table.wheels
+    return Suite(table, ScriptSettings().overlaid(table, TESTS_TABLE), wheels)

@@ -1,0 +1,13 @@
+"""A framework called lego, whose package is a stand-in that the tests serve."""
+
+from wheelkiln.frameworks.base import Framework
+
+
+class Lego(Framework):
+    name = display_name = "lego"
+    short_name = "lg"
+    example_version = "1.2.0"
+
+    def build_variables(self, python, cuda, archs):
+        ask = [python.executable, "-c", "import lego; print(lego.STUDS)"]
+        return {"LEGO_STUDS": python.runtime.run(ask, "asking lego", env=python.env).output.strip()}
