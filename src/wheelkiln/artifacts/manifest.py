@@ -1,5 +1,7 @@
 """The format of `wheelhouse/manifest.json`. docs/commands.md describes each field."""
 
+from typing import Any
+
 import msgspec
 
 from wheelkiln.model.cell import Axis
@@ -67,7 +69,8 @@ class ManifestEntry(Extensible, kw_only=True):
     inputs: str
     runtime: str
     image: ImageUsed | None
-    compilers: dict[str, str | None]
+    compilers: dict[str, Any]
+    """The version of each compiler, or None."""
     python: str
     archs: list[str]
     fingerprinted_files: int
