@@ -1,1 +1,1 @@
-"""What was asked for: `[tool.wheelkiln]`, the flags, and data on packages and versions."""
+"""Reads what the user asks for: `[tool.wheelkiln]`, the command line, and our recipes."""

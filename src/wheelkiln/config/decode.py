@@ -1,4 +1,4 @@
-"""From TOML to typed tables, with errors that name the key and the fix."""
+"""Parses TOML and converts it to typed tables, with errors that name the key and the fix."""
 
 import re
 import tomllib
@@ -41,31 +41,36 @@ def read_pyproject(folder: Path) -> dict[str, Any]:
 
 
 def value_at(document: Any, keys: str) -> Any:
-    """Follows dotted keys. None if any is missing."""
+    """Return the value under a dotted key, or None if any part of the key is missing."""
     for key in keys.split("."):
         document = document.get(key) if isinstance(document, dict) else None
     return document
 
 
 def decode(value: object, table: type[T], where: str) -> T:
+    """Convert a parsed table to its struct. `where` is the table's dotted key, for messages."""
     return cast("T", _convert(value, table, where))
 
 
 def child(where: str, key: str) -> str:
+    """Return the dotted key of an entry of the table `where`, quoted if TOML needs that."""
     return f"{where}.{key}" if re.fullmatch(r"[\w-]+", key) else f'{where}."{key}"'
 
 
 def as_text(value: object, where: str) -> str:
+    """Return a value as a string, or raise. A whole number counts as its digits."""
     return cast("str", _convert(value, str, where))
 
 
 def as_table(value: object, where: str) -> dict[str, Any]:
+    """Return a value that must be a table, or raise."""
     if not isinstance(value, dict):
         raise ConfigError(f"{where} must be a table, not {_show(value)}. Write it as [{where}].")
     return value
 
 
 def as_list(value: object, where: str) -> list[Any]:
+    """Return a value that must be a list, or raise."""
     if not isinstance(value, list):
         fix = "Put it in [ ]." if isinstance(value, dict) else f"Write [{_show(value)}]."
         raise ConfigError(f"{where} must be a list, not {_show(value)}. {fix}")
@@ -73,6 +78,7 @@ def as_list(value: object, where: str) -> list[Any]:
 
 
 def _convert(value: object, kind: Any, where: str) -> object:
+    """Check a value against a type annotation, and return it converted."""
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (types.UnionType, Union):
         # `gpus = 2` is short for a table, and `base = "a"` for a list.
@@ -118,6 +124,7 @@ def _field_types(kind: type[Table]) -> dict[str, Any]:
 
 
 def _show(value: object) -> str:
+    """Describe a value for an error message."""
     if isinstance(value, list | dict):
         return "a list" if isinstance(value, list) else "a table"
     return msgspec.json.encode(value).decode()

@@ -1,4 +1,4 @@
-"""GitHub's path filters."""
+"""Glob patterns, with the syntax of GitHub's path filters."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*"}
 
 
 class PathFilter:
-    """The last pattern that matches a path decides, and one that starts with `!` says no."""
+    """A list of patterns. The last one that matches a path decides; a leading `!` excludes."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self._rules = [(not p.startswith("!"), _compile(p.removeprefix("!"))) for p in patterns]
@@ -20,6 +20,7 @@ class PathFilter:
 
 
 def escape(path: str) -> str:
+    """Return a pattern that matches exactly this path."""
     return re.sub(r"([*?+\[\]!\\])", r"\\\1", path)
 
 

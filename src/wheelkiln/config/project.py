@@ -1,4 +1,4 @@
-"""A project's configuration: its own table, laid over the recipes and version data that we ship."""
+"""Loads a project's `[tool.wheelkiln]`, and merges its wheels with the recipes that we ship."""
 
 import json
 import os
@@ -22,6 +22,8 @@ _UNITS |= {f"{prefix}i": 1024 ** (power + 1) for power, prefix in enumerate("kmg
 
 
 class Project(NamedTuple):
+    """A project's folder and its checked configuration."""
+
     root: Path
     config: Config
     table: dict[str, Any]
@@ -29,6 +31,7 @@ class Project(NamedTuple):
 
 
 def load_project(root: Path) -> Project:
+    """Read the configuration of the project in `root`."""
     path = root / "pyproject.toml"
     if not path.is_file() and not (root / "setup.py").is_file():
         raise ConfigError(f"{root} has no pyproject.toml. Add one, with a [{TABLE}] table.")
@@ -36,6 +39,7 @@ def load_project(root: Path) -> Project:
 
 
 def read_project(root: Path, pyproject: bytes) -> Project:
+    """Read a configuration from the bytes of a pyproject.toml, which may be an old commit's."""
     document = parse_toml(pyproject, "pyproject.toml")
     tools = as_table(document.get("tool", {}), "tool")
     if "wheelkiln" not in tools:
@@ -59,6 +63,7 @@ def read_project(root: Path, pyproject: bytes) -> Project:
 
 
 def read_wheel(name: str, table: object) -> Wheel:
+    """Check a wheel's table, and merge it over the recipe for its name or its source."""
     where = child(f"{TABLE}.wheels", name)
     if not isinstance(table, dict):
         raise ConfigError(
@@ -87,6 +92,7 @@ def read_wheel(name: str, table: object) -> Wheel:
 
 
 def _leave_features_out(wheel: Wheel, where: str) -> None:
+    """Add the compiler flags of each feature that `without` names."""
     wheel.without = sorted(set(wheel.without))
     for name in wheel.without:
         if name not in wheel.features or not re.fullmatch(r"[a-z][a-z0-9-]*", name):
@@ -97,22 +103,24 @@ def _leave_features_out(wheel: Wheel, where: str) -> None:
 
 
 def check_variables(names: list[str], where: str) -> None:
+    """Refuse any name that can't be an environment variable's."""
     for name in names:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise ConfigError(f"{where}: {name!r} is not the name of an environment variable.")
 
 
 def check_secrets(secrets: dict[str, str], where: str) -> None:
+    """Refuse a `secrets` table whose values are neither variable names nor files."""
     for id, variable in secrets.items():
         if not (
             re.fullmatch(r"[\w.-]+", id) and re.fullmatch(r"[A-Za-z_]\w*|file:[^,]+", variable)
         ):
-            # What stands there may be the secret itself.
+            # The message leaves the value out, since it may be the secret itself.
             raise ConfigError(f'{where}.secrets maps ids to names of variables, or to "file:PATH".')
 
 
 def folder_in_project(text: str, where: str) -> str:
-    """The path from the project's root, with a final slash; nothing for the root itself."""
+    """Return a folder's path from the project's root with a final slash, or "" for the root."""
     path = os.path.normpath(text)
     if os.path.isabs(path) or path.split("/")[0] == "..":
         raise ConfigError(f"{where} must be a folder in the project, not {text!r}.")
@@ -120,11 +128,15 @@ def folder_in_project(text: str, where: str) -> str:
 
 
 def examples_root(config: Config) -> str:
+    """Return the examples' folder, in the form that `folder_in_project` gives."""
     return folder_in_project(config.examples.root, f"{TABLE}.examples.root")
 
 
 def without_our_table(pyproject: bytes) -> bytes:
-    """Adding a Python to the matrix must not outdate the wheels of all the others."""
+    """Return a pyproject.toml's content without `[tool.wheelkiln]`, for hashing.
+
+    Otherwise, adding a Python to the matrix would outdate the wheels of all the other Pythons.
+    """
     with suppress(ConfigError, AttributeError):
         document = parse_toml(pyproject, "pyproject.toml")
         document.setdefault("tool", {}).pop("wheelkiln", None)
@@ -140,16 +152,19 @@ def recipes() -> dict[str, Any]:
 
 
 def normalise(name: str) -> str:
+    """Return a package's name as indexes compare it (PEP 503)."""
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def project_name(folder: Path, document: dict[str, Any]) -> str:
+    """Return the name that a pyproject.toml declares, or else one made from the folder's name."""
     declared = document.get("project")
     name = declared.get("name") if isinstance(declared, dict) else None
     return re.sub(r"[^A-Za-z0-9._]+", "-", str(name or folder.name)).strip("-._") or "project"
 
 
 def overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    """Merge two tables at every depth. Where both have a value, `above` wins."""
     merged = below | above
     for key in below.keys() & above.keys():
         if isinstance(below[key], dict) and isinstance(above[key], dict):
@@ -158,6 +173,7 @@ def overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
 
 
 def parse_size(text: str, where: str) -> int:
+    """Return the bytes in a size such as "500MB" or "10GiB"."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?((?:[kmgt]i?)?)b?", text.strip().lower())
     if not match:
         raise ConfigError(f"{where}: {text!r} is not a size. Write it like '500MB' or '10GiB'.")
@@ -173,6 +189,7 @@ def _refuse_misspelt_table(document: dict[str, Any], tools: dict[str, Any]) -> N
 
 
 def check_url(url: str, where: str, secret_variable: str) -> None:
+    """Refuse a malformed URL, or one with credentials, which belong in `secret_variable`."""
     if re.search(r"://[^/]*@", url):
         raise ConfigError(
             f"{where} holds credentials, and is stored in files. Use {secret_variable}."
@@ -180,8 +197,8 @@ def check_url(url: str, where: str, secret_variable: str) -> None:
     if url and not url.startswith(("http://", "https://")):
         raise ConfigError(f"{where} must start with https:// or http://, not {url!r}.")
     try:
-        is_sound = not url or (urlsplit(url).hostname and urlsplit(url).port != 0)
+        is_valid = not url or (urlsplit(url).hostname and urlsplit(url).port != 0)
     except ValueError:
-        is_sound = False
-    if not is_sound or re.search(r"\s", url):
+        is_valid = False
+    if not is_valid or re.search(r"\s", url):
         raise ConfigError(f"{where}: {url!r} is not a URL. Check its host, port and spaces.")

@@ -10,6 +10,11 @@ PUBLISH_TABLE = f"{TABLE}.publish"
 
 
 def released_wheels(project: Project, table: Publish) -> list[str]:
+    """Return the project's own wheels that carry its version.
+
+    By default these are the default wheels, and among those the ones whose folder is the nearest
+    around the version file.
+    """
     wheels = project.config.wheels
     folders = {name: own_folder(project, wheel) for name, wheel in wheels.items()}
     if table.wheels is not None:
@@ -29,6 +34,7 @@ def released_wheels(project: Project, table: Publish) -> list[str]:
 
 
 def check_wheel_names(project: Project, names: list[str], where: str) -> list[str]:
+    """Return the names, or raise if one of them is no configured wheel."""
     known = project.config.wheels
     for name in names:
         if name not in known:

@@ -9,7 +9,8 @@ RuntimeMode = Literal["auto", "container", "host"]
 
 
 class Table(msgspec.Struct, rename="kebab", forbid_unknown_fields=True, kw_only=True):
-    pass
+    """A table of the configuration. Its keys are its field names, with hyphens."""
+
 
 
 class Wheel(Table):
@@ -65,7 +66,7 @@ class Ext(Table):
 
 
 class Script(Table):
-    """How a user's script runs. What is None is inherited, or has its default."""
+    """How a user's script runs. A field that is None is inherited, or takes its default."""
 
     gpus: int | Gpus | None = None
     timeout: str | None = None
@@ -130,6 +131,8 @@ class NightlyTable(Table):
 
 
 class Destination(Table):
+    """One of `publish.targets`."""
+
     repository_url: str = ""
     index_url: str = ""
     github_release: str = ""
@@ -190,6 +193,8 @@ class CacheTable(Table):
 
 
 class Config(Table):
+    """`[tool.wheelkiln]` itself."""
+
     runtime: RuntimeMode = "auto"
     main_branch: str = "main"
     ignore: list[str] = msgspec.field(default_factory=lambda: ["**/*.md"])

@@ -14,12 +14,16 @@ _SECONDS = {"h": 3600, "m": 60, "s": 1}
 
 
 class Volume(NamedTuple):
+    """A folder to mount into a script's container."""
+
     source: str
     target: str
     read_only: bool
 
 
 class ScriptSettings(NamedTuple):
+    """How a test or an example runs. The defaults here are the documented ones."""
+
     gpus: GpuDemand = GpuDemand(0, 1)
     timeout: float = 30 * 60
     retries: int = 0
@@ -30,9 +34,11 @@ class ScriptSettings(NamedTuple):
 
     @property
     def longest(self) -> float:
+        """The seconds that all attempts together may take."""
         return self.timeout * (self.retries + 1)
 
     def overlaid(self, table: Script, where: str) -> "ScriptSettings":
+        """Return these settings with a table's keys applied. Variables and volumes add up."""
         check_variables([*table.env, *table.pass_env], where)
         if table.retries is not None and table.retries < 0:
             raise ConfigError(f"{where}.retries can't be negative. Write 0 for none.")
@@ -50,6 +56,7 @@ class ScriptSettings(NamedTuple):
 
 
 def parse_duration(text: str, where: str) -> float:
+    """Return the seconds in a duration such as "90s" or "1h30m"."""
     compact = text.replace(" ", "").lower()
     parts = re.findall(r"(\d+(?:\.\d+)?)([hms])", compact, re.ASCII)
     seconds = sum(float(count) * _SECONDS[unit] for count, unit in parts)

@@ -1,4 +1,4 @@
-"""What a `source` string names. Reading it needs no network."""
+"""Parses a wheel's `source`, without using the network."""
 
 import re
 from pathlib import Path
@@ -23,10 +23,14 @@ class Folder(NamedTuple):
 
 
 class Sdist(NamedTuple):
+    """An archive on this machine."""
+
     path: Path
 
 
 class Release(NamedTuple):
+    """A version whose sdist is downloaded from a package index."""
+
     name: str
     version: str
     subdirectory: str = ""
@@ -42,6 +46,7 @@ SourceSpec = Folder | Sdist | Release | GitRef
 
 
 def parse_source(text: str, root: Path, where: str) -> SourceSpec:
+    """Return what a `source` string names. Relative paths start at `root`."""
     if text.startswith("git+"):
         return _parse_git(text.removeprefix("git+"), root, where)
     path = root / Path(text).expanduser() if text.startswith("~/") else root / text
@@ -58,6 +63,7 @@ def parse_source(text: str, root: Path, where: str) -> SourceSpec:
 
 
 def guess_name(spec: SourceSpec) -> str:
+    """Return a name for the wheel of a `--source` that was given without one."""
     match spec:
         case Release(name, _, subdirectory):
             return project_name(Path(subdirectory), {}) if subdirectory else name
@@ -70,7 +76,7 @@ def guess_name(spec: SourceSpec) -> str:
 
 
 def watched_paths(project: Project, wheel: Wheel, source: SourceSpec) -> list[str]:
-    """Those whose changes select a wheel."""
+    """Return the patterns of the paths whose changes select a wheel."""
     root = project.root.resolve()
     if wheel.paths is not None:
         return wheel.paths
@@ -86,7 +92,10 @@ def watched_paths(project: Project, wheel: Wheel, source: SourceSpec) -> list[st
 
 
 def own_folder(project: Project, wheel: Wheel) -> Path | None:
-    """The source, if it is the project's own code: not a download, and not a submodule."""
+    """Return a wheel's source folder if it is the project's own code.
+
+    A download, a submodule and a folder outside the project give None.
+    """
     root = project.root.resolve()
     folder = (root / wheel.source).resolve()
     if not (folder.is_dir() and folder.is_relative_to(root)):

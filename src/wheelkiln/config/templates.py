@@ -1,4 +1,4 @@
-"""Text with `{fields}`. What is filled in is never read again, so a value stays text."""
+"""Fills in `{fields}` in text. A filled-in value is never scanned for fields again."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -8,17 +8,18 @@ from wheelkiln.errors import ConfigError, suggest
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]")
 VOLATILE = ("commit", "commit7", "branch", "date")
-"""They differ between runs of the same content."""
+"""The fields that differ between runs of the same content."""
 
 
 class TemplateFields(NamedTuple):
-    """What every template knows, besides its cell."""
+    """The values that every template can use, besides those of its cell."""
 
     fields: Mapping[str, Callable[[], str]] = {}
-    """Each is asked for only if it is used: a project may have no version."""
+    """Each is called only if a template uses it, since a project may have no version."""
     defaults: Mapping[str, str] = {}
     """The declared inputs. A default is a template itself."""
     chosen: Mapping[str, str] = {}
+    """The inputs that `--set`, a manual run or a nightly gave a value."""
     pins: Mapping[str, str] = {}
     """For a nightly: the commit of each `URL@ref`, and on a replay the digest of each image."""
     unresolved: Mapping[str, str] = {}
@@ -26,18 +27,27 @@ class TemplateFields(NamedTuple):
 
 
 class Scope:
-    def __init__(self, facts: TemplateFields, values: Mapping[str, str] = {}) -> None:
-        self._facts = facts
+    """Renders templates with one cell's values, and records which inputs they used."""
+
+    def __init__(self, run_fields: TemplateFields, values: Mapping[str, str] = {}) -> None:
+        self._run_fields = run_fields
         self._values = values
-        self._open: list[str] = []
+        self._expanding: list[str] = []
         self.used: set[str] = set()
 
     @property
     def problem(self) -> str:
-        """Why what was rendered so far can't be built."""
-        return next((why for name, why in self._facts.unresolved.items() if name in self.used), "")
+        """Why what was rendered can't be built: an input that it used could not be pinned."""
+        return next(
+            (why for name, why in self._run_fields.unresolved.items() if name in self.used), ""
+        )
 
     def render(self, template: str, where: str, *, as_tag: bool = False) -> str:
+        """Return the template with its fields filled in.
+
+        With `as_tag`, characters that an image tag can't hold are replaced in the run's fields.
+        """
+
         def replace(token: re.Match[str]) -> str:
             if token[0] in ("{{", "}}"):
                 return token[0][0]
@@ -48,30 +58,30 @@ class Scope:
         return _TOKEN.sub(replace, template)
 
     def _field(self, field: str, where: str, as_tag: bool) -> str:
-        facts, name = self._facts, field.removeprefix("inputs.")
+        run_fields, name = self._run_fields, field.removeprefix("inputs.")
         if field in self._values:
             return self._values[field]
-        if name in facts.defaults:
+        if name in run_fields.defaults:
             self.used.add(name)
-            return facts.chosen.get(name) or self._default(name, where, as_tag)
-        if field in facts.fields:
-            value = facts.fields[field]()
-            # Nobody names a branch, or writes a version, with a tag's rules in mind.
+            return run_fields.chosen.get(name) or self._default(name, where, as_tag)
+        if field in run_fields.fields:
+            value = run_fields.fields[field]()
+            # Branches and versions may hold `/` or `+`, which a tag can't.
             return re.sub(r"[^\w.-]", "-", value, flags=re.ASCII) if as_tag else value
-        known = [*self._values, *facts.defaults, *facts.fields]
+        known = [*self._values, *run_fields.defaults, *run_fields.fields]
         raise ConfigError(f"{where}: there is no field {{{field}}}. {suggest(field, known)}")
 
     def _default(self, name: str, where: str, as_tag: bool) -> str:
-        if name in self._open:
+        if name in self._expanding:
             raise ConfigError(f"{where}: the default of the input {name} refers to itself.")
-        self._open.append(name)
+        self._expanding.append(name)
         try:
-            return self.render(self._facts.defaults[name], where, as_tag=as_tag)
+            return self.render(self._run_fields.defaults[name], where, as_tag=as_tag)
         finally:
-            self._open.pop()
+            self._expanding.pop()
 
 
-def with_markers(facts: TemplateFields, marker: str) -> TemplateFields:
-    """The volatile fields become markers, so that what is rendered is the same in each run."""
+def with_markers(run_fields: TemplateFields, marker: str) -> TemplateFields:
+    """Replace the volatile fields with markers, so that every run renders the same text."""
     fixed = {name: marker.format(name).__str__ for name in VOLATILE}
-    return facts._replace(fields={**facts.fields, **fixed})
+    return run_fields._replace(fields={**run_fields.fields, **fixed})

@@ -1,4 +1,4 @@
-"""What one machine decided for a run, so that every other plans the very same jobs."""
+"""The ticket: what the planning machine decided, so that every runner plans the same jobs."""
 
 import os
 
@@ -23,6 +23,7 @@ class Ticket(msgspec.Struct):
 
 
 def read_ticket() -> Ticket | None:
+    """Return the ticket in `WHEELKILN_TICKET`, or None if that is not set."""
     try:
         text = os.environ.get(VARIABLE)
         return msgspec.json.decode(text, type=Ticket) if text else None

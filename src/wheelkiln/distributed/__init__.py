@@ -1,1 +1,1 @@
-"""One plan on many machines: grouping its jobs, sending them out, and taking results back."""
+"""Runs one plan on one machine or many: groups the jobs, sends them out, gathers the results."""

@@ -1,4 +1,4 @@
-"""A plan as the outputs of a GitHub job: matrices, each entry with its runner, and guards."""
+"""Turns a plan into the outputs of a GitHub job: matrices whose entries each name a runner."""
 
 import json
 import re
@@ -21,19 +21,21 @@ from .groups import Groups, cache_fillers, distributed_jobs
 
 _MOST_ENTRIES = 256
 _STAGES = 3
-"""A workflow's jobs are fixed, so a plan has this many turns: shards, builds and GPU tests."""
+"""A workflow's jobs are fixed, so a plan gets this many stages: shards, builds and GPU tests."""
 _HOSTED = re.compile(r"(?:ubuntu|macos|windows)-(?:latest|slim|[\d.]+)(?:-arm)?")
 
 
 @dataclass
 class _Entry:
+    """One entry of a matrix: the jobs that one runner runs."""
+
     jobs: list[Job]
     runner: str | list[str]
     shard: str = ""
 
     @property
     def id(self) -> str:
-        """It names an artifact and a cache, so it outlasts edits to the matrix."""
+        """The name of its artifact and its cache, which stays the same when cells are added."""
         groups = (job.placement.cache_group for job in self.jobs if job.placement.cache_group)
         key = make_key(next(groups, self.jobs[0].id))[:12]
         return f"shard-{key}-{self.shard.replace('/', 'of')}" if self.shard else f"result-{key}"
@@ -48,6 +50,7 @@ class _Entry:
 
 
 def github_outputs(project: Project, plan: Plan, ticket: Ticket) -> dict[str, str]:
+    """Return the values for `GITHUB_OUTPUT`, each as one line of JSON."""
     runners = _runners(project, plan)
     if runners != project.config.ci.runners:
         ticket = msgspec.structs.replace(ticket, require_gpus=False)
@@ -65,7 +68,10 @@ def github_outputs(project: Project, plan: Plan, ticket: Ticket) -> dict[str, st
 
 
 def _runners(project: Project, plan: Plan) -> Runners:
-    """A fork gets GitHub's own runners, unless the branch that it aims at says otherwise."""
+    """Return the runner labels to use.
+
+    A fork's pull request gets only GitHub's own runners, unless the target branch allows more.
+    """
     runners = project.config.ci.runners
     if not is_from_fork():
         return runners
@@ -77,6 +83,8 @@ def _runners(project: Project, plan: Plan) -> Runners:
 
 
 class _Layout:
+    """Assigns a plan's jobs to runners, and the runners to stages."""
+
     def __init__(self, project: Project, plan: Plan, runners: Runners) -> None:
         self._project = project
         self._plan = plan
@@ -85,12 +93,13 @@ class _Layout:
         self._cache_fillers = cache_fillers(self._jobs)
 
     def in_one_stage(self) -> list[_Entry]:
+        """Return entries that can all run at once, since each holds all that its jobs need."""
         groups = self._by_kernels()
         groups.join_needs(unless=lambda *_: False)
         return _packed([self._entry(jobs) for jobs in groups.listed()])
 
     def in_stages(self) -> list[dict[str, object] | None]:
-        """GitHub refuses an empty matrix, so an empty stage is null."""
+        """Return a matrix for each stage, or None for an empty one, which GitHub refuses."""
         groups = self._by_kernels()
         groups.join_needs(
             unless=lambda job, need: (
@@ -110,13 +119,17 @@ class _Layout:
         return [{"include": [self._to_json(e, makers) for e in s]} if s else None for s in stages]
 
     def _by_kernels(self) -> Groups:
+        """Return groups in which the jobs that compile the same device code are together."""
         groups = Groups(self._jobs)
         for id, filler in self._cache_fillers.items():
             groups.join(filler.id, id)
         return groups
 
     def _depths(self, groups: Groups) -> dict[str, int]:
-        """By leader. A group that would come after the last stage joins those that it needs."""
+        """Return each group's stage, by its leader.
+
+        A group that would come after the last stage joins the group that it needs.
+        """
         depths = {groups.leader(job.id): 0 for job in self._jobs}
         depths |= {groups.leader(job.id): 1 for job in self._jobs if self._shards(job)}
         links = [(job, need) for job in self._jobs for need in job.needs]
@@ -133,6 +146,7 @@ class _Layout:
         return depths
 
     def _shards(self, job: Job) -> list[_Entry]:
+        """Return the entries that compile a job's files ahead of it, if it is sharded."""
         count = job.placement.shards if self._cache_fillers.get(job.id) is job else 1
         if count == 1:
             return []
@@ -151,6 +165,7 @@ class _Layout:
         return _Entry(jobs, getattr(self._runners, kind))
 
     def _to_json(self, entry: _Entry, makers: dict[str, list[_Entry]]) -> dict[str, object]:
+        """Return a staged entry. Its `takes` is the pattern of the artifacts to download."""
         ids = [] if entry.shard else [id for job in entry.jobs for id in (job.id, *job.needs)]
         own = {job.id for job in entry.jobs}
         names = [
@@ -166,7 +181,7 @@ class _Layout:
 
 
 def _packed(entries: list[_Entry]) -> list[_Entry]:
-    """Above GitHub's limit, the smallest entries that want the same runner are joined."""
+    """Fit entries into GitHub's limit, by joining the smallest neighbours that share a runner."""
     while len(entries) > _MOST_ENTRIES:
         last: dict[str, int] = {}
         pairs = []

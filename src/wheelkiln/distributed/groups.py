@@ -1,4 +1,4 @@
-"""Which jobs share a machine."""
+"""Groups the jobs that must share a machine."""
 
 from collections.abc import Callable, Hashable, Iterable
 
@@ -6,28 +6,32 @@ from wheelkiln.model.plan import Job, Plan
 
 
 class Groups:
+    """A partition of jobs, kept as a union-find structure."""
+
     def __init__(self, jobs: list[Job]) -> None:
         self.jobs = {job.id: job for job in jobs}
         self._leaders = {id: id for id in self.jobs}
 
     def leader(self, id: str) -> str:
+        """Return the id that stands for a job's group."""
         while self._leaders[id] != id:
             self._leaders[id] = self._leaders[self._leaders[id]]
             id = self._leaders[id]
         return id
 
     def join(self, one: str, other: str) -> None:
+        """Merge two jobs' groups. The first job's leader stays."""
         self._leaders[self.leader(other)] = self.leader(one)
 
     def join_needs(self, unless: Callable[[Job, Job], bool]) -> None:
-        """`unless` is given a job, and one that it needs."""
+        """Put each job with the jobs that it needs, except where `unless(job, need)` holds."""
         for job in self.jobs.values():
             for need in job.needs:
                 if not unless(job, self.jobs[need]):
                     self.join(need, job.id)
 
     def listed(self) -> list[list[Job]]:
-        """In the plan's order."""
+        """Return the groups, and the jobs in each, in the plan's order."""
         members: dict[str, list[Job]] = {}
         for job in self.jobs.values():
             members.setdefault(self.leader(job.id), []).append(job)

@@ -1,4 +1,4 @@
-"""Sending a plan's jobs to Slurm through submitit, and waiting until each has left the queue."""
+"""Submits a plan's jobs to Slurm through submitit, and waits until all have left the queue."""
 
 import copy
 import math
@@ -38,48 +38,54 @@ _NEVER_STARTS = re.compile(
 
 
 class WorkerTask(msgspec.Struct):
-    """What `wheelkiln.cli.slurm_worker` is to run."""
+    """What one Slurm job runs, through `wheelkiln.cli.slurm_worker`."""
 
     session: str
     root: str
     request: Request
 
 
-class _Sent(NamedTuple):
+class _Submission(NamedTuple):
+    """A submitted Slurm job, and the planned jobs that it runs."""
+
     jobs: list[Job]
     name: str
     is_shard: bool
 
 
 class Slurm:
+    """The Slurm jobs of one run."""
+
     def __init__(self, project: Project, plan: Plan, folder: Path, terminal: Terminal) -> None:
         self._project = project
         self._plan = plan
         self._folder = folder
         self._terminal = terminal
-        self._sent: dict[str, _Sent] = {}
+        self._submitted: dict[str, _Submission] = {}
         self._nodes: dict[str, tuple[int, int, int]] = {}
         self.why_missing: dict[str, str] = {}
         """For each job, what to say if it turns out to have no result."""
         if not shutil.which("sbatch"):
             raise ConfigError("--executor slurm needs sbatch. Run it on the cluster's login node.")
 
-    def run(self, order: WorkerTask) -> None:
+    def run(self, task: WorkerTask) -> None:
+        """Submit every job and wait. On an error or Ctrl-C, cancel what was submitted."""
         jobs = distributed_jobs(self._plan)
         self.why_missing = dict.fromkeys((job.id for job in jobs), "interrupted, and cancelled")
         try:
-            self._submit_all(order, jobs)
+            self._submit_all(task, jobs)
             self._wait()
         except BaseException:
             # A second Ctrl-C must not leave jobs behind.
             previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
-            if self._sent:
-                process.query(["scancel", *self._sent], timeout=60)
+            if self._submitted:
+                process.query(["scancel", *self._submitted], timeout=60)
             signal.signal(signal.SIGINT, previous)
             raise
 
-    def _submit_all(self, order: WorkerTask, jobs: list[Job]) -> None:
-        groups, first = Groups(jobs), cache_fillers(jobs)
+    def _submit_all(self, task: WorkerTask, jobs: list[Job]) -> None:
+        """Submit each group of jobs, with a dependency on the groups that it needs."""
+        groups, fillers = Groups(jobs), cache_fillers(jobs)
         # Nodes share the checkout and the cache, but not their engines' images.
         groups.join_needs(
             unless=lambda _, need: need.placement.on_shared_disk or need.placement.portable
@@ -87,33 +93,34 @@ class Slurm:
         ids: dict[str, str] = {}
         waiting = groups.listed()
         while waiting:
-            ready = (g for g in waiting if self._before(g, first).issubset(ids))
+            ready = (g for g in waiting if self._prerequisites(g, fillers).issubset(ids))
             if (group := next(ready, None)) is None:
                 # A wheel between two images of one group has to join them.
                 group = [job for job in jobs if job.id not in ids]
             waiting = [other for other in waiting if other[0] not in group]
-            after = [ids[id] for id in self._before(group, first)]
+            after = [ids[id] for id in self._prerequisites(group, fillers)]
             for job in group:
                 count = job.placement.shards
-                if count == 1 or first.get(job.id) is not job:
+                if count == 1 or fillers.get(job.id) is not job:
                     continue
                 alone = self._plan.only([job.id]).jobs
-                after += [self._submit(order, alone, [], (k + 1, count)) for k in range(count)]
-            ids |= dict.fromkeys((job.id for job in group), self._submit(order, group, after))
+                after += [self._submit(task, alone, [], (k + 1, count)) for k in range(count)]
+            ids |= dict.fromkeys((job.id for job in group), self._submit(task, group, after))
 
-    def _before(self, group: list[Job], first: dict[str, Job]) -> set[str]:
-        """What they need, and the cell that fills the cache for them."""
+    def _prerequisites(self, group: list[Job], fillers: dict[str, Job]) -> set[str]:
+        """Return the ids that a group waits for: its needs, and the jobs that fill its cache."""
         ids = {need for job in group for need in job.needs}
-        ids |= {first[job.id].id for job in group if job.id in first}
+        ids |= {fillers[job.id].id for job in group if job.id in fillers}
         return ids - {job.id for job in group}
 
     def _submit(
         self,
-        order: WorkerTask,
+        task: WorkerTask,
         jobs: list[Job],
         after: list[str],
         shard: tuple[int, int] | None = None,
     ) -> str:
+        """Submit one Slurm job that starts after the Slurm jobs `after`. Return its id."""
         try:
             import submitit
         except ImportError:
@@ -122,13 +129,13 @@ class Slurm:
             ) from None
 
         seconds, parameters = self._resources(jobs)
-        request = copy.deepcopy(order.request)
+        request = copy.deepcopy(task.request)
         request.distribution.job = [job.id for job in jobs]
         request.distribution.shard = shard
         request.run.deadline = min(seconds, request.run.deadline or seconds)
-        file = self._folder / f"order-{len(self._sent)}.json"
+        file = self._folder / f"order-{len(self._submitted)}.json"
         write_text(
-            file, msgspec.json.encode(msgspec.structs.replace(order, request=request)).decode()
+            file, msgspec.json.encode(msgspec.structs.replace(task, request=request)).decode()
         )
         executor = submitit.SlurmExecutor(self._folder / "slurm", max_num_timeout=0)
         executor.update_parameters(
@@ -146,11 +153,14 @@ class Slurm:
         except submitit.core.utils.FailedJobError as error:
             raise WheelkilnError(f"sbatch refused a job; see {_WHERE}.\n{error}") from None
         name = jobs[-1].title + (f", shard {shard[0]}" if shard else "")
-        self._sent[id] = _Sent(jobs, name, shard is not None)
+        self._submitted[id] = _Submission(jobs, name, shard is not None)
         return id
 
     def _resources(self, jobs: list[Job]) -> tuple[float, dict[str, object]]:
-        """No job asks for more than the largest node has: Slurm would refuse it."""
+        """Return the jobs' time limit and submitit's parameters.
+
+        No job asks for more than the largest node has, since Slurm would refuse it.
+        """
         table = self._project.config.slurm
         wanted = max((job.placement.gpus.most for job in jobs if job.placement.gpus), default=0)
         partition = (table.gpu_partition if wanted else "") or table.partition
@@ -175,6 +185,7 @@ class Slurm:
         }
 
     def _largest_node(self, partition: str) -> tuple[int, int, int]:
+        """Return the cores, mebibytes and GPUs of a partition's largest node."""
         if partition not in self._nodes:
             answer = process.query(
                 ["sinfo", "--noheader", "--exact", "--format=%P %c %m %G"], timeout=60
@@ -191,28 +202,28 @@ class Slurm:
                 if (name.rstrip("*") in partition.split(",") if partition else name.endswith("*"))
             ]
             if not nodes:
-                said = (
+                output = (
                     answer.errors or f"it has no partition {partition or 'marked as the default'}"
                 )
-                raise WheelkilnError(f"Slurm shows no node: {said}. Check {_WHERE}.partition.")
+                raise WheelkilnError(f"Slurm shows no node: {output}. Check {_WHERE}.partition.")
             gpus, cores, memory = max(nodes)
             self._nodes[partition] = cores, memory, gpus
         return self._nodes[partition]
 
     def _wait(self) -> None:
-        """squeue is asked, since sacct needs accounting. A job that it lacks has ended."""
-        states = dict.fromkeys(self._sent, "")
-        heard, pause = time.monotonic(), 0.25
+        """Poll squeue until it lists none of our jobs. sacct would need accounting enabled."""
+        states = dict.fromkeys(self._submitted, "")
+        last_answer, pause = time.monotonic(), 0.25
         while states:
             time.sleep(pause := min(pause * 1.2, _LONGEST_PAUSE))
             answer = process.query(
                 ["squeue", "--noheader", "--me", "--all", "--format=%i %T %r"], timeout=60
             )
             if answer.status:
-                if time.monotonic() - heard > _SILENT_SECONDS:
+                if time.monotonic() - last_answer > _SILENT_SECONDS:
                     raise WheelkilnError(f"Slurm has stopped answering: {answer.errors}")
                 continue
-            heard = time.monotonic()
+            last_answer = time.monotonic()
             queue = {id: rest for id, *rest in re.findall(r"(\S+) (\S+) (.*)", answer.output)}
             for id in list(states):
                 state, reason = queue.get(id, ("ENDED", ""))
@@ -220,16 +231,19 @@ class Slurm:
                     process.query(["scancel", id], timeout=60)
                     state = "ENDED"
                 if state != states[id]:
-                    self._terminal.say(f"{self._sent[id].name}: Slurm job {id}, {state.lower()}")
+                    self._terminal.say(
+                        f"{self._submitted[id].name}: Slurm job {id}, {state.lower()}"
+                    )
                     states[id], pause = state, 0.25
                 if state == "ENDED":
                     self._note_end(id, reason)
                     del states[id]
 
     def _note_end(self, id: str, reason: str) -> None:
+        """Record what to report for a Slurm job's planned jobs if they left no result."""
         logs = self._folder.glob(f"slurm/{id}_*.out")
-        said = excerpt(redact("".join(read_text(log) for log in logs)))
+        output = excerpt(redact("".join(read_text(log) for log in logs)))
         why = f"could never start ({reason})" if reason else "was lost: it ended with no result"
-        if not self._sent[id].is_shard:
-            for job in self._sent[id].jobs:
-                self.why_missing[job.id] = f"Slurm job {id} {why}\n{said}".strip()
+        if not self._submitted[id].is_shard:
+            for job in self._submitted[id].jobs:
+                self.why_missing[job.id] = f"Slurm job {id} {why}\n{output}".strip()

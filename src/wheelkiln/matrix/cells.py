@@ -105,6 +105,7 @@ def _check_key(key: str, where: str, known: tuple[str, ...]) -> None:
 
 
 def _entries(matrix: dict[str, Any], name: str, where: str, known: tuple[str, ...]) -> list[Values]:
+    """Check and return the entries of a matrix's `include` or `exclude`."""
     where = child(where, name)
     entries = []
     for entry in as_list(matrix.get(name, []), where):
@@ -115,6 +116,7 @@ def _entries(matrix: dict[str, Any], name: str, where: str, known: tuple[str, ..
 
 
 def _value(key: str, value: object, where: str) -> Any:
+    """Check one value of an axis or a cell setting, and return it normalised."""
     if key == "archs":
         return cuda.read_archs([as_text(item, where) for item in as_list(value, where)], where)
     text = as_text(value, where).strip()

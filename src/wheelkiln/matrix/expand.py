@@ -1,4 +1,4 @@
-"""A matrix's cells, by GitHub's rules for axes, `exclude` and `include`."""
+"""Expands a matrix by GitHub's rules for axes, `exclude` and `include`."""
 
 from collections.abc import Mapping, Sequence
 from itertools import product
@@ -10,12 +10,13 @@ Values = dict[str, Any]
 class Combination(NamedTuple):
     values: Values
     explicit: bool
-    """Written out in `include`, and not a mere product of the axes."""
+    """Whether `include` wrote it out, as opposed to a product of the axes."""
 
 
 def expand(
     axes: Mapping[str, Sequence[Any]], exclude: Sequence[Values], include: Sequence[Values]
 ) -> list[Combination]:
+    """Return every combination of the axes, with `exclude` and then `include` applied."""
     products = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     originals = [
         values
@@ -38,7 +39,7 @@ def expand(
 
 
 def _covers(rule: Any, value: Any) -> bool:
-    """A rule may name a part of a nested value."""
+    """Return whether an `exclude` rule matches a value. A rule may name part of a nested value."""
     if isinstance(rule, dict) and isinstance(value, dict):
         return all(_covers(part, value.get(key)) for key, part in rule.items())
     return bool(rule == value)
@@ -50,7 +51,7 @@ def expand_with(
     include: Sequence[Values],
     chosen: Mapping[str, Sequence[Any]],
 ) -> list[Combination]:
-    """The cells when flags replace some lists: only cells with the `chosen` values are left."""
+    """Expand a matrix in which flags replace some lists, keeping only the `chosen` values."""
     replaced = {key: chosen.get(key, values) for key, values in axes.items()}
     cells = expand(replaced, exclude, include) if axes or include else [Combination({}, False)]
     for key, values in chosen.items():

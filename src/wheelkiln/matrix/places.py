@@ -1,4 +1,4 @@
-"""Where the extension is installed and the examples run, as the configuration names it."""
+"""Reads where the extension is installed and where the examples run."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from .compatibility import why_impossible
 
 
 class Place(NamedTuple):
-    """With neither a cell nor an image, it is the active environment."""
+    """A cell, an image, or both. With neither, it is the active environment."""
 
     cell: Cell | None
     image: str | None
@@ -23,10 +23,12 @@ class Place(NamedTuple):
 
 
 def ext_place(config: Config, request: Request) -> Place:
+    """Return where `[tool.wheelkiln.ext]` says to install."""
     return _place(config, request, config.ext or Ext(), "ext")
 
 
 def examples_place(config: Config, request: Request) -> Place:
+    """Return where the examples run: in their own place, or else in the extension's."""
     if config.examples.cell is None and not config.examples.image:
         return ext_place(config, request)
     return _place(config, request, config.examples, "examples")

@@ -1,4 +1,4 @@
-"""A nightly's record: its date and what each ref was, pinned once, so that it can be replayed."""
+"""Pins a nightly's date and git refs, and records them so that the nightly can be replayed."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,8 +39,8 @@ def pin_nightly(project: Project, request: Request) -> TemplateFields:
         return read_template_fields(project, request)
     if request.replay:
         return _replay(project, request, Path(request.replay))
-    facts = read_template_fields(project, request)
-    scope, pins, chosen, unresolved = Scope(facts), {}, dict(facts.chosen), {}
+    fields = read_template_fields(project, request)
+    scope, pins, chosen, unresolved = Scope(fields), {}, dict(fields.chosen), {}
 
     def resolve(url: str, ref: str) -> str:
         if f"{url}@{ref}" not in pins:
@@ -48,26 +48,26 @@ def pin_nightly(project: Project, request: Request) -> TemplateFields:
         return pins[f"{url}@{ref}"]
 
     with process.supervision():
-        for name in (name for name in facts.defaults if name.startswith("ref-")):
+        for name in (name for name in fields.defaults if name.startswith("ref-")):
             repository = "repo-" + name.removeprefix("ref-")
-            if repository in facts.defaults:
+            if repository in fields.defaults:
                 url, ref = (scope.render(f"{{{field}}}", field) for field in (repository, name))
                 try:
                     chosen[name] = resolve(url, ref or "HEAD")
                 except WheelkilnError as error:
                     unresolved[name] = redact(f"{name} can't be pinned: {error}")
-        facts = facts._replace(chosen=chosen, unresolved=unresolved)
+        fields = fields._replace(chosen=chosen, unresolved=unresolved)
         for wheel in project.config.wheels.values():
             if wheel.default and wheel.source.startswith("git+"):
                 source = parse_source(
-                    Scope(facts).render(wheel.source, "source"), project.root, "source"
+                    Scope(fields).render(wheel.source, "source"), project.root, "source"
                 )
                 assert isinstance(source, GitRef)
                 try:
                     resolve(source.url, source.ref)
                 except WheelkilnError:
-                    continue  # Its own job will say so.
-    return facts._replace(pins=pins)
+                    continue  # The wheel's own job will report the error.
+    return fields._replace(pins=pins)
 
 
 def write_nightly_record(planned: PlannedRun, results: Sequence[JobResult]) -> None:

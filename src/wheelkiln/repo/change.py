@@ -1,4 +1,4 @@
-"""What a change is, and whether it selects a job."""
+"""Finds what changed since the base commit, and tells whether that selects a job."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,18 +18,20 @@ from .paths import changed_paths
 
 
 class Change(NamedTuple):
+    """The difference between the base commit and this checkout."""
+
     base: str | None
     head: str | None
     paths: tuple[str, ...] = ()
-    """Less those that are ignored."""
+    """The changed paths, sorted, without those that `ignore` matches."""
     everything: str | None = None
     """Why every job is selected, if it is."""
     configs: tuple[Config | None, Config] | None = None
-    """The old and the new, if pyproject.toml was edited. The old may be unreadable."""
+    """The old and the new configuration, if pyproject.toml changed. None if it is unreadable."""
     draft: bool = False
 
     def touches(self, patterns: Sequence[str]) -> str | None:
-        """The reason why it selects a job that watches these paths, if it does."""
+        """Return why the change selects a job that watches these paths, or None."""
         if self.everything or not patterns:
             return self.everything
         watched = PathFilter(patterns)
@@ -39,10 +41,11 @@ class Change(NamedTuple):
         return None
 
     def withholds(self, gpus: GpuDemand) -> str | None:
-        """The reason why a job that may take these GPUs is not run, if it isn't."""
+        """Return why a job with this demand for GPUs is not run, or None."""
         return "a draft gets no GPU work" if self.draft and gpus.most else None
 
     def edits(self, settings_of: Callable[[Config], object]) -> str | None:
+        """Return a reason if `settings_of` gives something else for the old configuration."""
         if self.configs is None:
             return None
         old, new = self.configs
@@ -53,10 +56,12 @@ class Change(NamedTuple):
 
 
 def everything(project: Project, reason: str) -> Change:
+    """Return a change that selects every job, for the given reason."""
     return Change(None, commit_of(project.root, "HEAD"), everything=reason)
 
 
 def find_change(project: Project, base_ref: str | None, ticket: Ticket | None = None) -> Change:
+    """Return the change since the base. If there is no base, it selects every job."""
     root, config, event = project.root, project.config, read_event()
     head, draft = commit_of(root, "HEAD"), bool(event and event.draft)
     try:
@@ -79,6 +84,7 @@ def find_change(project: Project, base_ref: str | None, ticket: Ticket | None = 
 
 
 def config_at(project: Project, commit: str) -> Config | None:
+    """Return the configuration as it was at a commit, or None if it can't be read."""
     try:
         return read_project(
             project.root, file_at(project.root, commit, "pyproject.toml") or b""

@@ -11,6 +11,7 @@ EXAMPLE_SCRIPT = "test_ci.sh"
 
 
 def why_no_root(project: Project) -> str | None:
+    """Return a message if the examples' folder doesn't exist."""
     root = examples_root(project.config)
     if (project.root / root).is_dir():
         return None
@@ -21,7 +22,7 @@ def why_no_root(project: Project) -> str | None:
 
 
 def find_examples(project: Project) -> list[str]:
-    """The outermost folders below the root that hold the script."""
+    """Return the outermost folders below the examples' root that hold the script."""
     root = examples_root(project.config)
     names = [] if why_no_root(project) else sorted(_walk(str(project.root / root), ""))
     hidden = (

@@ -1,4 +1,4 @@
-"""A source folder's files: listing, hashing and copying them. The folder is only ever read."""
+"""Lists, hashes and copies a source folder's files. The folder itself is never written to."""
 
 import codecs
 import hashlib
@@ -22,15 +22,20 @@ _LEFTOVER = re.compile(
 
 
 def is_package(folder: Path) -> bool:
+    """Return whether pip could build the folder."""
     return any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
 
 
 def list_files(root: Path, cache: Path, warn: Callable[[str], None]) -> list[str]:
-    """What git tracks, submodules included, and what it neither tracks nor ignores."""
+    """Return the files that git tracks, in submodules too, and those that it doesn't ignore.
+
+    Outside git, return every file but the leftovers of earlier builds.
+    """
     return sorted(set(_list(root, "", cache, warn)))
 
 
 def _list(root: Path, below: str, cache: Path, warn: Callable[[str], None]) -> Iterator[str]:
+    """Yield the files below one folder, as git lists them."""
     folder = root / below
     tracked = git_paths(folder, "ls-files", "--cached")
     if not tracked:
@@ -58,6 +63,7 @@ def _list(root: Path, below: str, cache: Path, warn: Callable[[str], None]) -> I
 
 
 def _walk(root: Path, below: str, cache: Path) -> Iterator[str]:
+    """Yield the files below a folder that git doesn't know."""
     for path in (root / below).iterdir():
         name = below + path.name
         if _LEFTOVER.search(name):
@@ -70,13 +76,17 @@ def _walk(root: Path, below: str, cache: Path) -> Iterator[str]:
 
 
 def _is_folder_to_enter(root: Path, path: Path) -> bool:
+    """Return whether to list a path's content: it is a folder, and no link to keep or loop."""
     if not path.is_dir() or _stays_a_link(root, path):
         return False
     return not (path.is_symlink() and path.parent.resolve().is_relative_to(path.resolve()))
 
 
 def _stays_a_link(root: Path, path: Path) -> bool:
-    """A link that leaves the source would dangle in the copy, so its target is copied."""
+    """Return whether a path is a link that is copied as a link.
+
+    A link that leaves the source would dangle in the copy, so its target is copied instead.
+    """
     if not path.is_symlink():
         return False
     target = os.readlink(path)
@@ -85,6 +95,7 @@ def _stays_a_link(root: Path, path: Path) -> bool:
 
 
 def hash_files(root: Path, files: Sequence[str]) -> str:
+    """Return a digest of the files' names, contents and executable bits."""
     digest = hashlib.sha256()
     for name in files:
         path = root / name
@@ -95,12 +106,14 @@ def hash_files(root: Path, files: Sequence[str]) -> str:
         else:
             with path.open("rb") as file:
                 content = hashlib.file_digest(file, "sha256").digest()
-            content += b"x" * _is_executable(path)
+            if _is_executable(path):
+                content += b"x"
         digest.update(os.fsencode(name) + b"\0" + hashlib.sha256(content).digest())
     return digest.hexdigest()
 
 
 def copy_files(root: Path, files: Sequence[str], destination: Path) -> None:
+    """Copy the files, with the same permissions on every machine."""
     for name in files:
         process.check_cancelled()
         source, copy = root / name, destination / name

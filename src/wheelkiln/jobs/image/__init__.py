@@ -1,1 +1,1 @@
-"""A graph of images: planning it, finding what is built already, building, testing, tagging."""
+"""Images: plans their graph, reuses what is built already, and builds, tests and tags the rest."""

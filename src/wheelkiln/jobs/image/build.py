@@ -1,4 +1,4 @@
-"""Building one image, a platform at a time."""
+"""Builds one image, one platform at a time."""
 
 import re
 import shutil
@@ -29,6 +29,8 @@ _GROWTH = 3
 
 
 class ImageBuild:
+    """The build of one image cell. `inputs` is the hash that names the result."""
+
     def __init__(
         self, run_context: RunContext, spec: ImageSpec, inputs: str, job_context: JobContext
     ) -> None:
@@ -41,14 +43,15 @@ class ImageBuild:
     def run(
         self, platform: str, bases: Mapping[str, ImageResult], wheels: list[Path], *, pushes: bool
     ) -> None:
+        """Build the image for one platform, and load it into the engine."""
         spec, table, job_context = self._spec, self._spec.table, self._job_context
         self._warn_of_a_full_disk(bases)
-        job_context.enter("building" + f" for {platform}" * (len(spec.platforms) > 1))
+        job_context.enter(f"building for {platform}" if len(spec.platforms) > 1 else "building")
         options = ["--load", f"--platform={platform}"]
         options.append(f"--tag={inputs_tag(spec, self._inputs, platform)}")
         options += [f"--label={name}={value}" for name, value in self._labels(bases).items()]
         options += [f"--cache-from=type=registry,ref={ref}" for ref in self._caches(platform)]
-        inline = ["--cache-to=type=inline"] * (table.cache != "none")
+        inline = [] if table.cache == "none" else ["--cache-to=type=inline"]
         with self._context(wheels) as (context, dockerfile):
             images = {argument: base.reference(platform) for argument, base in bases.items()}
             is_local = any(not base.digest for base in bases.values())
@@ -75,15 +78,20 @@ class ImageBuild:
 
     @property
     def wants_cache_tag(self) -> bool:
-        """An inline cache is found through an image, whose own tag may change with each commit."""
+        """Whether the pushed image must also get its `cache_tag`.
+
+        An inline cache is found through an image, whose usual tag may change with each commit.
+        """
         table = self._spec.table
         return self._fell_back or (table.cache == "inline" and bool(table.cache_key))
 
     def cache_tag(self, platform: str) -> str:
+        """Return the tag under which this cell's layer cache is kept."""
         spec = self._spec
         return f"{spec.repository}:cache-{(spec.cache_key or spec.tag)[:110]}-{platform[6:]}"
 
     def _caches(self, platform: str) -> list[str]:
+        """Return the references to take cached layers from."""
         spec = self._spec
         if spec.is_local or spec.table.cache == "none":
             return [*spec.cache_from]
@@ -106,14 +114,18 @@ class ImageBuild:
             "base.name": base.repository if base else "",
             "base.digest": base.digest if base else "",
         }
-        # An empty one too, or the base's would show through.
+        # Empty labels are set too, or the image would inherit its base's values.
         labels = {f"org.opencontainers.image.{name}": value for name, value in oci.items()}
         labels[REVISION_LABEL] = commit_of(root, "HEAD") or ""
         return {**labels, **spec.labels, INPUTS_LABEL: self._inputs}
 
     @contextmanager
     def _context(self, wheels: list[Path]) -> Iterator[tuple[Path, Path]]:
-        """With wheels, it is a copy: the project's own wheelhouse holds those of every cell."""
+        """Yield the build context and the Dockerfile.
+
+        An image that takes wheels gets a copy of its context with only those wheels, since the
+        project's wheelhouse holds the wheels of every cell.
+        """
         run_context, table = self._run_context, self._spec.table
         context = run_context.project.root / table.context
         dockerfile = run_context.project.root / dockerfile_of(table)

@@ -1,4 +1,4 @@
-"""Every cell of every image, with its templates filled in."""
+"""Expands every image into its cells, with their templates filled in."""
 
 import graphlib
 import hashlib
@@ -30,38 +30,40 @@ class ImageSpec(NamedTuple):
     cell: dict[str, str]
     base: "ImageSpec | None"
     given: str = ""
-    """If it is somebody else's image, which is only tested and built on."""
+    """The name of somebody else's image, which is only tested and built on."""
     repository: str = ""
     tag: str = ""
-    """Without the prefix."""
+    """The main tag, without its prefix."""
     tags: tuple[str, ...] = ()
     tag_pattern: str = ""
-    """Its first tag in any run; a group holds the commit, if the tag does."""
+    """Matches the main tag of any run. If the tag holds the commit, group 1 is that commit."""
     outside: Mapping[str, str] = {}
     """Images from elsewhere, by the build argument that names them."""
     arguments: Mapping[str, str] = {}
     labels: Mapping[str, str] = {}
-    lasting: object = None
-    """The arguments and labels, less what differs between runs of the same content."""
+    stable_settings: object = None
+    """The build arguments and labels, with markers for the commit, the branch and the date."""
     platforms: tuple[str, ...] = ()
     cache_key: str = ""
     cache_from: tuple[str, ...] = ()
     inputs: frozenset[str] = frozenset()
-    """The declared ones that it uses."""
+    """The declared inputs that its templates use."""
     problem: str = ""
+    """Why it can't be built, if one of those inputs could not be pinned."""
 
     @property
     def references(self) -> list[str]:
+        """The image's full names, as `repository:tag`."""
         return [self.given] if self.given else [f"{self.repository}:{tag}" for tag in self.tags]
 
     @property
     def is_local(self) -> bool:
-        """A bare name is nobody's to push to."""
+        """Whether it stays in the engine. A repository with no `/` can't be pushed to."""
         return "/" not in self.repository
 
 
-def read_graph(project: Project, facts: TemplateFields, *, nightly: bool) -> list[ImageSpec]:
-    """A base comes before its children."""
+def read_graph(project: Project, fields: TemplateFields, *, nightly: bool) -> list[ImageSpec]:
+    """Return every cell of every image, each base before its children."""
     tables = project.config.images
     for name, table in tables.items():
         check_table(project, name, table)
@@ -77,11 +79,11 @@ def read_graph(project: Project, facts: TemplateFields, *, nightly: bool) -> lis
         cells = read_cells(table.matrix, project.root, f"{where}.matrix")
         known = [spec for spec in specs if spec.name in bases_of(table)]
         bases: list[ImageSpec | None] = [*known]
-        # One image that is named by hand replaces all the bases.
-        if not bases or Scope(facts, cells[0]).render(table.base_image, f"{where}.base-image"):
+        # A `base-image` that is not empty replaces all the bases.
+        if not bases or Scope(fields, cells[0]).render(table.base_image, f"{where}.base-image"):
             bases = [None]
         specs += [
-            _spec(name, table, b, cell, known, facts, nightly) for b in bases for cell in cells
+            _spec(name, table, b, cell, known, fields, nightly) for b in bases for cell in cells
         ]
     _refuse_shared_tags(specs)
     return specs
@@ -93,14 +95,15 @@ def _spec(
     base: ImageSpec | None,
     own: dict[str, str],
     known_bases: list[ImageSpec],
-    facts: TemplateFields,
+    fields: TemplateFields,
     nightly: bool,
 ) -> ImageSpec:
+    """Return one cell, made of the image's own values `own` and those of its base."""
     where, cell = where_of(name), {**(base.cell if base else {}), **own}
     digest = hashlib.sha256(repr((base and base.id, sorted(own.items()))).encode()).hexdigest()
     spec = ImageSpec(f"image-{name}-{digest[:8]}", name, table, cell, base)
     values = {**cell, "name": name}
-    scope = Scope(facts, values)
+    scope = Scope(fields, values)
 
     def image(template: str, key: str) -> str:
         text = scope.render(template, f"{where}.{key}")
@@ -129,13 +132,13 @@ def _spec(
         return {k: source.render(v, child(f"{where}.{key}", k)) for k, v in templates.items()}
 
     tag = tag_from(table.tag, "tag")
-    if "tag" not in facts.defaults:
+    if "tag" not in fields.defaults:
         values.setdefault("tag", tag)
     tags = [check_tag(tag_from(table.tag_prefix, "tag-prefix") + tag, f"{where}.tag")]
     for key, templates in (("extra-tags", table.extra_tags), ("nightly-tags", table.nightly_tags)):
         more = [check_tag(tag_from(template, key), f"{where}.{key}") for template in templates]
         tags += more if nightly or key == "extra-tags" else []
-    timeless = Scope(with_markers(facts, _MARKER), values)
+    stable_scope = Scope(with_markers(fields, _MARKER), values)
     repository = scope.render(table.repository or name.lower(), f"{where}.repository")
     cache_key = tag_from(table.cache_key, "cache-key")
     check_tag(f"cache-{cache_key}-amd64", f"{where}.cache-key")
@@ -143,11 +146,13 @@ def _spec(
         repository=check_repository(repository, f"{where}.repository"),
         tag=tag,
         tags=tuple(dict.fromkeys(tags)),
-        tag_pattern=_pattern(timeless.render(table.tag_prefix + table.tag, where, as_tag=True)),
+        tag_pattern=_pattern(stable_scope.render(table.tag_prefix + table.tag, where, as_tag=True)),
         outside={argument: text for argument, text in outside.items() if text},
         arguments=table_from(scope, table.build_args, "build-args"),
         labels=table_from(scope, table.labels, "labels"),
-        lasting=[table_from(timeless, t, "labels") for t in (table.build_args, table.labels)],
+        stable_settings=[
+            table_from(stable_scope, t, "labels") for t in (table.build_args, table.labels)
+        ],
         platforms=_platforms(table, base, where),
         cache_key=cache_key,
         cache_from=tuple(image(template, "cache-from") for template in table.cache_from),
@@ -157,13 +162,14 @@ def _spec(
 
 
 def _pattern(marked: str) -> str:
+    """Turn a tag that was rendered with markers into a regular expression."""
     return re.sub(
         _MARKER.format("([a-z]+7?)"), lambda m: _WILDCARDS.get(m[1], ".+"), re.escape(marked)
     )
 
 
 def _without_prefix(image: str, bases: list[ImageSpec]) -> str:
-    """As `{base.tag}` would have been, had the graph built it."""
+    """Return an outside image's tag as `{base.tag}` would be if the graph had built it."""
     tag = parse_reference(image).tag or "latest"
     for base in bases:
         if base.tag_pattern and re.fullmatch(base.tag_pattern, tag):
@@ -172,6 +178,7 @@ def _without_prefix(image: str, bases: list[ImageSpec]) -> str:
 
 
 def _platforms(table: ImageTable, base: ImageSpec | None, where: str) -> tuple[str, ...]:
+    """Return the image's Docker platforms, which its base must have too."""
     platforms = []
     for text in table.platforms or [native_platform()]:
         platform = text if "/" in text else docker_platform(text)

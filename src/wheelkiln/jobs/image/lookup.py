@@ -1,4 +1,4 @@
-"""Finding an image that is built already: by the hash of its inputs, or by its recorded commit."""
+"""Finds an image that is built already, by the hash of its inputs or by its recorded commit."""
 
 import os
 import re
@@ -24,16 +24,19 @@ _MOST_CANDIDATES = 20
 
 
 def hash_inputs(project: Project, files: list[str], spec: ImageSpec, others: object) -> str:
-    """Of the matrix file only this cell counts, so that a new cell rebuilds no other."""
+    """Return the hash that names an image's build. `others` stands for its bases and wheels.
+
+    The matrix file counts only through this cell's values, so a new cell rebuilds no other.
+    """
     table = spec.table
-    own = {*filter(_counts(project, spec), files), dockerfile_of(table)}
+    own = {*filter(_input_filter(project, spec), files), dockerfile_of(table)}
     content = tree.hash_files(project.root, sorted(own))
-    settings = [table.target, os.path.normpath(table.context), spec.platforms, spec.lasting]
+    settings = [table.target, os.path.normpath(table.context), spec.platforms, spec.stable_settings]
     return make_key(_KEY_VERSION, content, settings, sorted(table.secrets), others)[:32]
 
 
 def inputs_tag(spec: ImageSpec, inputs: str, platform: str | None = None) -> str:
-    """It names the image from its build on, before a test lets it have the user's tags."""
+    """Return the `wheelkiln-HASH` reference. An image has it before its test lets it be tagged."""
     several = platform and len(spec.platforms) > 1
     return (
         f"{spec.repository}:wheelkiln-{inputs}{f'-{platform[6:]}' if platform and several else ''}"
@@ -43,7 +46,10 @@ def inputs_tag(spec: ImageSpec, inputs: str, platform: str | None = None) -> str
 def find_by_commit(
     project: Project, buildx: Buildx, spec: ImageSpec, inputs: str, log: Log
 ) -> RegistryImage | None:
-    """For images that another tool built, or whose tag of inputs was cleaned away."""
+    """Return the image of the nearest ancestor commit since which nothing relevant changed.
+
+    This finds images that another tool built, or whose `wheelkiln-HASH` tag was deleted.
+    """
     from .tags import list_tags  # late, since it imports requests
 
     root, ranked = project.root, []
@@ -67,20 +73,22 @@ def find_by_commit(
     return None
 
 
-def _counts(project: Project, spec: ImageSpec) -> Callable[[str], bool]:
+def _input_filter(project: Project, spec: ImageSpec) -> Callable[[str], bool]:
+    """Return a function that tells whether a path is one of the image's inputs."""
     watched, ignored = PathFilter(watched_paths(spec.table)), PathFilter(project.config.ignore)
     matrix = os.path.normpath(spec.table.matrix) if isinstance(spec.table.matrix, str) else None
     return lambda path: watched.matches(path) and not ignored.matches(path) and path != matrix
 
 
 def _distance(project: Project, commit: str) -> int | None:
-    """How many commits lie between it and HEAD; None if it is not in HEAD's history."""
+    """Return how many commits HEAD is ahead of a commit, or None if that is no ancestor."""
     counts = git_line(project.root, "rev-list", "--left-right", "--count", f"{commit}...HEAD")
     ahead, behind = map(int, (counts or "1 0").split())
     return None if ahead else behind
 
 
 def _is_unchanged_since(project: Project, spec: ImageSpec, commit: str) -> bool:
+    """Return whether the files and tables of an image and its bases are as at a commit."""
     paths = changed_paths(project.root, commit, work_tree=True)
     then = config_at(project, commit)
     if paths is None or then is None:

@@ -1,4 +1,4 @@
-"""An image's matrix: any axes, from a table or from a GitHub matrix file."""
+"""Reads an image's matrix, which may have any axes, from a table or a GitHub matrix file."""
 
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from wheelkiln.matrix.expand import expand
 
 
 def read_cells(matrix: str | dict[str, Any], root: Path, where: str) -> list[dict[str, str]]:
-    """Nested values are flattened, as in `image.cuda`."""
+    """Return the cells of an image's matrix. Nested values get dotted keys, like `image.cuda`."""
     table = _as_text(_load(root, matrix, where) if isinstance(matrix, str) else matrix)
     where = matrix if isinstance(matrix, str) else where
     exclude, include = (

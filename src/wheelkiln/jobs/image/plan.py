@@ -30,6 +30,8 @@ from .tables import watched_paths
 
 
 class ImageKind(JobKind):
+    """A job for each cell of each image, and one for each selected cell's test."""
+
     name = "image"
     follows = ("wheel",)
     # Wheels may be built in them.

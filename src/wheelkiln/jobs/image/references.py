@@ -1,4 +1,4 @@
-"""The names of images: `registry/repository:tag@digest`."""
+"""Parses and checks image names: `registry/repository:tag@digest`."""
 
 import re
 from typing import NamedTuple
@@ -22,6 +22,7 @@ class Reference(NamedTuple):
 
 
 def parse_reference(text: str, where: str = "an image") -> Reference:
+    """Split an image's name into its parts, or raise."""
     match = re.fullmatch(_REFERENCE, text, re.ASCII)
     if not match:
         raise ConfigError(
@@ -32,12 +33,14 @@ def parse_reference(text: str, where: str = "an image") -> Reference:
 
 
 def check_repository(text: str, where: str) -> str:
+    """Return a repository's name, or raise if it is malformed or holds a tag or a digest."""
     if parse_reference(text, where).repository != text:
         raise ConfigError(f"{where}: {text!r} holds a tag or a digest. A tag has its own key.")
     return text
 
 
 def check_tag(text: str, where: str) -> str:
+    """Return a tag, or raise if registries would refuse it."""
     if not re.fullmatch(_TAG, text, re.ASCII):
         raise ConfigError(
             f"{where}: {text!r} is not a legal tag. It takes up to 128 letters, digits, '_', '.' "

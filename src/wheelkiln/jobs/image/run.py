@@ -1,4 +1,4 @@
-"""Running image jobs: reuse what exists, build the rest, and move the tags by digest."""
+"""Runs image jobs: reuses what exists, builds the rest, and moves the tags by digest."""
 
 import re
 import threading
@@ -25,11 +25,13 @@ from .testing import run_test
 
 
 class ImageJobs:
+    """Runs the image jobs of one run, and their tests."""
+
     def __init__(
         self,
         run_context: RunContext,
         specs: Mapping[str, ImageSpec],
-        facts: TemplateFields,
+        fields: TemplateFields,
         *,
         pushes: bool,
         nightly: bool,
@@ -37,7 +39,7 @@ class ImageJobs:
         self._specs = specs
         self._nightly = nightly
         self._run_context = run_context
-        self._facts = facts
+        self._fields = fields
         self._pushes = pushes
         self._resolving = threading.Lock()
         self._outside: dict[str, ImageResult] = {}
@@ -50,6 +52,7 @@ class ImageJobs:
         return self._test(spec, job_context) if job.verifies else self._provide(spec, job_context)
 
     def _provide(self, spec: ImageSpec, job_context: JobContext) -> Outcome:
+        """Reuse or build an image. It gets its tags now only if it has no test."""
         if spec.problem:
             raise WheelkilnError(spec.problem)
         if spec.given:
@@ -69,6 +72,7 @@ class ImageJobs:
         return Outcome("passed", f"{'pushed' if built.digest else 'built'} {shown}")
 
     def _test(self, spec: ImageSpec, job_context: JobContext) -> Outcome:
+        """Run an image's test, and give the image its tags if the test passes."""
         if not (spec.given or native_platform() in spec.platforms):
             return Outcome("skipped", f"the image is not for {native_platform()}; no tag has moved")
         reference = self._run_context.images[spec.id].reference(native_platform())
@@ -78,6 +82,7 @@ class ImageJobs:
         return outcome
 
     def _obtain(self, spec: ImageSpec, job_context: JobContext) -> tuple[ImageResult, bool]:
+        """Return the image from the engine, the registry or a build, and whether it was reused."""
         run_context, buildx, log = (
             self._run_context,
             self._run_context.runtimes.buildx,
@@ -95,7 +100,7 @@ class ImageJobs:
             run_context.wheels[id] for id in job_context.job.needs if id in run_context.wheels
         ]
         others = [{argument: base.identity for argument, base in sorted(bases.items())}]
-        date = self._facts.fields["date"]() if self._nightly else None
+        date = self._fields.fields["date"]() if self._nightly else None
         inputs = hash_inputs(
             run_context.project, self._files, spec, [others, [w.sha256 for w in wheels], date]
         )
@@ -109,7 +114,7 @@ class ImageJobs:
         if (missing or pushes) and (digest := self._in_registry(spec, inputs, pushes, job_context)):
             return ImageResult(spec.repository, inputs, digest), True
         build = ImageBuild(run_context, spec, inputs, job_context)
-        # What is pushed is built now: a pull request may have left the engine's copy.
+        # An image to push is always built now, since a pull request may have made the local copy.
         for platform in local if pushes else missing:
             files = [
                 run_context.wheelhouse.folder / wheel.file
@@ -132,6 +137,7 @@ class ImageJobs:
     def _in_registry(
         self, spec: ImageSpec, inputs: str, pushes: bool, job_context: JobContext
     ) -> str | None:
+        """Return the digest of a usable image in the registry, if there is one."""
         run_context = self._run_context
         if spec.is_local:
             return None
@@ -140,7 +146,7 @@ class ImageJobs:
             found = run_context.runtimes.buildx.remote(
                 inputs_tag(spec, inputs), job_context.log, patient=pushes
             )
-            as_usual = not (self._nightly or self._facts.chosen.keys() & spec.inputs)
+            as_usual = not (self._nightly or self._fields.chosen.keys() & spec.inputs)
             if not found and job_context.job.conditional and as_usual:
                 found = find_by_commit(
                     run_context.project, run_context.runtimes.buildx, spec, inputs, job_context.log
@@ -154,12 +160,13 @@ class ImageJobs:
     def _push(
         self, spec: ImageSpec, inputs: str, build: ImageBuild, job_context: JobContext
     ) -> str:
+        """Push each platform's image, and return the digest of the whole."""
         buildx, log, parts = self._run_context.runtimes.buildx, job_context.log, []
         job_context.enter("pushing")
         for platform in spec.platforms:
             tag = inputs_tag(spec, inputs, platform)
-            said = buildx.docker(log, f"pushing {tag}", "push", "--", tag)
-            digest = re.findall(r"digest: (sha256:\w{64})", said)[-1]
+            output = buildx.docker(log, f"pushing {tag}", "push", "--", tag)
+            digest = re.findall(r"digest: (sha256:\w{64})", output)[-1]
             parts.append(f"{spec.repository}@{digest}")
             if build.wants_cache_tag:
                 buildx.point([build.cache_tag(platform)], parts[-1:], log)
@@ -171,6 +178,7 @@ class ImageJobs:
         return found.digest
 
     def _move_tags(self, spec: ImageSpec, job_context: JobContext) -> None:
+        """Point the image's tags at it: in the registry when pushing, else in the engine."""
         buildx, log, built = (
             self._run_context.runtimes.buildx,
             job_context.log,
@@ -194,7 +202,7 @@ class ImageJobs:
             buildx.docker(log, f"tagging {reference}", "tag", "--", source, reference)
 
     def _from_outside(self, name: str, job_context: JobContext) -> ImageResult:
-        """Pinned once a run. As in Docker, the engine's own copy wins; a nightly asks anew."""
+        """Return an image from elsewhere, pinned to one digest for the whole run."""
         with self._resolving:
             if name not in self._outside:
                 self._outside[name] = self._resolve(name, job_context)
@@ -204,8 +212,9 @@ class ImageJobs:
         return built
 
     def _resolve(self, name: str, job_context: JobContext) -> ImageResult:
+        """Pin an image. As in Docker, the engine's copy wins, except in a nightly."""
         buildx, log = self._run_context.runtimes.buildx, job_context.log
-        reference = parse_reference(self._facts.pins.get(name, name))
+        reference = parse_reference(self._fields.pins.get(name, name))
         repository, digest = reference.repository, reference.digest
         if not digest and (local := buildx.local(name, log)):
             short = repository.removeprefix("docker.io/").removeprefix("library/")
@@ -233,5 +242,5 @@ class ImageJobs:
         )
 
     def _repeat(self, spec: ImageSpec) -> str:
-        chosen = [("set", f"{name}={value}") for name, value in self._facts.chosen.items()]
+        chosen = [("set", f"{name}={value}") for name, value in self._fields.chosen.items()]
         return repeat_command("images", spec.name, chosen)

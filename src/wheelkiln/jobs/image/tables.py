@@ -1,4 +1,4 @@
-"""One image's table: its defaults, and its mistakes."""
+"""Defaults and checks for one image's table."""
 
 import os
 
@@ -19,30 +19,38 @@ from wheelkiln.model.cell import docker_platform, this_platform
 
 
 def where_of(name: str) -> str:
+    """Return the dotted key of an image's table, for messages."""
     return child(f"{TABLE}.images", name)
 
 
 def native_platform() -> str:
+    """Return Docker's name for this machine's platform."""
     return docker_platform(this_platform())
 
 
 def dockerfile_of(table: ImageTable) -> str:
+    """Return the Dockerfile's path from the project's root."""
     return os.path.normpath(table.dockerfile or os.path.join(table.context, "Dockerfile"))
 
 
 def watched_paths(table: ImageTable) -> list[str]:
+    """Return the patterns of the paths whose changes select an image."""
     if table.paths is not None or table.given:
         return table.paths or []
-    files = [dockerfile_of(table), *[table.matrix] * isinstance(table.matrix, str)]
+    files = [dockerfile_of(table)]
+    if isinstance(table.matrix, str):
+        files.append(table.matrix)
     context = escape(folder_in_project(table.context, "context"))
-    return [f"{context}**", *(escape(os.path.normpath(str(file))) for file in files)]
+    return [f"{context}**", *(escape(os.path.normpath(file)) for file in files)]
 
 
 def bases_of(table: ImageTable) -> list[str]:
+    """Return the names of the images in the graph that this one is built on."""
     return [table.base] if isinstance(table.base, str) else list(dict.fromkeys(table.base))
 
 
 def test_settings(name: str, table: ImageTable) -> ScriptSettings:
+    """Return how the image's test runs."""
     return (
         ScriptSettings().overlaid(table.test, f"{where_of(name)}.test")
         if table.test
@@ -51,6 +59,7 @@ def test_settings(name: str, table: ImageTable) -> ScriptSettings:
 
 
 def check_table(project: Project, name: str, table: ImageTable) -> None:
+    """Refuse a table with unknown names, bad values or keys that contradict each other."""
     where, config = where_of(name), project.config
     if not PACKAGE_NAME.fullmatch(name):
         raise ConfigError(f"{where}: name an image with letters, digits, '.', '_' and '-'.")

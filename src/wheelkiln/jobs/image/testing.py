@@ -1,4 +1,4 @@
-"""Running an image's test inside it, as the image's own user and with its own variables."""
+"""Runs an image's test inside the image, as its own user and with its own variables."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

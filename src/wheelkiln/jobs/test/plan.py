@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class WheelTestKind(JobKind):
+    """A job for each planned wheel that `[tool.wheelkiln.tests]` covers."""
+
     name = "test"
 
     def __init__(self, context: PlanContext) -> None:
@@ -97,4 +99,5 @@ class WheelTestKind(JobKind):
 
 
 def _settings(config: Config) -> object:
+    """Return the settings whose edit selects the tests."""
     return config.tests and msgspec.structs.replace(config.tests, paths=[])

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 
 class WheelKind(JobKind):
+    """A job for each cell of each wheel."""
+
     name = "wheel"
     follows = ("image",)
 
