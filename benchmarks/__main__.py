@@ -1,4 +1,5 @@
 import argparse
+import itertools
 import os
 import time
 
@@ -8,6 +9,7 @@ from wheelkiln.launcher.machine import Machine
 from wheelkiln.system.units import duration, size
 
 from . import comparisons, planning
+from .scaling import scaling
 from .scheduling import scheduling
 from .workloads import CAUSAL_CONV1D, CAUSAL_CONV1D_SAMPLE
 
@@ -28,7 +30,7 @@ def main() -> None:
     )
     options = parser.parse_args()
     available = {
-        "plan": planning.many_cells(),
+        "plan": itertools.chain(planning.many_cells(), scaling()),
         "changes": planning.large_change(),
         "gpus": scheduling(),
         "quick": comparisons.matrix(CAUSAL_CONV1D_SAMPLE, options.image, options.every_cell),

@@ -31,10 +31,10 @@ examples.watch = ["ops/**"]
 
 def many_cells() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as temporary:
-        empty, project = _folders(Path(temporary), _MATRIX)
-        _commit(project)
+        empty, project = make_folders(Path(temporary), _MATRIX)
+        commit_all(project)
         plan = [*_INVOKE, "plan", "--all"]
-        bare, planned = _medians(30, ([*_INVOKE, "--list"], empty), (plan, project))
+        bare, planned = median_seconds(30, ([*_INVOKE, "--list"], empty), (plan, project))
         jobs = timed(plan, project).output.splitlines()[-1].rstrip(".")
     yield "`invoke --list`, one idle task", _ms(bare), "1x"
     yield f"`invoke plan --all`, {jobs}", _ms(planned), f"{planned / bare:.2f}x"
@@ -43,10 +43,10 @@ def many_cells() -> Iterator[Row]:
 def large_change() -> Iterator[Row]:
     for files in (25_000, 50_000, 100_000):
         with tempfile.TemporaryDirectory() as temporary:
-            empty, project = _folders(Path(temporary), _WATCHING)
+            empty, project = make_folders(Path(temporary), _WATCHING)
             examples = _fill(project, files)
             plan = [*_INVOKE, "plan"]
-            start_up, status, planned = _medians(
+            start_up, status, planned = median_seconds(
                 9, ([*_INVOKE, "--list"], empty), (["git", "status"], project), (plan, project)
             )
             selected = timed(plan, project).output.count("run   example")
@@ -69,15 +69,16 @@ def _fill(project: Path, files: int) -> int:
         (project / folder).mkdir(parents=True)
     for path in paths:
         path.write_text("a = 1\n")
-    _commit(project)
+    commit_all(project)
     timed([*_GIT, "checkout", "-qb", "work"], project)
     for path in paths[5::10]:
         path.write_text("a = 2\n")
-    _commit(project)
+    commit_all(project)
     return count
 
 
-def _folders(parent: Path, table: str) -> tuple[Path, Path]:
+def make_folders(parent: Path, table: str) -> tuple[Path, Path]:
+    """Return a folder with one idle task, for timing start-up, and a project with this table."""
     empty, project = parent / "empty", parent / "project"
     for folder, tasks in ((empty, _ONE_TASK), (project, "from wheelkiln.tasks import *\n")):
         folder.mkdir()
@@ -87,12 +88,13 @@ def _folders(parent: Path, table: str) -> tuple[Path, Path]:
     return empty, project
 
 
-def _commit(project: Path) -> None:
+def commit_all(project: Path) -> None:
     timed([*_GIT, "add", "."], project)
     timed([*_GIT, "commit", "-qm", "change"], project)
 
 
-def _medians(rounds: int, *commands: tuple[list[str], Path]) -> list[float]:
+def median_seconds(rounds: int, *commands: tuple[list[str], Path]) -> list[float]:
+    """Run the commands in turn, `rounds` times, and return each one's median time."""
     times = [[timed(*command).seconds for command in commands] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*times, strict=True)]
 

@@ -39,6 +39,8 @@ def describe_error(error: Exception) -> str:
     """Return the message that users see for any exception."""
     if isinstance(error, WheelkilnError):
         return str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory. Give the machine or the container more."
     if not isinstance(error, OSError):
         return f"a bug in wheelkiln ({error!r}); WHEELKILN_DEBUG=1 shows the traceback"
     if error.errno in (errno.ENOSPC, errno.EDQUOT):

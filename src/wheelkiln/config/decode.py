@@ -3,6 +3,7 @@
 import re
 import tomllib
 import types
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
@@ -12,6 +13,7 @@ import msgspec
 from wheelkiln.errors import ConfigError, suggest
 from wheelkiln.system.files import decode_text
 
+from .limits import MOST_FILE_BYTES, check_file_size, check_nesting, nested_too_deeply
 from .schema import Table
 
 T = TypeVar("T", bound=Table)
@@ -21,17 +23,28 @@ _EXPECTED = {str: "a string", bool: "true or false", int: "a whole number"}
 
 def parse_toml(data: bytes, name: str | Path) -> dict[str, Any]:
     """Parse a TOML file. `name` is what error messages call it."""
+    check_file_size(len(data), MOST_FILE_BYTES, name)
     try:
         # No build backend reads a pyproject.toml in any encoding but UTF-8.
         is_pyproject = str(name).endswith("pyproject.toml")
         text = data.decode("utf-8-sig") if is_pyproject else decode_text(data, errors="strict")
         # Floats stay text: `3.10` is a version, and not 3.1.
-        return tomllib.loads(text, parse_float=str)
+        document = tomllib.loads(text, parse_float=str)
+    except RecursionError:
+        raise nested_too_deeply(name) from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{name}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise ConfigError(f"{name} is not valid TOML: {error}") from None
+    check_nesting(document, _items_of, name)
+    return document
+
+
+def _items_of(value: object) -> Iterable[object]:
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list) else ()
 
 
 def read_pyproject(folder: Path) -> dict[str, Any]:

@@ -1,7 +1,10 @@
 """Glob patterns, with the syntax of GitHub's path filters."""
 
+import heapq
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from wheelkiln.errors import ConfigError
 
@@ -17,6 +20,54 @@ class PathFilter:
 
     def matches(self, path: str) -> bool:
         return next((keep for keep, rule in reversed(self._rules) if rule.fullmatch(path)), False)
+
+
+class PathIndex:
+    """Many paths, indexed by their folder and file names so that many filters can search them."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._paths = paths
+        self._first_matches: dict[tuple[str, ...], str | None] = {}
+
+    def first_match(self, patterns: Sequence[str]) -> str | None:
+        """Return the first path that the patterns match. A submodule, `name/`, counts as `name`."""
+        key = tuple(patterns)
+        if key not in self._first_matches:
+            matches = PathFilter(patterns).matches
+            paths = (self._paths[index] for index in self._candidates(patterns))
+            self._first_matches[key] = next(
+                (p for p in paths if matches(p) or (p[-1] == "/" and matches(p[:-1]))), None
+            )
+        return self._first_matches[key]
+
+    def _candidates(self, patterns: Sequence[str]) -> Iterable[int]:
+        """Return the positions, in order, of the paths that some pattern could match."""
+        positions = []
+        for pattern in patterns:
+            if pattern.startswith("!"):
+                continue
+            names = _required_names(pattern)
+            if not names:
+                return range(len(self._paths))
+            positions.append(min((self._by_name.get(name, []) for name in names), key=len))
+        return heapq.merge(*positions)
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[int]]:
+        positions = defaultdict(list)
+        for index, path in enumerate(self._paths):
+            for name in path.split("/"):
+                positions[name].append(index)
+        return positions
+
+
+def _required_names(pattern: str) -> list[str]:
+    """Return folder or file names that every path which matches the pattern has."""
+    if re.search(r"[?+\[\\]|[^/]\*\*/", pattern):
+        # These can match a slash, or make one optional, so that no name is certain to be whole.
+        return []
+    parts = pattern.removeprefix("./").removeprefix("/").split("/")
+    return [part for part in parts if part and "*" not in part]
 
 
 def escape(path: str) -> str:

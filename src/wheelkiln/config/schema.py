@@ -12,7 +12,6 @@ class Table(msgspec.Struct, rename="kebab", forbid_unknown_fields=True, kw_only=
     """A table of the configuration. Its keys are its field names, with hyphens."""
 
 
-
 class Wheel(Table):
     source: str = "."
     default: bool = True

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from wheelkiln.errors import ConfigError, suggest
 
+from .limits import DEEPEST_NESTING, LONGEST_TEXT, nested_too_deeply
+
 _TOKEN = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]")
 VOLATILE = ("commit", "commit7", "branch", "date")
 """The fields that differ between runs of the same content."""
@@ -33,7 +35,10 @@ class Scope:
         self._run_fields = run_fields
         self._values = values
         self._expanding: list[str] = []
+        self._rendered_defaults: dict[tuple[str, bool], str] = {}
         self.used: set[str] = set()
+        """The inputs that were used so far."""
+        self.uses_branch = False
 
     @property
     def problem(self) -> str:
@@ -55,7 +60,12 @@ class Scope:
                 raise ConfigError(f"{where} has a lone {token[0]}. Write it twice to keep it.")
             return self._field(token[1].strip(), where, as_tag)
 
-        return _TOKEN.sub(replace, template)
+        text = _TOKEN.sub(replace, template)
+        if len(text) > LONGEST_TEXT:
+            raise ConfigError(
+                f"{where} expands to over {LONGEST_TEXT:,} characters, which is the limit."
+            )
+        return text
 
     def _field(self, field: str, where: str, as_tag: bool) -> str:
         run_fields, name = self._run_fields, field.removeprefix("inputs.")
@@ -66,19 +76,26 @@ class Scope:
             return run_fields.chosen.get(name) or self._default(name, where, as_tag)
         if field in run_fields.fields:
             value = run_fields.fields[field]()
+            self.uses_branch |= field == "branch"
             # Branches and versions may hold `/` or `+`, which a tag can't.
             return re.sub(r"[^\w.-]", "-", value, flags=re.ASCII) if as_tag else value
         known = [*self._values, *run_fields.defaults, *run_fields.fields]
         raise ConfigError(f"{where}: there is no field {{{field}}}. {suggest(field, known)}")
 
     def _default(self, name: str, where: str, as_tag: bool) -> str:
+        """Return an input's default, which is a template itself."""
         if name in self._expanding:
             raise ConfigError(f"{where}: the default of the input {name} refers to itself.")
-        self._expanding.append(name)
-        try:
-            return self.render(self._run_fields.defaults[name], where, as_tag=as_tag)
-        finally:
-            self._expanding.pop()
+        if len(self._expanding) >= DEEPEST_NESTING:
+            raise nested_too_deeply(f"{where}: the default of the input {self._expanding[0]}")
+        if (name, as_tag) not in self._rendered_defaults:
+            self._expanding.append(name)
+            try:
+                text = self.render(self._run_fields.defaults[name], where, as_tag=as_tag)
+            finally:
+                self._expanding.pop()
+            self._rendered_defaults[name, as_tag] = text
+        return self._rendered_defaults[name, as_tag]
 
 
 def with_markers(run_fields: TemplateFields, marker: str) -> TemplateFields:

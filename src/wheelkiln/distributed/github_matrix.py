@@ -1,8 +1,10 @@
 """Turns a plan into the outputs of a GitHub job: matrices whose entries each name a runner."""
 
+import heapq
 import json
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 
@@ -33,7 +35,7 @@ class _Entry:
     runner: str | list[str]
     shard: str = ""
 
-    @property
+    @cached_property
     def id(self) -> str:
         """The name of its artifact and its cache, which stays the same when cells are added."""
         groups = (job.placement.cache_group for job in self.jobs if job.placement.cache_group)
@@ -87,9 +89,9 @@ class _Layout:
 
     def __init__(self, project: Project, plan: Plan, runners: Runners) -> None:
         self._project = project
-        self._plan = plan
         self._runners = runners
         self._jobs = distributed_jobs(plan)
+        self._positions = {job.id: position for position, job in enumerate(self._jobs)}
         self._cache_fillers = cache_fillers(self._jobs)
 
     def in_one_stage(self) -> list[_Entry]:
@@ -132,17 +134,19 @@ class _Layout:
         """
         depths = {groups.leader(job.id): 0 for job in self._jobs}
         depths |= {groups.leader(job.id): 1 for job in self._jobs if self._shards(job)}
-        links = [(job, need) for job in self._jobs for need in job.needs]
+        links = [(job.id, need) for job in self._jobs for need in job.needs]
         is_settled = False
         while not is_settled:
             is_settled = True
-            for job, need in links:
-                own, other = groups.leader(job.id), groups.leader(need)
-                if own != other and depths[own] <= depths[other]:
-                    if depths[other] + 1 == _STAGES:
-                        groups.join(need, job.id)
-                        return self._depths(groups)
-                    depths[own], is_settled = depths[other] + 1, False
+            for id, need in links:
+                own, other = groups.leader(id), groups.leader(need)
+                if own == other or depths[own] > depths[other]:
+                    continue
+                is_settled = False
+                if depths[other] + 1 < _STAGES:
+                    depths[own] = depths[other] + 1
+                else:
+                    groups.join(need, id)
         return depths
 
     def _shards(self, job: Job) -> list[_Entry]:
@@ -150,8 +154,18 @@ class _Layout:
         count = job.placement.shards if self._cache_fillers.get(job.id) is job else 1
         if count == 1:
             return []
-        jobs = self._plan.only([job.id]).jobs
+        jobs = self._with_needs(job)
         return [_Entry(jobs, self._entry(jobs).runner, f"{k + 1}/{count}") for k in range(count)]
+
+    def _with_needs(self, job: Job) -> list[Job]:
+        """Return a job and all that it needs, in the plan's order."""
+        found, pending = set(), [job.id]
+        while pending:
+            position = self._positions[pending.pop()]
+            if position not in found:
+                found.add(position)
+                pending += self._jobs[position].needs
+        return [self._jobs[position] for position in sorted(found)]
 
     def _kind_of_runner(self, job: Job) -> str:
         if job.placement.platforms == (docker_platform("aarch64"),):
@@ -182,16 +196,32 @@ class _Layout:
 
 def _packed(entries: list[_Entry]) -> list[_Entry]:
     """Fit entries into GitHub's limit, by joining the smallest neighbours that share a runner."""
-    while len(entries) > _MOST_ENTRIES:
-        last: dict[str, int] = {}
-        pairs = []
-        for index, entry in enumerate(entries):
-            if not entry.shard:
-                if (before := last.get(str(entry.runner))) is not None:
-                    pairs.append((len(entries[before].jobs) + len(entry.jobs), before, index))
-                last[str(entry.runner)] = index
+    left = dict(enumerate(entries))
+    # The entries of each runner form a linked list, and the heap holds its neighbouring pairs.
+    previous: dict[int, int | None] = {}
+    following: dict[int, int | None] = {}
+    pairs: list[tuple[int, int, int]] = []
+
+    def link(first: int | None, second: int | None) -> None:
+        if first is not None:
+            following[first] = second
+        if second is not None:
+            previous[second] = first
+        if first is not None and second is not None:
+            heapq.heappush(pairs, (len(left[first].jobs) + len(left[second].jobs), first, second))
+
+    last: dict[str, int] = {}
+    for index, entry in left.items():
+        if not entry.shard:
+            link(last.get(str(entry.runner)), index)
+            last[str(entry.runner)] = index
+    while len(left) > _MOST_ENTRIES:
         if not pairs:
             raise ConfigError(f"a stage holds {_MOST_ENTRIES} runners at most. Lower the shards.")
-        _, before, index = min(pairs)
-        entries[before].jobs += entries.pop(index).jobs
-    return entries
+        size, first, second = heapq.heappop(pairs)
+        is_current = first in left and second in left
+        if is_current and size == len(left[first].jobs) + len(left[second].jobs):
+            left[first].jobs += left.pop(second).jobs
+            link(previous[first], first)
+            link(first, following.get(second))
+    return list(left.values())

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.config.decode import as_list, as_table, as_text, child
+from wheelkiln.config.limits import check_cell_count
 from wheelkiln.errors import ConfigError, suggest
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.model.cell import PLATFORM_ALIASES, Axis, Cell, this_platform
 
-from .expand import Combination, Values, expand_with
+from .expand import Combination, Values, count_cells, expand_with
 
 _CELL_SETTINGS = ("archs", "image")
 
@@ -61,6 +62,7 @@ def read_matrix(
         for axis, values in flags.items()
         if values
     }
+    check_cell_count(count_cells(matrix | chosen), where)
     combinations = expand_with(axes, exclude, include, chosen)
     if not combinations:
         raise ConfigError(f"{where}.exclude leaves no cell to build. Choose other versions.")

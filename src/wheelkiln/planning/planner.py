@@ -91,19 +91,21 @@ def _in_order(jobs: list[Job]) -> list[Job]:
     """Put each job after the jobs that it needs, and keep the order otherwise."""
     by_id = {job.id: job for job in jobs}
     placed: dict[str, Job] = {}
-
-    def place(id: str, above: tuple[str, ...]) -> None:
-        if id in above:
-            cycle = (by_id[other] for other in (*above[above.index(id) :], id))
-            shown = " -> ".join(f"the {job.kind} {job.name}" for job in cycle)
-            raise ConfigError(f"there is a cycle: {shown}. Remove one of these links.")
-        if id not in placed:
-            for need in by_id[id].needs:
-                place(need, (*above, id))
-            placed[id] = by_id[id]
-
-    for id in by_id:
-        place(id, ())
+    for job in jobs:
+        # A depth-first walk. Each job on the path maps to the needs that are left to visit.
+        path = {job.id: iter(job.needs)}
+        while path:
+            id, needs = next(reversed(path.items()))
+            need = next((need for need in needs if need not in placed), None)
+            if need is None:
+                placed.setdefault(id, by_id[id])
+                path.popitem()
+            elif need in path:
+                cycle = [by_id[other] for other in (*list(path)[list(path).index(need) :], need)]
+                shown = " -> ".join(f"the {job.kind} {job.name}" for job in cycle)
+                raise ConfigError(f"there is a cycle: {shown}. Remove one of these links.")
+            else:
+                path[need] = iter(by_id[need].needs)
     return list(placed.values())
 
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
-from wheelkiln.config.globs import PathFilter
+from wheelkiln.config.globs import PathFilter, PathIndex
 from wheelkiln.config.project import Project, read_project
 from wheelkiln.config.schema import Config
 from wheelkiln.config.ticket import Ticket
@@ -17,7 +18,8 @@ from .git import commit_of, complaint, file_at
 from .paths import changed_paths
 
 
-class Change(NamedTuple):
+@dataclass(frozen=True)
+class Change:
     """The difference between the base commit and this checkout."""
 
     base: str | None
@@ -30,15 +32,16 @@ class Change(NamedTuple):
     """The old and the new configuration, if pyproject.toml changed. None if it is unreadable."""
     draft: bool = False
 
+    @cached_property
+    def _path_index(self) -> PathIndex:
+        return PathIndex(self.paths)
+
     def touches(self, patterns: Sequence[str]) -> str | None:
         """Return why the change selects a job that watches these paths, or None."""
         if self.everything or not patterns:
             return self.everything
-        watched = PathFilter(patterns)
-        for path in self.paths:
-            if watched.matches(path) or (path[-1] == "/" and watched.matches(path[:-1])):
-                return f"{path.rstrip('/')} changed"
-        return None
+        path = self._path_index.first_match(patterns)
+        return f"{path.rstrip('/')} changed" if path else None
 
     def withholds(self, gpus: GpuDemand) -> str | None:
         """Return why a job with this demand for GPUs is not run, or None."""

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 
+from wheelkiln.config.limits import check_folder_depth
 from wheelkiln.config.project import TABLE, Project, examples_root
 
 from .git import ignored
@@ -34,6 +35,7 @@ def find_examples(project: Project) -> list[str]:
 
 
 def _walk(top: str, below: str) -> Iterator[str]:
+    check_folder_depth(below)
     with os.scandir(os.path.join(top, below)) as entries:
         folders = [entry for entry in entries if entry.is_dir() and entry.name != ".git"]
     for folder in folders:

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from wheelkiln.config.limits import check_folder_depth
 from wheelkiln.config.project import without_our_table
 from wheelkiln.system import process
 
@@ -50,6 +51,7 @@ def _list(root: Path, below: str, cache: Path, warn: Callable[[str], None]) -> I
         if not _LEFTOVER.search(below + path) and not path.startswith((own_cache, *environments))
     ]
     for name in (below + path.rstrip("/") for path in tracked + untracked):
+        check_folder_depth(name)
         path = root / name
         if _is_folder_to_enter(root, path):
             if not any(path.iterdir()):
@@ -64,6 +66,7 @@ def _list(root: Path, below: str, cache: Path, warn: Callable[[str], None]) -> I
 
 def _walk(root: Path, below: str, cache: Path) -> Iterator[str]:
     """Yield the files below a folder that git doesn't know."""
+    check_folder_depth(below)
     for path in (root / below).iterdir():
         name = below + path.name
         if _LEFTOVER.search(name):

@@ -20,7 +20,7 @@ from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.system.process import CommandFailed
 from wheelkiln.system.units import size
 
-from .graph import ImageSpec
+from .graph import CACHE_KEY_LENGTH, ImageSpec
 from .lookup import INPUTS_LABEL, REVISION_LABEL, inputs_tag
 from .tables import dockerfile_of, where_of
 
@@ -88,7 +88,8 @@ class ImageBuild:
     def cache_tag(self, platform: str) -> str:
         """Return the tag under which this cell's layer cache is kept."""
         spec = self._spec
-        return f"{spec.repository}:cache-{(spec.cache_key or spec.tag)[:110]}-{platform[6:]}"
+        key = (spec.cache_key or spec.tag)[:CACHE_KEY_LENGTH]
+        return f"{spec.repository}:cache-{key}-{platform.removeprefix('linux/')}"
 
     def _caches(self, platform: str) -> list[str]:
         """Return the references to take cached layers from."""

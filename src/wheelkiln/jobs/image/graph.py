@@ -7,16 +7,20 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from wheelkiln.config.decode import child
+from wheelkiln.config.limits import check_cell_count
 from wheelkiln.config.project import TABLE, Project
 from wheelkiln.config.schema import ImageTable
 from wheelkiln.config.templates import Scope, TemplateFields, with_markers
 from wheelkiln.errors import ConfigError
+from wheelkiln.matrix.expand import count_cells
 from wheelkiln.model.cell import docker_platform
 
-from .matrix import read_cells
-from .references import check_repository, check_tag, parse_reference
+from .matrix import load_matrix, read_cells
+from .references import check_repository, check_tag, fit_tag, parse_reference
 from .tables import bases_of, check_table, native_platform, where_of
 
+CACHE_KEY_LENGTH = 110
+"""What a tag has room for, between `cache-` and the platform."""
 _MARKER = "WHEELKILN0{}0"
 _WILDCARDS = {"commit": "([0-9a-f]{40})", "commit7": "([0-9a-f]{7})"}
 
@@ -50,6 +54,8 @@ class ImageSpec(NamedTuple):
     """The declared inputs that its templates use."""
     problem: str = ""
     """Why it can't be built, if one of those inputs could not be pinned."""
+    uses_branch: bool = False
+    """Whether its templates, or those of its bases, hold `{branch}`."""
 
     @property
     def references(self) -> list[str]:
@@ -73,20 +79,51 @@ def read_graph(project: Project, fields: TemplateFields, *, nightly: bool) -> li
     except graphlib.CycleError as error:
         cycle = " -> ".join(error.args[1])
         raise ConfigError(f"{TABLE}.images has a cycle: {cycle}. Remove one base.") from None
-    specs: list[ImageSpec] = []
+    cells = _read_all_cells(project, names, fields)
+    by_name: dict[str, list[ImageSpec]] = {}
+    position = {name: index for index, name in enumerate(names)}
     for name in names:
-        table, where = tables[name], where_of(name)
-        cells = read_cells(table.matrix, project.root, f"{where}.matrix")
-        known = [spec for spec in specs if spec.name in bases_of(table)]
-        bases: list[ImageSpec | None] = [*known]
-        # A `base-image` that is not empty replaces all the bases.
-        if not bases or Scope(fields, cells[0]).render(table.base_image, f"{where}.base-image"):
-            bases = [None]
-        specs += [
-            _spec(name, table, b, cell, known, fields, nightly) for b in bases for cell in cells
+        table = tables[name]
+        in_order = sorted(bases_of(table), key=position.__getitem__)
+        known = [spec for base in in_order for spec in by_name[base]]
+        bases: list[ImageSpec | None] = (
+            [*known] if _uses_bases(name, table, cells[name], fields) else [None]
+        )
+        by_name[name] = [
+            _spec(name, table, base, cell, known, fields, nightly)
+            for base in bases
+            for cell in cells[name]
         ]
+    specs = [spec for own in by_name.values() for spec in own]
     _refuse_shared_tags(specs)
     return specs
+
+
+def _read_all_cells(
+    project: Project, names: list[str], fields: TemplateFields
+) -> dict[str, list[dict[str, str]]]:
+    """Return each image's own cells, unless they are too many once multiplied by their bases'."""
+    cells, counts, total = {}, dict[str, int](), 0
+    for name in names:
+        table = project.config.images[name]
+        matrix, where = load_matrix(project, name)
+        check_cell_count(count_cells(matrix), where)
+        cells[name] = read_cells(matrix, where)
+        counts[name] = len(cells[name])
+        if _uses_bases(name, table, cells[name], fields):
+            counts[name] *= sum(counts[base] for base in bases_of(table))
+        total += counts[name]
+        check_cell_count(total, f"{TABLE}.images")
+    return cells
+
+
+def _uses_bases(
+    name: str, table: ImageTable, cells: list[dict[str, str]], fields: TemplateFields
+) -> bool:
+    """Return whether the image is built on images of the graph. A `base-image` replaces those."""
+    if not bases_of(table):
+        return False
+    return not Scope(fields, cells[0]).render(table.base_image, f"{where_of(name)}.base-image")
 
 
 def _spec(
@@ -125,27 +162,22 @@ def _spec(
         values["base.tag"] = _without_prefix(outside["BASE_IMAGE"], known_bases)
     outside["BUILDER_BASE_IMAGE"] = image(table.builder_image, "builder-image")
 
-    def tag_from(template: str, key: str) -> str:
-        return scope.render(template, f"{where}.{key}", as_tag=True)
-
     def table_from(source: Scope, templates: dict[str, str], key: str) -> dict[str, str]:
         return {k: source.render(v, child(f"{where}.{key}", k)) for k, v in templates.items()}
 
-    tag = tag_from(table.tag, "tag")
+    tag = scope.render(table.tag, f"{where}.tag", as_tag=True)
     if "tag" not in fields.defaults:
         values.setdefault("tag", tag)
-    tags = [check_tag(tag_from(table.tag_prefix, "tag-prefix") + tag, f"{where}.tag")]
-    for key, templates in (("extra-tags", table.extra_tags), ("nightly-tags", table.nightly_tags)):
-        more = [check_tag(tag_from(template, key), f"{where}.{key}") for template in templates]
-        tags += more if nightly or key == "extra-tags" else []
+    scope.uses_branch |= bool(base and base.uses_branch)
+    tags = _tags(table, tag, scope, fields, where, nightly=nightly)
     stable_scope = Scope(with_markers(fields, _MARKER), values)
     repository = scope.render(table.repository or name.lower(), f"{where}.repository")
-    cache_key = tag_from(table.cache_key, "cache-key")
-    check_tag(f"cache-{cache_key}-amd64", f"{where}.cache-key")
+    cache_key = scope.render(table.cache_key, f"{where}.cache-key", as_tag=True)[:CACHE_KEY_LENGTH]
+    check_tag(f"cache-{cache_key}", f"{where}.cache-key")
     return spec._replace(
         repository=check_repository(repository, f"{where}.repository"),
         tag=tag,
-        tags=tuple(dict.fromkeys(tags)),
+        tags=tags,
         tag_pattern=_pattern(stable_scope.render(table.tag_prefix + table.tag, where, as_tag=True)),
         outside={argument: text for argument, text in outside.items() if text},
         arguments=table_from(scope, table.build_args, "build-args"),
@@ -158,7 +190,27 @@ def _spec(
         cache_from=tuple(image(template, "cache-from") for template in table.cache_from),
         inputs=frozenset(scope.used),
         problem=scope.problem,
+        uses_branch=scope.uses_branch,
     )
+
+
+def _tags(
+    table: ImageTable, tag: str, scope: Scope, fields: TemplateFields, where: str, *, nightly: bool
+) -> tuple[str, ...]:
+    """Return all of a cell's tags, the main one first. `nightly-tags` are checked in any run."""
+
+    def checked(text: str, key: str) -> str:
+        # Whoever names a branch doesn't choose it for a tag, so the tag gives way.
+        fitted = fit_tag(text, fields.fields["branch"]()) if scope.uses_branch else text
+        return check_tag(fitted, f"{where}.{key}")
+
+    def rendered(templates: list[str], key: str) -> list[str]:
+        return [checked(scope.render(t, f"{where}.{key}", as_tag=True), key) for t in templates]
+
+    prefix = scope.render(table.tag_prefix, f"{where}.tag-prefix", as_tag=True)
+    tags = [checked(prefix + tag, "tag"), *rendered(table.extra_tags, "extra-tags")]
+    nightly_tags = rendered(table.nightly_tags, "nightly-tags")
+    return tuple(dict.fromkeys([*tags, *nightly_tags] if nightly else tags))
 
 
 def _pattern(marked: str) -> str:

@@ -1,26 +1,38 @@
 """Reads an image's matrix, which may have any axes, from a table or a GitHub matrix file."""
 
-from pathlib import Path
 from typing import Any
 
 from wheelkiln.config.decode import as_list, as_table, child
+from wheelkiln.config.project import Project
 from wheelkiln.errors import ConfigError
 from wheelkiln.matrix.expand import expand
 
+from .tables import where_of
 
-def read_cells(matrix: str | dict[str, Any], root: Path, where: str) -> list[dict[str, str]]:
+
+def load_matrix(project: Project, name: str) -> tuple[dict[str, Any], str]:
+    """Return an image's matrix, from its table or its file, and what messages should call it."""
+    matrix, where = project.config.images[name].matrix, f"{where_of(name)}.matrix"
+    if not isinstance(matrix, str):
+        return matrix, where
+    # Imported late, since PyYAML is slow to import and most projects have no matrix file.
+    from .matrix_file import read_matrix_file
+
+    return read_matrix_file(project.root, matrix, where), matrix
+
+
+def read_cells(matrix: dict[str, Any], where: str) -> list[dict[str, str]]:
     """Return the cells of an image's matrix. Nested values get dotted keys, like `image.cuda`."""
-    table = _as_text(_load(root, matrix, where) if isinstance(matrix, str) else matrix)
-    where = matrix if isinstance(matrix, str) else where
+    table = _as_text(matrix)
     exclude, include = (
         [
             as_table(entry, f"each entry of {child(where, key)}")
-            for entry in as_list(table.pop(key, []), child(where, key))
+            for entry in as_list(table.pop(key, None) or [], child(where, key))
         ]
         for key in ("exclude", "include")
     )
     for axis, values in table.items():
-        if not as_list(values, child(where, axis)):
+        if values == "" or not as_list(values, child(where, axis)):
             raise ConfigError(f"{child(where, axis)} is empty. List a value, or remove the key.")
     for key in (key for rule in exclude for key in rule if key not in table):
         raise ConfigError(f"{where}: exclude names {key!r}, which is not an axis.")
@@ -30,30 +42,6 @@ def read_cells(matrix: str | dict[str, Any], root: Path, where: str) -> list[dic
     if not cells:
         raise ConfigError(f"{where}: exclude leaves no cell to build.")
     return cells
-
-
-def _load(root: Path, name: str, where: str) -> dict[str, Any]:
-    import yaml
-
-    class Loader(yaml.BaseLoader):
-        """Every scalar stays text: `3.10` is a version."""
-
-        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-            mapping = super().construct_mapping(node, deep)
-            if len(mapping) < len(node.value):
-                line = node.start_mark.line + 1
-                raise ConfigError(f"{name}: the mapping at line {line} has a key twice.")
-            return mapping
-
-    try:
-        document = yaml.load((root / name).read_bytes(), Loader)
-    except OSError as error:
-        raise ConfigError(f"{where}: {name} can't be read: {error.strerror}.") from None
-    except yaml.YAMLError as error:
-        raise ConfigError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(document, dict) or not document:
-        raise ConfigError(f"{name} must hold a matrix's axes, like `cuda: [12.8.1, 13.0.0]`.")
-    return document
 
 
 def _as_text(value: Any) -> Any:

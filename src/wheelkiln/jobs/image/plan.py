@@ -14,7 +14,7 @@ from wheelkiln.errors import ConfigError, suggest
 from wheelkiln.jobs.base import ASKED_FOR, NEEDED, JobKind, JobsByName, PlanContext, unselected
 from wheelkiln.jobs.selection import Selection
 from wheelkiln.matrix.cells import make_cell
-from wheelkiln.matrix.matching import image_matches_wheel
+from wheelkiln.matrix.matching import CellMatcher
 from wheelkiln.model.cell import docker_platform
 from wheelkiln.model.plan import Job, Placement, Skipped
 from wheelkiln.repo.ci_event import read_event, why_untrusted
@@ -43,6 +43,7 @@ class ImageKind(JobKind):
         self._reasons: dict[str, str] = {}
         """Why each selected cell is selected, by job id."""
         self._withheld_tests: list[Skipped] = []
+        self._matcher = CellMatcher()
 
     @cached_property
     def _specs(self) -> dict[str, ImageSpec]:
@@ -78,9 +79,11 @@ class ImageKind(JobKind):
 
     def require(self, selection: Selection) -> None:
         names = set(selection.names(self.name))
-        for spec in self._specs.values() if names else []:
+        # Children come first, so that one pass reaches the end of every chain of bases.
+        for spec in reversed(self._specs.values()) if names else []:
             if spec.name in names:
                 for base in bases_of(spec.table):
+                    names.add(base)
                     selection.offer(self.name, base)
                 if spec.table.wheel:
                     selection.offer("wheel", spec.table.wheel)
@@ -97,8 +100,8 @@ class ImageKind(JobKind):
         """Make an image need the matching cells of its wheel. There may be one for each Python."""
         if job.verifies or not (spec := self._specs[job.id]).table.wheel:
             return job
-        wheels = candidates["wheel", spec.table.wheel]
-        found = [wheel for wheel in wheels if image_matches_wheel(job, wheel)]
+        images, wheels = candidates[self.name, job.name], candidates["wheel", spec.table.wheel]
+        found = self._matcher.partners(job, images, wheels)
         cells = [make_cell(wheel.cell) for wheel in found]
         for platform in spec.platforms:
             variants = {c.local_version for c in cells if docker_platform(c.platform) == platform}

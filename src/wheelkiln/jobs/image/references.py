@@ -4,8 +4,10 @@ import re
 from typing import NamedTuple
 
 from wheelkiln.errors import ConfigError
+from wheelkiln.system.hashing import make_key
 
-_TAG = r"\w[\w.-]{0,127}"
+_LONGEST_TAG = 128
+_TAG = rf"\w[\w.-]{{0,{_LONGEST_TAG - 1}}}"
 _HOST = r"(?:[\w-]+(?:\.[\w-]+)+(?::\d+)?|[\w-]+:\d+|localhost)"
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _REPOSITORY = rf"(?:(?P<host>{_HOST})/)?(?P<path>{_PART}(?:/{_PART})*)"
@@ -47,3 +49,15 @@ def check_tag(text: str, where: str) -> str:
             "and '-', and can't start with the last two."
         )
     return text
+
+
+def fit_tag(text: str, branch: str) -> str:
+    """Mend a tag that a branch's name has made too long, or has given a bad first character.
+
+    A hash is added, so that two branches or cells never come to share the mended tag.
+    """
+    if len(text) <= _LONGEST_TAG and not text.startswith(("-", ".")):
+        return text
+    suffix = make_key(branch, text)[:8]
+    stem = text.lstrip("-.")[: _LONGEST_TAG - len(suffix) - 1]
+    return f"{stem}-{suffix}" if stem else suffix

@@ -94,7 +94,7 @@ class WheelTestKind(JobKind):
         return [name for name in suite.wheels if self.context.project.config.wheels[name].default]
 
     def _tested_wheels(self, jobs: Sequence[Job]) -> list[Job]:
-        names = self._suite.wheels if self._suite else []
+        names = set(self._suite.wheels if self._suite else ())
         return [job for job in jobs if job.kind == "wheel" and job.name in names]
 
 

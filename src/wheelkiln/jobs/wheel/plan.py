@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from wheelkiln.config.limits import check_cell_count
+from wheelkiln.config.project import TABLE
 from wheelkiln.config.request import Request
 from wheelkiln.config.schema import Config
 from wheelkiln.config.sources import watched_paths
@@ -17,7 +19,8 @@ from wheelkiln.frameworks import install_settings
 from wheelkiln.jobs.base import ASKED_FOR, NEEDED, JobKind, JobsByName, PlanContext, unselected
 from wheelkiln.jobs.selection import Selection
 from wheelkiln.matrix.cells import cell_title
-from wheelkiln.matrix.matching import image_matches_wheel
+from wheelkiln.matrix.expand import count_cells
+from wheelkiln.matrix.matching import CellMatcher
 from wheelkiln.matrix.wheel_targets import WheelTarget, read_wheel_matrix, read_wheel_source
 from wheelkiln.model.cell import docker_platform
 from wheelkiln.model.plan import Job, Placement, Skipped
@@ -38,23 +41,25 @@ class WheelKind(JobKind):
         super().__init__(context)
         self.targets: dict[str, WheelTarget] = {}
         """By job id."""
-        self._chosen: list[str] = []
+        self._chosen: set[str] = set()
         """The wheels that the session is about. Their mistakes show even if none is selected."""
         self._dropped: list[Skipped] = []
+        self._matcher = CellMatcher()
 
     def select(self, selection: Selection) -> None:
         project, request = self.context.project, self.context.request
         if self.is_asked_for:
-            self._chosen = choose_wheels(project, request.names, request.source)
-            if not self._chosen:
+            chosen = choose_wheels(project, request.names, request.source)
+            self._chosen = set(chosen)
+            if not chosen:
                 names = ", ".join(project.config.wheels)
                 raise ConfigError(f"every wheel has default = false. Name one: {names}.")
-            for name in self._chosen:
+            for name in chosen:
                 selection.select(self.name, name, ASKED_FOR)
             return
         defaults = choose_wheels(project, [], None)
         if self.context.only_kind is None:
-            self._chosen = defaults
+            self._chosen = set(defaults)
         for name in defaults:
             if reason := self._why_changed(name):
                 selection.select(self.name, name, reason)
@@ -72,13 +77,14 @@ class WheelKind(JobKind):
                 selection.offer("image", builder)
 
     def candidates(self, selection: Selection, earlier: Sequence[Job]) -> list[Job]:
-        context, names = self.context, selection.names(self.name)
-        wanted = {*names, *self._chosen}
+        context, listed = self.context, selection.names(self.name)
+        names = set(listed)
+        in_order = dict.fromkeys([*context.project.config.wheels, *listed])
+        to_read = [name for name in in_order if name in names or name in self._chosen]
+        self._check_size(to_read)
         labels = nightly_labels(context.project) if context.request.nightly else {}
         jobs = []
-        for name in dict.fromkeys([*context.project.config.wheels, *names]):
-            if name not in wanted:
-                continue
+        for name in to_read:
             matrix = read_wheel_matrix(
                 context.project, self._request_for(name), context.fields, name
             )
@@ -105,8 +111,8 @@ class WheelKind(JobKind):
                 else "An image from elsewhere goes in image."
             )
             raise ConfigError(f"{where}: no image is named {target.builder!r}. {fix}")
-        images = candidates["image", target.builder]
-        found = [image for image in images if image_matches_wheel(image, job)]
+        images, wheels = candidates["image", target.builder], candidates[self.name, job.name]
+        found = self._matcher.partners(job, images, wheels)
         if len(found) != 1:
             raise ConfigError(
                 f"{where}: {len(found)} cells of {target.builder} match {target.cell.label}, and "
@@ -136,6 +142,13 @@ class WheelKind(JobKind):
                 run_context.terminal.warn(
                     f"wheelhouse/{name} is not in the manifest: no check vouches for it"
                 )
+
+    def _check_size(self, names: list[str]) -> None:
+        """Refuse too many cells before any matrix is expanded."""
+        project = self.context.project
+        tables = (find_wheel(project, name, self._request_for(name).source) for name in names)
+        matrices = (project.config.matrix if t.matrix is None else t.matrix for t in tables)
+        check_cell_count(sum(map(count_cells, matrices)), f"{TABLE}.wheels")
 
     def _request_for(self, name: str) -> Request:
         """Return the request, without `--source` unless that is meant for this wheel."""
