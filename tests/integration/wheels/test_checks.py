@@ -77,7 +77,7 @@ def test_a_downloaded_wheel_is_not_passed_off_as_built(project, server):
     project.forget_wheels()
     backend = f"""
         import subprocess, urllib.request
-        def build_wheel(folder):
+        def build_wheel(folder, config_settings=None, metadata_directory=None):
             subprocess.run("echo 'int main() {{}}' > a.c && gcc a.c", shell=True, check=True)
             name = {ready_made.name!r}
             urllib.request.urlretrieve("{server.url}/" + name, folder + "/" + name)
