@@ -9,6 +9,7 @@ from wheelkiln.cli.errors import handled_errors
 
 
 def main() -> int:
+    """Run the command in `sys.argv`, and return its exit status."""
     parser = argparse.ArgumentParser(prog="wheelkiln", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"wheelkiln {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)

@@ -240,7 +240,7 @@ def shell(
 
 
 def _root(c: Context) -> Path:
-    """The folder of the user's tasks: invoke finds it from any subfolder, but doesn't go there."""
+    """Return the folder of the user's tasks. invoke finds it from a subfolder, but stays there."""
     module = sys.modules.get(c.config.tasks.collection_name)
     file = Path(getattr(module, "__file__", None) or "tasks.py").resolve()
     return file.parents[1] if file.name == "__init__.py" else file.parent

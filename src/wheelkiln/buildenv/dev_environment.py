@@ -1,4 +1,4 @@
-"""Opening the place where the extension is installed and the examples run."""
+"""Opens the environment where the extension is installed and the examples run."""
 
 import os
 import shutil
@@ -29,7 +29,7 @@ from .runtimes import Runtimes
 
 
 class DevEnvironments:
-    """A cell's or an image's environment stays in the cache, one for each checkout."""
+    """The active environment, or one for a cell or an image, which is cached for each checkout."""
 
     def __init__(self, project: Project, cache: Cache, runtimes: Runtimes) -> None:
         self._project = project
@@ -39,6 +39,7 @@ class DevEnvironments:
         self._described: dict[Place, Installation] = {}
 
     def image_of(self, place: Place, job_context: JobContext) -> ContainerImage | None:
+        """Return the image to run in, or None for the host."""
         if not (place.cell or place.image):
             return None
         return self._runtimes.choose_image(place.image, place.cell, job_context)
@@ -51,6 +52,7 @@ class DevEnvironments:
         job_context: JobContext,
         container_args: Sequence[str] = (),
     ) -> Iterator[tuple[Runtime, Installation]]:
+        """Yield the runtime and its Python installation, which is created on first use."""
         mounts = self._project_mounts if image else []
         with self._runtimes.open(image, job_context, [*mounts, *container_args]) as runtime:
             if not (place.cell or image):
@@ -62,7 +64,7 @@ class DevEnvironments:
             yield runtime, self._described[place]
 
     def describe_again(self, place: Place, runtime: Runtime) -> Installation:
-        """After an install."""
+        """Return a fresh description of the installation, after something was installed in it."""
         self._described[place] = describe(runtime, self._described[place].executable)
         return self._described[place]
 
@@ -98,7 +100,7 @@ class DevEnvironments:
 
     @cached_property
     def _project_mounts(self) -> list[str]:
-        """The whole repository, so that git and paths like `../include` work as they do outside."""
+        """The mounts of the whole repository, so that git and paths like `../include` work."""
         root = self._project.root
         top = Path(git_line(root, "rev-parse", "--show-toplevel") or root)
         history = (root / (git_line(root, "rev-parse", "--git-common-dir") or ".")).resolve()

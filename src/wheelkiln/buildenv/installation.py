@@ -1,4 +1,7 @@
-"""A Python with its packages, and layers over it that take installs and leave it as it is."""
+"""Describes an installed Python, and layers virtual environments over it.
+
+A layer sees the packages of its base, and takes every install, so the base stays as it is.
+"""
 
 import json
 import os
@@ -15,7 +18,7 @@ from wheelkiln.runtime.base import Runtime
 from wheelkiln.toolchain.python import Python
 from wheelkiln.toolchain.venv import Environment
 
-# Each would send an install past the layer.
+# Each of these would make pip or uv install somewhere other than the layer.
 REDIRECTING_VARIABLES = (
     *("PIP_TARGET", "PIP_PREFIX", "PIP_USER", "PIP_PYTHON", "PYTHONHOME"),
     *("UV_SYSTEM_PYTHON", "UV_PYTHON", "UV_PROJECT_ENVIRONMENT"),
@@ -23,7 +26,7 @@ REDIRECTING_VARIABLES = (
 
 
 class Installation(msgspec.Struct):
-    """As `scripts/describe.py` saw it from inside the runtime."""
+    """A Python and its packages, as `scripts/describe.py` reports them from inside the runtime."""
 
     executable: str
     prefix: str
@@ -42,15 +45,18 @@ class Installation(msgspec.Struct):
 
     @property
     def python(self) -> Python:
+        """The interpreter."""
         return Python(self.executable, self.include, self.version)
 
     def search_path(self, first: Path, path: str) -> str:
-        """With its own programs that are not Python, such as ninja."""
+        """Return a PATH of `first`, the installation's programs (such as ninja), and `path`."""
         own = f"{self.prefix}/bin"
-        return os.pathsep.join([str(first), *[own] * (own not in path.split(os.pathsep)), path])
+        missing = [] if own in path.split(os.pathsep) else [own]
+        return os.pathsep.join([str(first), *missing, path])
 
 
 def describe(runtime: Runtime, python: str | Path) -> Installation:
+    """Return what this Python has installed."""
     script, answer = runtime.work / "tmp/describe.py", runtime.work / "tmp/described.json"
     shutil.copyfile(Path(__file__).with_name("scripts") / script.name, script)
     version_files = {name: framework.version_file for name, framework in FRAMEWORKS.items()}
@@ -62,6 +68,7 @@ def describe(runtime: Runtime, python: str | Path) -> Installation:
 
 
 def add_layer(runtime: Runtime, base: Installation, path: Path) -> Environment:
+    """Create a virtual environment at `path` that also has the base's packages and commands."""
     layer = Environment(runtime, base.python, path)
     lines = [f"import site; site.addsitedir({site!a})" for site in base.sites]
     lines += filter(None, [base.bundled_pip])
@@ -74,11 +81,13 @@ def add_layer(runtime: Runtime, base: Installation, path: Path) -> Environment:
 
 
 def pip_commands(base: Installation) -> dict[str, list[str]]:
+    """Return Python's arguments for each of pip's command names, for `write_commands`."""
     minor = ".".join(base.version.split(".")[:2])
     return {name: ["-m", "pip"] for name in ("pip", "pip3", f"pip{minor}")}
 
 
 def write_commands(folder: Path, python: str, arguments_by_name: dict[str, list[str]]) -> None:
+    """Write a command for each name that runs `python` with its arguments. Existing ones stay."""
     folder.mkdir(exist_ok=True)
     for name, arguments in arguments_by_name.items():
         if not os.path.lexists(folder / name):

@@ -23,6 +23,8 @@ from .sources import Sources
 
 @dataclass
 class RunContext:
+    """What every job of one run can use, and what finished jobs leave for later ones."""
+
     project: Project
     request: Request
     terminal: Terminal

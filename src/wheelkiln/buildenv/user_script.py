@@ -1,4 +1,4 @@
-"""Running a user's script: on its own GPUs and port, within its time, and again if it fails."""
+"""Runs a user's script with its own GPUs and port, a timeout, and retries."""
 
 import os
 import tempfile
@@ -19,13 +19,15 @@ from wheelkiln.scheduler.reservations import LOCKS_VARIABLE, reserved_port
 from wheelkiln.system.excerpt import excerpt
 from wheelkiln.system.log import redact
 from wheelkiln.system.process import Finished
-from wheelkiln.system.units import duration
+from wheelkiln.system.units import counted, duration
 
 from .run_context import RunContext
 from .variables import own_variables, search_path
 
 
 class ScriptCommand(NamedTuple):
+    """A script's command line, and where it runs."""
+
     runtime: Runtime
     argv: list[str]
     env: dict[str, str]
@@ -33,7 +35,7 @@ class ScriptCommand(NamedTuple):
 
 
 SetUp = Callable[[list[str]], AbstractContextManager[ScriptCommand]]
-"""Given a container's arguments. Each attempt is set up anew."""
+"""Prepares one attempt of a script, given the extra arguments for its container."""
 
 
 def run_script(
@@ -44,6 +46,7 @@ def run_script(
     image: ContainerImage | None,
     set_up: SetUp,
 ) -> Outcome:
+    """Run a script until it passes or has no retries left. `name` is what messages call it."""
     retries = (
         settings.retries
         if run_context.request.run.retries is None
@@ -54,10 +57,11 @@ def run_script(
     for attempt in range(1, retries + 2):
         with job_context.reservation.in_use(job_context.warn), set_up(arguments) as command:
             on = f" on GPU {','.join(gpu.ordinal for gpu in gpus)}" if gpus else ""
-            job_context.enter(f"running{on}" + f", attempt {attempt}" * (attempt > 1))
+            again = f", attempt {attempt}" if attempt > 1 else ""
+            job_context.enter(f"running{on}{again}")
             finished = _run(command, settings, gpus)
         if not (finished.status or finished.timed_out):
-            how = f"on attempt {attempt}" if attempt > 1 else f"with {_count(gpus)}"
+            how = f"on attempt {attempt}" if attempt > 1 else f"with {_gpu_count(gpus)}"
             return Outcome("passed", f"{name} passed {how}", attempts=attempt)
     output = excerpt(redact(finished.output))
     if finished.timed_out:
@@ -67,8 +71,8 @@ def run_script(
     return Outcome("failed", detail.strip(), attempts=attempt)
 
 
-def _count(gpus: list[Gpu]) -> str:
-    return f"{len(gpus) or 'no'} GPU{'s' * (len(gpus) > 1)}"
+def _gpu_count(gpus: list[Gpu]) -> str:
+    return counted(len(gpus), "GPU") if gpus else "no GPU"
 
 
 def _run(command: ScriptCommand, settings: ScriptSettings, gpus: list[Gpu]) -> Finished:
@@ -100,7 +104,10 @@ def _run(command: ScriptCommand, settings: ScriptSettings, gpus: list[Gpu]) -> F
 
 @contextmanager
 def _temporary_folder(runtime: Runtime) -> Iterator[str]:
-    """Not in the cache: data loaders make sockets there, whose paths end at 107 bytes."""
+    """Yield a folder for the script's TMPDIR.
+
+    It is not in the cache: data loaders make sockets there, whose paths may have only 107 bytes.
+    """
     if runtime.is_container:
         yield "/tmp"
     else:
@@ -124,4 +131,5 @@ def _volume(volume: Volume, root: Path) -> str:
             f"the volume for {volume.target} is missing: there is no {source}. Create it, or "
             "correct volumes."
         )
-    return mount(source.resolve(), volume.target, *["readonly"] * volume.read_only)
+    options = ["readonly"] if volume.read_only else []
+    return mount(source.resolve(), volume.target, *options)

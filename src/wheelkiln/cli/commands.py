@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class SessionInfo(NamedTuple):
+    """A nox session's help text and options."""
+
     help: str
     options: str
     """Their names, separated by spaces. `AXES` stands for the flag of each matrix axis."""

@@ -1,4 +1,4 @@
-"""`invoke doctor`: what this machine has for building, and what stands in the way."""
+"""`invoke doctor`: checks what this machine has for building, and what it lacks."""
 
 import shutil
 import sys
@@ -22,13 +22,15 @@ _MEMORY_FOR_TORCH_HEADERS = 4 * GIB
 
 
 class Finding(NamedTuple):
+    """One line of the doctor's output. Only a "problem" makes the command fail."""
+
     level: Literal["ok", "note", "problem"]
     topic: str
     text: str
 
 
 def examine(root: Path) -> list[Finding]:
-    """It downloads nothing, and asks no server."""
+    """Check the configuration and the machine, with no download and no request to a server."""
     runtime, needs_cuda = "auto", False
     try:
         jobs = pipeline.plan_change(root, None, select_all=True).jobs

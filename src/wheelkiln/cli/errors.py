@@ -11,6 +11,7 @@ from wheelkiln.system.log import is_debugging, redact
 
 
 def exit_with(message: str, exit_code: int) -> NoReturn:
+    """Print an error and exit."""
     print(f"error: {message}", file=sys.stderr)
     sys.exit(exit_code)
 

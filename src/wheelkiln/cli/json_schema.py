@@ -10,6 +10,7 @@ from wheelkiln.matrix.compatibility import compat_tables
 
 
 def schema_text() -> str:
+    """Return the schema as JSON text."""
     schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     tables = {axis: dict[str, table.entry_type] for axis, table in compat_tables().items()}  # type: ignore[name-defined]
     compat = msgspec.defstruct(
@@ -22,7 +23,7 @@ def schema_text() -> str:
 
 
 def _with_numbers(node: Any) -> Any:
-    """We read `python = 3.10` as text."""
+    """Allow a number wherever the schema has a string, since `python = 3.10` is read as text."""
     if isinstance(node, list):
         return [_with_numbers(item) for item in node]
     if not isinstance(node, dict):

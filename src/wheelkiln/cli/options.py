@@ -15,10 +15,13 @@ from .commands import SESSIONS
 
 
 class SessionParser(argparse.ArgumentParser):
+    """A parser that raises `ConfigError` where argparse would exit."""
+
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{message}. See `{self.prog} --help`.")
 
     def read(self, arguments: list[str]) -> Request:
+        """Return the request that these arguments make."""
         parsed, unknown = self.parse_known_intermixed_args(arguments)
         if unknown:
             flag = unknown[0].partition("=")[0]
@@ -29,6 +32,7 @@ class SessionParser(argparse.ArgumentParser):
 
 
 def session_parser(session: str) -> SessionParser:
+    """Return the parser of one session's options."""
     replacing = {
         "action": "append",
         "default": [],
@@ -84,7 +88,7 @@ def _switch(text: str) -> dict[str, Any]:
 
 
 def _shard(text: str) -> tuple[int, int] | None:
-    """Empty, as in a matrix entry that is no shard, it is none."""
+    """Parse "K/N". Empty text means no shard, as in a CI matrix entry that has none."""
     index, _, count = text.partition("/")
     if text and not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
         raise argparse.ArgumentTypeError(f"{text!r} is not a shard like 1/3, 2/3 or 3/3")

@@ -12,6 +12,7 @@ from .errors import handled_errors
 
 
 def main(task_file: Path) -> None:
+    """Run the jobs that the task file describes, and exit with their result."""
     with handled_errors():
         task = msgspec.json.decode(task_file.read_bytes(), type=WorkerTask)
         try:

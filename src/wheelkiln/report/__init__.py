@@ -1,1 +1,1 @@
-"""What people and programs are shown. It takes plain data only."""
+"""Formats plans and results for people and programs. It takes plain data only."""

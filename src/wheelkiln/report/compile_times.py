@@ -19,6 +19,8 @@ Times = dict[str, dict[str, float]]
 
 
 class TimesFile(Document):
+    """The format of `times.json`."""
+
     wheels: Times
     """Seconds by wheel and by source file."""
 
@@ -36,12 +38,14 @@ def read_times(path: Path) -> Times:
 
 
 def recorded_times(root: Path) -> Times:
+    """Return the times that runs in this checkout recorded. A damaged file counts as empty."""
     with suppress(ConfigError):
         return read_times(root / RECORDED_FILE)
     return {}
 
 
 def record_times(root: Path, new: Times) -> None:
+    """Merge new times into the checkout's record."""
     path = root / RECORDED_FILE
     with Lock(f"{path}.lock"):
         times = recorded_times(root)
@@ -51,11 +55,14 @@ def record_times(root: Path, new: Times) -> None:
 
 
 def seconds_by_file(spans: Iterable[Mapping[str, Any]]) -> dict[str, float]:
-    """A CUDA file counts only if its device code was compiled, and not taken from the cache."""
+    """Return how long each source file took to compile, from the launcher's steps.
+
+    A CUDA file counts only if its device code was compiled, and not taken from the cache.
+    """
     seconds: Counter[str] = Counter()
-    whole = set()
+    compiled = set()
     for span in spans:
         seconds[span["file"]] += span["seconds"]
         if span["step"] == "ptxas" or (span["step"] == "c++" and not span["file"].endswith(".cu")):
-            whole.add(span["file"])
-    return {file: round(seconds[file], 1) for file in whole}
+            compiled.add(span["file"])
+    return {file: round(seconds[file], 1) for file in compiled}

@@ -18,6 +18,7 @@ _TAIL_BYTES = 1 << 15
 
 
 def new_log_folder(output: Path) -> Path:
+    """Create a folder for this run's logs, and delete the oldest runs' folders."""
     logs = output / "logs"
     logs.mkdir(parents=True, exist_ok=True)
     (output / ".gitignore").write_text("*\n", encoding="utf-8")
@@ -37,11 +38,15 @@ def log_tail(root: Path, record: JobRecord) -> str:
 
 
 def write_report(output: Path, results: Sequence[JobResult]) -> None:
+    """Write `report.json`."""
     save_document(output / "report.json", Report([result.record for result in results]))
 
 
 def write_trace(output: Path, spans_by_job: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
-    """Chrome's trace event format, which Perfetto opens: a process a job, a thread a lane."""
+    """Write `trace.json` in Chrome's trace event format, which Perfetto opens.
+
+    Each job is shown as a process, and its parallel compiler steps as threads.
+    """
     events: list[dict[str, object]] = []
     origin = min((span["started"] for spans in spans_by_job.values() for span in spans), default=0)
     for process, (job, spans) in enumerate(spans_by_job.items(), 1):

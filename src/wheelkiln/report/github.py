@@ -16,14 +16,17 @@ from .markdown import summary_of
 _SUMMARY_BYTES = 900_000
 
 
-def _is_running_here() -> bool:
+def _is_on_github() -> bool:
     return os.environ.get("GITHUB_ACTIONS") == "true"
 
 
 @contextmanager
 def commands_paused() -> Iterator[None]:
-    """The runner obeys any line like `::add-mask::`, and we print users' names and output."""
-    token = os.urandom(16).hex() if _is_running_here() else None
+    """Keep GitHub's runner from obeying workflow commands printed in the `with` block.
+
+    The runner obeys any line like `::add-mask::`, and we print users' names and output.
+    """
+    token = os.urandom(16).hex() if _is_on_github() else None
     if token:
         print(f"::stop-commands::{token}", flush=True)
     try:
@@ -35,7 +38,7 @@ def commands_paused() -> Iterator[None]:
 
 def report_to_github(root: Path, results: Sequence[JobResult], skipped: Sequence[Skipped]) -> None:
     """Annotate the jobs and write the step summary, if this run is on GitHub Actions."""
-    if _is_running_here():
+    if _is_on_github():
         for job, record in results:
             _annotate(root, job.title, record)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
@@ -44,12 +47,13 @@ def report_to_github(root: Path, results: Sequence[JobResult], skipped: Sequence
 
 
 def write_outputs(path: str, outputs: Mapping[str, str]) -> None:
-    """Each value is one line."""
+    """Append step outputs to the `GITHUB_OUTPUT` file. No value may hold a newline."""
     with open(path, "a", encoding="utf-8") as file:
         file.writelines(f"{name}={value}\n" for name, value in outputs.items())
 
 
 def _annotate(root: Path, title: str, record: JobRecord) -> None:
+    """Print a job's errors and warnings as annotations, and the end of its log if it failed."""
     notes = [("warning", warning) for warning in record.warnings]
     if record.status in FAILURES:
         print(f"::group::{_escape(title)}: the end of its log")

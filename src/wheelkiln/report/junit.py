@@ -15,6 +15,7 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def write_junit(root: Path, output: Path, results: Sequence[JobResult]) -> None:
+    """Write `junit.xml`."""
     suites = Element("testsuites", name="wheelkiln")
     for kind in dict.fromkeys(job.kind for job, _ in results):
         suite = SubElement(suites, "testsuite", name=kind)

@@ -53,5 +53,6 @@ def _detail(record: JobRecord) -> str:
 
 
 def _as_markdown(text: str) -> str:
+    """Return the text as one table cell, in which no character acts as Markdown or HTML."""
     plain = printable(text[:_CELL_LENGTH]).replace("\n", " ")
     return re.sub(r"[\\`*_\[\]<>&|~$@#!]|:(?=\S)", lambda match: f"&#{ord(match[0])};", plain)

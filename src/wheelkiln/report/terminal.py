@@ -32,6 +32,8 @@ _HEARTBEAT = 120
 
 @dataclass(frozen=True)
 class Progress:
+    """How far one running job has come."""
+
     title: str
     phase: str
     done: int = 0
@@ -41,16 +43,20 @@ class Progress:
 
     @property
     def files(self) -> str:
+        """The counts of compiled files and cache hits, or nothing if the job isn't compiling."""
         if not self.total:
             return ""
         return f"{self.done}/{self.total} files, {counted(self.hits, 'hit')}"
 
     @property
     def time_left(self) -> str:
+        """The estimate of the remaining time, or nothing if there is none."""
         return f"about {duration(self.seconds_left)} left" if self.seconds_left >= 1 else ""
 
 
 class Terminal:
+    """Prints a run's messages and progress, from any thread."""
+
     def __init__(self, *, stderr: bool = False) -> None:
         self._console = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
         live = self._console.is_terminal and not self._console.is_dumb_terminal
@@ -60,8 +66,8 @@ class Terminal:
             else None
         )
         self._last_lines: dict[str, tuple[Progress, float]] = {}
-        self._said: set[str] = set()
-        self._saying = threading.Lock()
+        self._printed: set[str] = set()
+        self._printing = threading.Lock()
 
     def __enter__(self) -> Self:
         if self._live:
@@ -73,19 +79,23 @@ class Terminal:
             self._live.stop()
 
     def say(self, message: str, style: str = "") -> None:
+        """Print a message, with control characters escaped."""
         text = printable(message)
-        with self._saying, commands_paused() if _COMMAND.search(text) else nullcontext():
+        with self._printing, commands_paused() if _COMMAND.search(text) else nullcontext():
             self._console.print(Text(text, style), soft_wrap=True)
 
     def say_once(self, message: str, style: str = "") -> None:
-        if message not in self._said:
-            self._said.add(message)
+        """Print a message, unless it has been printed before."""
+        if message not in self._printed:
+            self._printed.add(message)
             self.say(redact(message), style)
 
     def warn(self, message: str) -> None:
+        """Print a warning, unless it has been printed before."""
         self.say_once(f"warning: {message}", "yellow")
 
     def show(self, running: Sequence[Progress], waiting: int) -> None:
+        """Redraw the live table or, without one, print a line for each job that has moved on."""
         if self._live:
             table = Table.grid(padding=(0, 2))
             for job in running:
@@ -96,7 +106,7 @@ class Terminal:
             self._live.update(table, refresh=True)
             return
         for job in running:
-            if self._is_news(job):
+            if self._needs_new_line(job):
                 self._last_lines[job.title] = job, time.monotonic()
                 self.say(
                     f"{job.title}: {', '.join(filter(None, (job.phase, job.files, job.time_left)))}"
@@ -143,11 +153,12 @@ class Terminal:
             line = "  ".join(map(str.ljust, row, widths)).rstrip()
             self.say(line, "bold" if row is rows[0] else _STYLES.get(row[1], ""))
 
-    def _is_news(self, job: Progress) -> bool:
-        last, said = self._last_lines.get(job.title, (None, 0.0))
+    def _needs_new_line(self, job: Progress) -> bool:
+        """Return whether the job has entered a new phase, or its last line is old."""
+        last, printed_at = self._last_lines.get(job.title, (None, 0.0))
         if last is None or last.phase != job.phase:
             return bool(job.phase)
-        quiet = time.monotonic() - said
+        quiet = time.monotonic() - printed_at
         return quiet > (_PLAIN_INTERVAL if job.files != last.files else _HEARTBEAT)
 
 

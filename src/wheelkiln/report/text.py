@@ -5,6 +5,7 @@ from wheelkiln.system.units import counted, printable
 
 
 def format_plan(plan: Plan) -> str:
+    """Return a line for each planned or skipped job with its reason, and then the total."""
     rows = [("run", job.kind, job.title, job.reason) for job in plan.jobs]
     rows += [("skip", entry.kind, entry.title, entry.reason) for entry in plan.skipped]
     width = max((len(title) for _, _, title, _ in rows), default=0)

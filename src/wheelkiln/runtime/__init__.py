@@ -1,1 +1,1 @@
-"""Where a cell is built: the host or a container, its toolchain and its environments."""
+"""Runs commands on the host or in a container, and talks to container engines and registries."""

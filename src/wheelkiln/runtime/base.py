@@ -1,4 +1,4 @@
-"""What the host and a container have in common: a place to run commands that sees the cache."""
+"""The interface that the host and a container share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -13,11 +13,11 @@ from .indexes import Indexes
 
 
 class Runtime(ABC):
-    """The cache has the same path on both sides, so no path is ever translated."""
+    """A place to run commands. The cache has the same path there, so no path is translated."""
 
     is_container: bool
     scope: str
-    """What sets this file system apart: the image's id, or nothing for the host."""
+    """Identifies the runtime's file system: the image's id, or nothing for the host."""
     uv: str
     env: dict[str, str]
 
@@ -51,6 +51,7 @@ class Runtime(ABC):
         check: bool = True,
         timeout: float | None = None,
     ) -> Finished:
+        """Run a command with the runtime's variables and `env`, as `process.run` does."""
         outer, outer_env, outer_cwd = self._wrap(argv, self.env | dict(env or {}), cwd or self.work)
         return process.run(
             outer,
@@ -64,18 +65,20 @@ class Runtime(ABC):
         )
 
     def interactive(self, argv: Argv, env: Mapping[str, str], cwd: Path) -> int:
+        """Run a command on the user's terminal, and return its exit status."""
         return process.interactive(*self._wrap(argv, self.env | dict(env), cwd, terminal=True))
 
     def ask(self, argv: Argv) -> str | None:
-        """A command's output, or None if it is missing or fails."""
+        """Return a command's output, or None if the command is missing or fails."""
         finished = self.run(argv, "", check=False)
         return None if finished.status else finished.output.strip()
 
     def which(self, program: str) -> str | None:
+        """Return a program's path in this runtime, or None if it is not on PATH."""
         return self.ask(["sh", "-c", 'command -v "$1"', "sh", program])
 
     @abstractmethod
     def _wrap(
         self, argv: Argv, env: dict[str, str], cwd: Path, *, terminal: bool = False
     ) -> tuple[Argv, dict[str, str], Path | None]:
-        """The command, environment and folder that run `argv` in this runtime."""
+        """Return the host's command, environment and folder that run `argv` in this runtime."""

@@ -1,4 +1,4 @@
-"""BuildKit, through buildx: building, and reading and writing a registry with Docker's logins."""
+"""Builds images with buildx, and reads and writes registries with Docker's logins."""
 
 import json
 import os
@@ -24,6 +24,8 @@ _ANSWER_SECONDS = 120
 
 
 class DockerBuild(NamedTuple):
+    """The inputs of one `docker buildx build`."""
+
     context: Path
     dockerfile: Path
     target: str
@@ -43,18 +45,20 @@ class RegistryImage(NamedTuple):
 
 
 class Buildx:
-    """One for a run. It finds its programs when it is first used."""
+    """A run's access to Docker and buildx. It finds both programs on first use."""
 
     def __init__(self, fetch: Callable[[Log], Path], builds_at_once: int) -> None:
         self._fetch = fetch
         self._lock = threading.Lock()
         self._found: tuple[Engine, list[str]] | None = None
-        self._turns = threading.Semaphore(builds_at_once)
+        self._build_slots = threading.Semaphore(builds_at_once)
 
     def engine(self, log: Log) -> Engine:
+        """Return the container engine, or raise if none answers."""
         return self._programs(log)[0]
 
     def _programs(self, log: Log) -> tuple[Engine, list[str]]:
+        """Return the engine, and the command for buildx, which is fetched if need be."""
         with self._lock:
             if self._found is None:
                 try:
@@ -69,14 +73,17 @@ class Buildx:
     def build(
         self, recipe: DockerBuild, options: Sequence[str], log: Log, warn: Callable[[str], None]
     ) -> None:
+        """Run a build once a slot is free. `options` are further arguments for buildx."""
         engine, buildx = self._programs(log)
         argv = [*buildx, "build", "--progress=plain", f"--file={recipe.dockerfile}", *options]
         if recipe.needs_local_images:
             # Only the engine's own builder, which has its context's name, sees its images.
             context = process.query([engine.program, "context", "show"]).output.strip()
             argv.append(f"--builder={context or 'default'}")
-        argv += [f"--target={recipe.target}"] * bool(recipe.target)
-        argv += [f"--network={recipe.network}"] * bool(recipe.network)
+        if recipe.target:
+            argv.append(f"--target={recipe.target}")
+        if recipe.network:
+            argv.append(f"--network={recipe.network}")
         argv += [f"--build-arg={name}={value}" for name, value in recipe.arguments.items()]
         for id, variable in recipe.secrets.items():
             file = Path(variable.removeprefix("file:")).expanduser()
@@ -88,30 +95,36 @@ class Buildx:
                 argv.append(f"--secret=id={id},env={variable}")
             else:
                 warn(f"{variable} is missing, so builds get no secret {id}")
-        while not self._turns.acquire(timeout=0.2):
+        while not self._build_slots.acquire(timeout=0.2):
             process.check_cancelled()
         try:
-            # Attestations would make a list of a single image.
+            # Attestations would turn a single image into a manifest list.
             env = {**os.environ, "BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
             process.run([*argv, "--", str(recipe.context)], log, "the build", env=env)
         finally:
-            self._turns.release()
+            self._build_slots.release()
 
     def local(self, name: str, log: Log) -> dict[str, Any] | None:
+        """Return what `docker image inspect` says of a local image, or None if it is missing."""
         answer = process.query([self.engine(log).program, "image", "inspect", "--", name])
         return None if answer.status else dict(json.loads(answer.output)[0])
 
     def docker(self, log: Log, what: str, *arguments: str) -> str:
+        """Run an engine command that talks to a registry, with retries, and return its output."""
         return _run_with_retries([self.engine(log).program, *arguments], log, what)
 
     def point(self, tags: Sequence[str], sources: Sequence[str], log: Log) -> None:
-        """In the registry alone. One source keeps its digest, and several make a list."""
+        """Point tags at images, within the registry.
+
+        A single source keeps its digest, and several become a manifest list.
+        """
         argv = [*self._programs(log)[1], "imagetools", "create", "--prefer-index=false"]
         _run_with_retries(
             [*argv, *(f"--tag={tag}" for tag in tags), *sources], log, f"pushing {tags[0]}"
         )
 
     def remote(self, name: str, log: Log, *, patient: bool = True) -> RegistryImage | None:
+        """Return an image in a registry, or None if it is missing. Retry only if `patient`."""
         found = self._inspect(name, "--format={{json .}}", log, _RETRIES if patient else 0)
         if found is None:
             return None
@@ -123,7 +136,7 @@ class Buildx:
         return RegistryImage(found["manifest"]["digest"], platforms, labels)
 
     def compressed_size(self, repository: str, digest: str, log: Log) -> int:
-        """Of a list, its largest image's."""
+        """Return an image's size in the registry or, for a manifest list, its largest image's."""
         manifest = self._inspect(f"{repository}@{digest}", "--raw", log) or {}
         parts = [
             self.compressed_size(repository, m["digest"], log)

@@ -1,4 +1,4 @@
-"""Building in a container, which lasts as long as its job and no longer."""
+"""Runs a job's commands in a container that is removed when the job ends."""
 
 import os
 import re
@@ -21,11 +21,14 @@ from .engines import ContainerImage
 from .indexes import Indexes
 
 _UV = "/opt/wheelkiln/uv"
-# These would also steer the engine's own client, so they go by value. None is a secret.
+# In the environment of the engine's client these would change its behaviour, so they are passed as
+# arguments. None of them is a secret.
 _BY_VALUE = re.compile(r"PATH|HOME|TMPDIR|LD_\w+|XDG_\w+|SSL_CERT_(?:FILE|DIR)")
 
 
 class Container(Runtime):
+    """A runtime that runs each command with `exec` in one long-lived container."""
+
     is_container = True
     uv = _UV
 
@@ -47,6 +50,7 @@ class Container(Runtime):
 
     @contextmanager
     def started(self, extra_arguments: Sequence[str]) -> Iterator[None]:
+        """Keep the container running during the `with` block."""
         engine = self._image.engine
         argv = [engine.program, "run", "--rm", "--init", "--interactive", "--name", self._name]
         argv += ["--label", "wheelkiln", "--security-opt", "label=disable", *engine.user_arguments]
@@ -58,7 +62,7 @@ class Container(Runtime):
             mount(self._linux_uv(), _UV, "readonly"),
         ]
         argv += [mount(path, path, "readonly") for path in set(self.indexes.local_paths)]
-        # It ends when our end of the pipe closes, so not even `kill -9` leaves it running.
+        # The container ends when our end of the pipe closes, even after `kill -9`.
         argv += [*extra_arguments, "--entrypoint", "sh", self._image.id, "-c", "echo ready; read _"]
         self.log.write(f"starting {self._name} from {self._image.name}")
         try:
@@ -69,6 +73,7 @@ class Container(Runtime):
             process.query([engine.program, "rm", "--force", self._name], timeout=60)
 
     def _read_image_settings(self) -> None:
+        """Take PATH, CC and CXX from the image, and check that the container sees the cache."""
         script = 'test -d "$1" && echo "$PATH" && echo "$CC" && echo "$CXX"'
         argv = [self._image.engine.program, "exec", self._name, "sh", "-c", script, "sh"]
         answer = process.query([*argv, self.work])
@@ -82,6 +87,7 @@ class Container(Runtime):
         self.env |= {name: value for name, value in settings if value}
 
     def _linux_uv(self) -> Path:
+        """Return a uv that runs in the container. On other systems than Linux it is fetched."""
         own = uv.find_uv_bin()
         if sys.platform == "linux":
             return Path(own)
@@ -109,5 +115,6 @@ class Container(Runtime):
 
 
 def mount(source: str | Path, target: str | Path, *options: str) -> str:
+    """Return the engine's argument for a bind mount, quoted so that any path works."""
     fields = ["type=bind", f"source={source}", f"target={target}", *options]
     return "--mount=" + ",".join('"' + field.replace('"', '""') + '"' for field in fields)

@@ -1,4 +1,4 @@
-"""Docker and Podman, through their command lines, and the choice between them and the host."""
+"""Finds Docker or Podman, and chooses between a container and the host."""
 
 import os
 import shutil
@@ -14,12 +14,16 @@ _ANSWER_SECONDS = 20
 
 
 class Engine(NamedTuple):
+    """A container engine that answers."""
+
     program: str
     user_arguments: tuple[str, ...]
-    """What makes the files that a container writes belong to the caller."""
+    """The arguments that make the caller the owner of the files that a container writes."""
 
 
 class ContainerImage(NamedTuple):
+    """An image that an engine has locally."""
+
     engine: Engine
     name: str
     id: str
@@ -35,10 +39,11 @@ class ImageRequest(NamedTuple):
 
 
 class Unavailable(WheelkilnError):
-    pass
+    """An engine, an image or a registry can't be reached."""
 
 
 def find_engine() -> Engine:
+    """Return the engine that WHEELKILN_ENGINE names, or else the first that answers."""
     named = os.environ.get("WHEELKILN_ENGINE")
     problems = []
     for program in [named] if named else ["docker", "podman"]:
@@ -63,7 +68,7 @@ def _user_arguments(info: str) -> tuple[str, ...]:
 
 
 class RuntimeChooser:
-    """Asks the engine, and pulls each image, once a run."""
+    """Chooses between a container and the host. It looks for the engine and each image once."""
 
     def __init__(self, mode: str) -> None:
         self._mode = mode
@@ -94,6 +99,7 @@ class RuntimeChooser:
         )
 
     def _obtain(self, name: str, log: Log) -> ContainerImage:
+        """Return the image, and pull it first if the engine lacks it."""
         if self._engine is None:
             try:
                 self._engine = find_engine()

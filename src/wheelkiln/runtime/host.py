@@ -1,4 +1,4 @@
-"""Building on this machine, with nothing but the cache written to."""
+"""Runs a job's commands on this machine, writing only to the cache."""
 
 import os
 from pathlib import Path
@@ -18,6 +18,8 @@ BUILD_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS")
 
 
 class Host(Runtime):
+    """A runtime that runs commands directly, with only a few of the caller's variables."""
+
     is_container = False
     scope = ""
 

@@ -23,6 +23,8 @@ _PASSED_ON = re.compile(
 
 @dataclass(frozen=True)
 class Indexes:
+    """Where packages are installed from, and how those servers are reached."""
+
     default: str | None
     extra: tuple[str, ...]
     find_links: tuple[str, ...]
@@ -33,16 +35,18 @@ class Indexes:
 
     @property
     def arguments(self) -> list[str]:
+        """The arguments of `uv pip install` that no variable can replace."""
         return [] if self.default else ["--no-index"]
 
     @property
     def local_paths(self) -> list[str]:
-        """What a container must be able to read."""
-        places = [self.default, *self.extra, *self.find_links, self.certificates, self.netrc]
-        paths = [place.removeprefix("file://") for place in places if place]
+        """The local files and folders that these settings name, which a container must mount."""
+        locations = [self.default, *self.extra, *self.find_links, self.certificates, self.netrc]
+        paths = [place.removeprefix("file://") for place in locations if place]
         return [path for path in paths if path.startswith("/") and os.path.exists(path)]
 
     def env(self) -> dict[str, str]:
+        """Return the variables that give these settings to uv, pip, curl and git."""
         env = {name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name)}
         settings = {
             "UV_DEFAULT_INDEX": self.default,
@@ -72,13 +76,13 @@ class Indexes:
 
 
 def bare_url(index: str) -> str:
-    """uv lets an index be named: `name=https://…`."""
+    """Return an index's URL without the `name=` prefix that uv allows."""
     name, _, url = index.partition("=")
     return url if url and "/" not in name else index
 
 
 def read_indexes() -> Indexes:
-    """uv's variables win over pip's, and those over uv.toml and pip.conf."""
+    """Read the settings. uv's variables win over pip's, and those over uv.toml and pip.conf."""
     env = os.environ
     pip, uv = _pip_files(), _uv_file()
 

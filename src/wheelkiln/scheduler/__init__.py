@@ -1,1 +1,1 @@
-"""The job graph, and running it."""
+"""Runs a plan's jobs in parallel, within the machine's GPUs and memory."""

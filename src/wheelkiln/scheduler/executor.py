@@ -1,4 +1,4 @@
-"""Running a plan's jobs on this machine. A failure blocks only the jobs that need it."""
+"""Runs a plan's jobs on this machine. A failure blocks only the jobs that need the failed one."""
 
 import signal
 import time
@@ -29,6 +29,8 @@ _POLL_SECONDS = 0.2
 
 @dataclass
 class ExecutorOptions:
+    """The settings of one `Executor`."""
+
     output: Path
     """The folder for logs and reports."""
     require_gpus: bool
@@ -40,6 +42,8 @@ class ExecutorOptions:
 
 
 class Executor:
+    """Starts each job in a thread once its needs are met, and writes the reports at the end."""
+
     def __init__(
         self, root: Path, plan: Plan, terminal: Terminal, history: History, options: ExecutorOptions
     ) -> None:
@@ -63,7 +67,7 @@ class Executor:
         self.results: list[JobResult] = []
 
     def run(self, runner: JobRunner, started: float) -> bool:
-        """Gives whether all went well. The reports are written also when it is interrupted."""
+        """Run the jobs and return whether none failed. An interrupted run is reported too."""
         try:
             with self._terminal:
                 self._schedule(runner)
@@ -75,7 +79,7 @@ class Executor:
         with ThreadPoolExecutor(len(self._waiting) or 1) as pool:
             try:
                 while (self._waiting or self._running) and not self._must_stop():
-                    self._start_what_can(pool, runner)
+                    self._start_ready_jobs(pool, runner)
                     if not self._running and self._waiting:
                         time.sleep(_POLL_SECONDS)
                     for future in wait(self._running, _POLL_SECONDS, FIRST_COMPLETED).done:
@@ -99,26 +103,26 @@ class Executor:
     def _is_late(self) -> bool:
         return self._options.deadline is not None and time.monotonic() > self._options.deadline
 
-    def _start_what_can(self, pool: ThreadPoolExecutor, runner: JobRunner) -> None:
+    def _start_ready_jobs(self, pool: ThreadPoolExecutor, runner: JobRunner) -> None:
         for job_context in list(self._waiting):
-            is_ready = all(need in self._outcomes for need in self._awaited(job_context.job))
+            is_ready = all(need in self._outcomes for need in self._prerequisites(job_context.job))
             if outcome := self._admission.refusal(job_context) or (
-                is_ready and self._unmet(job_context)
+                is_ready and self._outcome_if_needs_unmet(job_context)
             ):
                 self._finish(job_context, outcome)
             elif is_ready and self._admission.admit(job_context, self._running.values()):
-                self._running[pool.submit(_attempt, runner, job_context)] = job_context
+                self._running[pool.submit(_run_job, runner, job_context)] = job_context
             else:
                 continue
             self._waiting.remove(job_context)
 
-    def _awaited(self, job: Job) -> list[str]:
+    def _prerequisites(self, job: Job) -> list[str]:
         if not job.placement.waits_for_all:
             return job.needs
         return [*job.needs, *(other.id for other in self._plan.jobs if other is not job)]
 
-    def _unmet(self, job_context: JobContext) -> Outcome | None:
-        for need in self._awaited(job_context.job):
+    def _outcome_if_needs_unmet(self, job_context: JobContext) -> Outcome | None:
+        for need in self._prerequisites(job_context.job):
             if self._outcomes[need].status not in ("passed", "skipped"):
                 return Outcome("blocked", f"it needs {need}")
         for need in job_context.job.needs:
@@ -128,6 +132,7 @@ class Executor:
         return None
 
     def _stop(self, cut_short: Outcome) -> None:
+        """End the running jobs. Each that had not finished gets the outcome `cut_short`."""
         # A second Ctrl-C, or the SIGTERM that CI sends after it, must not cut the clean-up short.
         previous = {s: signal.signal(s, signal.SIG_IGN) for s in (signal.SIGINT, signal.SIGTERM)}
         process.cancel()
@@ -162,7 +167,7 @@ class Executor:
         report_to_github(root, results, skipped)
 
 
-def _attempt(runner: JobRunner, job_context: JobContext) -> Outcome:
+def _run_job(runner: JobRunner, job_context: JobContext) -> Outcome:
     """Run one job, and turn any exception but an interruption into a failed outcome."""
     job_context.started = time.time()
     try:

@@ -1,7 +1,7 @@
-"""GPUs and ports that no other run on this host may use.
+"""Reserves GPUs and ports, so that no other run on this host uses them.
 
-Each is an flock, so it ends with its holder. The files lie outside the cache, since runs of
-different users, with different caches, share the same GPUs.
+Each reservation is an flock, so it ends with its process. The files lie outside the cache, since
+runs of different users, with different caches, share the same GPUs.
 """
 
 import fcntl
@@ -26,27 +26,31 @@ _PORTS = range(24000, 26000)
 
 
 class GpuReservation:
-    def __init__(self, held: dict[Gpu, int]) -> None:
-        self._held = held
-        self.gpus = list(held)
+    """The GPUs that one job may use, each with the descriptor of its lock file."""
+
+    def __init__(self, descriptors: dict[Gpu, int]) -> None:
+        self._descriptors = descriptors
+        self.gpus = list(descriptors)
 
     def release(self) -> None:
-        while self._held:
-            os.close(self._held.popitem()[1])
+        """Free the GPUs for other jobs. A second call does nothing."""
+        while self._descriptors:
+            os.close(self._descriptors.popitem()[1])
 
     @contextmanager
     def in_use(self, warn: Callable[[str], None]) -> Iterator[None]:
-        """A driver frees a killed process's memory late.
+        """Wait until the GPUs' previous user has freed its memory, then run the `with` block.
 
-        So a lock file notes how much was in use before its holder started, until that is so again.
+        A driver frees a killed process's memory late. So each lock file records how much memory was
+        in use before the block, and is emptied once the use is back at that level.
         """
-        before = self._wait_until_freed(warn) if self._held else {}
-        for gpu, descriptor in self._held.items():
+        before = self._wait_until_freed(warn) if self._descriptors else {}
+        for gpu, descriptor in self._descriptors.items():
             os.pwrite(descriptor, str(before.get(gpu.uuid, "")).ljust(16).encode(), 0)
         yield
-        occupied = self._occupied(used_mebibytes()) if self._held else []
-        for gpu in self._held.keys() - occupied:
-            os.ftruncate(self._held[gpu], 0)
+        occupied = self._occupied(used_mebibytes()) if self._descriptors else []
+        for gpu in self._descriptors.keys() - occupied:
+            os.ftruncate(self._descriptors[gpu], 0)
 
     def _wait_until_freed(self, warn: Callable[[str], None]) -> dict[str, int]:
         deadline = time.monotonic() + _FREEING_SECONDS
@@ -59,7 +63,8 @@ class GpuReservation:
         return used
 
     def _occupied(self, used: dict[str, int]) -> list[Gpu]:
-        notes = {gpu: os.pread(held, 16, 0).strip() for gpu, held in self._held.items()}
+        """Return the GPUs that use more memory than their lock files record."""
+        notes = {gpu: os.pread(file, 16, 0).strip() for gpu, file in self._descriptors.items()}
         return [
             gpu
             for gpu, note in notes.items()
@@ -68,13 +73,16 @@ class GpuReservation:
 
 
 def reserve_gpus(candidates: list[Gpu], count: int) -> GpuReservation | None:
-    """All of them or none, so that two runs never wait for each other."""
-    held: dict[Gpu, int] = {}
+    """Reserve `count` of the candidates, or return None if too few are free.
+
+    It takes all or none, so that two runs never wait for each other.
+    """
+    locked: dict[Gpu, int] = {}
     for gpu in candidates:
-        if len(held) < count and (descriptor := _try_lock(gpu.uuid)) is not None:
-            held[gpu] = descriptor
-    reservation = GpuReservation(held)
-    if len(held) == count:
+        if len(locked) < count and (descriptor := _try_lock(gpu.uuid)) is not None:
+            locked[gpu] = descriptor
+    reservation = GpuReservation(locked)
+    if len(locked) == count:
         return reservation
     reservation.release()
     return None
@@ -82,6 +90,7 @@ def reserve_gpus(candidates: list[Gpu], count: int) -> GpuReservation | None:
 
 @contextmanager
 def reserved_port() -> Iterator[int]:
+    """Yield a free port that no other run takes during the `with` block."""
     for port in random.sample(_PORTS, len(_PORTS)):
         if (descriptor := _try_lock(f"port-{port}")) is not None:
             try:
@@ -101,6 +110,7 @@ def _is_free(port: int) -> bool:
 
 
 def _try_lock(name: str) -> int | None:
+    """Lock the host-wide file of this name. Return its descriptor, or None if it is taken."""
     folder = Path(os.environ.get(LOCKS_VARIABLE) or "/tmp/wheelkiln-locks")
     try:
         with suppress(FileExistsError):

@@ -1,4 +1,4 @@
-"""The cache folder: what lies where, and who may touch it when."""
+"""The cache folder: its layout, its locks, and how it is pruned and cleared."""
 
 import fcntl
 import os
@@ -28,6 +28,8 @@ _COMPLETE = ".wheelkiln-complete"
 
 
 class Cache:
+    """The paths in the cache folder, which WHEELKILN_CACHE may name."""
+
     def __init__(self) -> None:
         chosen = os.environ.get("WHEELKILN_CACHE") or platformdirs.user_cache_dir("wheelkiln")
         self.root = Path(chosen).expanduser().resolve()
@@ -44,6 +46,7 @@ class Cache:
 
     @contextmanager
     def in_use(self, *, exclusive: bool = False) -> Iterator[None]:
+        """Lock the whole cache: shared for a run, or `exclusive` for clearing it."""
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             marker = (self.root / "in-use").open("a")
@@ -61,6 +64,7 @@ class Cache:
 
     @contextmanager
     def locked(self, folder: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+        """Lock one folder against other threads and runs. Call `on_wait` before any wait."""
         lock = Lock(f"{folder}.lock")
         if not lock.acquire(wait=False):
             on_wait()
@@ -70,9 +74,9 @@ class Cache:
             yield
 
     def made_once(self, folder: Path, make: Callable[[Path], None]) -> Path:
-        """Fill a folder unless an earlier call finished doing so.
+        """Fill a folder with `make`, unless an earlier call finished doing so, and return it.
 
-        It is filled in place, since conda packages write their location into their files.
+        The folder is filled in place, since conda packages write their location into their files.
         """
         done = folder.with_name(folder.name + _COMPLETE)
         with self.locked(folder):
@@ -85,7 +89,10 @@ class Cache:
         return folder
 
     def prune(self, limit: int) -> int:
-        """Remove what killed runs left, and shrink the compile cache. Safe during builds."""
+        """Remove what killed runs left, and shrink the compile cache. Return the bytes freed.
+
+        This is safe while builds run.
+        """
         for folder in [*self.work.glob("wheel-*-py3.*"), *self.work.glob("wheelkiln-run-*")]:
             lock = Lock(f"{folder}.lock")
             if folder.is_dir() and lock.acquire(wait=False):
@@ -94,7 +101,10 @@ class Cache:
         return Store(str(self.compile)).prune(limit)
 
     def clear(self) -> None:
-        """WHEELKILN_CACHE may name a folder with a `work` of its own, so only what is ours goes."""
+        """Remove everything that wheelkiln put into the cache.
+
+        WHEELKILN_CACHE may name a folder that holds the user's files too, and those stay.
+        """
         with self.in_use(exclusive=True):
             self.prune(0)
             for section in (self.toolchains, self.sources, self.environments):
@@ -107,6 +117,7 @@ class Cache:
             remove_tree(self.machine / "digests")
 
     def sizes(self) -> dict[str, int]:
+        """Return the bytes in each section. A file with several hard links counts once."""
         seen: set[int] = set()
         sizes = dict.fromkeys(SECTIONS, 0)
         for name in SECTIONS:
@@ -120,6 +131,7 @@ class Cache:
 
 
 def remove_tree(folder: Path) -> None:
+    """Remove a folder if it exists, even if it has read-only subfolders."""
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():
         # Builds leave read-only folders behind; Bazel does.

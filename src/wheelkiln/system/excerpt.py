@@ -1,4 +1,4 @@
-"""The few lines of a failed command's output that say why."""
+"""Picks the few lines of a failed command's output that explain the failure."""
 
 import re
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ _LINE_LENGTH = 400
 
 
 def first_compiler_error(lines: Iterable[str]) -> str | None:
-    """The diagnostic, with the source line and the caret that follow it."""
+    """Return the first compiler or linker error, with its source line and caret, or None."""
     remaining = iter(lines)
     for line in remaining:
         if _COMPILER_ERROR.search(line[:2000]):
@@ -28,6 +28,7 @@ def first_compiler_error(lines: Iterable[str]) -> str | None:
 
 
 def excerpt(output: str) -> str:
+    """Return the last lines of a command's output that are not blank."""
     return _shorten([line for line in output.splitlines() if line.strip()][-_TAIL_LINES:])
 
 

@@ -33,18 +33,22 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_bytes(path: Path, data: bytes) -> None:
+    """Replace a file's content atomically."""
     with replacing(path) as partial:
         partial.write_bytes(data)
 
 
 def write_text(path: Path, text: str) -> None:
+    """Replace a file's content atomically, as UTF-8."""
     write_bytes(path, text.encode())
 
 
 def write_json(path: Path, content: object) -> None:
+    """Replace a file's content atomically, as indented JSON."""
     write_text(path, json.dumps(content, indent=2) + "\n")
 
 
 def copy_file(source: Path, path: Path) -> None:
+    """Copy `source` over `path` atomically."""
     with replacing(path) as partial:
         shutil.copyfile(source, partial)

@@ -33,6 +33,7 @@ def load_document(
 
 
 def save_document(path: Path, document: Document) -> None:
+    """Write a document atomically, with its schema version as the first field."""
     write_json(path, {"schema": document.SCHEMA, **to_json(document)})
 
 

@@ -1,4 +1,4 @@
-"""A job's log, with secrets kept out of it."""
+"""Writes a job's log, with secrets hidden."""
 
 import os
 import re
@@ -17,15 +17,17 @@ _hidden: list[str] = []
 
 
 def is_secret_name(name: str) -> bool:
+    """Return whether a variable's name suggests that its value is a secret."""
     return bool(_SECRET_NAME.search(name))
 
 
 def hide(*secrets: str) -> None:
-    """For secrets that come from a file, or from a variable with a harmless name."""
+    """Register secrets for `redact`: those from a file, or from a variable with a plain name."""
     _hidden.extend(secrets)
 
 
 def redact(text: str) -> str:
+    """Return the text with `***` in place of every known secret and of credentials in URLs."""
     for value in [*_hidden, *(v for name, v in os.environ.items() if is_secret_name(name))]:
         # A key that spans lines may be printed a line at a time.
         for line in value.splitlines():
@@ -35,10 +37,13 @@ def redact(text: str) -> str:
 
 
 class Log:
+    """A job's log file. With no path, what is written is discarded."""
+
     def __init__(self, path: Path | None = None) -> None:
         self.path = path
 
     def write(self, text: str) -> None:
+        """Append the text as whole lines, with secrets hidden."""
         text = redact(text if text.endswith("\n") else text + "\n")
         if self.path:
             # On a full disk the command's own failure is the one to report.
@@ -47,7 +52,7 @@ class Log:
 
 
 class LoggedOutput:
-    """One command's output, on its way to a log. An endless one keeps its start and its end."""
+    """Copies one command's output to a log. Of very long output it keeps the start and the end."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
@@ -57,9 +62,11 @@ class LoggedOutput:
 
     @property
     def end(self) -> str:
+        """The last lines of the output, with secrets not yet hidden."""
         return os.fsdecode(_whole_lines(self._end, _END_BYTES))
 
     def add(self, block: bytes) -> None:
+        """Take the next block of output."""
         self._end = self._end[-_END_BYTES - 1 :] + block
         self._unlogged += block
         if self._room <= 0:
@@ -74,6 +81,7 @@ class LoggedOutput:
             self._unlogged = self._unlogged[cut:]
 
     def close(self) -> None:
+        """Log the rest of the output, and say how much was left out."""
         if self._left_out:
             self._log.write(f"[{size(self._left_out)} of output left out]")
             self._unlogged = _whole_lines(self._unlogged, _END_BYTES)
@@ -82,7 +90,7 @@ class LoggedOutput:
 
 
 def _whole_lines(data: bytes, limit: int) -> bytes:
-    """What is longer than the limit has lost its start."""
+    """Return `data`, without its first line if it is over `limit`: that line lacks its start."""
     return data if len(data) <= limit else data.partition(b"\n")[2] or data
 
 

@@ -1,4 +1,4 @@
-"""The one place that starts processes, so that none outlives the run."""
+"""Starts every child process, so that none outlives the run."""
 
 import errno
 import math
@@ -26,10 +26,10 @@ TAG_VARIABLE = "WHEELKILN_RUN"
 _BLOCK = 1 << 16
 _ENDING_SECONDS = 10
 # Isolated, since the command's environment may be meant for another Python.
-_KEEPER = [
+_SUBREAPER = [
     *(sys.executable, "-I", "-c"),
     f"import sys; sys.path[:0] = {[os.path.abspath(folder) for folder in sys.path]!r}; "
-    f"from {__package__}.subreaper import keep; sys.exit(keep(sys.argv[1:]))",
+    f"from {__package__}.subreaper import supervise; sys.exit(supervise(sys.argv[1:]))",
 ]
 
 _cancelled = threading.Event()
@@ -37,6 +37,8 @@ _tag = ""
 
 
 class Finished(NamedTuple):
+    """A command's exit status and output. Only `query` keeps standard error apart, in `errors`."""
+
     status: int
     output: str
     errors: str = ""
@@ -44,6 +46,8 @@ class Finished(NamedTuple):
 
 
 class CommandFailed(WheelkilnError):
+    """A command exited with an error. The message holds the end of its output."""
+
     def __init__(self, what: str, finished: Finished) -> None:
         self.output = finished.output
         shown = excerpt(redact(finished.output))
@@ -63,7 +67,7 @@ def failure_of(what: str, finished: Finished) -> WheelkilnError:
 def query(
     argv: Argv, *, cwd: Path | None = None, timeout: float | None = None, text: str = ""
 ) -> Finished:
-    """Run a short command for its answer. A missing program gives status 127, as in a shell."""
+    """Run a short command and return its output. A missing program gives 127, as in a shell."""
     try:
         done = subprocess.run(
             argv,
@@ -99,7 +103,7 @@ def run(
     check_cancelled()
     log.write("$ " + shlex.join(map(str, shown or argv)))
     try:
-        process = _start([*_KEEPER, *argv] if timeout else argv, env, cwd, subprocess.DEVNULL)
+        process = _start([*_SUBREAPER, *argv] if timeout else argv, env, cwd, subprocess.DEVNULL)
     except OSError as error:
         finished = Finished(127, f"{argv[0]}: {error.strerror}")
     else:
@@ -109,7 +113,7 @@ def run(
             finished = Finished(process.wait(), output.end, timed_out=timed_out)
         finally:
             if timeout:
-                # Killed, the keeper would let go of the orphans that it holds.
+                # SIGKILL would leave the subreaper no time to end the orphans.
                 process.terminate()
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(_ENDING_SECONDS)
@@ -123,17 +127,20 @@ def run(
 
 @contextmanager
 def background(argv: Argv, what: str) -> Iterator[None]:
-    """Keep a command running that prints `ready`, and then ends when its input does."""
+    """Keep a command running during the `with` block.
+
+    The command must print `ready` once it has started, and exit when its input closes.
+    """
     check_cancelled()
     process = _start(argv, None, None, subprocess.PIPE)
     try:
         assert process.stdout
-        said = b""
+        printed = b""
         while (line := process.stdout.readline()).strip() != b"ready":
             if not line:
                 check_cancelled()
-                raise CommandFailed(what, Finished(process.wait(), os.fsdecode(said)))
-            said += line
+                raise CommandFailed(what, Finished(process.wait(), os.fsdecode(printed)))
+            printed += line
         yield
     finally:
         assert process.stdin
@@ -144,7 +151,7 @@ def background(argv: Argv, what: str) -> Iterator[None]:
 
 
 def interactive(argv: Argv, env: Mapping[str, str], cwd: Path | None) -> int:
-    """Hand the terminal, and Ctrl-C with it, to a command."""
+    """Run a command that takes over the terminal and Ctrl-C, and return its exit status."""
     previous = signal.signal(signal.SIGINT, lambda *_: None)
     try:
         return subprocess.call(argv, env={**env, TAG_VARIABLE: _tag}, cwd=cwd)
@@ -154,11 +161,11 @@ def interactive(argv: Argv, env: Mapping[str, str], cwd: Path | None) -> int:
 
 @contextmanager
 def supervision() -> Iterator[None]:
-    """End every process that is started inside, on leaving, or if this process is killed."""
+    """End every process started in the `with` block when it ends, or if this process is killed."""
     global _tag
     _tag = os.urandom(12).hex()
     _cancelled.clear()
-    reaper = subprocess.Popen(
+    watchdog = subprocess.Popen(
         [sys.executable, "-P", str(Path(__file__).with_name("watchdog.py")), TAG_VARIABLE, _tag],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
@@ -169,10 +176,11 @@ def supervision() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, previous)
-        reaper.communicate()
+        watchdog.communicate()
 
 
 def cancel() -> None:
+    """End the run's processes, and make `check_cancelled` raise in every thread."""
     from .watchdog import end_tagged
 
     _cancelled.set()
@@ -180,6 +188,7 @@ def cancel() -> None:
 
 
 def check_cancelled(wait: float = 0) -> None:
+    """Raise `Cancelled` if the run is cancelled now, or within `wait` seconds."""
     if _cancelled.wait(wait):
         raise Cancelled
 
@@ -199,7 +208,10 @@ def _start(
 
 
 def _follow(process: subprocess.Popen[bytes], output: LoggedOutput, deadline: float) -> bool:
-    """Copy its output until it ends, even if a daemon keeps the pipe open. True if it timed out."""
+    """Copy a process's output until it exits, and return whether it timed out.
+
+    This doesn't wait for the pipe to close, since a daemon may keep it open.
+    """
     assert process.stdout
     pipes = [process.stdout.fileno()]
     timed_out = False
@@ -227,6 +239,7 @@ def _follow(process: subprocess.Popen[bytes], output: LoggedOutput, deadline: fl
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
+    """Kill the process's group if the process still runs, and close its output."""
     if process.poll() is None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)

@@ -1,7 +1,7 @@
-"""In a process of its own, runs a command, and ends all that it started on its exit or SIGTERM.
+"""Runs a command, and ends all its descendants when it exits or this process gets SIGTERM.
 
-On Linux, orphans become this process's children, so even a daemon with a new session and an empty
-environment is found.
+This module runs in a process of its own. On Linux, orphans become that process's children, so even
+a daemon with a new session and an empty environment is found.
 """
 
 import ctypes
@@ -17,7 +17,8 @@ from .watchdog import end_all
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def keep(argv: list[str]) -> int:
+def supervise(argv: list[str]) -> int:
+    """Run the command, end its descendants, and return its exit status as a shell would."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     watched = {signal.SIGTERM, signal.SIGCHLD}
@@ -46,7 +47,7 @@ def keep(argv: list[str]) -> int:
 
 
 def _reap(child: int) -> int | None:
-    """Collect every child that has ended. Gives this one's status, if it is among them."""
+    """Collect every child that has exited. Return `child`'s status if it is one of them."""
     status = None
     with suppress(ChildProcessError):
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:

@@ -2,6 +2,7 @@
 
 
 def duration(seconds: float) -> str:
+    """Return a time such as "4.2s", "3m05s" or "1h20m"."""
     whole = round(seconds)
     if whole < 60:
         return f"{seconds:.1f}s" if seconds < 9.95 else f"{whole}s"
@@ -11,6 +12,7 @@ def duration(seconds: float) -> str:
 
 
 def size(count: float) -> str:
+    """Return a number of bytes in decimal units, such as "12 MB"."""
     for unit in ("B", "kB", "MB"):
         if count < 1000:
             return f"{count:.0f} {unit}"
@@ -19,7 +21,7 @@ def size(count: float) -> str:
 
 
 def printable(text: str) -> str:
-    """File names may hold control characters, or bytes that are no text at all."""
+    """Escape everything unprintable but newlines, such as control characters in a file name."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 

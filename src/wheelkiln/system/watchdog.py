@@ -1,7 +1,7 @@
-"""Ends the processes of one run, which it knows by a tag in their environment.
+"""Ends the processes of one run, which carry a tag in their environment.
 
 As a script it first waits for its input to close, which happens however the run ends. Process
-groups would not do: ninja gives each compiler a group of its own.
+groups are not enough, since ninja gives each compiler a group of its own.
 """
 
 import sys
@@ -15,12 +15,16 @@ _GRACE_SECONDS = 2
 
 
 def end_tagged(variable: str, tag: str) -> None:
+    """End every process whose environment has `variable` set to `tag`, and its descendants."""
     if tag:
         end_all(lambda: _tagged(variable, tag))
 
 
 def end_all(find: Callable[[], Iterable[psutil.Process]]) -> None:
-    """SIGTERM, then SIGKILL, until `find` gives no more. What was found once is not let go."""
+    """Send SIGTERM, and later SIGKILL, to what `find` returns, until nothing is left.
+
+    A process that was found once is ended even if `find` no longer returns it.
+    """
     deadline = time.monotonic() + _GRACE_SECONDS
     known: set[psutil.Process] = set()
     while time.monotonic() < deadline + _GRACE_SECONDS:

@@ -1,4 +1,4 @@
-"""Programs from conda-forge, installed into the cache. As a script, it does the installing."""
+"""Installs programs from conda-forge into the cache. As a script, it runs the installer."""
 
 import os
 import sys
@@ -12,6 +12,7 @@ _SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 
 
 def conda_subdir(runtime: Runtime) -> str:
+    """Return conda's name for the runtime's platform, such as "linux-64"."""
     if runtime.is_container or sys.platform == "linux":
         return _SUBDIRS[runtime.platform]
     return "osx-64" if runtime.platform == "x86_64" else "osx-arm64"
@@ -20,6 +21,10 @@ def conda_subdir(runtime: Runtime) -> str:
 def conda_prefix(
     runtime: Runtime, name: str, specs: Sequence[str], adjust: Callable[[Path], None] | None = None
 ) -> Path:
+    """Install packages into a cached folder, once, and return the folder.
+
+    `adjust` may edit the folder after the install.
+    """
     subdir = conda_subdir(runtime)
 
     def install(prefix: Path) -> None:

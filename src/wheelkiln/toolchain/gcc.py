@@ -1,4 +1,4 @@
-"""A cell's host compiler: the one that was named, the one at hand, or conda-forge's."""
+"""Finds a cell's host compiler: the one that CXX names, the installed one, or conda-forge's."""
 
 import re
 import shlex
@@ -15,20 +15,25 @@ _FETCHED = 13
 
 
 class Gcc(NamedTuple):
+    """A C and a C++ compiler that belong together."""
+
     cc: str
     cxx: str
     version: str
     prefix: str | None = None
-    """Where it lies, if it was fetched."""
+    """The compiler's conda prefix, if it was fetched."""
 
 
 class GccLimits(NamedTuple):
+    """The major versions of gcc that a cell can use."""
+
     oldest: int
     newest: int | None
     limited_by: str
     """What sets `newest`, for messages."""
 
     def problem_with(self, version: str) -> str | None:
+        """Return why this version of gcc can't be used, or None if it can."""
         major = int(version.partition(".")[0])
         if self.newest and major > self.newest:
             return f"{self.limited_by} supports gcc up to {self.newest}"
@@ -36,28 +41,31 @@ class GccLimits(NamedTuple):
 
 
 def find_gcc(runtime: Runtime, env: Mapping[str, str], limits: GccLimits | None) -> Gcc | None:
-    """With no `limits` the cell may need no compiler at all, and none is fetched."""
+    """Return a compiler within `limits`, and fetch one if the runtime has none.
+
+    With no `limits` the cell may need no compiler at all, so none is fetched.
+    """
     named = env.get("CXX")
-    at_hand = _describe(runtime, env.get("CC"), named or "g++")
-    if named and not at_hand:
+    installed = _describe(runtime, env.get("CC"), named or "g++")
+    if named and not installed:
         raise WheelkilnError(f"CXX is {named!r}, which is no compiler that runs here. Unset it.")
     if limits is None:
-        return at_hand
-    if at_hand:
-        is_clang = "clang" in Path(at_hand.cxx).name
-        problem = None if is_clang else limits.problem_with(at_hand.version)
+        return installed
+    if installed:
+        is_clang = "clang" in Path(installed.cxx).name
+        problem = None if is_clang else limits.problem_with(installed.version)
         if problem is None:
-            return at_hand
+            return installed
         if named:
             raise WheelkilnError(
-                f"CXX is {named}, which is gcc {at_hand.version}, but {problem}. "
+                f"CXX is {named}, which is gcc {installed.version}, but {problem}. "
                 "Unset CXX, and a gcc that fits is found or fetched."
             )
-        runtime.log.write(f"gcc {at_hand.version} is not used: {problem}")
+        runtime.log.write(f"gcc {installed.version} is not used: {problem}")
     major = min(limits.newest or _FETCHED, _FETCHED)
     subdir = conda_subdir(runtime)
     specs = [f"gxx_impl_{subdir} {major}.*", f"sysroot_{subdir} 2.28.*"]
-    prefix = conda_prefix(runtime, f"gcc-{major}", specs, _forget_own_folder)
+    prefix = conda_prefix(runtime, f"gcc-{major}", specs, _remove_own_rpath)
     tools = f"{prefix}/bin/{runtime.platform}-conda-linux-gnu-"
     fetched = _describe(runtime, tools + "gcc", tools + "g++")
     if not fetched:
@@ -83,8 +91,8 @@ def _locate(runtime: Runtime, command: str) -> str | None:
     return runtime.which(words[0]) if len(words) == 1 and words[0] != command else None
 
 
-def _forget_own_folder(prefix: Path) -> None:
-    """conda-forge's gcc would write its own location into the RPATH of all that it links."""
+def _remove_own_rpath(prefix: Path) -> None:
+    """Stop conda-forge's gcc from writing its own location into the RPATH of what it links."""
     for specs in prefix.glob("lib/gcc/*/*/specs"):
         text = specs.read_text(encoding="utf-8")
         specs.unlink()

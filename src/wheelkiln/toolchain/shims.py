@@ -1,4 +1,4 @@
-"""Putting the launcher in front of a cell's compilers."""
+"""Writes the scripts that start the launcher in place of a cell's compilers."""
 
 import hashlib
 import shlex
@@ -14,7 +14,7 @@ _ENTRY = "import sys\nfrom launcher.main import main\nsys.exit(main(sys.argv[1:]
 
 
 def install_launcher(cache: Cache, settings: Settings, python: str) -> dict[str, str]:
-    """Write the scripts into `settings.shims`, and give the variables that make builds use them."""
+    """Write the scripts into `settings.shims`, and return the variables that select them."""
     program = _copy_launcher(cache)
     Path(settings.job).mkdir(parents=True, exist_ok=True)
     settings_file = str(Path(settings.job, "settings.json"))

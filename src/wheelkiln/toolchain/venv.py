@@ -24,6 +24,8 @@ _SHARED_FROM_BYTES = 8 << 20
 
 
 class Environment:
+    """A new virtual environment at `path`, which replaces whatever was there."""
+
     def __init__(self, runtime: Runtime, python: Python, path: Path) -> None:
         self._runtime = runtime
         self._shared: dict[str, tuple[int, int, int]] = {}
@@ -37,6 +39,7 @@ class Environment:
         self.site = next(path.glob("lib/python*/site-packages"))
 
     def activation(self) -> dict[str, str]:
+        """Return the variables that activate the environment."""
         return {
             "VIRTUAL_ENV": str(self.path),
             "PATH": f"{self.path / 'bin'}{os.pathsep}{self._runtime.env['PATH']}",
@@ -52,6 +55,7 @@ class Environment:
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
     ) -> None:
+        """Install requirements with uv. `what` names this step in an error."""
         if requirements:
             runtime = self._runtime
             argv = [
@@ -70,6 +74,7 @@ class Environment:
         return next(self.site.glob(f"{package}-*.dist-info")).stem.partition("-")[2]
 
     def install_wheel(self, wheel: Path) -> None:
+        """Install a wheel file and its requirements."""
         with zipfile.ZipFile(wheel) as archive:
             name = next(n for n in archive.namelist() if re.match(r"[^/]+-info/METADATA$", n))
             metadata = email.message_from_string(archive.read(name).decode())
@@ -78,7 +83,10 @@ class Environment:
         self.install([str(wheel)], "installing the wheel", env={"UV_NO_CACHE": "1"})
 
     def make_private(self) -> None:
-        """Call it after installing, and before the project's own commands run."""
+        """Replace small hard-linked files with copies, and make the large ones read-only.
+
+        Call this after installing, and before the project's own commands run.
+        """
         for path, status in self._linked_files():
             if status.st_size >= _SHARED_FROM_BYTES:
                 os.chmod(path, stat.S_IMODE(status.st_mode) & ~0o222)
@@ -88,7 +96,11 @@ class Environment:
                 self._shared.pop(path, None)
 
     def watch(self) -> None:
-        """Seconds quicker than `make_private`, for code that has no reason to write: an import."""
+        """Record the hard-linked files for `check_shared_files`, and copy none.
+
+        This is seconds quicker than `make_private`, and is for code that has no reason to write,
+        such as an import.
+        """
         for path, status in self._linked_files():
             self._shared.setdefault(path, _stamp(status))
 
@@ -102,7 +114,10 @@ class Environment:
                     yield path, status
 
     def check_shared_files(self) -> None:
-        """Root can write to a read-only file, and anyone can after a chmod."""
+        """Raise if a file that is shared with the package cache was changed in place.
+
+        Root can write to a read-only file, and anyone can after a chmod.
+        """
         for path, before in self._shared.items():
             now = _stamp(os.lstat(path)) if os.path.exists(path) else None
             if now and now != before and now[0] == before[0]:
@@ -114,6 +129,7 @@ class Environment:
                 )
 
     def _evict(self, file: Path) -> None:
+        """Remove the package that owns this file from uv's cache."""
         owners = [
             record.parent.name.partition("-")[0]
             for record in self.site.glob("*.dist-info/RECORD")
@@ -128,6 +144,7 @@ def _stamp(status: os.stat_result) -> tuple[int, int, int]:
 
 
 def _unshare(path: str, status: os.stat_result) -> None:
+    """Replace a hard link with a copy that has the same mode and times."""
     with open(path, "rb", buffering=0) as shared:
         os.unlink(path)
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, stat.S_IMODE(status.st_mode))

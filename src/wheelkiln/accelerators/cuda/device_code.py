@@ -11,7 +11,7 @@ from .toolkit import Toolkit
 
 
 def check_device_code(
-    runtime: Runtime, toolkit: Toolkit, binary: Path, name: str, wanted: list[Arch]
+    runtime: Runtime, toolkit: Toolkit, binary: Path, name: str, expected: list[Arch]
 ) -> None:
     """Raise if the binary lacks an architecture. `name` is what the message calls it."""
     argv = [f"{toolkit.root}/bin/cuobjdump", "--list-elf", "--list-ptx", str(binary)]
@@ -20,7 +20,7 @@ def check_device_code(
     if found and all(code[-1] in "af" for code, _ in found):
         # Code for sm_90a and the like uses instructions that no other architecture has.
         return
-    if missing := missing_archs(wanted, found):
+    if missing := missing_archs(expected, found):
         present = ", ".join(sorted({f"sm_{code}" for code, _ in found})) or "nothing"
         raise WheelkilnError(
             f"{name} has no code for {', '.join(missing)}; it has {present}. "
@@ -28,10 +28,10 @@ def check_device_code(
         )
 
 
-def missing_archs(wanted: list[Arch], found: set[tuple[str, str]]) -> list[str]:
-    """Return the wanted targets that `found`, a set of (code, "cubin" or "ptx"), lacks."""
+def missing_archs(expected: list[Arch], found: set[tuple[str, str]]) -> list[str]:
+    """Return the expected targets that `found`, a set of (code, "cubin" or "ptx"), lacks."""
     missing = []
-    for arch in wanted:
+    for arch in expected:
         # sm_90a runs on exactly the GPUs that 9.0 names.
         codes = [arch.code] if arch.suffix else [arch.code + s for s in ("", "a", "f")]
         if not any((code, "cubin") in found for code in codes):

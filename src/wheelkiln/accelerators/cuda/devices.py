@@ -12,24 +12,29 @@ _ANSWER_SECONDS = 30
 
 
 class Gpu(NamedTuple):
+    """One GPU or MIG instance."""
+
     ordinal: str
-    """What CUDA_VISIBLE_DEVICES calls it: its place on the PCI bus, or a MIG instance's UUID."""
+    """The GPU's entry in CUDA_VISIBLE_DEVICES: its index in PCI order, or a MIG UUID."""
     uuid: str
     name: str
 
 
 class GpuSearch(NamedTuple):
+    """The usable GPUs or, if there are none, the reason."""
+
     gpus: list[Gpu]
     why_none: str = ""
 
 
 def find_gpus() -> GpuSearch:
+    """Return the GPUs that `nvidia-smi` lists and CUDA_VISIBLE_DEVICES allows."""
     visible = os.environ.get(VISIBLE_DEVICES)
     answer = _query("index,uuid,name")
     if answer.status:
-        said = (answer.errors or answer.output).strip().partition("\n")[0]
+        reason = (answer.errors or answer.output).strip().partition("\n")[0]
         return GpuSearch(
-            [], "there is no nvidia-smi" if answer.status == 127 else f"nvidia-smi: {said}"
+            [], "there is no nvidia-smi" if answer.status == 127 else f"nvidia-smi: {reason}"
         )
     listed = [Gpu(*row) for row in _rows(answer.output, 3) if row[0].isdecimal()]
     if visible is None or not listed:
@@ -39,7 +44,10 @@ def find_gpus() -> GpuSearch:
 
 
 def select_visible(gpus: list[Gpu], visible: str) -> list[Gpu]:
-    """As in CUDA, the list ends at the first entry that names no one GPU."""
+    """Return the GPUs that a value of CUDA_VISIBLE_DEVICES names.
+
+    As in CUDA, the list ends at the first entry that doesn't name exactly one new GPU.
+    """
     chosen: list[Gpu] = []
     for entry in map(str.strip, visible.split(",")):
         named = [
@@ -56,12 +64,13 @@ def select_visible(gpus: list[Gpu], visible: str) -> list[Gpu]:
 
 
 def used_mebibytes() -> dict[str, int]:
-    """By UUID. GPUs that don't tell are left out."""
+    """Return the memory in use by GPU UUID, without the GPUs that don't report it."""
     rows = _rows(_query("uuid,memory.used").output, 2)
     return {uuid: int(used) for uuid, used in rows if used.isdecimal()}
 
 
 def capabilities(gpus: list[Gpu]) -> list[str]:
+    """Return the distinct compute capabilities of these GPUs, such as "8.0"."""
     known = dict(_rows(_query("uuid,compute_cap").output, 2)) if gpus else {}
     return sorted({known[gpu.uuid] for gpu in gpus if known.get(gpu.uuid, "")[:1].isdecimal()})
 

@@ -55,6 +55,7 @@ def builder_image(cuda: str, platform: str) -> str:
 
 
 def read_archs(texts: list[str], where: str) -> list[Arch]:
+    """Parse a list of architectures, and return them sorted and without repeats."""
     # One string may hold several, as TORCH_CUDA_ARCH_LIST does.
     archs: dict[str, Arch] = {}
     for text in re.findall(r"[^;,\s]+", " ".join(texts)):
@@ -71,6 +72,7 @@ def read_archs(texts: list[str], where: str) -> list[Arch]:
 
 
 def default_archs(cuda: str) -> list[Arch]:
+    """Return the architectures to build for when the configuration names none."""
     blackwell = tuple(map(int, cuda.split("."))) >= (12, 8)
     return read_archs(["8.0 9.0 10.0 12.0+PTX" if blackwell else "8.0 9.0+PTX"], "archs")
 

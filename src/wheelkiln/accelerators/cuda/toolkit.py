@@ -17,22 +17,26 @@ from wheelkiln.toolchain.conda import conda_prefix, conda_subdir
 
 from .spec import ARCH_LIST_VARIABLE
 
-# Lists a toolkit from inside the runtime, where alone an image's own toolkit can be seen.
+# An image's own toolkit is visible only inside the runtime, so a shell there lists its files.
 _LIST = 'for f in "$@"; do for g in "$f"/*; do if [ -e "$g" ]; then echo "$g"; fi; done; done'
 # Raise it when a fetched toolkit gains a part.
 _REVISION = 2
 
 
 class Toolkit(NamedTuple):
+    """An installed CUDA toolkit, with nvcc's full version."""
+
     root: str
     version: str
 
     @property
     def nvcc(self) -> str:
+        """The path of nvcc."""
         return f"{self.root}/bin/nvcc"
 
     @property
     def library_path(self) -> str:
+        """The toolkit's library folders, as a value for LD_LIBRARY_PATH."""
         return f"{self.root}/lib64:{self.root}/lib"
 
     @property
@@ -42,13 +46,17 @@ class Toolkit(NamedTuple):
 
     @property
     def release(self) -> str:
+        """The major and minor version, such as "13.0"."""
         return self.version.rpartition(".")[0]
 
 
 def find_toolkit(
     runtime: Runtime, cuda: str, env: Mapping[str, str], installed: Sequence[str] = ()
 ) -> Toolkit:
-    """The table's own `env.CUDA_HOME` must fit. One of `installed` is taken only if it does."""
+    """Return a toolkit of the release `cuda`, and fetch one if none is installed.
+
+    A CUDA_HOME in `env` must have that release. A folder in `installed` is used only if it has.
+    """
     if named := env.get("CUDA_HOME"):
         toolkit = describe_toolkit(runtime, named)
         if not toolkit or toolkit.release != cuda:
@@ -100,6 +108,7 @@ def toolkit_variables(home: Path, archs: Sequence[Arch]) -> dict[str, str]:
 
 
 def describe_toolkit(runtime: Runtime, root: str) -> Toolkit | None:
+    """Return the toolkit in a folder, or None if the folder has no nvcc that runs."""
     answer = runtime.ask([f"{root}/bin/nvcc", "--version"]) or ""
     match = re.search(r"release \d+\.\d+, V(\d+\.\d+\.\d+)", answer)
     return Toolkit(root.rstrip("/"), match[1]) if match else None
@@ -109,13 +118,20 @@ def _from_pypi(runtime: Runtime, cuda: str) -> Path:
     def fetch(folder: Path) -> None:
         import uv
 
-        wanted = [
+        requirements = [
             f"cuda-toolkit[nvcc,cccl,cudart,crt,nvvm,profiler]=={cuda}.*",
             "nvidia-cuda-cuobjdump",
         ]
         target = ["--target", str(folder), "--python", sys.executable]
         target += ["--python-platform", f"{runtime.platform}-manylinux_2_28"]
-        argv = [uv.find_uv_bin(), "pip", "install", *runtime.indexes.arguments, *target, *wanted]
+        argv = [
+            uv.find_uv_bin(),
+            "pip",
+            "install",
+            *runtime.indexes.arguments,
+            *target,
+            *requirements,
+        ]
         process.run(argv, runtime.log, f"fetching nvcc {cuda}", env=runtime.env)
         # nvcc links from lib64, and the linker looks for unversioned names.
         toolkit = next(folder.glob("nvidia/cu*/bin/nvcc")).parents[1]
@@ -167,7 +183,7 @@ def driver_stub_folder(home: Path) -> Path:
 
 
 def _make_driver_stub(runtime: Runtime, home: Path, cc: str) -> None:
-    """A libcuda to link and to import against on a machine with no driver. Its calls all fail."""
+    """Build a libcuda to link and import against without a driver. All its calls fail."""
     header = runtime.work / "tmp/cuda.h"
     runtime.run(["cp", home / "include/cuda.h", header], "reading cuda.h")
     names = set(re.findall(r"\bcu[A-Z]\w+", read_text(header)))

@@ -1,1 +1,1 @@
-"""Run by the Python of a cell or an image, so they are standard-library Python 3.8."""
+"""Scripts that a cell's or an image's Python runs, so they use only Python 3.8's library."""

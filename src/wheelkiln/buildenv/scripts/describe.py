@@ -17,16 +17,19 @@ from importlib.util import find_spec
 
 
 def matching(folder: str, pattern: str) -> list[str]:
+    """Return the paths in a folder that match a glob pattern, sorted."""
     return sorted(glob.glob(os.path.join(glob.escape(folder), pattern)))
 
 
 def start_of(path: str) -> str:
+    """Return the start of a text file, or nothing if it can't be read."""
     with suppress(OSError), open(path, errors="replace") as file:
         return file.read(4096)
     return ""
 
 
 def python_scripts(sites: list[str]) -> dict[str, str]:
+    """Return the path of each installed command that is a Python script, by name."""
     scripts = {}
     for site in reversed(sites):
         for path in matching(os.path.normpath(site + "/../../../bin"), "*"):
@@ -52,13 +55,14 @@ def find_package(name: str, version_file: str, sites: list[str]) -> dict[str, st
 
 
 def bundled_pip() -> str | None:
+    """Return the path of the pip wheel that comes with this Python, if there is one."""
     folders = [sysconfig.get_config_var("WHEEL_PKG_DIR") or "/usr/share/python-wheels"]
     folders.append(sysconfig.get_path("stdlib") + "/ensurepip/_bundled")
     return next((wheel for folder in folders for wheel in matching(folder, "pip-*.whl")), None)
 
 
 def local_installs(site: str) -> list[str]:
-    """What was installed from a folder, and from which."""
+    """Return a line for each package that was installed from a folder, naming that folder."""
     files = matching(site, "*.dist-info/direct_url.json") + matching(site, "*.egg-link")
     return [
         f"{file} {text}" for file in files for text in [start_of(file)] if "archive_" not in text

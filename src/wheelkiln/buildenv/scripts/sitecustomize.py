@@ -16,6 +16,7 @@ FOLDER = os.path.dirname(__file__)
 
 
 def record_imports() -> None:
+    """Append the path of every imported module to the file that WHEELKILN_IMPORTS names."""
     with suppress(OSError), open(os.environ["WHEELKILN_IMPORTS"], "ab", buffering=0) as record:
         files = [getattr(m, "__dict__", {}).get("__file__") for m in list(sys.modules.values())]
         paths = [os.path.abspath(file) for file in files if isinstance(file, str)]
@@ -23,6 +24,7 @@ def record_imports() -> None:
 
 
 def import_startup_scripts() -> None:
+    """Import the frameworks' start-up scripts that lie beside this file."""
     for file in sorted(os.listdir(FOLDER)):
         if file.startswith("wheelkiln_startup_"):
             import_module(os.path.splitext(file)[0])

@@ -7,8 +7,10 @@ from wheelkiln.matrix.places import Place
 
 
 class Example(NamedTuple):
+    """An example's folder, and how and where its script runs."""
+
     name: str
     folder: str
-    """From the project's root."""
+    """Relative to the project's root."""
     settings: ScriptSettings
     place: Place

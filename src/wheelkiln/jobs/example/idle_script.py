@@ -1,4 +1,4 @@
-"""Telling a `test_ci.sh` that can't fail on account of its example."""
+"""Recognises a `test_ci.sh` that runs nothing of its example."""
 
 import re
 
@@ -13,7 +13,7 @@ _TESTS_NOTHING = re.compile(
 
 
 def is_idle(script: str) -> bool:
-    """True only if every command is one that prints, sets something or installs."""
+    """Return whether every command of a shell script only prints, sets something or installs."""
     for command in _SEPARATOR.split(_QUOTED_OR_COMMENT.sub(_blank, script)):
         words = " ".join(command.split())
         if _SUBSTITUTION.search(words) or not _TESTS_NOTHING.fullmatch(words):
@@ -22,6 +22,7 @@ def is_idle(script: str) -> bool:
 
 
 def _blank(match: re.Match[str]) -> str:
+    """Return a placeholder for a comment or a quoted word. A substitution stays visible as "`"."""
     text = match[0]
     if text[0] == "#" or text == "\\\n":
         return " "

@@ -1,15 +1,24 @@
 """Plans example jobs: which examples a change selects, and why."""
 
-from collections.abc import Sequence
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
+from wheelkiln.config.decode import child
+from wheelkiln.config.project import TABLE, Project, examples_root
+from wheelkiln.config.schema import Config
+from wheelkiln.config.scripts import ScriptSettings
+from wheelkiln.errors import ConfigError, suggest
 from wheelkiln.jobs.base import ASKED_FOR, JobKind, PlanContext
 from wheelkiln.jobs.selection import Selection
 from wheelkiln.matrix.cells import cell_title
 from wheelkiln.matrix.places import examples_place
-from wheelkiln.model.plan import Placement
+from wheelkiln.model.plan import Job, Placement, Skipped
+from wheelkiln.repo.change import Change
 from wheelkiln.repo.examples import EXAMPLE_SCRIPT, find_examples, why_no_root
 
 from .example import Example
@@ -18,24 +27,12 @@ if TYPE_CHECKING:
     from wheelkiln.buildenv.run_context import RunContext
     from wheelkiln.scheduler.job_context import JobRunner
 
-
-import hashlib
-import os
-import re
-from collections.abc import Iterator
-
-from wheelkiln.config.decode import child
-from wheelkiln.config.project import TABLE, Project, examples_root
-from wheelkiln.config.schema import Config
-from wheelkiln.config.scripts import ScriptSettings
-from wheelkiln.errors import ConfigError, suggest
-from wheelkiln.model.plan import Job, Skipped
-from wheelkiln.repo.change import Change
-
 _WHERE = f"{TABLE}.examples"
 
 
 class ExampleKind(JobKind):
+    """A job for each selected example, which runs after the extension is installed."""
+
     name = "example"
     follows = ("ext",)
     announces_reasons = True
@@ -110,7 +107,7 @@ class ExampleKind(JobKind):
         project, change = self.context.project, self.context.change
         if asked := self.context.request.names:
             root = examples_root(project.config)
-            return {_named(text, root, names): ASKED_FOR for text in asked}
+            return {_resolve_name(text, root, names): ASKED_FOR for text in asked}
         if reason := self._ext_reason or change.touches(project.config.examples.watch):
             return dict.fromkeys(names, reason)
         reasons, without_script = _changed_examples(project, change, names)
@@ -151,17 +148,19 @@ def _changed_examples(
 
 
 def _why_edited(change: Change, name: str) -> str | None:
-    def decisive(config: Config) -> object:
+    """Return a reason if the change edits a setting that affects this example, or else None."""
+
+    def relevant_settings(config: Config) -> object:
         table = config.examples
         where = table.cell is not None or table.image
         runtime = (config.runtime, config.image, config.container_args) if where else None
         return examples_root(config), table.cell, table.image, runtime, _settings(config, name)
 
-    return change.edits(decisive)
+    return change.edits(relevant_settings)
 
 
 def _parents(path: str) -> Iterator[str]:
-    """Up to the root, which is the empty path."""
+    """Yield the folders above a path, ending with the empty path for the root."""
     while path:
         path = path.rpartition("/")[0]
         yield path
@@ -174,8 +173,11 @@ def _settings(config: Config, name: str) -> ScriptSettings:
     return settings
 
 
-def _named(asked: str, root: str, names: list[str]) -> str:
-    """A shell completes the path from the project's root, so that is taken too."""
+def _resolve_name(asked: str, root: str, names: list[str]) -> str:
+    """Return the example that a name on the command line means.
+
+    A path from the project's root is accepted too, since that is what a shell completes.
+    """
     path = os.path.normpath(asked)
     for name in (path, path.removeprefix(root)):
         if name in names:
@@ -193,7 +195,7 @@ def _no_such_example(name: str, names: list[str]) -> str:
 
 
 def _id(name: str) -> str:
-    """Safe as a file name and as a word in a shell, whatever the folder is called."""
+    """Return a job id that is safe as a file name and as a shell word, for any folder name."""
     readable = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[:60]
     digest = hashlib.sha256(os.fsencode(name)).hexdigest()[:8]
     return "-".join(filter(None, ["example", readable, digest]))

@@ -1,4 +1,4 @@
-"""Running an example's script, in a layer of its own over the project's environment."""
+"""Runs an example's script in its own virtual environment, layered over the project's."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,7 +19,8 @@ from .idle_script import is_idle
 def run_example(
     run_context: RunContext, examples: Mapping[str, Example], job_context: JobContext
 ) -> Outcome:
-    example, places = examples[job_context.job.id], run_context.dev_environments
+    """Run one example's `test_ci.sh` in the example's folder."""
+    example, environments = examples[job_context.job.id], run_context.dev_environments
     name = f"./{example.name}" if example.name.startswith("-") else example.name
     job_context.repeat = repeat_command("examples", name, [*run_context.request.build_flags])
     folder = run_context.project.root / example.folder
@@ -32,11 +33,14 @@ def run_example(
         job_context.warn(
             f"{example.folder}/{EXAMPLE_SCRIPT} has Windows line endings, which bash misreads"
         )
-    image = places.image_of(example.place, job_context)
+    image = environments.image_of(example.place, job_context)
 
     @contextmanager
     def set_up(container_args: list[str]) -> Iterator[ScriptCommand]:
-        with places.open(example.place, image, job_context, container_args) as (runtime, base):
+        with environments.open(example.place, image, job_context, container_args) as (
+            runtime,
+            base,
+        ):
             for variable in REDIRECTING_VARIABLES:
                 runtime.env.pop(variable, None)
             layer = add_layer(runtime, base, runtime.work / "env")
