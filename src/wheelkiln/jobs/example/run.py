@@ -14,6 +14,8 @@ from wheelkiln.system.files import read_text
 
 from .example import Example
 from .idle_script import is_idle
+from .interpreter import read_interpreter
+from .script_files import check_script_files
 
 
 def run_example(
@@ -24,15 +26,11 @@ def run_example(
     name = f"./{example.name}" if example.name.startswith("-") else example.name
     job_context.repeat = repeat_command("examples", name, [*run_context.request.build_flags])
     folder = run_context.project.root / example.folder
-    script = read_text(folder / EXAMPLE_SCRIPT)
-    if is_idle(script):
-        job_context.warn(
-            f"{example.folder}/{EXAMPLE_SCRIPT} tests nothing: it runs none of the example"
-        )
-    if "\r\n" in script:
-        job_context.warn(
-            f"{example.folder}/{EXAMPLE_SCRIPT} has Windows line endings, which bash misreads"
-        )
+    script, shown = read_text(folder / EXAMPLE_SCRIPT), f"{example.folder}/{EXAMPLE_SCRIPT}"
+    interpreter = read_interpreter(script, shown)
+    check_script_files(run_context.project.root, folder / EXAMPLE_SCRIPT, interpreter)
+    if interpreter.is_shell and is_idle(script):
+        job_context.warn(f"{shown} tests nothing: it runs none of the example")
     image = environments.image_of(example.place, job_context)
 
     @contextmanager
@@ -46,6 +44,6 @@ def run_example(
             layer = add_layer(runtime, base, runtime.work / "env")
             path = base.search_path(layer.path / "bin", runtime.env["PATH"])
             env = {"VIRTUAL_ENV": str(layer.path), "PATH": path}
-            yield ScriptCommand(runtime, ["bash", EXAMPLE_SCRIPT], env, folder)
+            yield ScriptCommand(runtime, interpreter.command(runtime, EXAMPLE_SCRIPT), env, folder)
 
     return run_script(run_context, job_context, EXAMPLE_SCRIPT, example.settings, image, set_up)
