@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import base64
+import io
 import os
+import threading
+import time
 from contextlib import suppress
 from typing import Callable
 
 from ..settings import REMOTE_TOKEN_VARIABLE, Settings
 
-_TIMEOUT_SECONDS = 3
+_SILENCE_SECONDS = 3
+# A request has this long, plus the time that its bytes so far would take at the slowest rate. So a
+# large entry can cross a slow link, and a server that trickles is dropped early.
+_BASE_SECONDS = 10
+_SLOWEST_BYTES_PER_SECOND = 50_000
+_LONGEST_SECONDS = 300
+_LARGEST_ENTRY = 1 << 30
+_BLOCK = 1 << 16
 
 
 class HttpBackend:
@@ -25,7 +35,7 @@ class HttpBackend:
 
     def get(self, key: str) -> bytes | None:
         """Download an entry, or return None if it is missing or the server has failed."""
-        return self._request("GET", key, None)
+        return self._request("GET", key)
 
     def put(self, key: str, blob: bytes) -> None:
         """Upload an entry, unless the cache is read-only or a request has failed in this run."""
@@ -35,39 +45,91 @@ class HttpBackend:
     def _marker_path(self, method: str) -> str:
         return f"{self._settings.remote_down_marker}.{method}"
 
-    def _request(self, method: str, key: str, body: bytes | None) -> bytes | None:
+    def _request(self, method: str, key: str, body: bytes = b"") -> bytes | None:
+        """Return a GET's content. After a failure, disable the method and return None."""
         if os.path.exists(self._marker_path("GET")):
             return None
-        # Imported late: these double the launcher's start-up time, and most builds have no remote
-        # cache.
-        import http.client
-        import urllib.error
-        import urllib.request
-
-        url = f"{self._settings.remote.rstrip('/')}/{key[:2]}/{key}"
-        request = urllib.request.Request(url, body, method=method)
-        request.add_header("Content-Type", "application/octet-stream")
-        token = os.environ.get(REMOTE_TOKEN_VARIABLE, "").strip()
-        if token:
-            basic = "Basic " + base64.b64encode(token.encode()).decode()
-            request.add_unredirected_header(
-                "Authorization", basic if ":" in token else f"Bearer {token}"
-            )
-        try:
-            with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
-                return bytes(response.read())
-        except urllib.error.HTTPError as error:
-            if method == "PUT" or error.code != 404:
-                self._disable(method, f"it answered {method} with {error.code}")
-        except OSError as error:
-            self._disable(method, str(getattr(error, "reason", error)))
-        except (ValueError, http.client.HTTPException) as error:
-            # Report only the error's type, because its message may quote the token.
-            self._disable(method, type(error).__name__)
-        return None
+        transfer = _Transfer(method, f"{self._settings.remote.rstrip('/')}/{key[:2]}/{key}", body)
+        transfer.start()
+        problem = transfer.problem if transfer.ends_in_time() else "it timed out, being too slow"
+        if problem:
+            self._disable(method, problem)
+            return None
+        return transfer.content
 
     def _disable(self, method: str, reason: str) -> None:
         """Create the marker file for `method`. Only the launcher that creates it warns."""
         with suppress(OSError), open(self._marker_path(method), "x"):
             what = "used" if method == "GET" else "written to"
             self._warn(f"the remote cache is not {what} for the rest of this run: {reason}")
+
+
+class _Transfer(threading.Thread):
+    """One request, in a thread that can be abandoned.
+
+    A socket's timeout restarts with every byte, and doesn't cover looking up the host's name.
+    """
+
+    def __init__(self, method: str, url: str, body: bytes) -> None:
+        super().__init__(daemon=True)
+        self._method = method
+        self._url = url
+        self._length = len(body)
+        # A PUT reads from this buffer and a GET writes to it, so its position is the progress.
+        self._buffer = io.BytesIO(body)
+        self.content: bytes | None = None
+        self.problem = ""
+
+    def ends_in_time(self) -> bool:
+        """Wait for the request, and return False if its deadline passes first."""
+        started = time.monotonic()
+        while self.is_alive():
+            earned = _BASE_SECONDS + self._buffer.tell() / _SLOWEST_BYTES_PER_SECOND
+            left = started + min(earned, _LONGEST_SECONDS) - time.monotonic()
+            if left <= 0:
+                # The thread fails at its next use of the buffer.
+                self._buffer.close()
+                return False
+            self.join(left)
+        return True
+
+    def run(self) -> None:
+        """Make the request, and set `content` or `problem`."""
+        # Imported late: these double the launcher's start-up time, and most builds have no remote
+        # cache.
+        import http.client
+        import urllib.error
+
+        try:
+            self._exchange()
+        except urllib.error.HTTPError as error:
+            if self._method == "PUT" or error.code != 404:
+                self.problem = f"it answered {self._method} with {error.code}"
+        except OSError as error:
+            self.problem = str(getattr(error, "reason", error))
+        except (ValueError, http.client.HTTPException) as error:
+            # Report only the error's type, because its message may quote the token.
+            self.problem = type(error).__name__
+
+    def _exchange(self) -> None:
+        import urllib.request
+
+        request = urllib.request.Request(self._url, method=self._method)
+        request.add_header("Content-Type", "application/octet-stream")
+        if self._method == "PUT":
+            request.data = self._buffer
+            request.add_header("Content-Length", str(self._length))
+        token = os.environ.get(REMOTE_TOKEN_VARIABLE, "").strip()
+        if token:
+            basic = "Basic " + base64.b64encode(token.encode()).decode()
+            request.add_unredirected_header(
+                "Authorization", basic if ":" in token else f"Bearer {token}"
+            )
+        with urllib.request.urlopen(request, timeout=_SILENCE_SECONDS) as response:
+            if self._method == "GET":
+                while self._buffer.write(response.read1(_BLOCK)):
+                    if self._buffer.tell() > _LARGEST_ENTRY:
+                        raise OSError("it sent an entry of over 1 GiB")
+                if response.length:
+                    raise OSError("it closed the connection in the middle of an entry")
+                self.content = self._buffer.getvalue()
