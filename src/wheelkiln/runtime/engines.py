@@ -44,6 +44,8 @@ class Unavailable(WheelkilnError):
 
 def find_engine() -> Engine:
     """Return the engine that WHEELKILN_ENGINE names, or else the first that answers."""
+    # Jobs wait for each other here, and after Ctrl-C none should ask a silent daemon again.
+    process.check_cancelled()
     named = os.environ.get("WHEELKILN_ENGINE")
     problems = []
     for program in [named] if named else ["docker", "podman"]:
@@ -100,6 +102,7 @@ class RuntimeChooser:
 
     def _obtain(self, name: str, log: Log) -> ContainerImage:
         """Return the image, and pull it first if the engine lacks it."""
+        process.check_cancelled()
         if self._engine is None:
             try:
                 self._engine = find_engine()

@@ -10,8 +10,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,10 +21,13 @@ from .excerpt import excerpt
 from .log import Log, LoggedOutput, redact
 
 Argv = Sequence[str | Path]
+_Handler = Callable[..., object] | signal.Handlers
 
 TAG_VARIABLE = "WHEELKILN_RUN"
 _BLOCK = 1 << 16
 _ENDING_SECONDS = 10
+_ANSWER_SECONDS = 300
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Isolated, since the command's environment may be meant for another Python.
 _SUBREAPER = [
     *(sys.executable, "-I", "-c"),
@@ -67,22 +70,44 @@ def failure_of(what: str, finished: Finished) -> WheelkilnError:
 def query(
     argv: Argv, *, cwd: Path | None = None, timeout: float | None = None, text: str = ""
 ) -> Finished:
-    """Run a short command and return its output. A missing program gives 127, as in a shell."""
+    """Run a short command with `text` as its input, and return its output.
+
+    As in a shell, a missing program gives status 127, and one that exceeds `timeout` gives 124.
+    With no `timeout`, five minutes of waiting raise an error: silence must not be taken for "no".
+
+    Cancelling the run interrupts the command. A command that starts later is taken for clean-up,
+    and gets a few seconds.
+    """
+    is_clean_up = _cancelled.is_set()
+    env = None if is_clean_up else {**os.environ, TAG_VARIABLE: _tag}
+    pipe = subprocess.PIPE
     try:
-        done = subprocess.run(
-            argv,
-            cwd=cwd,
-            input=os.fsencode(text),
-            capture_output=True,
-            timeout=timeout,
-            start_new_session=True,
-            check=False,
+        process = subprocess.Popen(
+            argv, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
         )
-    except subprocess.TimeoutExpired:
-        return Finished(124, "", f"{argv[0]} gave no answer in {timeout:g} seconds")
     except OSError as error:
         return Finished(127, "", f"{argv[0]}: {error.strerror}")
-    return Finished(done.returncode, os.fsdecode(done.stdout), os.fsdecode(done.stderr).strip())
+    seconds = _ENDING_SECONDS if _cancelled.is_set() else timeout or _ANSWER_SECONDS
+    with process:
+        try:
+            output, errors = process.communicate(os.fsencode(text), seconds)
+        except subprocess.TimeoutExpired:
+            if timeout:
+                return Finished(124, "", f"{argv[0]} gave no answer in {seconds:g} seconds")
+            check_cancelled()
+            raise _no_answer(f"`{shlex.join(map(str, argv))[:200]}`") from None
+        finally:
+            _end(process)
+    if not is_clean_up:
+        check_cancelled()
+    return Finished(process.returncode, os.fsdecode(output), os.fsdecode(errors).strip())
+
+
+def _no_answer(what: str) -> WheelkilnError:
+    return WheelkilnError(
+        f"{what} gave no answer in {_ANSWER_SECONDS:g} seconds. Check the daemon, server or disk "
+        "that it uses, and run again."
+    )
 
 
 def run(
@@ -134,34 +159,44 @@ def background(argv: Argv, what: str) -> Iterator[None]:
     check_cancelled()
     process = _start(argv, None, None, subprocess.PIPE)
     try:
-        assert process.stdout
-        printed = b""
-        while (line := process.stdout.readline()).strip() != b"ready":
-            if not line:
-                check_cancelled()
-                raise CommandFailed(what, Finished(process.wait(), os.fsdecode(printed)))
-            printed += line
+        _wait_until_ready(process, what)
         yield
     finally:
         assert process.stdin
         process.stdin.close()
         with suppress(subprocess.TimeoutExpired):
-            process.wait(10)
+            process.wait(_ENDING_SECONDS)
         _end(process)
+
+
+def _wait_until_ready(process: subprocess.Popen[bytes], what: str) -> None:
+    assert process.stdout
+    deadline = time.monotonic() + _ANSWER_SECONDS
+    printed = b""
+    while b"ready" not in map(bytes.strip, printed.splitlines()):
+        check_cancelled()
+        if time.monotonic() > deadline:
+            raise _no_answer(what)
+        if select.select([process.stdout], [], [], 0.2)[0]:
+            block = os.read(process.stdout.fileno(), _BLOCK)
+            if not block:
+                check_cancelled()
+                raise CommandFailed(what, Finished(process.wait(), os.fsdecode(printed)))
+            printed += block
 
 
 def interactive(argv: Argv, env: Mapping[str, str], cwd: Path | None) -> int:
     """Run a command that takes over the terminal and Ctrl-C, and return its exit status."""
-    previous = signal.signal(signal.SIGINT, lambda *_: None)
-    try:
+    with _handling({signal.SIGINT: lambda *_: None}):
         return subprocess.call(argv, env={**env, TAG_VARIABLE: _tag}, cwd=cwd)
-    finally:
-        signal.signal(signal.SIGINT, previous)
 
 
 @contextmanager
 def supervision() -> Iterator[None]:
-    """End every process started in the `with` block when it ends, or if this process is killed."""
+    """End every process started in the `with` block when it ends, or if this process is killed.
+
+    Within the block, SIGTERM and SIGHUP raise `KeyboardInterrupt`, as Ctrl-C does.
+    """
     global _tag
     _tag = os.urandom(12).hex()
     _cancelled.clear()
@@ -171,12 +206,40 @@ def supervision() -> Iterator[None]:
         stdout=subprocess.DEVNULL,
         start_new_session=True,
     )
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    handlers: dict[signal.Signals, _Handler] = {signal.SIGTERM: signal.default_int_handler}
+    # `nohup` ignores SIGHUP, so that the run outlives its terminal.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        handlers[signal.SIGHUP] = _on_hangup
+    try:
+        with _handling(handlers):
+            yield
+    finally:
+        watchdog.communicate()
+        _cancelled.clear()
+
+
+def uninterrupted() -> AbstractContextManager[None]:
+    """Ignore Ctrl-C, SIGTERM and SIGHUP during the `with` block, which cleans up.
+
+    Users press Ctrl-C twice, and CI sends SIGTERM soon after SIGINT.
+    """
+    return _handling(dict.fromkeys(_STOP_SIGNALS, signal.SIG_IGN))
+
+
+def _on_hangup(*_: object) -> None:
+    # A closing terminal sends SIGHUP twice: once from the shell, and once from the kernel.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+@contextmanager
+def _handling(handlers: Mapping[signal.Signals, _Handler]) -> Iterator[None]:
+    previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
-        watchdog.communicate()
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def cancel() -> None:
