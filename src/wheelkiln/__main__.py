@@ -6,6 +6,7 @@ from pathlib import Path
 
 from wheelkiln import __version__
 from wheelkiln.cli.errors import handled_errors
+from wheelkiln.system.console import print_text
 
 
 def main() -> int:
@@ -26,7 +27,7 @@ def main() -> int:
         else:
             from wheelkiln.cli.init.command import initialise
 
-            print(initialise(Path.cwd(), arguments.ci, arguments.source))
+            print_text(initialise(Path.cwd(), arguments.ci, arguments.source))
     return 0
 
 

@@ -3,14 +3,27 @@
 Planning must stay quick, so what only running needs is imported inside `run`.
 """
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from wheelkiln.config.project import load_project
+from wheelkiln.buildenv.secret_variables import hide_configured_secrets
+from wheelkiln.config.project import Project, load_project
 from wheelkiln.config.request import Request
 from wheelkiln.model.plan import Plan
 from wheelkiln.planning.nightly import write_nightly_record
 from wheelkiln.planning.sessions import plan_session
+from wheelkiln.repo.ci_event import asked_run
+from wheelkiln.report.badges import remove_badges
+from wheelkiln.report.files import remove_reports
+from wheelkiln.system.files import OUTPUT_FOLDER
+
+
+def open_project(root: Path) -> Project:
+    """Load the configuration, and hide the secrets that it names in all later output."""
+    project = load_project(root)
+    hide_configured_secrets(project.config)
+    return project
 
 
 def plan_change(
@@ -18,7 +31,7 @@ def plan_change(
 ) -> Plan:
     """Return the plan that `nox -s ci` would run, without using the network."""
     request = Request(base=base, all=select_all, set=[*settings])
-    return plan_session("ci", load_project(root), request, offline=True).plan
+    return plan_session("ci", open_project(root), request, offline=True).plan
 
 
 def plan_for_github(
@@ -27,9 +40,21 @@ def plan_for_github(
     """Return the plan, and the values to write to `GITHUB_OUTPUT`."""
     from wheelkiln.distributed.github_matrix import github_outputs
 
-    project = load_project(root)
+    project = open_project(root)
     planned = plan_session("ci", project, Request(base=base, all=select_all, set=[*settings]))
     return planned.plan, github_outputs(project, planned.plan, planned.ticket())
+
+
+def discard_last_results(session: str, root: Path) -> None:
+    """Delete the files that this session writes at its end.
+
+    A run that is killed, or fails before its jobs start, then leaves no earlier run's verdict.
+    """
+    remove_reports(root / OUTPUT_FOLDER)
+    # Which schedules are nightlies is in the configuration, which may turn out to be unreadable.
+    may_be_nightly = os.environ.get("GITHUB_EVENT_NAME") == "schedule" or asked_run({}) != "all"
+    if session == "nightly" or (session == "ci" and may_be_nightly):
+        remove_badges(root)
 
 
 def run(session: str, root: Path, request: Request) -> bool:
@@ -39,7 +64,10 @@ def run(session: str, root: Path, request: Request) -> bool:
     from wheelkiln.distributed.modes import check_distribution, run_distributed
     from wheelkiln.report.terminal import Terminal
 
-    project = load_project(root)
+    # A cluster's node shares the checkout, but writes its reports elsewhere.
+    if not request.distribution.common_folder:
+        discard_last_results(session, root)
+    project = open_project(root)
     check_distribution(session, request.distribution)
     planned = plan_session(session, project, request)
     if request.distribution.job:

@@ -37,6 +37,8 @@ def _session(name: str) -> Callable[[nox.Session], None]:
         logging.disable(logging.INFO)
         try:
             with handled_errors(lambda message, _: session.error(message)):
+                # Here too, since a mistake in the options ends the session before `run`.
+                pipeline.discard_last_results(name, Path.cwd())
                 succeeded = pipeline.run(name, Path.cwd(), parser.read(session.posargs))
         finally:
             logging.disable(logging.NOTSET)

@@ -4,7 +4,6 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
-from json import dumps
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,6 +14,8 @@ from invoke.tasks import task
 from wheelkiln.cli.errors import handled_errors
 from wheelkiln.errors import ConfigError, suggest
 from wheelkiln.frameworks import FRAMEWORKS
+from wheelkiln.system.console import print_json, print_text
+from wheelkiln.system.units import one_line, size
 
 __all__ = ["cache", "doctor", "index", "init", "plan", "publish", "shell"]
 
@@ -56,9 +57,12 @@ def plan(
                 write_outputs(outputs, values)
         else:
             result = pipeline.plan_change(_root(c), base, all, set or ())
-    for warning in result.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
-    print(dumps(result.to_json(), indent=2) if json else format_plan(result))
+        for warning in result.warnings:
+            print_text(f"warning: {one_line(warning)}", sys.stderr)
+        if json:
+            print_json(result.to_json())
+        else:
+            print_text(format_plan(result))
 
 
 @task(
@@ -116,7 +120,7 @@ def index(
         return
     with handled_errors(_fail):
         folder = Path(output) if output else _root(c) / "wheelhouse/index"
-        print(update_index(_root(c), folder, base_url, Path(bundle) if bundle else None))
+        print_text(update_index(_root(c), folder, base_url, Path(bundle) if bundle else None))
 
 
 @task(
@@ -131,7 +135,7 @@ def init(c: Context, ci: str | None = None, source: str = "") -> None:
     from wheelkiln.cli.init.command import initialise
 
     with handled_errors(_fail):
-        print(initialise(_root(c), ci, source, dry=c.config.run.dry))
+        print_text(initialise(_root(c), ci, source, dry=c.config.run.dry))
 
 
 @task(auto_shortflags=False)
@@ -141,8 +145,8 @@ def doctor(c: Context) -> None:
 
     with handled_errors(_fail):
         findings = examine(_root(c))
-    for finding in findings:
-        print(f"{finding.level:8} {finding.topic:10} {finding.text}")
+        for finding in findings:
+            print_text(f"{finding.level:8} {finding.topic:10} {finding.text}")
     if any(finding.level == "problem" for finding in findings):
         raise Exit(code=1)
 
@@ -161,10 +165,9 @@ def cache(
     """Show the cache's size, or shrink it."""
     from wheelkiln.config.project import load_project, parse_size
     from wheelkiln.system.cache_dir import SECTIONS, Cache
-    from wheelkiln.system.units import size
 
-    folder = Cache()
     with handled_errors(_fail):
+        folder = Cache()
         if max_size and not prune:
             raise ConfigError("--max-size is the limit for --prune. Give both.")
         if (prune or clear) and c.config.run.dry:
@@ -176,9 +179,9 @@ def cache(
                 max_size or load_project(_root(c)).config.cache.max_size, "--max-size"
             )
             print(f"freed {size(folder.prune(limit))}")
-    print(folder.root)
-    for name, count in folder.sizes().items():
-        print(f"  {name:13}{size(count):>9}  {SECTIONS[name]}")
+        print_text(str(folder.root))
+        for name, count in folder.sizes().items():
+            print(f"  {name:13}{size(count):>9}  {SECTIONS[name]}")
 
 
 def _with_framework_flags(function: Callable[..., None]) -> Callable[..., None]:

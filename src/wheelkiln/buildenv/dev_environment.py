@@ -26,6 +26,7 @@ from wheelkiln.toolchain.python import find_python
 from .cell_environment import cell_environment, environment_step
 from .installation import Installation, add_layer, describe
 from .runtimes import Runtimes
+from .secret_variables import inherited_variables
 
 
 class DevEnvironments:
@@ -56,7 +57,7 @@ class DevEnvironments:
         mounts = self._project_mounts if image else []
         with self._runtimes.open(image, job_context, [*mounts, *container_args]) as runtime:
             if not (place.cell or image):
-                runtime.env = {"PATH": os.defpath, **os.environ}
+                runtime.env = {"PATH": os.defpath, **inherited_variables(self._project.config)}
             with self._lock:
                 if place not in self._described:
                     python = self._python(place.cell, runtime, job_context)

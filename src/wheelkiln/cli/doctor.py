@@ -14,7 +14,6 @@ from wheelkiln.runtime.engines import Unavailable, find_engine
 from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import Cache
-from wheelkiln.system.log import redact
 from wheelkiln.system.units import counted, size
 
 _ROOM_FOR_TORCH = 10 * GIB
@@ -47,7 +46,7 @@ def examine(root: Path) -> list[Finding]:
         _program("git", ["git", "--version"], "git sources and `invoke plan` need it"),
         _program("compiler", ["g++", "--version"], "conda-forge's is fetched when needed"),
         _program("gpu", LIST_COMMAND, "building and checking wheels needs none"),
-        Finding("ok", "index", redact(read_indexes().default or "none; find-links only")),
+        Finding("ok", "index", read_indexes().default or "none; find-links only"),
     ]
 
 

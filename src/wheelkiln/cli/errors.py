@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from wheelkiln.errors import WheelkilnError, describe_error
-from wheelkiln.system.log import is_debugging, redact
+from wheelkiln.system.console import escape_unencodable_output, print_text, safe_text
+from wheelkiln.system.log import is_debugging
 
 
 def exit_with(message: str, exit_code: int) -> NoReturn:
@@ -18,14 +19,16 @@ def exit_with(message: str, exit_code: int) -> NoReturn:
 
 @contextmanager
 def handled_errors(fail: Callable[[str, int], NoReturn] = exit_with) -> Iterator[None]:
-    """Pass any exception's message and exit code to `fail`.
+    """Run a command's body, and pass any exception's message and exit code to `fail`.
 
-    The traceback is printed only if WHEELKILN_DEBUG is set.
+    Standard output takes any character from here on. A traceback is printed only if
+    WHEELKILN_DEBUG is set.
     """
+    escape_unencodable_output()
     try:
         yield
     except Exception as error:
         if is_debugging():
-            print(redact(traceback.format_exc()), file=sys.stderr)
+            print_text(traceback.format_exc(), sys.stderr)
         exit_code = error.exit_code if isinstance(error, WheelkilnError) else 1
-        fail(describe_error(error), exit_code)
+        fail(safe_text(describe_error(error)), exit_code)

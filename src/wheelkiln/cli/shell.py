@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from wheelkiln.buildenv.run_context import open_run_context
-from wheelkiln.config.project import load_project
 from wheelkiln.config.request import Request
 from wheelkiln.errors import ConfigError
 from wheelkiln.jobs.wheel.plan import WheelKind
 from wheelkiln.jobs.wheel.run import WheelJobs
 from wheelkiln.model.cell import this_platform
+from wheelkiln.pipeline import open_project
 from wheelkiln.planning.sessions import plan_session
 from wheelkiln.report.files import new_log_folder
 from wheelkiln.report.terminal import Terminal
@@ -19,7 +19,7 @@ from wheelkiln.system.log import Log
 
 def open_shell(root: Path, request: Request, command: str | None) -> int:
     """Run a shell, or one command, in the first cell for this machine. Return its exit status."""
-    planned = plan_session("wheels", load_project(root), request)
+    planned = plan_session("wheels", open_project(root), request)
     kind = planned.kinds[WheelKind.name]
     assert isinstance(kind, WheelKind)
     jobs = (job for job in planned.plan.jobs if job.id in kind.targets and not job.on_demand)

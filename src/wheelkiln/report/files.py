@@ -8,25 +8,55 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from wheelkiln.launcher.api import Lock
 from wheelkiln.model.results import JobRecord, JobResult, Report
-from wheelkiln.system.files import write_json
+from wheelkiln.system.files import write_json, write_text
 from wheelkiln.system.formats import save_document
 from wheelkiln.system.units import printable
 
 _RUNS_KEPT = 10
 _TAIL_BYTES = 1 << 15
+_REPORTS = ("report.json", "junit.xml", "summary.md", "trace.json")
+_LOCK_FILE = ".lock"
+
+
+def remove_reports(output: Path) -> None:
+    """Delete an earlier run's reports, so that they can't be taken for this run's."""
+    for name in _REPORTS:
+        (output / name).unlink(missing_ok=True)
 
 
 def new_log_folder(output: Path) -> Path:
-    """Create a folder for this run's logs, and delete the oldest runs' folders."""
+    """Create a folder for this run's logs, and delete those of the runs that ended longest ago.
+
+    The new folder stays locked until this process exits, so that no other run deletes it.
+    """
     logs = output / "logs"
     logs.mkdir(parents=True, exist_ok=True)
-    (output / ".gitignore").write_text("*\n", encoding="utf-8")
-    for old in sorted(logs.iterdir())[: -_RUNS_KEPT + 1]:
-        shutil.rmtree(old, ignore_errors=True)
+    write_text(output / ".gitignore", "*\n")
     folder = logs / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(2).hex()}"
-    folder.mkdir()
+    with Lock(f"{logs}.lock"):
+        runs = sorted(filter(Path.is_dir, logs.iterdir()), key=_last_written)
+        for old in runs[: -_RUNS_KEPT + 1]:
+            _remove_unless_running(old)
+        folder.mkdir()
+        Lock(str(folder / _LOCK_FILE)).acquire()
     return folder
+
+
+def _last_written(folder: Path) -> float:
+    with suppress(OSError):
+        return max(path.lstat().st_mtime for path in (folder, *folder.iterdir()))
+    return 0
+
+
+def _remove_unless_running(folder: Path) -> None:
+    lock = Lock(str(folder / _LOCK_FILE))
+    # Another user's folder may be neither locked nor removed.
+    with suppress(OSError):
+        if lock.acquire(wait=False):
+            lock.release()
+            shutil.rmtree(folder)
 
 
 def log_tail(root: Path, record: JobRecord) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from wheelkiln.model.plan import Skipped
 from wheelkiln.model.results import FAILURES, JobRecord, JobResult
+from wheelkiln.system.log import redact
 from wheelkiln.system.units import printable
 
 from .files import log_tail
@@ -16,29 +17,23 @@ from .markdown import summary_of
 _SUMMARY_BYTES = 900_000
 
 
-def _is_on_github() -> bool:
-    return os.environ.get("GITHUB_ACTIONS") == "true"
-
-
 @contextmanager
-def commands_paused() -> Iterator[None]:
+def _commands_paused() -> Iterator[None]:
     """Keep GitHub's runner from obeying workflow commands printed in the `with` block.
 
-    The runner obeys any line like `::add-mask::`, and we print users' names and output.
+    The runner obeys any line like `::add-mask::`, and a log holds the output of users' scripts.
     """
-    token = os.urandom(16).hex() if _is_on_github() else None
-    if token:
-        print(f"::stop-commands::{token}", flush=True)
+    token = os.urandom(16).hex()
+    print(f"::stop-commands::{token}", flush=True)
     try:
         yield
     finally:
-        if token:
-            print(f"::{token}::", flush=True)
+        print(f"::{token}::", flush=True)
 
 
 def report_to_github(root: Path, results: Sequence[JobResult], skipped: Sequence[Skipped]) -> None:
     """Annotate the jobs and write the step summary, if this run is on GitHub Actions."""
-    if _is_on_github():
+    if os.environ.get("GITHUB_ACTIONS") == "true":
         for job, record in results:
             _annotate(root, job.title, record)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
@@ -57,7 +52,7 @@ def _annotate(root: Path, title: str, record: JobRecord) -> None:
     notes = [("warning", warning) for warning in record.warnings]
     if record.status in FAILURES:
         print(f"::group::{_escape(title)}: the end of its log")
-        with commands_paused():
+        with _commands_paused():
             print(log_tail(root, record))
         print("::endgroup::")
         notes.append(("error", record.detail))
@@ -69,4 +64,4 @@ def _annotate(root: Path, title: str, record: JobRecord) -> None:
 
 
 def _escape(text: str) -> str:
-    return printable(text).replace("%", "%25").replace("\n", "%0A")
+    return printable(redact(text)).replace("%", "%25").replace("\n", "%0A")

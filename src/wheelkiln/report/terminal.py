@@ -1,13 +1,12 @@
 """Progress while jobs run: a live table on a terminal, plain lines anywhere else."""
 
 import os
-import re
 import textwrap
 import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -17,15 +16,13 @@ from rich.table import Table
 from rich.text import Text
 
 from wheelkiln.model.results import FAILURES, JobRecord, JobResult
-from wheelkiln.system.log import redact
+from wheelkiln.system.console import safe_text
 from wheelkiln.system.units import counted, duration, printable
 
-from .github import commands_paused
 from .images import HEADINGS, image_rows
 
 _STYLES = {"passed": "green", "skipped": "yellow", "flaky": "yellow", "blocked": "red"}
 _STYLES |= dict.fromkeys(FAILURES, "bold red")
-_COMMAND = re.compile(r"^\s*::|##\[", re.MULTILINE)
 _PLAIN_INTERVAL = 15
 _HEARTBEAT = 120
 
@@ -76,19 +73,20 @@ class Terminal:
 
     def __exit__(self, *_: object) -> None:
         if self._live:
-            self._live.stop()
+            with suppress(OSError):
+                self._live.stop()
 
     def say(self, message: str, style: str = "") -> None:
-        """Print a message, with control characters escaped."""
-        text = printable(message)
-        with self._printing, commands_paused() if _COMMAND.search(text) else nullcontext():
-            self._console.print(Text(text, style), soft_wrap=True)
+        """Print a message, with secrets hidden and control characters escaped."""
+        # A terminal that was closed must not keep the run from cleaning up.
+        with self._printing, suppress(OSError):
+            self._console.print(Text(safe_text(message), style), soft_wrap=True)
 
     def say_once(self, message: str, style: str = "") -> None:
         """Print a message, unless it has been printed before."""
         if message not in self._printed:
             self._printed.add(message)
-            self.say(redact(message), style)
+            self.say(message, style)
 
     def warn(self, message: str) -> None:
         """Print a warning, unless it has been printed before."""
@@ -103,7 +101,8 @@ class Terminal:
                 table.add_row(*map(Text, cells))
             if waiting:
                 table.add_row(Text(f"{waiting} more waiting", "dim"))
-            self._live.update(table, refresh=True)
+            with suppress(OSError):
+                self._live.update(table, refresh=True)
             return
         for job in running:
             if self._needs_new_line(job):
@@ -138,7 +137,7 @@ class Terminal:
         for job, record in results:
             if record.status in FAILURES:
                 self.say(f"\n{job.title} failed:", _STYLES["failed"])
-                self.say(textwrap.indent(record.detail.expandtabs(4), "  "))
+                self.say(textwrap.indent(record.detail, "  "))
                 self.say(f"  log:    {record.log}")
                 if record.repeat:
                     self.say(f"  repeat: {record.repeat}")

@@ -1,7 +1,7 @@
 """The plan as plain text."""
 
 from wheelkiln.model.plan import Plan
-from wheelkiln.system.units import counted, printable
+from wheelkiln.system.units import counted, one_line
 
 
 def format_plan(plan: Plan) -> str:
@@ -12,4 +12,4 @@ def format_plan(plan: Plan) -> str:
     lines = [f"{verb:4}  {kind:7} {title:{width}}  {reason}" for verb, kind, title, reason in rows]
     total = counted(len(plan.jobs), "job") if plan.jobs else "No jobs"
     base = f", compared with {plan.base[:12]}" if plan.base else ""
-    return printable("\n".join([*lines, f"{total}{base}."]))
+    return "\n".join([*map(one_line, lines), f"{total}{base}."])

@@ -13,12 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelkiln.system.files import read_text
+from wheelkiln.system.log import hide_url_secrets
 
 PYPI = "https://pypi.org/simple"
 _PASSED_ON = re.compile(
     r"(?i:(?:https?|all|no)_proxy)|UV_INDEX_\w+_(?:USERNAME|PASSWORD)"
     r"|UV_(?:HTTP_TIMEOUT|OFFLINE|EXCLUDE_NEWER|NATIVE_TLS|SYSTEM_CERTS)"
 )
+_URL_VARIABLE = re.compile(r"(?i:\w+_proxy)|(?:PIP|UV|WHEELKILN)_\w*(?:INDEX|CHANNEL)\w*")
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,19 @@ def bare_url(index: str) -> str:
 
 
 def read_indexes() -> Indexes:
-    """Read the settings. uv's variables win over pip's, and those over uv.toml and pip.conf."""
+    """Read the settings. uv's variables win over pip's, and those over uv.toml and pip.conf.
+
+    From then on, logs hide the credentials in these URLs and in those of mirrors and proxies.
+    """
+    indexes = _read_settings()
+    others = [value for name, value in os.environ.items() if _URL_VARIABLE.fullmatch(name)]
+    for urls in (indexes.default or "", *indexes.extra, *indexes.find_links, *others):
+        for url in urls.split():
+            hide_url_secrets(url)
+    return indexes
+
+
+def _read_settings() -> Indexes:
     env = os.environ
     pip, uv = _pip_files(), _uv_file()
 

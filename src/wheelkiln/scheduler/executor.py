@@ -1,6 +1,5 @@
 """Runs a plan's jobs on this machine. A failure blocks only the jobs that need the failed one."""
 
-import signal
 import time
 import traceback
 from collections.abc import Mapping
@@ -11,14 +10,14 @@ from pathlib import Path
 from wheelkiln.errors import Cancelled, describe_error
 from wheelkiln.model.plan import Job, Plan
 from wheelkiln.model.results import FAILURES, JobRecord, JobResult, Outcome
-from wheelkiln.report.files import new_log_folder, write_report, write_trace
+from wheelkiln.report.files import new_log_folder, remove_reports, write_report, write_trace
 from wheelkiln.report.github import report_to_github
 from wheelkiln.report.junit import write_junit
 from wheelkiln.report.markdown import summary_of
 from wheelkiln.report.terminal import Terminal
 from wheelkiln.system import process
 from wheelkiln.system.files import write_bytes
-from wheelkiln.system.log import Log, is_debugging, redact
+from wheelkiln.system.log import Log, is_debugging
 
 from .admission import Admission
 from .history import History
@@ -133,14 +132,11 @@ class Executor:
 
     def _stop(self, cut_short: Outcome) -> None:
         """End the running jobs. Each that had not finished gets the outcome `cut_short`."""
-        # A second Ctrl-C, or the SIGTERM that CI sends after it, must not cut the clean-up short.
-        previous = {s: signal.signal(s, signal.SIG_IGN) for s in (signal.SIGINT, signal.SIGTERM)}
-        process.cancel()
-        wait(self._running)
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-        for future, job_context in self._running.items():
-            self._finish(job_context, cut_short if future.exception() else future.result())
+        with process.uninterrupted():
+            process.cancel()
+            wait(self._running)
+            for future, job_context in self._running.items():
+                self._finish(job_context, cut_short if future.exception() else future.result())
 
     def _finish(self, job_context: JobContext, outcome: Outcome) -> None:
         job_context.reservation.release()
@@ -150,21 +146,30 @@ class Executor:
         self._terminal.finished(JobResult(job_context.job, job_context.record(self._root, outcome)))
 
     def _report(self, seconds: float) -> None:
-        root, output, skipped = self._root, self._options.output, self._plan.skipped
         records = dict(self._options.elsewhere)
         for job_context in self._job_contexts:
             outcome = self._outcomes.get(job_context.job.id, self._not_run)
-            records[job_context.job.id] = job_context.record(root, outcome)
+            records[job_context.job.id] = job_context.record(self._root, outcome)
         self.results = results = [JobResult(job, records[job.id]) for job in self._plan.jobs]
-        write_report(output, results)
-        write_junit(root, output, results)
-        write_trace(output, {own.job.title: own.spans() for own in self._job_contexts})
         # A script that failed early says little about how long it takes.
         timed = [r for _, r in results if r.status in ("passed", "timeout") and r.attempts]
         self._history.add({record.id: record.seconds / record.attempts for record in timed})
-        self._terminal.close_with(results, seconds)
-        write_bytes(output / "summary.md", summary_of(results, skipped))
-        report_to_github(root, results, skipped)
+        try:
+            self._write_reports()
+        finally:
+            # On a full disk, this is the only account of the run.
+            self._terminal.close_with(results, seconds)
+            report_to_github(self._root, results, self._plan.skipped)
+
+    def _write_reports(self) -> None:
+        output, results = self._options.output, self.results
+        with process.uninterrupted():
+            # Another run may have left its reports meanwhile, and a write may fail.
+            remove_reports(output)
+            write_report(output, results)
+            write_junit(self._root, output, results)
+            write_bytes(output / "summary.md", summary_of(results, self._plan.skipped))
+            write_trace(output, {own.job.title: own.spans() for own in self._job_contexts})
 
 
 def _run_job(runner: JobRunner, job_context: JobContext) -> Outcome:
@@ -177,7 +182,7 @@ def _run_job(runner: JobRunner, job_context: JobContext) -> Outcome:
     except Exception as error:
         job_context.log.write(traceback.format_exc())
         if is_debugging():
-            job_context.terminal.say(redact(traceback.format_exc()))
-        return Outcome("failed", redact(describe_error(error)))
+            job_context.terminal.say(traceback.format_exc())
+        return Outcome("failed", describe_error(error))
     finally:
         job_context.ended = time.time()

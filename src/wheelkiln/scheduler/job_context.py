@@ -14,7 +14,7 @@ from wheelkiln.model.plan import Job
 from wheelkiln.model.results import JobDetails, JobRecord, Outcome
 from wheelkiln.report.terminal import Progress, Terminal
 from wheelkiln.system import process
-from wheelkiln.system.log import Log
+from wheelkiln.system.log import Log, redact
 
 from .reservations import GpuReservation
 
@@ -81,7 +81,7 @@ class JobContext:
         return phases + (self.compile_stats.spans if self.compile_stats else [])
 
     def record(self, root: Path, outcome: Outcome) -> JobRecord:
-        """Return the job's entry in the report."""
+        """Return the job's entry in the report, with secrets hidden."""
         log = self.log.path
         compiles = self.compile_stats.compiles if self.compile_stats else {}
         has_compiled = any(any(counts.values()) for counts in compiles.values())
@@ -89,15 +89,15 @@ class JobContext:
             **self.job.info(),
             **msgspec.structs.asdict(self.details),
             status=outcome.status,
-            detail=outcome.detail,
+            detail=redact(outcome.detail),
             seconds=round(self.ended - self.started, 3),
             log=os.path.relpath(log, root) if log and log.exists() else None,
-            repeat=self.repeat,
+            repeat=redact(self.repeat),
             gpus=len(self.reservation.gpus),
             up_to_date=outcome.up_to_date,
             attempts=outcome.attempts,
             flaky=outcome.status == "passed" and outcome.attempts > 1,
-            warnings=self.warnings,
+            warnings=[redact(warning) for warning in self.warnings],
             compiles=compiles if has_compiled else {},
         )
 

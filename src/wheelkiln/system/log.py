@@ -3,17 +3,30 @@
 import os
 import re
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from .units import size
 
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(?:^|_)(?:API_?)?KEY(?:$|_)", re.I)
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
+# The second form is a password with an unescaped slash. `host:8080/path@ref` is none.
+_URL_CREDENTIALS = re.compile(r"""(?<=://)(?:[^/\s]+|[^/\s:@\[]+:(?!\d+/)[^\s"']{1,512})(?=@)""")
+_QUERY_SECRET = re.compile(
+    r"([?&](?:amp;)?[\w.-]{0,40}"
+    r"(?:token|secret|passw(?:or)?d|pwd|credentials?|key|sig|signature|auth|jwt)=)"
+    r"""[^&\s"'`<>)]+""",
+    re.I,
+)
+_QUERY_VALUE = re.compile(r"[?&](?:[^&=\s]*=)?([^&#\s]+)")
+# Hiding a shorter value would garble ordinary words and numbers.
 _SHORTEST_SECRET = 6
+# A user name this long is taken for a token.
+_SHORTEST_TOKEN = 16
 _LOGGED_BYTES = 16 << 20
 _END_BYTES = 1 << 17
 
-_hidden: list[str] = []
+_hidden: set[str] = set()
 
 
 def is_secret_name(name: str) -> bool:
@@ -23,17 +36,39 @@ def is_secret_name(name: str) -> bool:
 
 def hide(*secrets: str) -> None:
     """Register secrets for `redact`: those from a file, or from a variable with a plain name."""
-    _hidden.extend(secrets)
+    _hidden.update(secrets)
+
+
+def hide_url_secrets(url: str) -> None:
+    """Register the password and the query's values of a package server's URL.
+
+    Tools print these in other forms than the URL had: alone, decoded, or encoded again.
+    """
+    secrets = _QUERY_VALUE.findall(url)
+    for credentials in _URL_CREDENTIALS.findall(url):
+        user, _, password = credentials.partition(":")
+        secrets.append(password)
+        if len(user) >= _SHORTEST_TOKEN:
+            secrets.append(user)
+    hide(*secrets, *map(unquote, secrets))
 
 
 def redact(text: str) -> str:
     """Return the text with `***` in place of every known secret and of credentials in URLs."""
-    for value in [*_hidden, *(v for name, v in os.environ.items() if is_secret_name(name))]:
-        # A key that spans lines may be printed a line at a time.
-        for line in value.splitlines():
-            if len(line) >= _SHORTEST_SECRET:
-                text = text.replace(line, "***")
-    return _URL_CREDENTIALS.sub("***", text)
+    values = _hidden | {value for name, value in os.environ.items() if is_secret_name(name)}
+    for secret in _spellings(frozenset(values)):
+        text = text.replace(secret, "***")
+    return _QUERY_SECRET.sub(r"\1***", _URL_CREDENTIALS.sub("***", text))
+
+
+@lru_cache(maxsize=1)
+def _spellings(secrets: frozenset[str]) -> list[str]:
+    """Return each secret, plain and percent-encoded, longest first: one may hold another."""
+    # A key that spans lines may be printed a line at a time.
+    lines = {line.strip() for secret in secrets for line in secret.splitlines()}
+    plain = {line for line in lines if len(line) >= _SHORTEST_SECRET}
+    encoded = {quote(line, safe="", errors="replace") for line in plain}
+    return sorted(plain | encoded, key=len, reverse=True)
 
 
 class Log:

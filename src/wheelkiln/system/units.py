@@ -25,6 +25,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
+def one_line(text: str) -> str:
+    """Escape everything unprintable, newlines too."""
+    return printable(text).replace("\n", "\\n")
+
+
 def counted(count: int, noun: str) -> str:
     """Return "1 file" or "2 files"."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
