@@ -2,8 +2,6 @@
 
 import pytest
 
-pytestmark = pytest.mark.offline
-
 TABLES = """
 [tool.wheelkiln.publish.targets]
 team = { repository-url = "https://index.invalid/", password-env = "TEAM" }
@@ -25,6 +23,7 @@ def everything_written(project):
     return "".join(file.read_text() for file in files if file.is_file())
 
 
+@pytest.mark.offline
 def test_an_example_gets_only_the_secret_that_it_asks_for(project, monkeypatch):
     for name in SECRETS:
         monkeypatch.setenv(name, f"sesame-{name}")

@@ -50,7 +50,7 @@ def test_an_error_stays_text_in_every_front_end(project):
     "command",
     [
         "plan --all",
-        "cache",
+        pytest.param("cache", marks=pytest.mark.exhaustive),
         pytest.param("doctor", marks=pytest.mark.exhaustive),
         pytest.param("nox", marks=pytest.mark.exhaustive),
     ],
@@ -67,6 +67,7 @@ def test_ascii_output_escapes_other_characters(project, monkeypatch, tmp_path, c
         assert done.returncode == 0 and r"\xfc" in done.stdout
 
 
+@pytest.mark.exhaustive
 def test_the_doctor_hides_the_indexs_token(project, monkeypatch):
     monkeypatch.setenv("UV_DEFAULT_INDEX", "http://127.0.0.1/simple?t=sesame-123")
     monkeypatch.setenv("WHEELKILN_ENGINE", "no-such-engine")
