@@ -14,6 +14,7 @@ FRAMEWORKS: dict[str, Framework] = {
 
 
 def framework_of(cell: Cell) -> Framework | None:
+    """Return the framework that a cell builds against, if it has one."""
     return FRAMEWORKS[cell.framework.name] if cell.framework else None
 
 

@@ -37,6 +37,8 @@ class FoundPackage(msgspec.Struct):
 
 
 class InstalledFramework(NamedTuple):
+    """A copy of a framework that an environment holds already."""
+
     name: str
     version: str | None
     site: str
@@ -98,8 +100,8 @@ class Framework:
         """Install the cell's version, pin it in the environment, and return the exact version."""
         assert cell.framework
         version = cell.framework.version
-        wanted = f"{version}.*" if version == cell.framework.minor else version
-        environment.install([f"{self.name}=={wanted}"], f"installing {self.display_name}")
+        pattern = f"{version}.*" if version == cell.framework.minor else version
+        environment.install([f"{self.name}=={pattern}"], f"installing {self.display_name}")
         installed = environment.version_of(self.name)
         environment.pins = [f"{self.name}==={installed}"]
         return installed

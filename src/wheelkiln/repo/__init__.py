@@ -1,1 +1,1 @@
-"""What git and the CI event say has changed."""
+"""Reads the repository and the CI event: what changed, and which version the project has."""

@@ -1,4 +1,4 @@
-"""The commit that a change is compared with. Only the clone is asked: nothing is fetched."""
+"""Finds the base: the commit that a change is compared with. Nothing is fetched."""
 
 from pathlib import Path
 
@@ -11,10 +11,11 @@ from .git import commit_of, current_branch, git, git_line
 
 
 class NoBase(Exception):
-    """Every job is selected, for this reason."""
+    """There is no base, so every job is selected. The message gives the reason."""
 
 
 def find_base(root: Path, head: str, config: Config, ref: str | None, event: Event | None) -> str:
+    """Return the base for `--base REF`, a CI event or a local run, or raise `NoBase`."""
     if ref:
         target = commit_of(root, ref)
         if target is None and not _is_shallow(root):
@@ -25,41 +26,46 @@ def find_base(root: Path, head: str, config: Config, ref: str | None, event: Eve
     if event.kind == "whole":
         raise NoBase(event.reason)
     if event.kind == "merge":
-        return _merge_base(root, head, event)
+        return _pull_request_base(root, head, event)
     return _push_base(root, head, config, event)
 
 
 def _local_base(root: Path, head: str, main: str) -> str:
+    """Return the fork point from the main branch, or HEAD's parent when on that branch."""
     if current_branch(root) != main:
-        return _fork_point(root, head, main, _tips(root, main))
+        return _fork_point(root, head, main, _branch_tips(root, main))
     if parent := commit_of(root, "HEAD^"):
         return parent
-    raise _missing(root, "HEAD has no parent in this clone")
+    raise _no_base(root, "HEAD has no parent in this clone")
 
 
-def _merge_base(root: Path, head: str, event: Event) -> str:
-    # The event's commit is often no fork point, so it serves only when the branch can't.
-    for tips in (_tips(root, event.branch, in_ci=True), _present(root, event.commit)):
+def _pull_request_base(root: Path, head: str, event: Event) -> str:
+    """Return the commit at which a pull request left its target branch."""
+    # The event's commit is often not the fork point, so the target branch is tried first.
+    for tips in (_branch_tips(root, event.branch, in_ci=True), _if_in_clone(root, event.commit)):
         base = git_line(root, "merge-base", head, *tips) if tips else None
-        # HEAD itself means that the change is merged by now, or is not what was checked out.
+        # A base equal to HEAD means that the change was merged already, or was not checked out.
         if base and base != head:
             return base
     target = event.branch or "the target branch"
-    raise _missing(root, f"this clone doesn't show where HEAD left {target}")
+    raise _no_base(root, f"this clone doesn't show where HEAD left {target}")
 
 
 def _push_base(root: Path, head: str, config: Config, event: Event) -> str:
-    main, before = config.main_branch, _present(root, event.commit)
+    """Return the commit before a push to a release branch, or else the fork point from main."""
+    main, before = config.main_branch, _if_in_clone(root, event.commit)
     is_main = event.branch in (main, event.default_branch, "")
     is_new = bool(event.commit) and not event.commit.strip("0")
     if is_main or (not is_new and PathFilter(config.ci.release_branches).matches(event.branch)):
-        # After a force push this is no ancestor, and the difference holds what was dropped too.
+        # After a force push, `before` is not an ancestor, so the diff includes dropped commits.
         if before:
             return before[0]
         if is_new:
             raise NoBase(f"no base: this push created {event.branch}")
-        raise _missing(root, "the commit before this push is not in this clone")
-    tips = _tips(root, main, in_ci=True) or _tips(root, event.default_branch, in_ci=True)
+        raise _no_base(root, "the commit before this push is not in this clone")
+    tips = _branch_tips(root, main, in_ci=True) or _branch_tips(
+        root, event.default_branch, in_ci=True
+    )
     base = _fork_point(root, head, main, tips)
     # The branch may have been merged while this run waited.
     return before[0] if base == head and before else base
@@ -67,15 +73,15 @@ def _push_base(root: Path, head: str, config: Config, event: Event) -> str:
 
 def _fork_point(root: Path, head: str, name: str, tips: list[str]) -> str:
     if not tips:
-        raise _missing(root, f"{name} is not in this clone")
-    # Of several tips, git takes the one that HEAD left last.
+        raise _no_base(root, f"{name} is not in this clone")
+    # Given several tips, git returns the most recent of their merge bases with HEAD.
     if base := git_line(root, "merge-base", head, *tips):
         return base
-    raise _missing(root, f"{name} and HEAD share no commit here")
+    raise _no_base(root, f"{name} and HEAD share no commit here")
 
 
-def _tips(root: Path, branch: str, *, in_ci: bool = False) -> list[str]:
-    """Full names, since a tag may be called like the branch."""
+def _branch_tips(root: Path, branch: str, *, in_ci: bool = False) -> list[str]:
+    """Return a branch's local and remote refs, in full, since a tag may have the same name."""
     listing = git(root, "for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes") or ""
     known = set(listing.split("\n"))
     local = [f"refs/heads/{branch}"]
@@ -84,7 +90,8 @@ def _tips(root: Path, branch: str, *, in_ci: bool = False) -> list[str]:
     return sorted(known.intersection(remote if in_ci else local + remote) or known & {*local})
 
 
-def _present(root: Path, commit: str) -> list[str]:
+def _if_in_clone(root: Path, commit: str) -> list[str]:
+    """Return a list of the commit's id, or an empty list if the clone lacks the commit."""
     found = commit_of(root, commit) if commit else None
     return [found] if found else []
 
@@ -93,6 +100,7 @@ def _is_shallow(root: Path) -> bool:
     return git_line(root, "rev-parse", "--is-shallow-repository") == "true"
 
 
-def _missing(root: Path, what: str) -> NoBase:
-    fix = "; it is shallow, so check out with fetch-depth: 0, or GIT_DEPTH: 0"
-    return NoBase(f"no base: {what}{fix * _is_shallow(root)}")
+def _no_base(root: Path, cause: str) -> NoBase:
+    if _is_shallow(root):
+        cause += "; it is shallow, so check out with fetch-depth: 0, or GIT_DEPTH: 0"
+    return NoBase(f"no base: {cause}")

@@ -1,4 +1,4 @@
-"""What started this CI run, in the same terms for GitHub and GitLab."""
+"""Describes the event that started this CI run, in the same terms for GitHub and GitLab."""
 
 import json
 import os
@@ -9,39 +9,42 @@ from typing import Any, Literal, NamedTuple
 
 from wheelkiln.config.decode import value_at
 
-_WHOLE_RUNS = {
+_FULL_RUN_REASONS = {
     "schedule": "a scheduled run",
     "workflow_dispatch": "a manual run",
     "web": "a manual run",
     "release": "a release",
 }
-_GITLAB_OWN_RUNS = ("api", "trigger", "pipeline", "parent_pipeline")
-_PULL_REQUEST = (
+_TRUSTED_GITLAB_SOURCES = ("api", "trigger", "pipeline", "parent_pipeline")
+_PULL_REQUEST_VARIABLES = (
     *("CI_MERGE_REQUEST_IID", "CI_EXTERNAL_PULL_REQUEST_IID", "CHANGE_ID"),
     *("BUILDKITE_PULL_REQUEST", "CIRCLE_PULL_REQUEST", "TRAVIS_PULL_REQUEST"),
     "SYSTEM_PULLREQUEST_PULLREQUESTID",
 )
-_TAG = "a tag was pushed"
+_TAG_REASON = "a tag was pushed"
 _GITLAB_DRAFT = re.compile(r"\s*(?:draft:|\[draft\]|\(draft\))", re.IGNORECASE)
 
 
 class Event(NamedTuple):
+    """The event that started a CI run."""
+
     kind: Literal["merge", "push", "whole"]
-    """A change that is yet to be merged; commits on a branch; or a run of everything."""
+    """`merge` for a pull request or merge queue, `push` for a branch, `whole` to run every job."""
     branch: str = ""
-    """The one to merge into, that was pushed to, or that the run is for."""
+    """The pull request's target, or the branch that was pushed to or that the run is for."""
     commit: str = ""
-    """That branch's tip as the event saw it, or before the push."""
+    """The target branch's tip when the event was sent, or the branch's tip before the push."""
     default_branch: str = ""
     draft: bool = False
     reason: str = ""
+    """Why every job runs, if `kind` is `whole`."""
     tag: str = ""
     trusted: bool = True
     """False for events such as a comment, whose workflow may have checked anyone's code out."""
 
 
 def read_event() -> Event | None:
-    """None outside CI."""
+    """Return the event that started this run, or None outside CI."""
     if name := os.environ.get("GITHUB_EVENT_NAME"):
         return _from_github(name)
     if os.environ.get("GITLAB_CI") or os.environ.get("CI_PIPELINE_SOURCE"):
@@ -53,11 +56,15 @@ def read_event() -> Event | None:
 
 
 def is_pull_request() -> bool:
+    """Return whether this run is for a pull request, on any of the common CI services."""
     on_github = os.environ.get("GITHUB_EVENT_NAME", "").startswith("pull_request")
-    return on_github or any(os.environ.get(name, "") not in ("", "false") for name in _PULL_REQUEST)
+    return on_github or any(
+        os.environ.get(name, "") not in ("", "false") for name in _PULL_REQUEST_VARIABLES
+    )
 
 
 def why_untrusted(event: Event | None) -> str | None:
+    """Return why this event must not publish anything, or None if it may."""
     if is_pull_request() or (event and event.kind == "merge"):
         return "a pull request never publishes"
     if event and not event.trusted:
@@ -66,7 +73,8 @@ def why_untrusted(event: Event | None) -> str | None:
 
 
 def is_from_fork() -> bool:
-    """A fork that has been deleted has no repository."""
+    """Return whether this run is for a GitHub pull request from a fork."""
+    # A deleted fork has no head repository, which also differs from the base's.
     request = _payload().get("pull_request") if is_pull_request() else None
     return bool(
         value_at(request, "head.repo.full_name") != value_at(request, "base.repo.full_name")
@@ -74,7 +82,7 @@ def is_from_fork() -> bool:
 
 
 def asked_run(schedules: Mapping[str, str]) -> str:
-    """What a schedule or a manual run asks for: all, nightly or nightly-publish."""
+    """Return what a schedule or a manual run asks for: all, nightly or nightly-publish."""
     if is_pull_request():
         return "all"
     if os.environ.get("GITHUB_EVENT_NAME") == "schedule":
@@ -83,7 +91,7 @@ def asked_run(schedules: Mapping[str, str]) -> str:
 
 
 def manual_inputs() -> dict[str, str]:
-    """What was typed into the form of a manual run on GitHub."""
+    """Return the values typed into the form of a manual run on GitHub."""
     inputs = (
         _payload().get("inputs")
         if os.environ.get("GITHUB_EVENT_NAME") == "workflow_dispatch"
@@ -97,6 +105,7 @@ def manual_inputs() -> dict[str, str]:
 
 
 def _payload() -> dict[str, Any]:
+    """Return GitHub's JSON description of the event, or an empty one if it can't be read."""
     try:
         return dict(json.loads(Path(os.environ.get("GITHUB_EVENT_PATH", "")).read_bytes()))
     except (OSError, ValueError, TypeError):
@@ -122,11 +131,11 @@ def _from_github(name: str) -> Event:
     if name == "release":
         is_published = text("action") in ("published", "released", "prereleased")
         trusted = is_published and not value_at(payload, "release.draft")
-        return _whole(name, "")._replace(tag=text("release.tag_name") or tag, trusted=trusted)
+        return _full_run(name, "")._replace(tag=text("release.tag_name") or tag, trusted=trusted)
     if name != "push":
-        return _whole(name, branch)._replace(tag=tag)
+        return _full_run(name, branch)._replace(tag=tag)
     if tag:
-        return Event("whole", reason=_TAG, tag=tag, trusted=not value_at(payload, "deleted"))
+        return Event("whole", reason=_TAG_REASON, tag=tag, trusted=not value_at(payload, "deleted"))
     return Event("push", branch, text("before"), text("repository.default_branch"))
 
 
@@ -148,13 +157,19 @@ def _from_gitlab() -> Event:
         draft = text("MERGE_REQUEST_DRAFT") == "true" or bool(titled)
         return Event("merge", target, commit, draft=draft)
     if tag := text("COMMIT_TAG"):
-        return Event("whole", reason=_TAG, tag=tag)
+        return Event("whole", reason=_TAG_REASON, tag=tag)
     branch = text("COMMIT_BRANCH", "COMMIT_REF_NAME")
     if source != "push":
-        return _whole(source, branch)
+        return _full_run(source, branch)
     return Event("push", branch, text("COMMIT_BEFORE_SHA"), text("DEFAULT_BRANCH"))
 
 
-def _whole(name: str, branch: str) -> Event:
-    reason = _WHOLE_RUNS.get(name, f"no base: the event {name!r} has none")
-    return Event("whole", branch, reason=reason, trusted=name in (*_WHOLE_RUNS, *_GITLAB_OWN_RUNS))
+def _full_run(name: str, branch: str) -> Event:
+    """Return an event that runs every job."""
+    reason = _FULL_RUN_REASONS.get(name, f"no base: the event {name!r} has none")
+    return Event(
+        "whole",
+        branch,
+        reason=reason,
+        trusted=name in (*_FULL_RUN_REASONS, *_TRUSTED_GITLAB_SOURCES),
+    )

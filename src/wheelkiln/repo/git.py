@@ -1,50 +1,56 @@
-"""Questions to git that change nothing."""
+"""Read-only git queries."""
 
 import os
 from pathlib import Path
 
 from wheelkiln.system import process
 
-# Without it, a file that was only touched would count as changed.
+# Without autoRefreshIndex, a file that was only touched would count as changed.
 _GIT = ["git", "--no-optional-locks", "-c", "diff.autoRefreshIndex=true"]
 
 
 def git(folder: Path, *arguments: str, text: str = "") -> str | None:
-    """The command's output, or None if it failed."""
+    """Run git and return its output, or None if it failed. `text` is its standard input."""
     finished = process.query([*_GIT, *arguments], cwd=folder, text=text)
     return None if finished.status else finished.output
 
 
 def complaint(folder: Path, *arguments: str) -> str:
+    """Run git and return the first line of its error output."""
     return process.query([*_GIT, *arguments], cwd=folder).errors.partition("\n")[0]
 
 
 def git_line(folder: Path, *arguments: str) -> str | None:
+    """Run git and return its one line of output, or None if it failed."""
     output = git(folder, *arguments)
     return None if output is None else output.removesuffix("\n")
 
 
 def git_paths(folder: Path, command: str, *arguments: str, text: str = "") -> list[str] | None:
+    """Run a git command with `-z` and return the paths that it lists, or None if it failed."""
     output = git(folder, command, "-z", *arguments, text=text)
     return None if output is None else output.split("\0")[:-1]
 
 
 def commit_of(folder: Path, ref: str) -> str | None:
+    """Return the id of the commit that `ref` names, or None if git finds none."""
     return git_line(folder, "rev-parse", "-q", "--verify", "--end-of-options", f"{ref}^{{commit}}")
 
 
 def file_at(folder: Path, commit: str, path: str) -> bytes | None:
+    """Return a file's content at a commit, or None. `path` is relative to `folder`."""
     text = git(folder, "cat-file", "blob", f"{commit}:./{path}")
     return None if text is None else os.fsencode(text)
 
 
 def current_branch(folder: Path) -> str:
-    """Empty on a detached HEAD."""
+    """Return the name of the checked-out branch, or an empty string on a detached HEAD."""
     return (git_line(folder, "symbolic-ref", "-q", "HEAD") or "").removeprefix("refs/heads/")
 
 
 def ignored(folder: Path, paths: list[str]) -> set[str]:
-    """Those of the paths that git ignores. `./` keeps a name from being read as a pattern."""
+    """Return those of `paths` that git ignores and doesn't track."""
+    # `./` keeps git from reading a name as a pattern.
     listing = "".join(f"./{path}\0" for path in paths)
     matched = git_paths(folder, "check-ignore", "--no-index", "--stdin", text=listing) or []
     if not matched:

@@ -1,4 +1,4 @@
-"""The paths that differ from a commit."""
+"""Lists the paths that differ from a commit."""
 
 import os
 from pathlib import Path
@@ -10,12 +10,14 @@ _SUBMODULE_MODE = "160000"
 
 
 def changed_paths(folder: Path, base: str, *, work_tree: bool) -> list[str] | None:
-    """Below `folder`, with both sides of a rename. None if git fails.
+    """Return the paths below `folder` that differ from `base`, or None if git fails.
 
-    A submodule is given as `name/`, and every file in it counts as changed too.
+    With `work_tree`, uncommitted and untracked files count. A rename gives both paths. A changed
+    submodule gives `name/` and every file in it.
     """
     options = ["--raw", "--no-renames", "--relative", "--ignore-submodules=none", f"-O{os.devnull}"]
-    raw = git_paths(folder, "diff", *options, base, *["HEAD"] * (not work_tree), "--")
+    commits = [base] if work_tree else [base, "HEAD"]
+    raw = git_paths(folder, "diff", *options, *commits, "--")
     untracked = git_paths(folder, "ls-files", "--others", "--exclude-standard") if work_tree else []
     if raw is None or untracked is None:
         return None
@@ -26,8 +28,8 @@ def changed_paths(folder: Path, base: str, *, work_tree: bool) -> list[str] | No
         else:
             paths.add(path)
     cache = os.path.expanduser(os.environ.get("WHEELKILN_CACHE") or "/")
-    ours = (*_OWN_OUTPUT, os.path.relpath(os.path.realpath(cache), folder.resolve()) + "/")
-    return sorted(p for p in paths if not p.startswith(ours) and "__pycache__/" not in p)
+    own_output = (*_OWN_OUTPUT, os.path.relpath(os.path.realpath(cache), folder.resolve()) + "/")
+    return sorted(p for p in paths if not p.startswith(own_output) and "__pycache__/" not in p)
 
 
 def _submodule_files(folder: Path) -> list[str]:

@@ -1,4 +1,4 @@
-"""The values of a Python module's constants, found without running it."""
+"""Finds the values of a Python module's constants without running the module."""
 
 import ast
 import operator

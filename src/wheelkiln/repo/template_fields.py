@@ -1,4 +1,4 @@
-"""What templates know of a run: its commit, branch, date and version, and its inputs."""
+"""Provides the values for templates: the commit, branch, date, version and inputs of a run."""
 
 import os
 import shlex
@@ -16,8 +16,9 @@ from .git import commit_of, current_branch
 
 
 def read_template_fields(project: Project, request: Request) -> TemplateFields:
+    """Return this run's template fields. Each is computed only when a template uses it."""
     root, config, ticket = project.root, project.config, request.distribution.ticket
-    today = (ticket and ticket.date) or datetime.now(_zone(config.nightly.timezone)).strftime(
+    today = (ticket and ticket.date) or datetime.now(_time_zone(config.nightly.timezone)).strftime(
         "%Y-%m-%d"
     )
 
@@ -30,9 +31,9 @@ def read_template_fields(project: Project, request: Request) -> TemplateFields:
     @cache
     def branch() -> str:
         event = read_event()
-        proposed = os.environ.get("GITHUB_HEAD_REF") or os.environ.get("CI_COMMIT_REF_NAME")
+        source_branch = os.environ.get("GITHUB_HEAD_REF") or os.environ.get("CI_COMMIT_REF_NAME")
         named = event and event.kind != "merge" and (event.branch or event.tag)
-        return named or proposed or current_branch(root) or "detached"
+        return named or source_branch or current_branch(root) or "detached"
 
     @cache
     def version() -> str:
@@ -44,13 +45,16 @@ def read_template_fields(project: Project, request: Request) -> TemplateFields:
     fields |= {"branch": branch, "date": lambda: today, "version": version}
     if ticket:
         return TemplateFields(fields, config.inputs, ticket.inputs, ticket.pins, ticket.unresolved)
-    return TemplateFields(fields, config.inputs, _chosen(config.inputs, request.set))
+    return TemplateFields(fields, config.inputs, _chosen_inputs(config.inputs, request.set))
 
 
-def _chosen(declared: dict[str, str], settings: list[str]) -> dict[str, str]:
-    """A manual run may have a field for each input, or one named `set` for all."""
-    manual = {_plain(name): value for name, value in manual_inputs().items()}
-    spelling = {_plain(name): name for name in declared}
+def _chosen_inputs(declared: dict[str, str], settings: list[str]) -> dict[str, str]:
+    """Return the inputs given by `--set` or by the form of a manual run.
+
+    The form may have a field for each input, or one field named `set` for all of them.
+    """
+    manual = {_normalised(name): value for name, value in manual_inputs().items()}
+    spelling = {_normalised(name): name for name in declared}
     chosen = {spelling[name]: value for name, value in manual.items() if name in spelling}
     try:
         typed = shlex.split(manual.get("set", ""))
@@ -60,18 +64,18 @@ def _chosen(declared: dict[str, str], settings: list[str]) -> dict[str, str]:
         name, equals, value = setting.partition("=")
         if not equals:
             raise ConfigError(f"--set {name} has no value. Write --set {name}=VALUE.")
-        if _plain(name) not in spelling:
+        if _normalised(name) not in spelling:
             fix = suggest(name, declared) if declared else f"Declare it in [{TABLE}.inputs]."
             raise ConfigError(f"--set: there is no input {name!r}. {fix}")
-        chosen[spelling[_plain(name)]] = value
+        chosen[spelling[_normalised(name)]] = value
     return {name: value.strip() for name, value in chosen.items() if value.strip()}
 
 
-def _plain(name: str) -> str:
+def _normalised(name: str) -> str:
     return name.lower().replace("_", "-")
 
 
-def _zone(name: str) -> tzinfo:
+def _time_zone(name: str) -> tzinfo:
     if name == "UTC":
         return UTC
     import difflib

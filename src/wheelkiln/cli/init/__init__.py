@@ -1,1 +1,1 @@
-"""`wheelkiln init`: setting a repository up."""
+"""`wheelkiln init`, which sets a repository up."""

@@ -1,4 +1,4 @@
-"""Deciding every addition first, and only then writing them. Nothing that exists is changed."""
+"""Collects what `init` appends to each file, and writes it only when all of it is valid."""
 
 import re
 from pathlib import Path
@@ -18,12 +18,15 @@ _CHOICES = (*FILES, "none")
 
 
 class Additions:
+    """The text to append to each of a project's files. Existing content is never changed."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
         self._additions: dict[str, bytes] = {}
         self.notes: list[str] = []
 
     def decide(self, sessions: list[str], tasks: list[str], ci: str | None, source: str) -> None:
+        """Work out every addition, without writing any."""
         if ci not in (None, *_CHOICES):
             raise ConfigError(f"--ci can't be {ci!r}. {suggest(str(ci), _CHOICES)}")
         if not is_package(self._root):
@@ -36,10 +39,10 @@ class Additions:
         if not re.search(rb"(?m)^/?wheelhouse/?\s*$", self._read(".gitignore")):
             self._add(".gitignore", "/wheelhouse/\n")
         if ci != "none":
-            self._add_workflow(ci or self._usual_ci(), source or own_source(), session)
+            self._add_workflow(ci or self._default_ci(), source or own_source(), session)
 
     def write(self, *, dry: bool) -> list[str]:
-        """Gives a line for each file."""
+        """Append the additions, and return a line of output for each file."""
         lines = []
         for name, addition in self._additions.items():
             path = self._root / name
@@ -57,7 +60,8 @@ class Additions:
             return
         found = survey(self._root)
         is_new = not (self._root / name).exists()
-        self._add(name, build_system_for(found) * is_new + table_for(found))
+        build_system = build_system_for(found) if is_new else ""
+        self._add(name, build_system + table_for(found))
         read_project(self._root, before + self._additions[name])
         if is_new and "torch" in found.setup_imports:
             self.notes.append("pip now builds in isolation; --no-build-isolation keeps your torch")
@@ -65,7 +69,7 @@ class Additions:
             self.notes.append("no version file was found, so there is no publish table")
 
     def _add_sessions(self, sessions: list[str]) -> str:
-        """Gives the name under which our `ci` session runs."""
+        """Add wheelkiln's sessions to noxfile.py, and return the name that `ci` gets there."""
         before = self._read("noxfile.py")
         addition = front_ends.for_noxfile(before, sessions)
         if b"wheelkiln" not in before:
@@ -74,7 +78,7 @@ class Additions:
             self.notes.append(
                 f"your session {name} keeps its name; ours is {front_ends.PREFIX}{name}"
             )
-        return front_ends.PREFIX * ("ci" in addition.clashes) + "ci"
+        return f"{front_ends.PREFIX}ci" if "ci" in addition.clashes else "ci"
 
     def _add_tasks(self, tasks: list[str]) -> None:
         name = "tasks/__init__.py" if (self._root / "tasks/__init__.py").exists() else "tasks.py"
@@ -92,7 +96,7 @@ class Additions:
         for task in addition.clashes:
             self.notes.append(f"{name} has its own {task}, so our task of that name is left out")
 
-    def _usual_ci(self) -> str:
+    def _default_ci(self) -> str:
         origin = git_line(self._root, "remote", "get-url", "origin") or ""
         return "gitlab" if "gitlab" in origin or self._read(FILES["gitlab"]) else "github"
 
@@ -111,9 +115,12 @@ class Additions:
         return path.read_bytes() if path.exists() else b""
 
     def _add(self, name: str, text: str) -> None:
+        """Record text to append to a file, after a blank line and with the file's line endings."""
         before = self._read(name)
         if b"\0" in before:
             raise ConfigError(f"{name} is UTF-16. Save it as UTF-8. Nothing was written.")
-        gap = "\n" * (not before.endswith(b"\n")) + "\n" * (1 + name.endswith(".py"))
-        text = gap * bool(before) + text
+        if before:
+            line_end = "" if before.endswith(b"\n") else "\n"
+            blank_lines = "\n\n" if name.endswith(".py") else "\n"
+            text = line_end + blank_lines + text
         self._additions[name] = (text.replace("\n", "\r\n") if b"\r\n" in before else text).encode()

@@ -1,4 +1,4 @@
-"""The lines that `init` adds to noxfile.py and tasks.py, clear of the names that they have."""
+"""Writes the lines that `init` adds to noxfile.py and tasks.py, avoiding names in use there."""
 
 import ast
 import warnings
@@ -11,13 +11,16 @@ PREFIX = "kiln-"
 
 
 class Addition(NamedTuple):
+    """Text to append to a file, and those of wheelkiln's names that the file uses already."""
+
     text: str
     clashes: list[str]
 
 
 def for_noxfile(source: bytes, sessions: Collection[str]) -> Addition:
+    """Return the lines that register the sessions. After a clash, they also get a prefix."""
     module = _parse(source, "noxfile.py")
-    own = {
+    existing = {
         node.name
         for node in module.body
         if isinstance(node, ast.FunctionDef) and node.decorator_list
@@ -25,22 +28,25 @@ def for_noxfile(source: bytes, sessions: Collection[str]) -> Addition:
     for node in ast.walk(module):
         match node:
             case ast.keyword("name", ast.Constant(str(name))):
-                own.add(name)
-    clashes = sorted(own.intersection(sessions))
-    alias = "wheelkiln_sessions" if "sessions" in _names(module) else "sessions"
-    late = "  # noqa: E402" * bool(module.body)
-    lines = [f"from wheelkiln import sessions{f' as {alias}' * (alias != 'sessions')}{late}", ""]
-    lines += [f"{alias}.register()", *[f'{alias}.register(prefix="{PREFIX}")'] * bool(clashes)]
+                existing.add(name)
+    clashes = sorted(existing.intersection(sessions))
+    alias = "wheelkiln_sessions" if "sessions" in _top_level_names(module) else "sessions"
+    imported = "sessions" if alias == "sessions" else f"sessions as {alias}"
+    comment = "  # noqa: E402" if module.body else ""
+    lines = [f"from wheelkiln import {imported}{comment}", "", f"{alias}.register()"]
+    if clashes:
+        lines.append(f'{alias}.register(prefix="{PREFIX}")')
     return Addition("\n".join(lines) + "\n", clashes)
 
 
 def for_tasks(source: bytes, tasks: Collection[str]) -> Addition:
+    """Return the lines that import the tasks, except those whose names are taken."""
     module = _parse(source, "tasks.py")
     if not module.body:
         return Addition("from wheelkiln.tasks import *\n", [])
-    taken = _names(module)
+    taken = _top_level_names(module)
     free = sorted(set(tasks) - taken)
-    lines = [f"from wheelkiln.tasks import {', '.join(free)}  # noqa: E402, F401"] * bool(free)
+    lines = [f"from wheelkiln.tasks import {', '.join(free)}  # noqa: E402, F401"] if free else []
     # With a collection of this name, invoke looks at nothing else in the file.
     for collection in sorted(taken & {"ns", "namespace"})[:1]:
         lines += ["", *(f"{collection}.add_task({name})" for name in free)]
@@ -55,7 +61,7 @@ def _parse(source: bytes, name: str) -> ast.Module:
         raise ConfigError(f"{name} is not valid Python: {error}. Nothing was written.") from None
 
 
-def _names(module: ast.Module) -> set[str]:
+def _top_level_names(module: ast.Module) -> set[str]:
     names = set()
     for statement in module.body:
         if isinstance(statement, ast.FunctionDef | ast.ClassDef):

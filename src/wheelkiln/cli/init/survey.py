@@ -1,4 +1,4 @@
-"""What a repository holds, found without running any of it."""
+"""Finds out what a repository holds, without running any of its code."""
 
 import ast
 import os
@@ -34,6 +34,8 @@ _TORCH = re.compile(r"""(?m)(?:^\s*|["'])torch\s*((?:[<>=!~]=?\s*[\d.*]+\s*,?\s*
 
 
 class Survey(NamedTuple):
+    """What `init` found in a repository."""
+
     name: str
     main_branch: str
     version_file: str | None
@@ -48,6 +50,7 @@ class Survey(NamedTuple):
 
 
 def survey(root: Path) -> Survey:
+    """Inspect the repository at `root`."""
     pyproject = _read(root / "pyproject.toml")
     project = read_project(root, pyproject)
     files = tree.list_files(root, Cache().root, lambda _: None)

@@ -1,4 +1,4 @@
-"""The text that `init` adds to pyproject.toml."""
+"""Writes the text that `init` adds to pyproject.toml."""
 
 import json
 import os
@@ -7,6 +7,7 @@ from .survey import Survey
 
 
 def table_for(found: Survey) -> str:
+    """Return the `[tool.wheelkiln]` tables for a project."""
     lines = ["[tool.wheelkiln]", f"main-branch = {_toml(found.main_branch)}"]
     if found.cell:
         lines += ["", "[tool.wheelkiln.matrix]"]
@@ -38,7 +39,10 @@ def table_for(found: Survey) -> str:
 
 
 def build_system_for(found: Survey) -> str:
-    """With a pyproject.toml, pip builds in isolation, where setup.py's imports are absent."""
+    """Return a `[build-system]` table that requires what setup.py imports.
+
+    Once a pyproject.toml exists, pip builds in isolation, where those packages are missing.
+    """
     requires = list(dict.fromkeys(["setuptools", "wheel", *found.setup_imports]))
     return (
         f"[build-system]\nrequires = {_toml(requires)}\n"

@@ -1,4 +1,4 @@
-"""The CI files. None of them names a cell, so none changes when the matrix does."""
+"""Fills in the CI templates. They name no cell, so they stay valid when the matrix changes."""
 
 import json
 import re
@@ -17,7 +17,10 @@ FILES = {
 
 
 def workflow(kind: str, config: Config, source: str, session: str) -> str:
-    """`source` is what pip installs; empty, it is a variable of the CI."""
+    """Return the text of a CI file.
+
+    `source` is what pip installs wheelkiln from. If it is empty, a CI variable is used.
+    """
     if "${{" in source or re.search(r"://[^/]*:[^/]*@|https?://[^/]*@", source):
         raise ConfigError("--source would put credentials or an expression into the workflow.")
     variable = "$WHEELKILN_SOURCE" if kind == "gitlab" else "${{ vars.WHEELKILN_SOURCE }}"
@@ -34,7 +37,7 @@ def workflow(kind: str, config: Config, source: str, session: str) -> str:
 
 
 def own_source() -> str:
-    """The git URL and commit that this wheelkiln was installed from, if there is one."""
+    """Return the git URL and commit that wheelkiln was installed from, or an empty string."""
     with suppress(PackageNotFoundError, ValueError, KeyError):
         origin = json.loads(distribution("wheelkiln").read_text("direct_url.json") or "")
         if re.match(r"https://[^@]*$", origin["url"]):

@@ -27,6 +27,8 @@ _PRINT_SYSCONFIG = (
 
 
 class TensorFlow(Framework):
+    """Builds custom ops against TensorFlow."""
+
     name = "tensorflow"
     display_name = "TensorFlow"
     short_name = "tf"

@@ -1,4 +1,4 @@
-"""Installing the build of torch that belongs to a cell's CUDA. It is never imported here."""
+"""Installs the build of torch that belongs to a cell's CUDA, without importing it."""
 
 import os
 from typing import NamedTuple
@@ -12,24 +12,26 @@ from .releases import pytorch_index, read_version_file
 
 
 class TorchRequest(NamedTuple):
+    """The build of torch that a cell needs."""
+
     version: str
     cuda: str | None
     pypi_cuda: str | None
     """The CUDA of this version's wheel on PyPI; None if that is not known."""
     mirror: str
-    """The user's stand-in for PyTorch's index."""
+    """The user's mirror of PyTorch's index, or an empty string."""
 
     def indexes(self) -> list[str | None]:
-        """Where to look, in order. None is the machine's own index."""
+        """Return the indexes to try, in order. None stands for the machine's default index."""
         if not self.cuda:
             return [None]
-        named = os.environ.get("WHEELKILN_TORCH_INDEX") or self.mirror
-        own = pytorch_index(self.cuda, named)
+        mirror = os.environ.get("WHEELKILN_TORCH_INDEX") or self.mirror
+        cuda_index = pytorch_index(self.cuda, mirror)
         if self.pypi_cuda is None:
-            return [own, None]
+            return [cuda_index, None]
         if self.pypi_cuda == self.cuda:
-            return [own, None] if named else [None]
-        return [own]
+            return [cuda_index, None] if mirror else [None]
+        return [cuda_index]
 
 
 def install_torch(environment: Environment, request: TorchRequest) -> str:

@@ -22,6 +22,7 @@ _LIBRARY_NAMES = """
 _FIRST_WITH_CXX20 = (2, 13)
 
 
+# An entry of torch's compat.toml. A docstring would end up in the JSON schema.
 class TorchRelease(FrameworkRelease, kw_only=True):
     cxx_standard: int = 20
     pypi_cuda: str | None = None
@@ -33,6 +34,8 @@ COMPAT = CompatTable("torch", TorchRelease, _FOLDER / "compat.toml")
 
 
 class Torch(Framework):
+    """Builds extensions against PyTorch."""
+
     name = display_name = short_name = "torch"
     example_version = "2.14.1"
     version_pattern = r"(\d+\.\d+(?:\.\d+(?:(?:a|b|rc|\.dev|\.post)\d+)?)?)"

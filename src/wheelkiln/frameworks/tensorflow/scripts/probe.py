@@ -4,6 +4,7 @@ from importlib import import_module
 
 
 def cxx11_abi() -> bool:
+    """Return whether TensorFlow was built with the C++11 ABI."""
     return bool(import_module("tensorflow").sysconfig.CXX11_ABI_FLAG)
 
 

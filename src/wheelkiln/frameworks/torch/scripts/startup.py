@@ -12,6 +12,7 @@ from typing import Any
 
 
 def patch_device_capability(cuda: Any) -> None:
+    """Make `get_device_capability` return WHEELKILN_CAPABILITY when there is no GPU."""
     original = cuda.get_device_capability
     capability = divmod(int(os.environ["WHEELKILN_CAPABILITY"]), 10)
 
@@ -26,6 +27,7 @@ class TorchCudaFinder:
 
     @staticmethod
     def find_spec(name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
+        """Return the spec of `torch.cuda`, with a loader that patches the module."""
         spec = PathFinder.find_spec(name, path) if name == "torch.cuda" else None
         if spec:
             loader: Any = spec.loader
