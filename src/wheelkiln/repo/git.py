@@ -3,21 +3,54 @@
 import os
 from pathlib import Path
 
+from wheelkiln.errors import WheelkilnError
 from wheelkiln.system import process
 
 # Without autoRefreshIndex, a file that was only touched would count as changed.
 _GIT = ["git", "--no-optional-locks", "-c", "diff.autoRefreshIndex=true"]
+# A diff of a large checkout on a network disk can take minutes.
+TIMEOUT_SECONDS = 600
+_NO_SUCH_REF = 1
+_TIMED_OUT = 124
+
+
+def _query(folder: Path, *arguments: str, text: str = "") -> process.Finished:
+    finished = process.query([*_GIT, *arguments], cwd=folder, text=text, timeout=TIMEOUT_SECONDS)
+    # Callers read a failure as "there is no such commit or file", which a timeout doesn't show.
+    if finished.status == _TIMED_OUT:
+        raise WheelkilnError(f"{finished.errors}. Check that `git status` works in {folder}.")
+    return finished
 
 
 def git(folder: Path, *arguments: str, text: str = "") -> str | None:
     """Run git and return its output, or None if it failed. `text` is its standard input."""
-    finished = process.query([*_GIT, *arguments], cwd=folder, text=text)
+    finished = _query(folder, *arguments, text=text)
     return None if finished.status else finished.output
 
 
 def complaint(folder: Path, *arguments: str) -> str:
     """Run git and return the first line of its error output."""
-    return process.query([*_GIT, *arguments], cwd=folder).errors.partition("\n")[0]
+    return _query(folder, *arguments).errors.partition("\n")[0]
+
+
+def why_git_fails(folder: Path) -> str | None:
+    """Return why git can't read the checkout that `folder` is in, or None.
+
+    Git may be missing, refuse the checkout's owner, or find it damaged. A folder that is in no
+    checkout, and a repository with no commit yet, are not failures.
+    """
+    real = folder.resolve()
+    if not any(os.path.lexists(parent / ".git") for parent in (real, *real.parents)):
+        return None
+    finished = _query(folder, "rev-parse", "-q", "--verify", "HEAD")
+    if finished.status == _NO_SUCH_REF:
+        return None
+    if not finished.status:
+        finished = _query(folder, "cat-file", "commit", "HEAD")
+    if not finished.status:
+        return None
+    # All of git's lines are kept, since they hold the fix, such as the `safe.directory` command.
+    return " ".join(finished.errors.split()) or f"git exited with status {finished.status}"
 
 
 def git_line(folder: Path, *arguments: str) -> str | None:
