@@ -1,31 +1,45 @@
-"""Where a project states its version, and reading it there: now, or at any commit."""
+"""Finds and reads a project's version: in the working tree, at a commit, or in git's tags."""
 
-import configparser
 import os
 import re
-import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
+import msgspec
 from packaging.version import InvalidVersion, Version
 
-from wheelkiln.config.decode import parse_toml, read_pyproject, value_at
+from wheelkiln.config.decode import value_at
 from wheelkiln.config.project import Project
 from wheelkiln.config.release import PUBLISH_TABLE, released_wheels
 from wheelkiln.config.schema import Publish
 from wheelkiln.config.sources import own_folder
 from wheelkiln.errors import ConfigError
-from wheelkiln.system.files import decode_text
 
-from .git import file_at, git, git_line
-from .static_eval import UNKNOWN, read_constants
+from .backends import backend_version
+from .backends.base import PackageFolder, StatedVersion, UnreadableVersion
+from .backends.single_file import version_in_file
+from .git import git, git_line
+from .snapshot import Snapshot
 
-_NAMES = ("setup(version)", "__version__", "VERSION", "version")
-_NAMES_OF_PARTS = ("__version_info__", "VERSION_INFO", "version_info")
+
+class VersionFile(msgspec.Struct, frozen=True):
+    """Where a project's version was found. Paths are relative to the project's root."""
+
+    path: str
+    """The file that states the version, which is also what this object prints as."""
+    inputs: tuple[str, ...]
+    """Every file that was read to find the version."""
+    folder: str
+    """The folder of the package that carries the version."""
+    named: str
+    """The value of `version-file`, or an empty string."""
+
+    def __str__(self) -> str:
+        return self.path
 
 
 def project_version(project: Project) -> Version:
+    """Return the version for the template field `{version}`."""
     file = find_version_file(project)
     if version := read_version(project.root, file) if file else last_tagged_version(project.root):
         return version
@@ -34,104 +48,76 @@ def project_version(project: Project) -> Version:
     )
 
 
-def find_version_file(project: Project) -> str | None:
-    """Its path from the project's root, or None if the version comes from git's tags."""
-    table = project.config.publish or Publish()
-    root, named = project.root.resolve(), table.version_file
-    file = root / named
-    if named and not file.is_file():
+def find_version_file(project: Project) -> VersionFile | None:
+    """Return where the working tree states the version, or None if it comes from git's tags."""
+    table, files = project.config.publish or Publish(), Snapshot(project.root)
+    named = table.version_file
+    if named and not files.is_file(files.root / named):
         raise ConfigError(
             f"{PUBLISH_TABLE}.version-file: there is no file {named}. Correct the path."
         )
-    if not named:
-        ours = [project.config.wheels[name] for name in released_wheels(project, table)]
-        file = ((own_folder(project, ours[0]) if ours else None) or root) / "pyproject.toml"
-    found = _follow(file) if file.name == "pyproject.toml" else file
-    return os.path.relpath(found.resolve(), root) if found else None
+    wheels = [project.config.wheels[name] for name in released_wheels(project, table)]
+    folder = files.name((own_folder(project, wheels[0]) if wheels else None) or files.root)
+    found = _read(files, folder, named)
+    if found is None:
+        return None
+    inputs = tuple(files.name(path.resolve()) for path in files.files_read)
+    return VersionFile(named or files.name(found.file), inputs, folder, named)
 
 
-def _follow(pyproject: Path) -> Path | None:
-    """To the file that the build backend takes the version from."""
-    folder = pyproject.parent
-    document = read_pyproject(folder)
-    if _stated_in(document):
-        return pyproject
-    dynamic = "tool.setuptools.dynamic.version"
-    module = str(value_at(document, f"{dynamic}.attr") or "").rpartition(".")[0].replace(".", "/")
-    paths = [value_at(document, key) for key in ("tool.hatch.version.path", f"{dynamic}.file")]
-    paths += [f"{top}{module}{end}" for top in ("", "src/") for end in (".py", "/__init__.py")]
-    for path in paths[: None if module else 2]:
-        if path and (file := folder / str(path[0] if isinstance(path, list) else path)).is_file():
-            return file
-    for file in (folder / "setup.cfg", folder / "setup.py"):
-        if file.is_file() and re.search(rb"(?m)(?:^|[(,])\s*version\s*=", file.read_bytes()):
-            return file
-    return None
+def read_version(root: Path, file: VersionFile) -> Version:
+    """Return the version in the working tree."""
+    found = _read(Snapshot(root), file.folder, file.named)
+    assert found, "find_version_file returns None for a version that comes from tags"
+    return found.version
 
 
-def read_version(root: Path, file: str) -> Version:
-    return parse_version_file(file, (root / file).read_bytes())
-
-
-def version_at(root: Path, commit: str, file: str) -> Version | None:
+def version_at(root: Path, commit: str, file: VersionFile) -> Version | None:
+    """Return the version at a commit, by that commit's own settings, or None if it is unknown."""
+    files = Snapshot(root, commit)
     with suppress(ConfigError):
-        return parse_version_file(file, file_at(root, commit, file) or b"")
+        named = value_at(PackageFolder(files, files.root).document, f"{PUBLISH_TABLE}.version-file")
+        try:
+            found = _read(files, file.folder, str(named or ""))
+        except UnreadableVersion:
+            if named or not file.named:
+                raise
+            # The key was added since then, because the backend's settings can't be followed.
+            found = _read(files, file.folder, file.named)
+        return found.version if found else None
     return None
 
 
-def parse_version_file(file: str, data: bytes) -> Version:
+def _read(files: Snapshot, folder: str, named: str) -> StatedVersion | None:
+    """Return the version of the package in `folder`. `named` is the value of `version-file`."""
+    file = Path(os.path.normpath(files.root / named))
+    if file.name == "pyproject.toml":
+        return backend_version(PackageFolder(files, file.parent))
+    package = PackageFolder(files, files.root / folder)
+    if not named:
+        return backend_version(package)
+    return _as_the_backend_reads(package, file) or version_in_file(package, file)
+
+
+def _as_the_backend_reads(package: PackageFolder, file: Path) -> StatedVersion | None:
+    """Return the backend's version if the backend reads `file` to find it.
+
+    The backend's settings then say which of the file's values is the version.
+    """
     try:
-        if file.lower().endswith(".py"):
-            text = _in_module(decode_text(data))
-        elif file.endswith(".toml"):
-            text = _stated_in(parse_toml(data, file))
-        elif file.endswith(".cfg"):
-            parser = configparser.RawConfigParser()
-            parser.read_string(decode_text(data))
-            text = parser.get("metadata", "version")
-        else:
-            text = _in_plain_text(decode_text(data))
-        if not text:
-            raise ValueError("it states none")
-        return Version(text)
-    except InvalidVersion:
-        problem = f"{text[:60]!r} is not a version like 1.2.0 or 1.2.0rc1"
-    except (ValueError, SyntaxError, RecursionError, configparser.Error) as error:
-        problem = str(error).partition("\n")[0]
-    raise ConfigError(
-        f"the version in {file} can't be read: {problem}. Write it as plain text or as "
-        f'__version__ = "1.2.0", in the file that {PUBLISH_TABLE}.version-file names.'
-    )
-
-
-def _in_module(source: str) -> str:
-    with warnings.catch_warnings(action="ignore"):
-        names = read_constants(source)
-    name = next((name for name in (*_NAMES, *_NAMES_OF_PARTS) if name in names), "")
-    value = names.get(name, "")
-    if value is UNKNOWN:
-        raise ValueError(f"only running the file would tell the value of {name}")
-    if isinstance(value, tuple | list):
-        return ".".join(str(part) for part in value if part not in (None, ""))
-    if not isinstance(value, str):
-        raise ValueError(f"{name} is not in quotes")
-    return value
-
-
-def _in_plain_text(text: str) -> str:
-    lines = [line for line in (x.partition("#")[0].strip() for x in text.splitlines()) if line]
-    if len(lines) > 1:
-        raise ValueError("it has more than one line that is not a comment")
-    return re.sub(r"(?i)^_*version_*\s*[=:]\s*", "", "".join(lines)).strip("\"'")
-
-
-def _stated_in(document: dict[str, Any]) -> str:
-    keys = ("project.version", "tool.poetry.version", "package.version")
-    return str(next(filter(None, (value_at(document, key) for key in keys)), ""))
+        found = backend_version(package)
+    except UnreadableVersion as error:
+        if error.file == package.files.name(file):
+            raise
+        return None
+    # A local part, such as `+cpu`, names one build and not the release.
+    if found and file in package.files.files_read and not found.version.local:
+        return found
+    return None
 
 
 def version_in_tag(tag: str) -> Version | None:
-    """`1.2`, `v1.2`, or either after a prefix such as `release/` or `my-ops-`."""
+    """Return the version in a tag such as `1.2`, `v1.2`, `release/1.2` or `my-ops-v1.2`."""
     for start in re.finditer(r"(?:^|(?<=[-_/@]))[vV]?\d", tag):
         with suppress(InvalidVersion):
             return Version(tag[start.start() :])
@@ -139,11 +125,12 @@ def version_in_tag(tag: str) -> Version | None:
 
 
 def tagged_versions(root: Path, commit: str) -> dict[Version, str]:
-    """The tags of exactly this commit."""
+    """Return the tags of exactly this commit, by the version that each names."""
     tags = (git(root, "tag", "--points-at", commit) or "").split()
     return {version: tag for tag in tags if (version := version_in_tag(tag))}
 
 
 def last_tagged_version(root: Path) -> Version | None:
+    """Return the version of the nearest tag at or before HEAD."""
     tag = git_line(root, "describe", "--tags", "--abbrev=0", "--match=*[0-9].[0-9]*")
     return max(tagged_versions(root, f"refs/tags/{tag}^{{commit}}"), default=None) if tag else None
