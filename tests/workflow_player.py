@@ -139,6 +139,9 @@ class Player:
         if action == "actions/checkout":
             git(self.run, "clone", "-q", self.origin, root)
             git(root, "checkout", "-q", "--detach")
+            if inputs.get("lfs"):
+                git(root, "lfs", "install", "--local")
+                git(root, "lfs", "pull")
         elif action == "actions/upload-artifact":
             paths = [path for path in inputs["path"].split() if (root / path).exists()]
             for path in paths:

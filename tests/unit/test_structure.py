@@ -28,7 +28,6 @@ VOCABULARIES = {
             "tasks.py",
             # Advice and help.
             "cli/doctor.py",
-            "cli/init/",
             "system/cache_dir.py",
             # torchrun's port variables.
             "buildenv/user_script.py",

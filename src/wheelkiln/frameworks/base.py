@@ -86,6 +86,10 @@ class Framework:
     """A script for the import check. It may define `cxx11_abi()` and `load_library(path)`."""
     startup_script: ClassVar[Path | None] = None
     """A script that every Python process of a build runs first."""
+    other_packages: ClassVar[tuple[str, ...]] = ()
+    """Other names under which a project may require it."""
+    kernel_suffixes: ClassVar[tuple[str, ...]] = ()
+    """Endings that its extensions give to CUDA sources, besides CUDA's own."""
 
     @cached_property
     def compat(self) -> CompatTable[FrameworkRelease]:
@@ -95,6 +99,18 @@ class Framework:
     def cxx_standard(self, minor: str, config: Config) -> int:
         """Return the oldest C++ standard that this version's headers compile under."""
         return DEFAULT_CXX_STANDARD
+
+    def default_cudas(self, config: Config) -> dict[str, str]:
+        """Return the CUDA that each minor version's package on PyPI is built for.
+
+        `init` chooses the version and the CUDA of a new matrix from these.
+        """
+        entries = self.compat.entries(config).items()
+        return {minor: release.cuda[-1] for minor, release in entries if release.cuda}
+
+    def cuda_in_label(self, label: str) -> str | None:
+        """Return the CUDA that a local version or the last part of an index's URL stands for."""
+        return None
 
     def install(self, environment: "Environment", cell: Cell, config: Config) -> str:
         """Install the cell's version, pin it in the environment, and return the exact version."""

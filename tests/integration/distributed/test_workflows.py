@@ -1,7 +1,9 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -152,3 +154,23 @@ def test_gitlabs_job_is_added_to_the_file_that_is_there(project):
     project.invoke("init", "--source", "git+https://example.com/wheelkiln@abc")
     jobs = yaml.safe_load((project.root / ".gitlab-ci.yml").read_text())
     assert list(jobs) == ["lint", "wheelkiln"] and jobs["wheelkiln"]["script"][-1] == "nox -s ci"
+
+
+def test_a_release_holds_the_files_that_are_in_lfs(project, tmp_path, monkeypatch):
+    host = Host(Cache(), read_indexes(), Log(), tmp_path, this_platform())
+    git_lfs = conda_prefix(host, "git-lfs", ["git-lfs"]) / "bin"
+    monkeypatch.setenv("PATH", str(git_lfs), prepend=os.pathsep)
+    # Otherwise a machine's own settings could fetch the files, whatever the workflow says.
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    player = Player(project.root, tmp_path / "github", {"release": {"PYPI_TOKEN": TOKEN}})
+    with pypiserver(tmp_path / "index") as url:
+        project.package("pure").configure(f'[tool.wheelkiln.publish]\nrepository-url = "{url}"')
+        commit_all(project.write({".gitignore": "__pycache__"}).root)
+        git(project.root, "lfs", "install", "--local")
+        git(project.root, "lfs", "track", "tiny/weights.txt")
+        project.write({"tiny/weights.txt": "heavy"}).invoke("init", "--ci", "github-one-runner")
+        commit_all(project.root)
+        assert git(project.root, "show", "HEAD:tiny/weights.txt").startswith("version https://")
+        assert player.play("push", {"ref": "refs/tags/v1.0"}) == {"ci": "success"}
+    with zipfile.ZipFile(next((tmp_path / "index").glob("*.whl"))) as wheel:
+        assert wheel.read("tiny/weights.txt") == b"heavy"

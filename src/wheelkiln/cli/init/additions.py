@@ -6,11 +6,12 @@ from pathlib import Path
 from wheelkiln.config.decode import parse_toml
 from wheelkiln.config.project import read_project
 from wheelkiln.errors import ConfigError, suggest
+from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.repo.git import git_line
 from wheelkiln.repo.tree import is_package
 
 from . import front_ends
-from .survey import survey
+from .survey import survey, uses_lfs
 from .table import build_system_for, table_for
 from .workflows import FILES, own_source, workflow
 
@@ -59,14 +60,14 @@ class Additions:
             self.notes.append(f"{name} has its table already")
             return
         found = survey(self._root)
-        is_new = not (self._root / name).exists()
-        build_system = build_system_for(found) if is_new else ""
+        build_system = build_system_for(found) if found.build_requires else ""
         self._add(name, build_system + table_for(found))
         read_project(self._root, before + self._additions[name])
-        if is_new and "torch" in found.setup_imports:
-            self.notes.append("pip now builds in isolation; --no-build-isolation keeps your torch")
-        if not found.version_file:
-            self.notes.append("no version file was found, so there is no publish table")
+        for framework in sorted(FRAMEWORKS.keys() & found.build_requires):
+            self.notes.append(
+                f"pip now builds in isolation; --no-build-isolation keeps your {framework}"
+            )
+        self.notes += found.notes
 
     def _add_sessions(self, sessions: list[str]) -> str:
         """Add wheelkiln's sessions to noxfile.py, and return the name that `ci` gets there."""
@@ -102,11 +103,15 @@ class Additions:
 
     def _add_workflow(self, kind: str, source: str, session: str) -> None:
         name, before = FILES[kind], self._read(FILES[kind])
+        lfs = uses_lfs(self._root)
         if before and (kind != "gitlab" or re.search(rb"(?m)^wheelkiln:", before)):
             self.notes.append(f"{name} has its jobs already; remove them to have them written anew")
+            if lfs and b"lfs" not in before:
+                self.notes.append(f"the project uses Git LFS, and {name} doesn't fetch those files")
             return
         pyproject = self._read("pyproject.toml") + self._additions.get("pyproject.toml", b"")
-        self._add(name, workflow(kind, read_project(self._root, pyproject).config, source, session))
+        config = read_project(self._root, pyproject).config
+        self._add(name, workflow(kind, config, source, session, lfs=lfs))
         if not source:
             self.notes.append("set the CI variable WHEELKILN_SOURCE to wheelkiln's git+URL@commit")
 

@@ -11,7 +11,7 @@ jobs:
     runs-on: ubuntu-latest
     environment: ${{ github.event_name != 'pull_request' && 'release' || '' }}
     steps:
-      - { uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd, with: { fetch-depth: 0, submodules: recursive, persist-credentials: false } } # v6.0.2
+      - { uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd, with: { fetch-depth: 0, submodules: recursive<LFS_INPUT>, persist-credentials: false } } # v6.0.2
       - { uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405, with: { python-version: "3.12" } } # v6.2.0
       - { env: { SOURCE: <SOURCE> }, run: 'pip install "$SOURCE"' }
       - { env: { TWINE_PASSWORD: "${{ github.event_name != 'pull_request' && secrets.PYPI_TOKEN || '' }}" }, run: nox -s <SESSION> }

@@ -15,7 +15,7 @@ jobs:
     runs-on: ubuntu-latest
     outputs: { stages: "${{ steps.plan.outputs.stages }}", ticket: "${{ steps.plan.outputs.ticket }}", publish: "${{ steps.plan.outputs.publish }}" }
     steps:
-      - &checkout { uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd, with: { fetch-depth: 0, submodules: recursive, persist-credentials: false } } # v6.0.2
+      - &checkout { uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd, with: { fetch-depth: 0, submodules: recursive<LFS_INPUT>, persist-credentials: false } } # v6.0.2
       - &python { uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405, with: { python-version: "3.12" } } # v6.2.0
       - &install { run: 'pip install "$SOURCE" pypi-attestations' }
       - { id: plan, run: invoke plan --github }

@@ -7,6 +7,7 @@ wheelkiln:
   variables: { SOURCE: <SOURCE>, GIT_DEPTH: "0", GIT_SUBMODULE_STRATEGY: recursive, WHEELKILN_CACHE: $CI_PROJECT_DIR/.wheelkiln-cache }
   cache: { key: wheelkiln, paths: [.wheelkiln-cache/compile], when: always }
   script:
+    <LFS_STEP>
     - pip install "$SOURCE"
     - nox -s <SESSION>
   artifacts: { when: always, paths: [wheelhouse, .wheelkiln], reports: { junit: .wheelkiln/junit.xml } }

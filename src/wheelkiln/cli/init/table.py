@@ -43,9 +43,8 @@ def build_system_for(found: Survey) -> str:
 
     Once a pyproject.toml exists, pip builds in isolation, where those packages are missing.
     """
-    requires = list(dict.fromkeys(["setuptools", "wheel", *found.setup_imports]))
     return (
-        f"[build-system]\nrequires = {_toml(requires)}\n"
+        f"[build-system]\nrequires = {_toml(found.build_requires)}\n"
         'build-backend = "setuptools.build_meta:__legacy__"\n\n'
     )
 

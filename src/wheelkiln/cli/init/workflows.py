@@ -14,12 +14,18 @@ FILES = {
     "github-one-runner": ".github/workflows/wheelkiln.yml",
     "gitlab": ".gitlab-ci.yml",
 }
+_LFS = {
+    "LFS_INPUT": ", lfs: true",
+    # GitLab's runner fetches the files, but without git-lfs the job's git sees them as changed.
+    "LFS_STEP": "- apt-get update && apt-get install --yes git-lfs && git lfs pull",
+}
 
 
-def workflow(kind: str, config: Config, source: str, session: str) -> str:
+def workflow(kind: str, config: Config, source: str, session: str, *, lfs: bool = False) -> str:
     """Return the text of a CI file.
 
     `source` is what pip installs wheelkiln from. If it is empty, a CI variable is used.
+    With `lfs`, jobs fetch the files that are in Git LFS, for which a runner needs git-lfs.
     """
     if "${{" in source or re.search(r"://[^/]*:[^/]*@|https?://[^/]*@", source):
         raise ConfigError("--source would put credentials or an expression into the workflow.")
@@ -30,6 +36,7 @@ def workflow(kind: str, config: Config, source: str, session: str) -> str:
         "BRANCHES": json.dumps([config.main_branch, *config.ci.release_branches]),
         "SCHEDULE": f"schedule: {json.dumps(crons)}" if crons else "",
         "SESSION": session,
+        **(_LFS if lfs else dict.fromkeys(_LFS, "")),
     }
     template = Path(__file__).with_name(f"{kind}.yml").read_text(encoding="utf-8")
     text = re.sub(r"<(\w+)>", lambda match: values[match[1]], template)

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from wheelkiln.config.compat import CompatTable
+from wheelkiln.config.schema import Config
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks.base import (
     FoundPackage,
@@ -19,6 +20,15 @@ from wheelkiln.frameworks.base import (
 from wheelkiln.launcher.api import Arch
 
 _FOLDER = Path(__file__).parent
+# The lowest CUDA runtime that each version's `and-cuda` extra on PyPI allows.
+_DEFAULT_CUDAS = {
+    "2.15": "12.2",
+    "2.16": "12.3",
+    "2.17": "12.3",
+    "2.18": "12.5",
+    "2.19": "12.5",
+    "2.20": "12.5",
+}
 _PRINT_SYSCONFIG = (
     "import json, sys, tensorflow as tf; c = tf.sysconfig; "
     "json.dump([c.get_compile_flags(), c.get_link_flags(), c.get_include(), c.get_lib(), "
@@ -41,10 +51,15 @@ class TensorFlow(Framework):
     library_folders = ("tensorflow", "tensorflow/python")
     version_file = "python/platform/build_info.py"
     probe = _FOLDER / "scripts/probe.py"
+    other_packages = ("tensorflow-cpu", "tensorflow-gpu")
+    kernel_suffixes = (".cu.cc",)
 
     @cached_property
     def compat(self) -> CompatTable[FrameworkRelease]:
         return CompatTable(self.name, FrameworkRelease, _FOLDER / "compat.toml")
+
+    def default_cudas(self, config: Config) -> dict[str, str]:
+        return _DEFAULT_CUDAS | super().default_cudas(config)
 
     def read_installed(self, found: FoundPackage) -> InstalledFramework:
         cuda = re.search(r"""['"]cuda_version['"]\W+(\d+\.\d+)""", found.version_text)

@@ -1,5 +1,6 @@
 """torch as a framework: its versions, libraries and build variables."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -60,6 +61,14 @@ class Torch(Framework):
         if release := COMPAT.get(config, minor):
             return release.cxx_standard
         return 20 if tuple(map(int, minor.split("."))) >= _FIRST_WITH_CXX20 else 17
+
+    def default_cudas(self, config: Config) -> dict[str, str]:
+        entries = COMPAT.entries(config).items()
+        return {minor: r.pypi_cuda for minor, r in entries if r.pypi_cuda and r.released}
+
+    def cuda_in_label(self, label: str) -> str | None:
+        match = re.fullmatch(r"cu(\d\d)(\d)", label)
+        return f"{match[1]}.{match[2]}" if match else None
 
     def install(self, environment: "Environment", cell: Cell, config: Config) -> str:
         from .install import TorchRequest, install_torch

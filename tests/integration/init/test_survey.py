@@ -1,0 +1,191 @@
+"""What `init` concludes from a repository's files."""
+
+import subprocess
+import sys
+import tomllib
+
+import pytest
+import uv
+import yaml
+from support import write_files
+from version_cases import DEEPRAY, IN_FILES, IN_TAGS, MODULE, WRONG, script
+
+from wheelkiln.cli.init.command import initialise
+from wheelkiln.cli.init.workflows import FILES
+from wheelkiln.config.project import load_project
+from wheelkiln.frameworks import FRAMEWORKS
+from wheelkiln.frameworks.base import Framework
+from wheelkiln.repo.version_file import project_version
+
+
+@pytest.fixture
+def init(tmp_path):
+    def run(files, ci="none"):
+        write_files(tmp_path, files)
+        output = initialise(tmp_path, ci, "")
+        return tomllib.loads((tmp_path / "pyproject.toml").read_text()), output
+
+    return run
+
+
+@pytest.mark.parametrize("case", IN_FILES)
+def test_a_stale_version_file_is_never_chosen(init, tmp_path, case):
+    init({"VERSION.txt": "9", "old/version.py": WRONG} | IN_FILES[case])
+    project = load_project(tmp_path)
+    assert project.config.publish.version_file
+    assert project_version(project).release[:2] == (1, 2)
+
+
+SUFFIX = " + os.getenv('SUFFIX', '')"
+LOADS = "import os\nv = load(os.path.join('python', 'deep/dm', 'version.py'))"
+
+
+@pytest.mark.parametrize(
+    ("files", "chosen"),
+    [
+        (IN_FILES["setup.py execs into a dict"], "dm/version.py"),
+        (IN_FILES["attr is imported"], "dm/_version.py"),
+        (script(DEEPRAY, f"version=version['__version__']{SUFFIX}", {"dm/version.py": MODULE}),
+         "dm/version.py"),
+        (script(LOADS, "version=v", {"python/deep/dm/version.py": MODULE}),
+         "python/deep/dm/version.py"),
+        (script("", "version=f('a/VERSION', 'b/VERSION')", {"a/VERSION": "1", "b/VERSION": "2"}),
+         None),
+        (script("", "version=f(open('CUDA_VERSION'))", {"CUDA_VERSION": "12.4"}), None),
+        (script("", "version=today()", {}), None),
+        (IN_TAGS["use_scm_version"], None),
+    ],
+)  # fmt: skip
+def test_the_version_file_is_the_one_that_setup_py_reads(init, files, chosen):
+    document, output = init({"VERSION.txt": "9"} | files)
+    assert document["tool"]["wheelkiln"].get("publish", {}).get("version-file") == chosen
+    assert ("no publish table" in output) == (chosen is None)
+
+
+def matrix_of(init, files):
+    matrix = init({"setup.py": "", **files})[0]["tool"]["wheelkiln"]["matrix"]
+    return {axis: values[0] for axis, values in matrix.items() if axis != "python"}
+
+
+PINNED = "torch==2.8.0"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        *({"requirements.txt": text} for text in [
+            f"\ufeff{PINNED}\r\n", f"{PINNED}\r\n".encode("utf-16"), "torch[opt-einsum]==2.8.0",
+            "Torch == 2.8.0", "torch (==2.8.0)", "torch===2.8.0", "torch~=2.8.0", "torch==2.8.*",
+            "torch==2.8.0.dev20250101", f"# torch==2.5.0 \\\n{PINNED}  # not 2.6",
+            f"torch==2.5.0; sys_platform == 'darwin'\n{PINNED}; python_version >= '3'",
+            "torch\\\n==2.8.0 \\\n  --hash=sha256:00", f"torchvision==2.5.0\n-e .\n{PINNED}",
+            "torch>=2.5\ntorch<2.9",
+        ]),
+        {"requirements.txt": "-r r/a.txt", "r/a.txt": "-r ../requirements.txt\n--requirement=b.txt",
+         "r/b.txt": PINNED},
+        {"requirements.txt": "torch\n-c pins.txt", "pins.txt": PINNED},
+        {"pyproject.toml": '[build-system]\nrequires = ["Torch[a]==2.8.0"]'},
+        {"pyproject.toml": f'[project]\ndependencies = ["{PINNED}"]\n'
+                           'optional-dependencies.old = ["torch<2.5"]'},
+        {"setup.cfg": "[options]\ninstall_requires = torch>=2.5,<2.9"},
+        {"setup.py": f"setup(install_requires=more(['{PINNED}']))"},
+        {"setup.py": "setup(install_requires=open('r.in').readlines())", "r.in": PINNED},
+    ],
+)  # fmt: skip
+def test_requirements_are_read_as_pip_reads_them(init, files):
+    assert matrix_of(init, {"a.cu": "", **files}) == {"torch": "2.8", "cuda": "12.8"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "torch==2.8.0+cu126",
+        f"--extra-index-url https://example.com/whl/cu126/\n{PINNED}",
+        "torch @ https://example.com/torch-2.8.0%2Bcu126-cp311-cp311-linux_x86_64.whl#sha256=0",
+    ],
+)
+def test_a_pinned_build_gives_its_cuda(init, text):
+    files = {"a.cu": "", "requirements.txt": text}
+    assert matrix_of(init, files) == {"torch": "2.8", "cuda": "12.6"}
+
+
+def test_a_pin_that_fits_no_known_version_is_reported(init):
+    _, output = init({"setup.py": "", "a.cu": "", "requirements.txt": "torch==1.13.1"})
+    assert "no torch that wheelkiln knows is ==1.13.1" in output
+
+
+@pytest.mark.parametrize(
+    ("files", "matrix"),
+    [
+        ({"a.cu.cc": "", "requirements.txt": "torch\ntensorflow[and-cuda]==2.15.1"},
+         {"tensorflow": "2.15", "cuda": "12.2"}),
+        ({"a.cu.cc": "", "setup.py": "setup(extras_require={'a': ['tensorflow<%s' % '2.18']})"},
+         {"tensorflow": "2.17", "cuda": "12.3"}),
+        ({"a.cu": '#include "tensorflow/core/a.h"', "requirements.txt": PINNED},
+         {"tensorflow": "2.20", "cuda": "12.5"}),
+        ({"a.cu": "", "setup.py": "import torch", "requirements.txt": f"tensorflow\n{PINNED}"},
+         {"torch": "2.8", "cuda": "12.8"}),
+        ({"a.cu.cc": ""}, {"cuda": "13.0"}),
+    ],
+)  # fmt: skip
+def test_the_framework_is_the_one_that_the_kernels_are_built_against(init, files, matrix):
+    assert matrix_of(init, files) == matrix
+
+
+def test_a_new_framework_needs_no_edit_in_init(init, monkeypatch):
+    class Toy(Framework):
+        name = display_name = short_name = "toy"
+        kernel_suffixes = (".gpu",)
+
+        def default_cudas(self, config):
+            return {"1.9": "12.4", "1.10": "12.6", "2.0": "13.0"}
+
+    monkeypatch.setitem(FRAMEWORKS, "toy", Toy())
+    files = {"a.gpu": "", "requirements.txt": "toy<2"}
+    assert matrix_of(init, files) == {"toy": "1.10", "cuda": "12.6"}
+
+
+@pytest.mark.parametrize(
+    ("files", "requires"),
+    [
+        ({"setup.py": "import os, distutils.core\nfrom google import protobuf"}, ["protobuf"]),
+        ({"setup.py": "try: import a\nexcept ImportError: raise SystemExit\n"
+                      "try: import b\nexcept ImportError: pass\nif c(): import c"}, ["a"]),
+        ({"setup.py": "def f(): import a\ndef g(): import b\nif __name__ == '__main__': f()"},
+         ["a"]),
+        ({"setup.py": "from dm.v import x", "dm/__init__.py": "from .b import y",
+          "dm/v.py": "import git", "dm/b.py": "from . import v\nimport PIL", "dm/c.py": "import c"},
+         ["GitPython", "pillow"]),
+        ({"setup.py": "import sys\nsys.path.append('tools')\nimport helper, cmake",
+          "tools/helper.py": "", "cmake/a.cmake": ""}, ["cmake"]),
+    ],
+)  # fmt: skip
+def test_the_build_system_requires_what_setup_py_always_imports(init, files, requires):
+    assert init(files)[0]["build-system"]["requires"] == ["setuptools", "wheel", *requires]
+
+
+@pytest.mark.downloads
+def test_the_build_system_can_build_with_modules_of_other_names(init, tmp_path):
+    imports = "import pkg_resources, yaml, dateutil\nfrom setuptools import setup\n"
+    init({"setup.py": imports + "setup(name='dm', version='1', packages=[])"})
+    build = [uv.find_uv_bin(), "build", "-q", "--wheel", "--python", sys.executable]
+    subprocess.run(build, cwd=tmp_path, check=True)
+    assert (tmp_path / "dist/dm-1-py3-none-any.whl").is_file()
+
+
+@pytest.mark.parametrize("kind", FILES)
+@pytest.mark.parametrize("rule", ["*.bin filter=lfs -text", "# *.bin filter=lfs"])
+def test_the_workflow_fetches_lfs_files_where_there_are_any(init, tmp_path, kind, rule):
+    init({"setup.py": "", "data/.gitattributes": rule}, kind)
+    document = yaml.safe_load((tmp_path / FILES[kind]).read_text())
+    if kind == "gitlab":
+        fetches = ["git lfs pull" in document["wheelkiln"]["script"][0]]
+    else:
+        steps = [step for job in document["jobs"].values() for step in job["steps"]]
+        fetches = ["lfs" in s["with"] for s in steps if "checkout" in s.get("uses", "")]
+    assert set(fetches) == {not rule.startswith("#")}
+
+
+def test_a_workflow_from_before_lfs_is_reported(init):
+    init({"setup.py": ""}, "github")
+    assert "doesn't fetch those files" in init({".gitattributes": "a filter=lfs"}, "github")[1]
