@@ -144,6 +144,9 @@ IN_FILES = {
     "setuptools-scm beside attr": dynamic(
         "setuptools", ATTR + "[tool.setuptools_scm]", {"dm.py": MODULE}),
     "use_scm_version beside a literal": script("", "version='1.2', use_scm_version=True", {}),
+    "setup.py retries": package("legacy", "", {
+        "setup.py": "import setuptools\nV = '1.2'\ndef run(fast): setuptools.setup(version=V)\n"
+                    "try: run(True)\nexcept OSError: run(False)"}),
     "hatch": dynamic(
         "hatch", '[tool.hatch.version]\npath = "dm.py"', {"dm.py": "VERSION = 'v1.2'\n" + WRONG}),
     "hatch pattern": dynamic(

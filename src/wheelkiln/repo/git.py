@@ -33,14 +33,19 @@ def complaint(folder: Path, *arguments: str) -> str:
     return _query(folder, *arguments).errors.partition("\n")[0]
 
 
+def checkout_root(folder: Path) -> Path | None:
+    """Return the nearest folder at or above `folder` that has a `.git`, without asking git."""
+    real = folder.resolve()
+    return next((top for top in (real, *real.parents) if os.path.lexists(top / ".git")), None)
+
+
 def why_git_fails(folder: Path) -> str | None:
     """Return why git can't read the checkout that `folder` is in, or None.
 
     Git may be missing, refuse the checkout's owner, or find it damaged. A folder that is in no
     checkout, and a repository with no commit yet, are not failures.
     """
-    real = folder.resolve()
-    if not any(os.path.lexists(parent / ".git") for parent in (real, *real.parents)):
+    if checkout_root(folder) is None:
         return None
     finished = _query(folder, "rev-parse", "-q", "--verify", "HEAD")
     if finished.status == _NO_SUCH_REF:

@@ -18,7 +18,7 @@ from wheelkiln.errors import ConfigError
 from .backends import backend_version
 from .backends.base import PackageFolder, StatedVersion, UnreadableVersion
 from .backends.single_file import version_in_file
-from .git import git, git_line
+from .git import checkout_root, git, git_line
 from .snapshot import Snapshot
 
 
@@ -28,7 +28,7 @@ class VersionFile(msgspec.Struct, frozen=True):
     path: str
     """The file that states the version, which is also what this object prints as."""
     inputs: tuple[str, ...]
-    """Every file that was read to find the version."""
+    """Every file of the repository that was read to find the version."""
     folder: str
     """The folder of the package that carries the version."""
     named: str
@@ -61,7 +61,8 @@ def find_version_file(project: Project) -> VersionFile | None:
     found = _read(files, folder, named)
     if found is None:
         return None
-    inputs = tuple(files.name(path.resolve()) for path in files.files_read)
+    top, paths = checkout_root(files.root) or files.root, map(Path.resolve, files.files_read)
+    inputs = tuple(files.name(path) for path in paths if path.is_relative_to(top))
     return VersionFile(named or files.name(found.file), inputs, folder, named)
 
 

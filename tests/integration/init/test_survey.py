@@ -189,3 +189,8 @@ def test_the_workflow_fetches_lfs_files_where_there_are_any(init, tmp_path, kind
 def test_a_workflow_from_before_lfs_is_reported(init):
     init({"setup.py": ""}, "github")
     assert "doesn't fetch those files" in init({".gitattributes": "a filter=lfs"}, "github")[1]
+
+
+def test_an_empty_name_in_setup_cfg_is_not_the_next_line(init):
+    document, _ = init({"setup.py": "", "setup.cfg": "[metadata]\nname =\nversion = 1"})
+    assert "version" not in document["tool"]["wheelkiln"]["wheels"]

@@ -112,6 +112,14 @@ def test_an_old_version_that_cant_be_read_is_unknown(tmp_path):
     assert version_before(tmp_path) is None
 
 
+def test_a_version_file_that_an_earlier_build_wrote_is_not_believed(tmp_path):
+    files = script("write_it()\nexec(open('v.py').read())", "version=__version__", {"v.py": WRONG})
+    write_files(tmp_path, files | {".gitignore": "v.py"})
+    commit_all(tmp_path)
+    with pytest.raises(ConfigError, match="only running the file"):
+        version_now(tmp_path)
+
+
 HATCH = "[tool.hatch.version]\npath = 'dm.py'\n"
 COMPUTED = {"dm.py": "VERSION = '3'\nimport a\n__version__ = a.b"}
 
@@ -130,6 +138,8 @@ COMPUTED = {"dm.py": "VERSION = '3'\nimport a\n__version__ = a.b"}
         (script("if a(): setup(version='1')", "version='2'", {}), "setup(version)"),
         (script("def f(): return f()", "version=f()", {}), "setup(version)"),
         (script("V = '1'\nfor _ in 'a' + '" + "b" * 60 + "': V += V", "version=V", {}), "setup("),
+        (script("import v\nv.V = f()", "version=v.V", {"v.py": "V = '1'"}), "setup(version)"),
+        (script("from v import V\nV.pop()", "version=V[-1]", {"v.py": "V = ['1', '2']"}), "setup("),
         (cfg("version = file: V", {}), "no such file"),
         (cfg("version = 1\nversion = 2", {}), "line 4"),
         (cfg("version = 1\n[egg_info]\ntag_date = 1", {}), "tag_date"),

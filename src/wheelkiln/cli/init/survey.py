@@ -82,7 +82,9 @@ def _package_name(package: PackageFolder) -> str:
     with suppress(UnreadableVersion):
         found.append(SetuptoolsProject(package).script.keyword("name"))
     for file in ("PKG-INFO", "setup.cfg"):
-        found += re.findall(r"(?mi)^name\s*[:=]\s*(\S+)", decode_text(_read(package.folder / file)))
+        found += re.findall(
+            r"(?mi)^name[ \t]*[:=][ \t]*(\S+)", decode_text(_read(package.folder / file))
+        )
     name = next((name for name in found if name and isinstance(name, str)), None)
     return normalise(project_name(package.folder, {"project": {"name": name}}))
 

@@ -38,6 +38,9 @@ class SetupScript:
             self.names = self._interpreter.run_file(file, "__main__")
         except SyntaxError as error:
             raise package.error(file, str(error)) from None
+        if not self._interpreter.setup_calls and package.files.is_file(file):
+            # The call may be in a function whose caller could not be followed.
+            self._interpreter.find_setup_calls(package.syntax_tree(file), self.names)
 
     def keyword(self, name: str) -> Any:
         """Return a keyword's value: None if it is not passed, or `UNKNOWN`."""

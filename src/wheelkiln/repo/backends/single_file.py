@@ -33,7 +33,7 @@ def version_in_file(package: PackageFolder, file: Path) -> StatedVersion:
 
 
 def _in_python(package: PackageFolder, file: Path) -> StatedVersion:
-    if file.name == "setup.py" and (value := SetupScript(package, file).keyword("version")):
+    if "setup(" in package.text(file) and (value := SetupScript(package, file).keyword("version")):
         return package.stated(package.known(value, "setup(version)", file), file)
     interpreter, names = package.import_file(file, [package.folder, package.folder / "src"])
     name = next((name for name in _NAMES if name in names), None)

@@ -72,7 +72,9 @@ class ExpressionEvaluator(ABC):
         """Return an expression's value, or raise one of `NOT_CONSTANT`."""
         result = self._compute(node, scope)
         if isinstance(result, ImportedName):
-            result = self.attribute(result.module, result.name)
+            imported, result = result, self.attribute(result.module, result.name)
+            if imported in self.modified and isinstance(result, list | dict):
+                raise ValueError
         is_too_large = isinstance(result, Sized) and len(result) > MAX_SIZE
         if result is UNKNOWN or result in self.modified or is_too_large:
             raise ValueError

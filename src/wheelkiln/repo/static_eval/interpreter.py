@@ -17,7 +17,7 @@ from .values import UNKNOWN, ImportedName, LibraryName, Scope, SourceFunction, S
 
 def module_file(files: Snapshot, stem: Path) -> Path | None:
     """Return the file of the package or module at `stem`, a path without `.py`."""
-    return next(filter(files.is_file, (stem / "__init__.py", Path(f"{stem}.py"))), None)
+    return next(filter(files.is_source, (stem / "__init__.py", Path(f"{stem}.py"))), None)
 
 
 class Interpreter(StatementEvaluator):
@@ -66,6 +66,13 @@ class Interpreter(StatementEvaluator):
         for node in walk_scope(code):
             if isinstance(node, ast.Call) and _is_setup(node, scope):
                 self._record_setup(node, scope)
+
+    def find_setup_calls(self, module: ast.Module, scope: Scope) -> None:
+        """Record the `setup()` calls in all functions, taking their own variables as unknown."""
+        for node in ast.walk(module):
+            if isinstance(node, ast.FunctionDef):
+                parameters = {a.arg: UNKNOWN for a in ast.walk(node) if isinstance(a, ast.arg)}
+                self.forget(ast.Module(node.body, []), scope.new_child(parameters))
 
     def _execute(self, statement: ast.stmt, scope: Scope) -> None:
         match statement:
@@ -139,7 +146,7 @@ class Interpreter(StatementEvaluator):
                 self.run_module(parse_python(source), inner)
                 return None
             case LibraryName("runpy.run_path"), [path]:
-                return dict(self.run_file(self._library.absolute(path)))
+                return dict(self.run_file(self._library.source_file(path)))
             case LibraryName(name), _:
                 function = self._library.function(name)
         return function(*self._require_data(arguments), **self._require_data(keywords))

@@ -57,14 +57,14 @@ class SafeLibrary:
             **_FUNCTIONS,
             **dict.fromkeys(("open", "io.open", "codecs.open"), self._open),
             **dict.fromkeys(
-                ("os.path.abspath", "os.path.realpath"), lambda path: str(self.absolute(path))
+                ("os.path.abspath", "os.path.realpath"), lambda path: str(self._absolute(path))
             ),
             "os.getcwd": lambda: str(cwd),
-            "sys.path.insert": lambda index, path: search_path.insert(index, self.absolute(path)),
-            "sys.path.append": lambda path: search_path.append(self.absolute(path)),
+            "sys.path.insert": lambda index, path: search_path.insert(index, self._absolute(path)),
+            "sys.path.append": lambda path: search_path.append(self._absolute(path)),
         }
         self._path_methods: dict[str, Callable[..., Any]] = {
-            **dict.fromkeys(("resolve", "absolute"), lambda p: PurePosixPath(self.absolute(p))),
+            **dict.fromkeys(("resolve", "absolute"), lambda p: PurePosixPath(self._absolute(p))),
             "open": self._open,
             "read_text": lambda path, *_, **__: self._open(path).read(),
         }
@@ -81,12 +81,17 @@ class SafeLibrary:
             return partial(self._path_methods[name], owner)
         raise LookupError(name)
 
-    def absolute(self, path: str | PurePosixPath) -> Path:
-        """Return the absolute form of a path that the code uses."""
+    def source_file(self, path: str | PurePosixPath) -> Path:
+        """Return the absolute path of a file that the code reads, or raise `LookupError`."""
+        if not self._files.is_source(self._absolute(path)):
+            raise LookupError(path)
+        return self._absolute(path)
+
+    def _absolute(self, path: str | PurePosixPath) -> Path:
         return Path(os.path.normpath(self._cwd / path))
 
     def _open(self, path: str | PurePosixPath, mode: str = "r", *_: Any, **__: Any) -> io.StringIO:
-        data = self._files.read(self.absolute(path)) if mode in ("r", "rt") else None
-        if data is None:
-            raise LookupError(path)
+        if mode not in ("r", "rt"):
+            raise ValueError(mode)
+        data = self._files.read(self.source_file(path)) or b""
         return io.StringIO(decode_text(data), newline=None)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from .expressions import NOT_CONSTANT, ExpressionEvaluator
-from .values import UNKNOWN, Scope, SourceFunction
+from .values import UNKNOWN, ImportedName, Scope, SourceFunction, SourceModule
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -85,6 +85,10 @@ class StatementEvaluator(ExpressionEvaluator):
                 case ast.Name(name, ast.Store() | ast.Del()) | ast.MatchAs(name=str(name)):
                     scope[name] = UNKNOWN
                 case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+                    scope[name] = UNKNOWN
+                case ast.Attribute(ast.Name(name), _, ast.Store()) if isinstance(
+                    scope.get(name), SourceModule
+                ):
                     scope[name] = UNKNOWN
                 case ast.alias(name, alias):
                     scope[alias or name.partition(".")[0]] = UNKNOWN
@@ -208,7 +212,7 @@ class StatementEvaluator(ExpressionEvaluator):
             if id(item) in seen:
                 continue
             seen.add(id(item))
-            if isinstance(item, list | dict | io.StringIO):
+            if isinstance(item, list | dict | io.StringIO | ImportedName):
                 self.modified.add(item)
             if isinstance(item, tuple | list | dict):
                 pending += item.values() if isinstance(item, dict) else item
