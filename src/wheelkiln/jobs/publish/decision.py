@@ -24,7 +24,7 @@ class ReleaseDecision(NamedTuple):
     action: Action
     reason: str
     version: Version | None = None
-    file: str | None = None
+    file: versions.VersionFile | None = None
     """The version's; None if it comes from tags, or if no wheel of ours is released."""
     tag: str = ""
     branch: str = ""

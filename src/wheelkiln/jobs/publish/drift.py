@@ -33,10 +33,12 @@ def _released_commit(project: Project, decision: ReleaseDecision) -> str | None:
     for tag in (git(root, "tag", "--merged", "HEAD") or "").split():
         if version_in_tag(tag) == decision.version:
             return f"refs/tags/{tag}"
+    if file is None:
+        return None
     found = None
     log = ["--literal-pathspecs", "log", "--first-parent", "--format=%H", "--"]
-    for commit in (git(root, *log, file) or "").split() if file else []:
-        if version_at(root, commit, file or "") != decision.version:
+    for commit in (git(root, *log, *file.inputs) or "").split():
+        if version_at(root, commit, file) != decision.version:
             return found
         found = commit
     # A shallow clone's first commit seems to have added every file.
