@@ -37,6 +37,8 @@ class FoundPackage(msgspec.Struct):
 
 
 class InstalledFramework(NamedTuple):
+    """A copy of a framework that an environment holds already."""
+
     name: str
     version: str | None
     site: str
@@ -84,6 +86,10 @@ class Framework:
     """A script for the import check. It may define `cxx11_abi()` and `load_library(path)`."""
     startup_script: ClassVar[Path | None] = None
     """A script that every Python process of a build runs first."""
+    other_packages: ClassVar[tuple[str, ...]] = ()
+    """Other names under which a project may require it."""
+    kernel_suffixes: ClassVar[tuple[str, ...]] = ()
+    """Endings that its extensions give to CUDA sources, besides CUDA's own."""
 
     @cached_property
     def compat(self) -> CompatTable[FrameworkRelease]:
@@ -94,12 +100,24 @@ class Framework:
         """Return the oldest C++ standard that this version's headers compile under."""
         return DEFAULT_CXX_STANDARD
 
+    def default_cudas(self, config: Config) -> dict[str, str]:
+        """Return the CUDA that each minor version's package on PyPI is built for.
+
+        `init` chooses the version and the CUDA of a new matrix from these.
+        """
+        entries = self.compat.entries(config).items()
+        return {minor: release.cuda[-1] for minor, release in entries if release.cuda}
+
+    def cuda_in_label(self, label: str) -> str | None:
+        """Return the CUDA that a local version or the last part of an index's URL stands for."""
+        return None
+
     def install(self, environment: "Environment", cell: Cell, config: Config) -> str:
         """Install the cell's version, pin it in the environment, and return the exact version."""
         assert cell.framework
         version = cell.framework.version
-        wanted = f"{version}.*" if version == cell.framework.minor else version
-        environment.install([f"{self.name}=={wanted}"], f"installing {self.display_name}")
+        pattern = f"{version}.*" if version == cell.framework.minor else version
+        environment.install([f"{self.name}=={pattern}"], f"installing {self.display_name}")
         installed = environment.version_of(self.name)
         environment.pins = [f"{self.name}==={installed}"]
         return installed

@@ -1,5 +1,6 @@
 """torch as a framework: its versions, libraries and build variables."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +23,7 @@ _LIBRARY_NAMES = """
 _FIRST_WITH_CXX20 = (2, 13)
 
 
+# An entry of torch's compat.toml. A docstring would end up in the JSON schema.
 class TorchRelease(FrameworkRelease, kw_only=True):
     cxx_standard: int = 20
     pypi_cuda: str | None = None
@@ -33,6 +35,8 @@ COMPAT = CompatTable("torch", TorchRelease, _FOLDER / "compat.toml")
 
 
 class Torch(Framework):
+    """Builds extensions against PyTorch."""
+
     name = display_name = short_name = "torch"
     example_version = "2.14.1"
     version_pattern = r"(\d+\.\d+(?:\.\d+(?:(?:a|b|rc|\.dev|\.post)\d+)?)?)"
@@ -57,6 +61,14 @@ class Torch(Framework):
         if release := COMPAT.get(config, minor):
             return release.cxx_standard
         return 20 if tuple(map(int, minor.split("."))) >= _FIRST_WITH_CXX20 else 17
+
+    def default_cudas(self, config: Config) -> dict[str, str]:
+        entries = COMPAT.entries(config).items()
+        return {minor: r.pypi_cuda for minor, r in entries if r.pypi_cuda and r.released}
+
+    def cuda_in_label(self, label: str) -> str | None:
+        match = re.fullmatch(r"cu(\d\d)(\d)", label)
+        return f"{match[1]}.{match[2]}" if match else None
 
     def install(self, environment: "Environment", cell: Cell, config: Config) -> str:
         from .install import TorchRequest, install_torch
