@@ -14,25 +14,32 @@ _MANIFEST = "manifest.json"
 
 
 class BundleFile(Extensible):
+    """A wheel or an sdist in a bundle."""
+
     file: str
     sha256: str
     size: int
     optional: bool = False
-    """If a target holds another build of this cell, that one stands."""
+    """Whether the file is left out for a target that has another build of the same cell."""
     built: ManifestEntry | None = None
     """A wheel's entry in the wheelhouse's manifest."""
 
     @property
     def identity(self) -> FileIdentity:
+        """The project, version and tags that the file's name states."""
         return identify_own(self.file)
 
 
 class BundleTarget(Extensible):
+    """A target's URL, and the names of the files that it gets."""
+
     url: str
     files: list[str]
 
 
 class Bundle(Document):
+    """The content of a bundle's `manifest.json`."""
+
     version: str | None
     commit: str
     tag: str
@@ -40,11 +47,15 @@ class Bundle(Document):
     targets: dict[str, BundleTarget]
 
     def files_for(self, target: str) -> list[BundleFile]:
-        """Wheels first: with only the sdist there, users would start to compile."""
+        """Return a target's files in upload order.
+
+        Wheels come first: while an index has only the sdist, installers compile it.
+        """
         files = [file for file in self.files if file.file in self.targets[target].files]
         return sorted(files, key=lambda file: (not file.identity.tags, file.file))
 
     def save(self, folder: Path) -> None:
+        """Write the bundle's manifest into its folder."""
         save_document(folder / _MANIFEST, self)
 
 

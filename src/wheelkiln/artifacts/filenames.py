@@ -1,4 +1,4 @@
-"""What the name of a wheel or an sdist says, and what its metadata says."""
+"""Parses the file names of wheels and sdists, and reads their metadata."""
 
 import re
 import tarfile
@@ -15,7 +15,10 @@ _GLIBC = re.compile(r"^manylinux(?:_\d+_\d+|\d+)_")
 
 
 class FileIdentity(NamedTuple):
-    """A release has one file for each. Spelling and the level of manylinux make no new one."""
+    """What tells the files of a project apart.
+
+    Names that differ only in spelling, or in their manylinux level, have the same identity.
+    """
 
     project: str
     version: Version
@@ -24,6 +27,7 @@ class FileIdentity(NamedTuple):
 
 
 def identify(filename: str) -> FileIdentity | None:
+    """Return the identity of a wheel or an sdist, or None for any other file name."""
     try:
         if not filename.endswith(".whl"):
             return FileIdentity(*parse_sdist_filename(filename), frozenset())
@@ -35,7 +39,7 @@ def identify(filename: str) -> FileIdentity | None:
 
 
 def identify_own(filename: str) -> FileIdentity:
-    """For a file that we are about to store or send."""
+    """Return the identity of a file that is to be stored or sent. Refuse an unsafe name."""
     identity = identify(filename) if re.fullmatch(r"\w[\w.+!-]*", filename, re.ASCII) else None
     if identity is None:
         raise WheelkilnError(f"{filename!r} is not the name of a wheel or an sdist. Rebuild it.")
@@ -43,6 +47,7 @@ def identify_own(filename: str) -> FileIdentity:
 
 
 def read_metadata(path: Path) -> bytes:
+    """Return a wheel's METADATA file, or an sdist's PKG-INFO."""
     try:
         if path.suffix == ".whl":
             with zipfile.ZipFile(path) as wheel:

@@ -17,9 +17,10 @@ _API = {"api-version": "1.1"}
 
 
 def write_pages(output: Path, wheels: list[IndexedWheel]) -> None:
+    """Write the HTML and JSON pages that list these wheels."""
     for variant in {wheel.variant for wheel in wheels}:
         projects: defaultdict[str, list[IndexedWheel]] = defaultdict(list)
-        # A pure wheel serves every pair.
+        # A wheel with no framework and no CUDA is listed under every variant.
         for wheel in (w for w in wheels if w.variant in (variant, ANY_VARIANT)):
             projects[identify_own(wheel.file).project].append(wheel)
         for project, files in projects.items():

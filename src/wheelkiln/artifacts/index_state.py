@@ -30,4 +30,6 @@ class IndexedWheel(Extensible, kw_only=True):
 
 
 class IndexState(Document):
+    """The content of `wheels.json`."""
+
     wheels: list[IndexedWheel]

@@ -14,20 +14,28 @@ class _Origin(Extensible, tag_field="kind", kw_only=True):
 
 
 class FolderOrigin(_Origin, tag="folder", kw_only=True):
+    """A source that is a local folder."""
+
     commit: str | None
     dirty: bool | None = None
     """None outside git."""
 
 
 class SdistOrigin(_Origin, tag="sdist", kw_only=True):
+    """A source that is a local sdist."""
+
     file: str
 
 
 class IndexOrigin(_Origin, tag="index", kw_only=True):
+    """A source that is an sdist downloaded from an index."""
+
     file: str
 
 
 class GitOrigin(_Origin, tag="git", kw_only=True):
+    """A source that is a ref of a git repository."""
+
     url: str
     ref: str
     commit: str | None
@@ -37,6 +45,8 @@ Origin = FolderOrigin | SdistOrigin | IndexOrigin | GitOrigin
 
 
 class ImageUsed(Extensible, kw_only=True):
+    """The container image that a job ran in."""
+
     name: str
     id: str
 
@@ -53,7 +63,7 @@ class SuiteRun(Extensible, kw_only=True):
 
     @property
     def place(self) -> object:
-        """Where it ran. A later run in the same place replaces it."""
+        """The runtime, image and GPUs. A later run in the same place replaces this one."""
         return self.runtime, self.image, self.gpus
 
 
@@ -81,6 +91,8 @@ class ManifestEntry(Extensible, kw_only=True):
 
 
 class Manifest(Document):
+    """The content of `wheelhouse/manifest.json`."""
+
     wheels: list[ManifestEntry]
 
 

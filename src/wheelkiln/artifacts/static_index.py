@@ -1,4 +1,4 @@
-"""A simple index as plain files: one for each CUDA and torch pair, and a landing page."""
+"""Maintains a package index of plain files, with a simple index for each variant."""
 
 import hashlib
 from pathlib import Path
@@ -27,7 +27,7 @@ _STATE = "wheels.json"
 
 
 def update_index(root: Path, output: Path, base_url: str | None, bundle: Path | None) -> str:
-    """Gives a line for the user."""
+    """Add the wheels of the wheelhouse, or of a bundle, to the index. Return a summary."""
     if base_url and not base_url.startswith("file://"):
         check_url(base_url, "--base-url", "pip's own settings")
     wheels = _in_bundle(bundle) if bundle else _in_wheelhouse(Wheelhouse(root))
@@ -51,13 +51,14 @@ def update_index(root: Path, output: Path, base_url: str | None, bundle: Path | 
             if not base_url:
                 _store(path, output / "files", wheel.sha256)
             listed[wheel.file] = wheel
-        state.wheels = sorted(listed.values(), key=_order)
+        state.wheels = sorted(listed.values(), key=_sort_key)
         save_document(output / _STATE, state)
         write_pages(output, state.wheels)
     return f"{output} lists {len(listed)} wheels, {len(listed) - count} of them new"
 
 
 def _in_wheelhouse(wheelhouse: Wheelhouse) -> list[tuple[Path, ManifestEntry]]:
+    """Return each wheel's path and manifest entry."""
     entries = wheelhouse.entries()
     for entry in entries:
         if not wheelhouse.is_intact(entry):
@@ -68,12 +69,12 @@ def _in_wheelhouse(wheelhouse: Wheelhouse) -> list[tuple[Path, ManifestEntry]]:
 
 
 def _in_bundle(folder: Path) -> list[tuple[Path, ManifestEntry]]:
-    """Less the copies that were renamed for PyPI."""
+    """Return each wheel's path and manifest entry, without the copies renamed for PyPI."""
     files = open_bundle(folder).files
     return [(folder / f.file, f.built) for f in files if f.built and f.built.file == f.file]
 
 
-def _order(wheel: IndexedWheel) -> tuple[object, ...]:
+def _sort_key(wheel: IndexedWheel) -> tuple[object, ...]:
     return *identify_own(wheel.file)[:2], wheel.file
 
 

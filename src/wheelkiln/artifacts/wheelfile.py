@@ -1,4 +1,4 @@
-"""A wheel as a file: unpacking it, labelling it, and packing it to the same bytes every time."""
+"""Unpacks a wheel, edits its name and version, and packs it reproducibly."""
 
 import base64
 import calendar
@@ -25,6 +25,7 @@ _ZIP_EPOCH = 315532800
 
 
 def unpack(wheel: Path, folder: Path) -> None:
+    """Extract a wheel into a folder, keeping the executable bits."""
     try:
         with zipfile.ZipFile(wheel) as archive:
             for member in archive.infolist():
@@ -36,12 +37,16 @@ def unpack(wheel: Path, folder: Path) -> None:
 
 
 def label(
-    folder: Path, filename: str, cell: Cell, nightly: Nightly | None = None, remark: str = ""
+    folder: Path, filename: str, cell: Cell, nightly: Nightly | None = None, local_prefix: str = ""
 ) -> tuple[str, str]:
-    """Write the cell into the version and the requirements. Gives the file name and the version."""
+    """Write the cell into an unpacked wheel's version and requirements.
+
+    Return the wheel's new file name and version. `local_prefix` goes before the cell in the local
+    version.
+    """
     metadata = _Metadata(folder)
     own = metadata.get("Version")
-    local = ".".join(filter(None, (remark, cell.local_version)))
+    local = ".".join(filter(None, (local_prefix, cell.local_version)))
     version = with_local_version(nightly.version(own) if nightly else own, local)
     if not (local or nightly):
         return filename, version
@@ -53,29 +58,37 @@ def label(
 
 
 def without_cell(wheel: Path, scratch: Path, destination: Path) -> Path:
-    """A copy with no cell in its version. Its requirements stay as they are."""
+    """Write a copy of a wheel with no cell in its version, and return the copy's path.
+
+    The requirements, including the pin on the framework, stay as they are.
+    """
     unpack(wheel, scratch)
     metadata = _Metadata(scratch)
     version = Version(metadata.get("Version"))
-    own = _own_label(version)
-    copy = destination / metadata.save(wheel.name, version.public + f"+{own}" * bool(own))
+    plain = with_local_version(version.public, _own_label(version))
+    copy = destination / metadata.save(wheel.name, plain)
     pack(scratch, copy, _date_of(wheel))
     return copy
 
 
 def renamed(wheel: Path, scratch: Path, copy: Path) -> None:
-    """With the version of its new name inside too, or installers would refuse it."""
+    """Write a copy of a wheel under another file name.
+
+    The metadata gets the version of the new name, since installers refuse a mismatch.
+    """
     unpack(wheel, scratch)
     _Metadata(scratch).save(wheel.name, copy.name.split("-")[1])
     pack(scratch, copy, _date_of(wheel))
 
 
 def _date_of(wheel: Path) -> int:
+    """Return the timestamp that `pack` gave to a wheel's members."""
     with zipfile.ZipFile(wheel) as archive:
         return calendar.timegm(archive.infolist()[0].date_time)
 
 
 def with_local_version(version: str, local: str) -> str:
+    """Return a version with `local` appended to the package's own local label."""
     parsed = Version(version)
     if not local:
         return str(parsed)
@@ -83,13 +96,13 @@ def with_local_version(version: str, local: str) -> str:
 
 
 def _own_label(version: Version) -> str:
-    """The package's own label, such as a commit, stays; its own guess at the cell gives way."""
+    """Return the package's own local label, such as a commit, without any part for a cell."""
     frameworks = "|".join(framework.short_name for framework in FRAMEWORKS.values())
     return re.sub(rf"(?:(?:cu|{frameworks})\d|cxx11abi).*", "", version.local or "").strip(".")
 
 
 class _Metadata:
-    """Edited as lines, so that all else keeps its bytes."""
+    """An unpacked wheel's METADATA, edited line by line so that other lines keep their bytes."""
 
     def __init__(self, folder: Path) -> None:
         self._info = _dist_info(folder)
@@ -102,6 +115,7 @@ class _Metadata:
         return self._lines[self._index(field)].partition(":")[2].strip()
 
     def pin(self, name: str, specifier: str) -> None:
+        """Narrow the unconditional requirement on a package, or add one."""
         for index, requirement in self._requirements(name):
             if not requirement.marker:
                 requirement.url = None
@@ -111,6 +125,7 @@ class _Metadata:
         self._lines.append(f"Requires-Dist: {name}{specifier}")
 
     def rename(self, name: str) -> None:
+        """Change the project's name."""
         # An extra that names the package itself would install the old name beside the new.
         for index, requirement in self._requirements(self.get("Name")):
             requirement.name = name
@@ -119,7 +134,7 @@ class _Metadata:
         self._file_prefix = canonicalize_name(name).replace("-", "_")
 
     def save(self, filename: str, version: str) -> str:
-        """Gives the wheel's new file name."""
+        """Write the metadata and rename the folders to match. Return the new file name."""
         info = self._info
         self._lines[self._index("Version")] = f"Version: {version}"
         text = "\n".join(self._lines) + (self._separator or "\n") + self._body
@@ -145,6 +160,7 @@ class _Metadata:
 
 
 def pack(folder: Path, wheel: Path, epoch: int) -> None:
+    """Zip a folder as a wheel, with a new RECORD and a fixed order, date and modes."""
     info = _dist_info(folder)
     record = info / "RECORD"
     files = [path for path in folder.rglob("*") if path.is_file() and path != record]
@@ -177,6 +193,7 @@ def _dist_info(folder: Path) -> Path:
 
 
 def _hash(path: Path) -> str:
+    """Return a file's digest as RECORD spells it."""
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").digest()
     return "sha256=" + base64.urlsafe_b64encode(digest).rstrip(b"=").decode()

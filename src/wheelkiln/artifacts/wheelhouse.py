@@ -18,7 +18,7 @@ from .manifest import Manifest, ManifestEntry, Origin, SuiteRun
 
 
 class Wheelhouse:
-    """The folder, which several runs may use at once."""
+    """The `wheelhouse/` folder of a project. Several runs may use it at once."""
 
     def __init__(self, root: Path) -> None:
         self.folder = root / "wheelhouse"
@@ -26,6 +26,7 @@ class Wheelhouse:
         self._from_this_run: list[ManifestEntry] = []
 
     def entries(self) -> list[ManifestEntry]:
+        """Return the manifest's entries."""
         return self._load().wheels
 
     def reuse(self, inputs: str, origin: Origin) -> ManifestEntry | None:
@@ -77,6 +78,7 @@ class Wheelhouse:
             return sorted({path.name for path in self.folder.glob("*.whl")} - listed)
 
     def is_intact(self, entry: ManifestEntry) -> bool:
+        """Return whether an entry's file exists and has the recorded sha256."""
         path = self.folder / entry.file
         return path.is_file() and file_digest(path) == entry.sha256
 

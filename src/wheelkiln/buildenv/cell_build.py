@@ -76,19 +76,20 @@ class CellBuild:
 
     def install(self, requirements: Iterable[str]) -> None:
         """Install build requirements. The cell's framework replaces any requirement on it."""
-        axis, wanted = self.target.cell.framework, []
+        axis, to_install = self.target.cell.framework, []
         for text in requirements:
             if axis and package_of(text) == axis.name:
                 self.runtime.log.write(f"the cell's {self.framework_label} stands in for {text!r}")
             else:
-                wanted.append(text)
+                to_install.append(text)
         what = "installing the build requirements"
-        self.environment.install(wanted, what, cwd=self.source_folder)
+        self.environment.install(to_install, what, cwd=self.source_folder)
         self.environment.make_private()
         # The requirements may have brought more of CUDA's libraries.
         self.compilers.link_cuda_home(sorted(self.environment.site.glob(cuda.PACKAGE_FOLDERS)))
 
     def backend(self) -> BuildBackend:
+        """Return the package's build backend, set to run in this cell."""
         return BuildBackend(self.runtime, self.environment, self.build_env, self.source_folder)
 
     def _build_variables(self) -> dict[str, str]:

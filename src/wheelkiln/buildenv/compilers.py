@@ -1,4 +1,4 @@
-"""A cell's gcc and nvcc, and the variables that lead a build to them through the launcher."""
+"""Finds a cell's gcc and nvcc, and sets the variables that route them through the launcher."""
 
 import os
 import sys
@@ -45,6 +45,7 @@ _DEFAULT_EPOCH = "315532800"
 
 
 def source_date_epoch() -> str:
+    """Return the timestamp for built files: `SOURCE_DATE_EPOCH`, or a fixed date."""
     epoch = os.environ.get("SOURCE_DATE_EPOCH") or _DEFAULT_EPOCH
     if not (epoch.isdecimal() and int(epoch) < 1 << 32):
         raise WheelkilnError(
@@ -54,6 +55,8 @@ def source_date_epoch() -> str:
 
 
 class BuildLayout(NamedTuple):
+    """A build's name and architectures, and the folders that it uses."""
+
     name: str
     archs: list[Arch]
     python: Python
@@ -64,6 +67,8 @@ class BuildLayout(NamedTuple):
 
 
 class Compilers:
+    """The gcc and the CUDA toolkit of one build. Either is None where it doesn't apply."""
+
     def __init__(
         self,
         run_context: RunContext,
@@ -86,12 +91,14 @@ class Compilers:
         self.launcher_folder = runtime.work / "launcher"
 
     def link_cuda_home(self, cuda_packages: Sequence[Path]) -> None:
+        """Assemble `cuda_home` from the toolkit and the environment's CUDA packages."""
         if self.toolkit and self.gcc:
             assemble_home(self._runtime, self.toolkit, cuda_packages, self.cuda_home, self.gcc.cc)
 
     def variables(
         self, build: BuildLayout, activation: Mapping[str, str], job_context: JobContext
     ) -> dict[str, str]:
+        """Return the build's variables, and install the launcher unless it is turned off."""
         # More than there are cores: the launcher admits compiles, and some only wait for a hit.
         jobs = str(Machine().cores() + 2)
         defaults = {"MAX_JOBS": jobs, "CMAKE_BUILD_PARALLEL_LEVEL": jobs}
@@ -181,7 +188,7 @@ class Compilers:
 
 
 def explain_build(job_context: JobContext, failure: CommandFailed, source: Path) -> WheelkilnError:
-    """What went wrong first, which is seldom what a build prints last."""
+    """Return an error with a failed build's first problem, which it seldom prints last."""
     compile_stats, log = job_context.compile_stats, job_context.log.path
     if compile_stats:
         compile_stats.update()
@@ -191,7 +198,7 @@ def explain_build(job_context: JobContext, failure: CommandFailed, source: Path)
     if log and log.exists():
         with log.open(encoding="utf-8", errors="replace") as lines:
             if error := first_compiler_error(lines):
-                # The error may be a harmless probe's, so the build's last word goes with it.
+                # The error may come from a harmless probe, so add the build's last line.
                 last = excerpt(failure.output).rpartition("\n")[2]
                 return WheelkilnError(f"{error}\n{last}".replace(f"{source}/", ""))
     return failure

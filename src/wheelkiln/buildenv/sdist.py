@@ -1,4 +1,4 @@
-"""Building a package's sdist, to the same bytes every time."""
+"""Builds a package's sdist reproducibly."""
 
 import gzip
 import sys
@@ -22,9 +22,10 @@ from .run_context import RunContext
 from .sources import Source
 from .variables import own_variables
 
-# Building a wheel zips these files, and west of Greenwich 1980 begins too early for that.
+# Building a wheel zips these files, and in time zones behind UTC, 1980-01-01 is too
+# early for a zip file.
 _EARLIEST_DATE = 946684800
-_NATIVE = (".c", ".cc", ".cpp", *KERNEL_SUFFIXES)
+_NATIVE_SUFFIXES = (".c", ".cc", ".cpp", *KERNEL_SUFFIXES)
 
 
 def build_sdist(
@@ -34,8 +35,9 @@ def build_sdist(
     folder: Path,
     job_context: JobContext,
 ) -> Path:
+    """Build the sdist into `folder`, and return its path. The cell is set up only if needed."""
     try:
-        sdist = _build_plainly(run_context, target, source, folder, job_context)
+        sdist = _build_on_host(run_context, target, source, folder, job_context)
     except CommandFailed:
         if not (target.cell.framework or target.cell.cuda or target.image):
             raise
@@ -45,28 +47,28 @@ def build_sdist(
         sdist = _build_in_cell(run_context, target, source, folder, job_context)
     with tarfile.open(sdist) as tar:
         packed = tar.getnames()
-    native = [name for name in source.files if name.endswith(_NATIVE)]
-    if target.cell.cuda and native and not any(name.endswith(_NATIVE) for name in packed):
+    native = [name for name in source.files if name.endswith(_NATIVE_SUFFIXES)]
+    if target.cell.cuda and native and not any(name.endswith(_NATIVE_SUFFIXES) for name in packed):
         job_context.warn(
             f"{sdist.name} holds no native source, such as {native[0]}: see MANIFEST.in"
         )
     return sdist
 
 
-def _build_plainly(
+def _build_on_host(
     run_context: RunContext,
     target: WheelTarget,
     source: Source,
     folder: Path,
     job_context: JobContext,
 ) -> Path:
-    """Most packages need neither torch nor nvcc for it, and the machine may have neither."""
+    """Build the sdist without a framework or nvcc, which most packages don't need for it."""
     with run_context.runtimes.open(None, job_context) as runtime:
         copy = source.stage(runtime.work / "src", runtime.log)
         environment = Environment(runtime, Python(sys.executable, "", ""), runtime.work / "env")
         declared = [*build_requirements(copy), *target.wheel.requires]
-        wanted = [text for text in declared if not _is_framework(text)]
-        environment.install(wanted, "installing the build requirements", cwd=copy)
+        requirements = [text for text in declared if not _is_framework(text)]
+        environment.install(requirements, "installing the build requirements", cwd=copy)
         env = own_variables(target.wheel) | environment.activation()
         return _repack(_call_backend(runtime, environment, env, copy), folder)
 
@@ -92,8 +94,8 @@ def _call_backend(
     runtime: Runtime, environment: Environment, env: dict[str, str], source: Path
 ) -> Path:
     backend = BuildBackend(runtime, environment, env, source)
-    wanted = [text for text in backend.extra_requirements("sdist") if not _is_framework(text)]
-    environment.install(wanted, "installing the build requirements", cwd=source)
+    requirements = [text for text in backend.extra_requirements("sdist") if not _is_framework(text)]
+    environment.install(requirements, "installing the build requirements", cwd=source)
     environment.make_private()
     return backend.build("sdist")
 
@@ -103,7 +105,7 @@ def _is_framework(requirement: str) -> bool:
 
 
 def _repack(built: Path, folder: Path) -> Path:
-    """Backends record the time, the owner and the order of the disk."""
+    """Copy an sdist into `folder` with fixed dates, owners, modes and order."""
     date = max(int(source_date_epoch()), _EARLIEST_DATE)
     sdist = folder / built.name
     with (

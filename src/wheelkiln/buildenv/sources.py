@@ -1,4 +1,4 @@
-"""From any kind of source to a folder of files, from which each cell takes its own copy."""
+"""Turns any kind of source into a folder of files, from which each cell takes its own copy."""
 
 import os
 import re
@@ -29,6 +29,8 @@ _ASKS_GIT = re.compile(
 
 @dataclass(frozen=True)
 class Source:
+    """The files of a source, and where they came from."""
+
     root: Path
     files: list[str]
     origin: Origin
@@ -41,10 +43,11 @@ class Source:
 
     @property
     def hash(self) -> str:
+        """A digest of the source's files."""
         return self.origin.hash
 
     def stage(self, destination: Path, log: Log) -> Path:
-        """Copy the source, and give the folder to build in."""
+        """Copy the source to `destination`, and return the folder to build in."""
         if self.git_state:
             clone = [
                 "git",
@@ -64,7 +67,7 @@ class Source:
 
 
 class Sources:
-    """Resolves each source once a run, so that all its cells build the same thing."""
+    """Resolves each source once in a run, so that all its cells build the same files."""
 
     def __init__(
         self,
@@ -81,6 +84,7 @@ class Sources:
         self._known: dict[object, Source] = {}
 
     def get(self, spec: SourceSpec, log: Log) -> Source:
+        """Return a source, downloading or checking it out if need be."""
         key = (type(spec), spec)
         with self._lock:
             if key not in self._known:
@@ -88,7 +92,7 @@ class Sources:
             return self._known[key]
 
     def frozen(self, source: Source, folder: Path) -> Source:
-        """Users go on editing during a long run, and its later cells must not see that."""
+        """Return a source with a snapshot in `folder`, so that later cells don't see new edits."""
         if not isinstance(source.origin, FolderOrigin):
             return source
 

@@ -1,1 +1,1 @@
-"""The editable install, with its extension compiled."""
+"""The `ext` kind of job: an editable install, with its extension compiled."""

@@ -29,6 +29,8 @@ _NATIVE_SUFFIXES = (
 
 
 class Extension(NamedTuple):
+    """The ext table, with where it is installed and for which architectures."""
+
     table: Ext
     source: str
     """From the project's root, with a final slash."""
@@ -37,7 +39,7 @@ class Extension(NamedTuple):
 
 
 def default_paths(config: Config) -> list[str]:
-    """The source's build files and native code, less the examples' own."""
+    """Return patterns for the source's build files and native code, without the examples."""
     source = folder_in_project((config.ext or Ext()).source, f"{WHERE}.source")
     names = [*_BUILD_FILES, *(f"**/*{suffix}" for suffix in _NATIVE_SUFFIXES)]
     examples = examples_root(config)
@@ -47,6 +49,7 @@ def default_paths(config: Config) -> list[str]:
 
 
 def read_extension(project: Project, request: Request, place: Place) -> Extension:
+    """Check the ext table, and apply the command line's flags to it."""
     table = project.config.ext or Ext()
     check_variables([table.variable, *table.env, *table.pass_env], WHERE)
     key = "--archs" if request.archs else f"{WHERE}.archs"

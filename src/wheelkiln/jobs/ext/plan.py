@@ -5,11 +5,14 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
+import msgspec
+
+from wheelkiln.config.schema import Config
 from wheelkiln.jobs.base import ASKED_FOR, JobKind, PlanContext
 from wheelkiln.jobs.selection import Selection
 from wheelkiln.matrix.cells import cell_title
 from wheelkiln.matrix.places import examples_place, ext_place
-from wheelkiln.model.plan import Placement
+from wheelkiln.model.plan import Job, Placement
 from wheelkiln.repo.examples import find_examples
 
 from .extension import Extension, default_paths, read_extension
@@ -18,13 +21,10 @@ if TYPE_CHECKING:
     from wheelkiln.buildenv.run_context import RunContext
     from wheelkiln.scheduler.job_context import JobRunner
 
-import msgspec
-
-from wheelkiln.config.schema import Config
-from wheelkiln.model.plan import Job
-
 
 class ExtKind(JobKind):
+    """Plans the one `ext` job."""
+
     name = "ext"
 
     def __init__(self, context: PlanContext) -> None:
@@ -74,4 +74,5 @@ class ExtKind(JobKind):
 
 
 def _settings(config: Config) -> object:
+    """Return the settings whose edit selects the job."""
     return config.ext and msgspec.structs.replace(config.ext, paths=None)

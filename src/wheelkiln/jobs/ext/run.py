@@ -1,4 +1,4 @@
-"""The editable install: skipped if it is current, and otherwise made anew through the launcher."""
+"""Runs the editable install through the launcher, unless it is up to date."""
 
 import os
 from pathlib import Path
@@ -36,13 +36,14 @@ _DEFAULT_COMMAND = "pip install --verbose --no-build-isolation --editable ."
 
 
 def run_ext(run_context: RunContext, extension: Extension, job_context: JobContext) -> Outcome:
+    """Install the project editable, with its extension compiled."""
     request, root, place = run_context.request, run_context.project.root, extension.place
     job_context.repeat = repeat_command(
         "ext",
         None,
         [*request.build_flags, ("verify-cache", request.run.verify_cache)],
     )
-    source, places = root / extension.source, run_context.dev_environments
+    source, environments = root / extension.source, run_context.dev_environments
     if not source.is_dir() or not (tree.is_package(source) or extension.table.command):
         raise WheelkilnError(
             f"{source} has no pyproject.toml or setup.py. Point {WHERE}.source at "
@@ -52,7 +53,7 @@ def run_ext(run_context: RunContext, extension: Extension, job_context: JobConte
         run_context.cache.locked(
             root / OUTPUT_FOLDER / "ext", lambda: job_context.enter("waiting for another run")
         ),
-        places.open(place, places.image_of(place, job_context), job_context) as (
+        environments.open(place, environments.image_of(place, job_context), job_context) as (
             runtime,
             installation,
         ),
@@ -61,6 +62,8 @@ def run_ext(run_context: RunContext, extension: Extension, job_context: JobConte
 
 
 class _Install:
+    """One editable install into one environment."""
+
     def __init__(
         self,
         run_context: RunContext,
@@ -96,8 +99,8 @@ class _Install:
             self._job_context.enter("finding the toolchain")
             toolchain = self._find_toolchain()
             self._build(toolchain)
-        self._describe_again()
-        self._stamp.passed(f"{inputs} {self._surroundings(toolchain)}", self._files_read())
+        self._reread_installation()
+        self._stamp.passed(f"{inputs} {self._environment_key(toolchain)}", self._files_read())
         wrote_library = any(".so" in Path(name).suffixes for name in self._stamp.written)
         compile_stats = self._job_context.compile_stats
         if not (wrote_library or (compile_stats and compile_stats.files_done)):
@@ -106,16 +109,19 @@ class _Install:
         return Outcome("passed", f"installed in {where}")
 
     def _is_current(self, inputs: str) -> bool:
-        recorded_inputs, _, surroundings = self._stamp.key.partition(" ")
+        recorded_inputs, _, environment_key = self._stamp.key.partition(" ")
         return (
             not self._run_context.request.run.verify_cache
             and recorded_inputs == inputs
             and self._stamp.files_are_unchanged()
-            and surroundings == self._surroundings(self._find_toolchain())
+            and environment_key == self._environment_key(self._find_toolchain())
         )
 
     def _inputs(self) -> str:
-        """`paths` may be too narrow, so native code and build files count whatever it says."""
+        """Return a digest of the settings and of the watched files.
+
+        `paths` may be too narrow, so native code and build files count whatever it says.
+        """
         table = self._extension.table
         filters = [
             PathFilter(table.paths or []),
@@ -133,7 +139,8 @@ class _Install:
         settings["env"] = deciding_variables(table)
         return make_key(__version__, str(self._root), settings, tree.hash_files(self._root, files))
 
-    def _surroundings(self, toolchain: Toolchain) -> str:
+    def _environment_key(self, toolchain: Toolchain) -> str:
+        """Return a digest of the Python environment, the framework and the toolchain."""
         installation, compilers = self._installation, toolchain.compilers
         source = (str(self._source), self._source.as_uri())
         return make_key(
@@ -150,7 +157,7 @@ class _Install:
             self._run_context, self._extension, self._runtime, self._installation, self._framework
         )
 
-    def _describe_again(self) -> None:
+    def _reread_installation(self) -> None:
         self._installation = self._run_context.dev_environments.describe_again(
             self._extension.place, self._runtime
         )
@@ -159,21 +166,22 @@ class _Install:
         """Install the build requirements. An installed framework is left as it is."""
         installed = self._framework
         declared = declared_requirements(self._run_context.project, self._extension)
-        wanted = [
+        requirements = [
             text for text in declared if not (installed and package_of(text) == installed.name)
         ]
         packages = {*map(package_of, declared), installed.name if installed else None}
         for name, framework in FRAMEWORKS.items():
             if name in packages:
-                wanted += framework.build_helpers
-        if wanted := [*wanted, *self._extension.table.requires]:
+                requirements += framework.build_helpers
+        if requirements := [*requirements, *self._extension.table.requires]:
             self._job_context.enter("installing build requirements")
-            argv = [self._installation.executable, "-m", "pip", "install", "--", *wanted]
+            argv = [self._installation.executable, "-m", "pip", "install", "--", *requirements]
             what = "installing the build requirements"
             self._runtime.run(argv, what, env=self._activation(), cwd=self._source)
-            self._describe_again()
+            self._reread_installation()
 
     def _activation(self) -> dict[str, str]:
+        """Return the variables that make `python` and `pip` those of the environment."""
         installation, runtime = self._installation, self._runtime
         commands: dict[str, list[str]] = {"python": [], "python3": [], **pip_commands(installation)}
         write_commands(runtime.work / "bin", installation.executable, commands)
@@ -181,15 +189,16 @@ class _Install:
         if os.path.exists(f"{installation.prefix}/pyvenv.cfg"):
             env["VIRTUAL_ENV"] = installation.prefix
         if installation.bundled_pip:
-            env["PYTHONPATH"] = self._before("PYTHONPATH", installation.bundled_pip, os.pathsep)
+            env["PYTHONPATH"] = self._prepend("PYTHONPATH", installation.bundled_pip, os.pathsep)
         if (installed := self._framework) and installed.version:
             # If the project's requirements replaced the framework, the binaries would not load.
             constraints = runtime.work / "constraints.txt"
             constraints.write_text(f"{installed.name}=={installed.version}\n", encoding="utf-8")
-            env["PIP_CONSTRAINT"] = self._before("PIP_CONSTRAINT", constraints.as_uri(), " ")
+            env["PIP_CONSTRAINT"] = self._prepend("PIP_CONSTRAINT", constraints.as_uri(), " ")
         return env
 
-    def _before(self, variable: str, value: str, separator: str) -> str:
+    def _prepend(self, variable: str, value: str, separator: str) -> str:
+        """Return a variable's value in the runtime, with `value` put in front."""
         return separator.join(filter(None, [value, self._runtime.env.get(variable)]))
 
     def _build(self, toolchain: Toolchain) -> None:
@@ -207,7 +216,7 @@ class _Install:
         compilers.link_cuda_home([Path(folder) for folder in installation.cuda_packages])
         site = installed.site if installed else installation.sites[0]
         build = BuildLayout(
-            self._name(),
+            self._project_name(),
             toolchain.archs,
             installation.python,
             self._source,
@@ -215,7 +224,7 @@ class _Install:
             Path(site),
         )
         env = {table.variable: "1"} | compilers.variables(build, self._activation(), job_context)
-        env |= self._hooks(toolchain, env)
+        env |= self._hook_variables(toolchain, env)
         framework = FRAMEWORKS[installed.name] if installed else None
         if framework:
             python = PythonCommand(self._runtime, installation.executable, self._activation())
@@ -230,13 +239,18 @@ class _Install:
         except CommandFailed as failure:
             raise self._explain(failure) from None
 
-    def _name(self) -> str:
-        """It enters Thrust's namespace, so only under its wheel's name do they share objects."""
+    def _project_name(self) -> str:
+        """Return the name of the wheel that has the same source, or else the folder's.
+
+        The name enters Thrust's namespace, so the install and the wheel share cached objects only
+        if they use the same one.
+        """
         wheels = self._run_context.project.config.wheels.items()
         same = (name for name, wheel in wheels if self._root / wheel.source == self._source)
         return next(same, project_name(self._source, {}))
 
-    def _hooks(self, toolchain: Toolchain, env: dict[str, str]) -> dict[str, str]:
+    def _hook_variables(self, toolchain: Toolchain, env: dict[str, str]) -> dict[str, str]:
+        """Return the variables that force a full rebuild, and record what it imports."""
         # setuptools goes by timestamps, and overlooks headers.
         settings = self._runtime.work / "setuptools.cfg"
         settings.write_text("[build_ext]\nforce = 1\n", encoding="utf-8")
@@ -263,7 +277,7 @@ class _Install:
         return explain_build(self._job_context, failure, self._source)
 
     def _files_read(self) -> set[str]:
-        """The headers that were included, and the project's modules that were imported."""
+        """Return the headers that were included, and the project's imported modules."""
         compile_stats = self._job_context.compile_stats
         if compile_stats:
             compile_stats.update()

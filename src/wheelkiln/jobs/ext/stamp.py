@@ -1,4 +1,4 @@
-"""What the last build in this checkout read and wrote. A checkout holds one set of binaries."""
+"""Records which files the last editable install read and wrote."""
 
 import json
 import os
@@ -23,6 +23,8 @@ class _Content(msgspec.Struct):
 
 
 class InstallStamp:
+    """The record in `.wheelkiln/ext.json`. There is one, as a checkout has one set of binaries."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
         self._path = root / OUTPUT_FOLDER / "ext.json"
@@ -33,22 +35,28 @@ class InstallStamp:
 
     @property
     def key(self) -> str:
+        """The key of the last build's inputs, or empty unless that build passed."""
         return self._content.key
 
     @property
     def written(self) -> set[str]:
+        """The binaries and objects that the last build wrote, relative to the root."""
         return set(self._content.written)
 
     def files_are_unchanged(self) -> bool:
+        """Return whether all that the last build read or wrote still has the same content."""
         files = self._content.read | self._content.written
         return self._digests(files) == files
 
     @contextmanager
     def rebuilding(self, source: Path, cache: Path) -> Iterator[None]:
-        """With the last build's binaries and objects gone, no tool can take them for current."""
+        """Delete the last build's output, and record what the body writes.
+
+        With the old binaries and objects gone, no build tool can take them for up to date.
+        """
         for name, digest in self._content.written.items():
             path = self._root / name
-            # What differs by now is not ours: another branch may track a file of that name.
+            # A file that has changed since is kept: another branch may track a file of that name.
             if _COMPILED.search(name) and _digest(path) == digest:
                 path.unlink(missing_ok=True)
         self._save(_Content())
@@ -60,6 +68,7 @@ class InstallStamp:
             self._save(_Content(written=self._digests(os.path.relpath(p, self._root) for p in new)))
 
     def passed(self, key: str, read: Iterable[str]) -> None:
+        """Record that the build passed, with its key and the files that it read."""
         self._save(_Content(key, self._digests(read), self._content.written))
 
     def _digests(self, names: Iterable[str]) -> dict[str, str | None]:
@@ -77,6 +86,7 @@ def _digest(path: Path) -> str | None:
 
 
 def _compiled_files(source: Path, cache: Path) -> set[tuple[str, tuple[int, int]]]:
+    """Return each binary and object below `source`, with its inode and modification time."""
     found = set()
     for folder, children, names in os.walk(source):
         is_environment = "pyvenv.cfg" in names or "conda-meta" in children

@@ -24,6 +24,8 @@ from .extension import WHERE, Extension
 
 
 class Toolchain(NamedTuple):
+    """The compilers, CUDA version and architectures of an editable install."""
+
     compilers: Compilers
     cuda: str | None
     archs: list[Arch]
@@ -61,6 +63,7 @@ def find_toolchain(
     installation: Installation,
     installed: InstalledFramework | None,
 ) -> Toolchain:
+    """Return the toolchain that fits the environment and its installed framework."""
     config, table = run_context.project.config, extension.table
     roots = []
     if not extension.place.cell:
@@ -81,6 +84,7 @@ def _choose_cuda(
     roots: list[str],
     installed: InstalledFramework | None,
 ) -> str | None:
+    """Return the CUDA version to build with, or None for a build without CUDA."""
     if installed and FRAMEWORKS[installed.name].loads_cuda_runtime:
         # None for a CPU build of the framework, which builds no CUDA extension.
         return installed.cuda

@@ -1,4 +1,4 @@
-"""From the wheelhouse and the source to a bundle's files."""
+"""Fills a release bundle with wheels from the wheelhouse, and with sdists."""
 
 import shutil
 import tempfile
@@ -18,27 +18,31 @@ from .settings import TargetSettings
 
 
 class BundleBuilder:
+    """Collects a release's files in a folder. `files` describes them, by name."""
+
     def __init__(self, folder: Path, run_context: RunContext) -> None:
         self._folder = folder
         self._run_context = run_context
         self._wheelhouse = run_context.wheelhouse
-        self._makers: dict[str, str] = {}
+        self._titles: dict[str, str] = {}
         self._sdists: dict[str, str] = {}
         self.files: dict[str, BundleFile] = {}
 
     def add_wheel(
-        self, target: TargetSettings, wanted: WheelTarget, entry: ManifestEntry, *, optional: bool
+        self, target: TargetSettings, cell: WheelTarget, entry: ManifestEntry, *, optional: bool
     ) -> str:
+        """Copy a wheel in, renamed if it is for PyPI, and return its file name."""
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             # The copy is what is checked and sent: another run may be writing to the wheelhouse.
             copy = Path(shutil.copy(self._wheelhouse.folder / entry.file, scratch))
             if file_digest(copy) != entry.sha256:
                 raise WheelkilnError(f"{entry.file} changed while it was read. Run again.")
-            if target.is_main and wanted.cell.local_version:
+            if target.is_main and cell.cell.local_version:
                 copy = without_cell(copy, copy.with_name("contents"), copy.parent)
-            return self._add(copy, wanted.title, entry, optional)
+            return self._add(copy, cell.title, entry, optional)
 
     def add_sdist(self, wheel: WheelTarget, job_context: JobContext) -> str:
+        """Build a package's sdist, once, and return its file name. Add its wheels first."""
         name, run_context = wheel.name, self._run_context
         if name not in self._sdists:
             job_context.enter("building the sdist")
@@ -51,6 +55,7 @@ class BundleBuilder:
         return self._sdists[name]
 
     def _check_sdist(self, name: str, sdist: BundleFile, source_hash: str) -> None:
+        """Raise an error unless the sdist and the package's wheels are of the same release."""
         for wheel in self.files.values():
             if not wheel.built or wheel.built.name != name:
                 continue
@@ -66,15 +71,16 @@ class BundleBuilder:
                     "its name and version from the version file alone."
                 )
 
-    def _add(self, path: Path, maker: str, built: ManifestEntry | None, optional: bool) -> str:
+    def _add(self, path: Path, title: str, built: ManifestEntry | None, optional: bool) -> str:
+        """Move a file into the bundle, and return its name. `title` says what built it."""
         file = BundleFile(path.name, file_digest(path), path.stat().st_size, optional, built)
         for other in self.files.values():
             if other.identity == file.identity and other.sha256 != file.sha256:
                 raise WheelkilnError(
-                    f"a collision: {self._makers[other.file]} and {maker} both give {file.file}, "
+                    f"a collision: {self._titles[other.file]} and {title} both give {file.file}, "
                     "with different bytes. Publish only one of them."
                 )
-        self._makers.setdefault(file.file, maker)
+        self._titles.setdefault(file.file, title)
         self.files.setdefault(file.file, file)
         path.replace(self._folder / file.file)
         return file.file

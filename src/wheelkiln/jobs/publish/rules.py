@@ -1,4 +1,4 @@
-"""What a target would refuse, found out before anything is sent."""
+"""Finds what a target would refuse, before anything is sent."""
 
 import re
 import sys
@@ -30,7 +30,7 @@ _OPEN_FOR = timedelta(days=14)
 
 
 def check_files(bundle: Bundle, folder: Path, targets: Sequence[TargetSettings], log: Log) -> None:
-    """These need no request."""
+    """Raise an error that lists each file that a target would refuse. No request is made."""
     problems = [
         f"{file.file}: {problem}"
         for target in targets
@@ -44,6 +44,7 @@ def check_files(bundle: Bundle, folder: Path, targets: Sequence[TargetSettings],
 
 
 def why_not_for_pypi(version: Version) -> str | None:
+    """Return why PyPI would refuse a version, or None."""
     return version.local and (
         f"PyPI takes no local version, such as +{version.local}. Remove it from the package's "
         f"version, or set pypi = false and send it to one of {PUBLISH_TABLE}.targets."
@@ -87,10 +88,13 @@ def _problems(folder: Path, file: BundleFile, target: TargetSettings) -> Iterato
 
 
 def check_room_on_pypi(
-    missing: Sequence[BundleFile], held: Sequence[RemoteFile], limit: int
+    missing: Sequence[BundleFile], on_index: Sequence[RemoteFile], limit: int
 ) -> None:
-    """For one project. An index that gives no sizes or dates can't be held to these."""
-    total = sum(file.size for file in missing) + sum(file.size or 0 for file in held)
+    """Raise an error if one project would be over its size limit, or its release is too old.
+
+    Neither can be checked on an index that gives no sizes or dates.
+    """
+    total = sum(file.size for file in missing) + sum(file.size or 0 for file in on_index)
     identity = missing[0].identity
     if total > limit:
         raise WheelkilnError(
@@ -99,7 +103,7 @@ def check_room_on_pypi(
         )
     dates = [
         file.uploaded
-        for file in held
+        for file in on_index
         if file.identity.version == identity.version and file.uploaded
     ]
     if dates and datetime.now(UTC) - min(dates) > _OPEN_FOR:

@@ -1,4 +1,4 @@
-"""Finding each cell's wheel in the manifest, and holding it to this commit and this version."""
+"""Finds each cell's wheel in the manifest, and checks that it may be released."""
 
 from packaging.version import Version
 
@@ -20,8 +20,8 @@ from .release_plan import ReleasePlan
 _ALWAYS_RUN = ("twine", "install")
 
 
-class _Unfit(Exception):
-    pass
+class _NotReleasable(Exception):
+    """Says why one cell has no wheel that may be released."""
 
 
 def select(
@@ -31,40 +31,41 @@ def select(
     entries = wheelhouse.entries()
     chosen: dict[str, ManifestEntry] = {}
     problems = []
-    for key, wanted in {wanted.id: wanted for wanted in cells}.items():
+    for key, target in {target.id: target for target in cells}.items():
         try:
-            chosen[key] = _find(entries, release, wanted)
-            _check(wheelhouse, chosen[key], wanted)
-        except _Unfit as problem:
-            problems.append(f"{wanted.title}: {problem}")
+            chosen[key] = _find(entries, release, target)
+            _check(wheelhouse, chosen[key], target)
+        except _NotReleasable as problem:
+            problems.append(f"{target.title}: {problem}")
     if problems:
-        names = " ".join(dict.fromkeys(wanted.name for wanted in cells))
-        command = f"nox -s wheels -- {names}{' --nightly' * bool(release.nightly)}"
+        names = " ".join(dict.fromkeys(target.name for target in cells))
+        command = f"nox -s wheels -- {names}" + (" --nightly" if release.nightly else "")
         raise WheelkilnError(
             "\n".join([f"wheelhouse/ doesn't hold this release. Run `{command}`.", *problems])
         )
     return chosen
 
 
-def _find(entries: list[ManifestEntry], release: ReleasePlan, wanted: WheelTarget) -> ManifestEntry:
-    job = (wanted.name, wanted.cell.to_json())
+def _find(entries: list[ManifestEntry], release: ReleasePlan, target: WheelTarget) -> ManifestEntry:
+    """Return the cell's one entry that has this release's version and source."""
+    job = (target.name, target.cell.to_json())
     found = [entry for entry in entries if (entry.name, entry.cell) == job]
     if not found:
-        raise _Unfit("it is not in the manifest")
+        raise _NotReleasable("it is not in the manifest")
     versions = ", ".join(entry.version for entry in found)
-    if wanted.name in release.publishing.released:
+    if target.name in release.publishing.released:
         found = [entry for entry in found if _has_version(entry, release)]
         if not found:
-            raise _Unfit(f"its version is {versions}, and not {release.version}")
-    current = [entry for entry in found if _is_from(entry, wanted)]
+            raise _NotReleasable(f"its version is {versions}, and not {release.version}")
+    current = [entry for entry in found if _is_from(entry, target)]
     if not current:
         source = found[-1].source
         commit = source.commit if isinstance(source, FolderOrigin | GitOrigin) else None
         origin = f"the commit {commit[:12]}" if commit else "another source"
-        raise _Unfit(f"it was built from {origin}")
+        raise _NotReleasable(f"it was built from {origin}")
     if len(current) > 1:
         files = ", ".join(entry.file for entry in current)
-        raise _Unfit(f"several files could be it; delete all but one of {files}")
+        raise _NotReleasable(f"several files could be it; delete all but one of {files}")
     return current[0]
 
 
@@ -76,9 +77,10 @@ def _has_version(entry: ManifestEntry, release: ReleasePlan) -> bool:
     return Version(built.public) == Version(Version(release.version or "0").public)
 
 
-def _is_from(entry: ManifestEntry, wanted: WheelTarget) -> bool:
+def _is_from(entry: ManifestEntry, target: WheelTarget) -> bool:
+    """Return whether a wheel was built from the configured source, as it is now."""
     origin = entry.source
-    match wanted.source:
+    match target.source:
         case Folder(path):
             return isinstance(origin, FolderOrigin) and origin.commit == commit_of(path, "HEAD")
         case Sdist(path):
@@ -90,18 +92,19 @@ def _is_from(entry: ManifestEntry, wanted: WheelTarget) -> bool:
             return isinstance(origin, GitOrigin) and (origin.url, origin.ref) == (url, ref)
 
 
-def _check(wheelhouse: Wheelhouse, entry: ManifestEntry, wanted: WheelTarget) -> None:
+def _check(wheelhouse: Wheelhouse, entry: ManifestEntry, target: WheelTarget) -> None:
+    """Raise an error unless the wheel is intact, built as configured, and has passed."""
     if not wheelhouse.is_intact(entry):
-        raise _Unfit(f"{entry.file} is gone, or its sha256 is not the manifest's")
+        raise _NotReleasable(f"{entry.file} is gone, or its sha256 is not the manifest's")
     if isinstance(entry.source, FolderOrigin) and entry.source.dirty:
-        raise _Unfit("it was built from a dirty tree")
-    archs = list(map(str, wanted.archs))
+        raise _NotReleasable("it was built from a dirty tree")
+    archs = list(map(str, target.archs))
     if entry.archs != archs:
         built = " ".join(entry.archs or ["no arch"])
-        raise _Unfit(f"it was built for {built}, and not for {' '.join(archs)}")
+        raise _NotReleasable(f"it was built for {built}, and not for {' '.join(archs)}")
     checks = dict.fromkeys(_ALWAYS_RUN) | entry.checks
     for name, status in checks.items():
         if status != "passed" and (status != "skipped" or name in _ALWAYS_RUN):
-            raise _Unfit(f"it did not pass the check {name!r}")
+            raise _NotReleasable(f"it did not pass the check {name!r}")
     if any(test.status != "passed" for test in entry.tested):
-        raise _Unfit("its tests failed; `nox -s tests` runs them again")
+        raise _NotReleasable("its tests failed; `nox -s tests` runs them again")

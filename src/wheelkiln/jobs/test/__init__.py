@@ -1,1 +1,1 @@
-"""The project's tests, against each installed wheel."""
+"""The `test` kind of job: the project's tests, run against each installed wheel."""

@@ -1,4 +1,4 @@
-"""Running the project's tests against a wheel, installed in a new environment of its cell."""
+"""Runs the project's tests against a wheel, installed in a new environment of its cell."""
 
 import os
 import zipfile
@@ -28,6 +28,7 @@ from .suite import Suite
 
 
 def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) -> Outcome:
+    """Run the tests against one wheel, and record the result in the manifest."""
     job, table = job_context.job, suite.table
     cell = make_cell(job.cell)
     job_context.repeat = repeat_command(
@@ -51,7 +52,7 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
             env = environment.activation()
             framework = framework_of(cell)
             if cell.cuda and not (framework and framework.loads_cuda_runtime):
-                # Its users have a CUDA of their own.
+                # Users of such a wheel have CUDA installed, so the tests get a toolkit too.
                 env["LD_LIBRARY_PATH"] = find_toolkit(runtime, cell.cuda, {}).library_path
             yield ScriptCommand(runtime, ["sh", "-ec", table.command], env, folder)
             environment.check_shared_files()
@@ -73,6 +74,7 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
 def _copy_project(
     run_context: RunContext, name: str, wheel: Path, runtime: Runtime, job_context: JobContext
 ) -> Path:
+    """Copy the project without its package into the work folder, and return the copy."""
     root, copy = run_context.project.root, runtime.work / "project"
     table = run_context.project.config.wheels.get(name)
     source = os.path.normpath(table.source if table else ".") + "/"
@@ -87,6 +89,7 @@ def _copy_project(
 def _install(
     run_context: RunContext, suite: Suite, cell: Cell, wheel: Path, runtime: Runtime, folder: Path
 ) -> Environment:
+    """Return a new environment with the wheel, pytest and the tests' requirements."""
     python = find_python(runtime, cell.python)
     config = run_context.project.config
     environment, _ = cell_environment(runtime, config, cell, python, runtime.work / "env")

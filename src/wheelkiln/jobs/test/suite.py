@@ -11,13 +11,18 @@ TESTS_TABLE = f"{TABLE}.tests"
 
 
 class Suite(NamedTuple):
+    """The tests table, its script settings, and the names of the wheels to test."""
+
     table: Tests
     settings: ScriptSettings
     wheels: list[str]
 
 
 def read_suite(project: Project) -> Suite:
-    """By default it is for the project's own wheels, and not for other people's packages."""
+    """Check the tests table, and fill in its defaults.
+
+    By default the tests are for the project's own wheels, and not for other people's packages.
+    """
     table, known = project.config.tests or Tests(), project.config.wheels
     if not table.command.strip():
         raise ConfigError(

@@ -1,4 +1,4 @@
-"""The ELF files in an unpacked wheel."""
+"""Finds the ELF files in an unpacked wheel, and reads what they link to."""
 
 import hashlib
 import re
@@ -17,6 +17,8 @@ from wheelkiln.frameworks.base import Framework
 
 @dataclass(frozen=True)
 class Binary:
+    """A shared library or an executable in a wheel."""
+
     path: Path
     name: str
     """Its path inside the wheel."""
@@ -31,6 +33,7 @@ class Binary:
 
     @property
     def installed_name(self) -> str:
+        """The file's path below site-packages, once the wheel is installed."""
         return _installed_name(self.name)
 
 
@@ -39,6 +42,7 @@ def _installed_name(name: str) -> str:
 
 
 def is_provided(library: str, framework: Framework | None) -> bool:
+    """Return whether a framework or CUDA brings the library with this file name."""
     # auditwheel adds a hash to the name of a library that it copies.
     plain = re.sub(r"-[0-9a-f]{8}(?=\.so)", "", library)
     return any(fnmatch(plain, pattern) for pattern in provided_libraries(framework))
@@ -54,7 +58,7 @@ def provided_libraries(framework: Framework | None) -> list[str]:
 
 
 def code_digest(path: Path) -> str | None:
-    """What identifies a binary's code even after `strip` or `patchelf`."""
+    """Return a digest of a binary's code, which `strip` and `patchelf` don't change."""
     try:
         with path.open("rb") as file:
             text = ELFFile(file).get_section_by_name(".text")
@@ -64,6 +68,7 @@ def code_digest(path: Path) -> str | None:
 
 
 def find_binaries(folder: Path) -> list[Binary]:
+    """Return the shared libraries and executables below a folder."""
     binaries = []
     for path in sorted(folder.rglob("*")):
         if path.is_file():
@@ -78,6 +83,7 @@ def find_binaries(folder: Path) -> list[Binary]:
 
 
 def _describe(elf: ELFFile, path: Path, name: str) -> list[Binary]:
+    """Return the file as a list of one binary, or no binary for an object file or a cubin."""
     if elf["e_type"] not in ("ET_DYN", "ET_EXEC") or elf["e_machine"] == "EM_CUDA":
         return []
     values: dict[str, list[str]] = {"needed": [], "soname": [], "rpath": [], "runpath": []}

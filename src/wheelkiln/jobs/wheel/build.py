@@ -1,4 +1,4 @@
-"""Running a package's own build backend on a workbench."""
+"""Builds a wheel with the package's own backend, or with its `build-command`."""
 
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from wheelkiln.system.process import CommandFailed
 
 
 def build_wheel(cell_build: CellBuild) -> Path:
+    """Install the build requirements, build the wheel, and return its path."""
     cell_build.install_build_requirements()
     try:
         if command := cell_build.target.wheel.before_build:
@@ -32,10 +33,10 @@ def build_wheel(cell_build: CellBuild) -> Path:
 
 def _run_build_command(cell_build: CellBuild, command: str) -> Path:
     target, output = cell_build.target, cell_build.work / "built"
-    kept = cell_build.run_context.cache.builds / target.name
-    for folder in (output, kept):
+    build_cache = cell_build.run_context.cache.builds / target.name
+    for folder in (output, build_cache):
         folder.mkdir(parents=True, exist_ok=True)
-    env = {"WHEELKILN_OUTPUT": str(output), "WHEELKILN_BUILD_CACHE": str(kept)}
+    env = {"WHEELKILN_OUTPUT": str(output), "WHEELKILN_BUILD_CACHE": str(build_cache)}
     if target.nightly:
         env["NIGHTLY_TIME"] = target.nightly.time
     cell_build.job_context.enter("building", compiles=True)

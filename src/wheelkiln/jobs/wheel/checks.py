@@ -1,4 +1,4 @@
-"""What a wheel must pass to reach `wheelhouse/`. None of it needs a GPU."""
+"""The checks that a wheel must pass to reach `wheelhouse/`. None needs a GPU."""
 
 import json
 import os
@@ -30,6 +30,8 @@ _STRING_OF_EITHER_ABI = re.compile(r"__cxx11|cxx11|Ss")
 
 
 class Checks:
+    """Checks one repaired wheel. `results` then has each check's status, for the manifest."""
+
     def __init__(self, cell_build: CellBuild, wheel: Repaired) -> None:
         self._cell_build = cell_build
         self._wheel = wheel
@@ -39,6 +41,7 @@ class Checks:
         self.cxx11_abi: bool | None = None
 
     def run(self) -> None:
+        """Run the checks that apply, in order, and raise an error at the first failure."""
         cell_build = self._cell_build
         cell_build.job_context.enter("checking")
         native = bool(self._binaries)
@@ -106,7 +109,7 @@ class Checks:
         process.run(argv, self._cell_build.runtime.log, "twine check", cwd=self._cell_build.work)
 
     def _install(self) -> None:
-        """Into a new environment, with the source and the build's environment gone."""
+        """Install the wheel in a new environment, with the source and the old one gone."""
         cell_build = self._cell_build
         cell_build.source_root.rename(cell_build.work / "src.hidden")
         cell_build.new_environment()
@@ -117,13 +120,16 @@ class Checks:
         return self._cell_build.environment.site / binary.installed_name
 
     def _entry_points(self) -> list[Binary]:
-        """A library that another one loads may rely on that one's symbols."""
+        """Return the extension modules, and the libraries that no other binary loads.
+
+        The other libraries can't be checked alone: they may use symbols of the one that loads them.
+        """
         needed = {name for binary in self._binaries for name in binary.needed}
         libraries = [b for b in self._binaries if b.is_library and self._installed(b).exists()]
         return [binary for binary in libraries if binary.module or binary.soname not in needed]
 
     def _user_env(self) -> dict[str, str]:
-        """What a user's machine has and this one may lack: a driver, or a system CUDA."""
+        """Return variables that stand in for a user's GPU driver and system CUDA."""
         cell_build = self._cell_build
         needed = {name for binary in self._binaries for name in binary.needed}
         folders = []
@@ -194,7 +200,7 @@ class Checks:
         script = shutil.copy(Path(__file__).with_name("scripts") / "import_modules.py", folder)
         request, answer = folder / "imports.json", folder / "imported.json"
         entry_points = self._entry_points()
-        wanted = {
+        to_load = {
             "framework": framework.name if framework else None,
             "probe": str(shutil.copy(framework.probe, folder))
             if framework and framework.probe
@@ -202,7 +208,7 @@ class Checks:
             "modules": [binary.module for binary in entry_points if binary.module],
             "libraries": [str(self._installed(b)) for b in entry_points if not b.module],
         }
-        write_json(request, wanted)
+        write_json(request, to_load)
         argv = [cell_build.environment.python, script, request, answer]
         cell_build.runtime.run(argv, "importing it", env=self._user_env(), cwd=folder)
         if not answer.exists():

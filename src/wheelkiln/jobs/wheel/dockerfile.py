@@ -1,4 +1,4 @@
-"""Having the project's own Dockerfile build a wheel, with `--output type=local`."""
+"""Builds a wheel with the project's own Dockerfile and `--output type=local`."""
 
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from wheelkiln.runtime.buildx import DockerBuild
 
 
 def build_by_dockerfile(cell_build: CellBuild, builder: ImageResult | None) -> Path:
+    """Run the Dockerfile, on the builder image if there is one. Return the wheel's path."""
     target, job_context, wheel = cell_build.target, cell_build.job_context, cell_build.target.wheel
     dockerfile, output = cell_build.source_folder / wheel.dockerfile, cell_build.work / "built"
     if not dockerfile.is_file():

@@ -1,4 +1,4 @@
-"""A copy of a wheel under the name that the package's own installer downloads."""
+"""Copies a wheel to the name that the package's own installer downloads."""
 
 from pathlib import Path
 
@@ -11,7 +11,10 @@ from wheelkiln.matrix.wheel_targets import WheelTarget
 def write_installer_copy(
     target: WheelTarget, wheel: Path, cxx11_abi: bool | None, work: Path
 ) -> None:
-    """A slim or a nightly wheel gets none: that name could not say what it is."""
+    """Write the copy into `installer/` beside the wheel, if `installer-name` is set.
+
+    A slim or a nightly wheel gets no copy, since that name could not mark it as one.
+    """
     cell, template = target.cell, target.wheel.installer_name
     if not (template and cell.framework and cell.cuda) or target.wheel.without or target.nightly:
         return

@@ -19,6 +19,7 @@ def manifest_entry(
     origin: Origin,
     inputs: str,
 ) -> ManifestEntry:
+    """Return the manifest's entry for a wheel that has passed its checks."""
     target, stats = cell_build.target, cell_build.job_context.compile_stats
     if stats:
         stats.update()

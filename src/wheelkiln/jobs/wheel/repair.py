@@ -1,4 +1,4 @@
-"""From the wheel that a build gave to the wheel that users get."""
+"""Makes a built wheel portable: runs auditwheel, drops build paths, and labels it."""
 
 import os
 import sys
@@ -24,6 +24,8 @@ _AUDITWHEEL_PYTHON = "3.12"
 
 
 class Repaired(NamedTuple):
+    """A finished wheel, with the folder that holds its unpacked contents."""
+
     wheel: Path
     version: str
     contents: Path
@@ -31,6 +33,7 @@ class Repaired(NamedTuple):
 
 
 def repair(cell_build: CellBuild, built: Path) -> Repaired:
+    """Return the wheel that users get, made from the one that the build gave."""
     cell_build.job_context.enter("repairing")
     contents = cell_build.work / "contents"
     wheelfile.unpack(built, contents)
@@ -55,6 +58,7 @@ def repair(cell_build: CellBuild, built: Path) -> Repaired:
 
 
 def _refuse_foreign_binaries(cell_build: CellBuild, binaries: list[Binary]) -> None:
+    """Raise an error for a binary that this build did not link, unless it is `prebuilt`."""
     linked = set(
         map(code_digest, Path(linked_folder(str(cell_build.compilers.launcher_folder))).glob("*"))
     )
@@ -73,7 +77,10 @@ def _refuse_foreign_binaries(cell_build: CellBuild, binaries: list[Binary]) -> N
 
 
 def _repair_tools(cell_build: CellBuild) -> tuple[str, dict[str, str]]:
-    """auditwheel copies libraries from the system that it runs on, so it runs in the runtime."""
+    """Return the Python that has auditwheel, and the variables to run it with.
+
+    auditwheel copies libraries from the system that it runs on, so a container needs its own.
+    """
     runtime = cell_build.runtime
     if not runtime.is_container:
         scripts = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
@@ -91,6 +98,7 @@ def _repair_tools(cell_build: CellBuild) -> tuple[str, dict[str, str]]:
 
 
 def _as_installed_here(name: str) -> str:
+    """Return a requirement on the version of a package that wheelkiln itself uses."""
     try:
         return f"{name}=={version(name)}"
     except PackageNotFoundError:
@@ -114,6 +122,7 @@ def _run_auditwheel(cell_build: CellBuild, built: Path, python: str, env: dict[s
 
 
 def _drop_build_paths(cell_build: CellBuild, binary: Binary, env: dict[str, str]) -> None:
+    """Remove the RPATH entries that are not relative to the binary."""
     kept = [entry for entry in binary.search_path if is_relocatable(entry)]
     if kept != binary.search_path:
         # Setting overwrites the old text; removing alone would leave it in the string table.
@@ -123,4 +132,5 @@ def _drop_build_paths(cell_build: CellBuild, binary: Binary, env: dict[str, str]
 
 
 def is_relocatable(entry: str) -> bool:
+    """Return whether an RPATH entry is relative to the binary's own folder."""
     return entry.startswith(("$ORIGIN", "${ORIGIN}"))

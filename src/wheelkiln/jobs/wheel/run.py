@@ -1,4 +1,4 @@
-"""Running wheel jobs: skip what is up to date; build, repair and check the rest."""
+"""Runs wheel jobs: skips what is up to date, and builds, repairs and checks the rest."""
 
 import os
 from collections.abc import Mapping
@@ -27,11 +27,14 @@ from wheelkiln.system.hashing import make_key
 
 
 class WheelJobs:
+    """The wheel jobs of one run."""
+
     def __init__(self, run_context: RunContext, targets: Mapping[str, WheelTarget]) -> None:
         self._run_context = run_context
         self._targets = targets
 
     def run(self, job_context: JobContext) -> Outcome:
+        """Build one cell's wheel into the wheelhouse, unless it is up to date."""
         target = self._targets[job_context.job.id]
         job_context.repeat = _repeat_command(target, self._run_context.request)
         if target.cell.platform != this_platform():
@@ -39,7 +42,7 @@ class WheelJobs:
                 "skipped",
                 f"it is for {target.cell.platform}, and this machine is {this_platform()}",
             )
-        image, source = self._locate(target, job_context)
+        image, source = self._image_and_source(target, job_context)
         inputs = self._inputs(target, source, image)
         work = self._work_folder(target)
         with self._run_context.cache.locked(
@@ -61,8 +64,9 @@ class WheelJobs:
                     record_times(self._run_context.project.root, {target.name: seconds})
 
     def open_shell(self, job_context: JobContext, command: str | None) -> int:
+        """Run a shell, or one command, in a cell's build environment. Return its status."""
         target = self._targets[job_context.job.id]
-        image, source = self._locate(target, job_context)
+        image, source = self._image_and_source(target, job_context)
         work = self._work_folder(target)
         with (
             self._run_context.cache.locked(work),
@@ -83,16 +87,21 @@ class WheelJobs:
                 cell_build.environment.check_shared_files()
 
     def _work_folder(self, target: WheelTarget) -> Path:
-        """The same for every run, in case a build writes it into a binary after all."""
+        """Return the cell's work folder.
+
+        It is the same in every run, in case a build writes the path into a binary.
+        """
         shard = self._run_context.request.distribution.shard
         return self._run_context.cache.work / (f"{target.id}-{shard[0]}" if shard else target.id)
 
     def _builder(self, target: WheelTarget, job_context: JobContext) -> ImageResult | None:
+        """Return the image that this run built for the wheel's `builder`, if it has one."""
         return self._run_context.images[job_context.job.needs[0]] if target.builder else None
 
-    def _locate(
+    def _image_and_source(
         self, target: WheelTarget, job_context: JobContext
     ) -> tuple[ContainerImage | None, Source]:
+        """Return the image to build in, or None for the host, and the source."""
         cell = target.cell
         image: ContainerImage | None
         if builder := self._builder(target, job_context):
@@ -149,7 +158,7 @@ class WheelJobs:
         return Outcome("passed", f"wheelhouse/{wheel.wheel.name}")
 
     def _inputs(self, target: WheelTarget, source: Source, image: ContainerImage | None) -> str:
-        """All that decides a wheel, as far as it can be known without setting its cell up."""
+        """Return a digest of all that affects a wheel and is known without setting its cell up."""
         config = self._run_context.project.config
         wheel = msgspec.structs.replace(
             target.wheel,

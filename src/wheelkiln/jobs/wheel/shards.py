@@ -1,4 +1,4 @@
-"""Compiling one share of a cell's files into the cache, for a later build to link."""
+"""Compiles one share of a cell's files into the cache, for a later build to link."""
 
 import statistics
 from collections.abc import Iterable, Mapping
@@ -16,7 +16,11 @@ from .build import build_wheel
 
 
 def partition(files: Iterable[str], seconds: Mapping[str, float], count: int) -> list[list[str]]:
-    """The longest first, each to the emptiest share. It depends on its arguments alone."""
+    """Split files into `count` shares of about equal compile time.
+
+    The slowest file comes first, and each goes to the share with the least work. The result depends
+    only on the arguments, so every machine gets the same shares.
+    """
     names = sorted(set(files))
     typical = statistics.median([seconds[name] for name in names if name in seconds] or [1])
     shares: list[list[str]] = [[] for _ in range(count)]
@@ -34,7 +38,10 @@ def partition(files: Iterable[str], seconds: Mapping[str, float], count: int) ->
 def compile_share(
     cell_build: CellBuild, source: Source, shard: tuple[int, int], seconds: Mapping[str, float]
 ) -> Outcome:
-    """The build runs twice: with nothing compiled, to learn its files, and then for the share."""
+    """Compile this shard's files.
+
+    The build runs twice: first with nothing compiled, to learn its files, and then for the share.
+    """
     job_context, compile_stats = cell_build.job_context, cell_build.job_context.compile_stats
     if compile_stats is None or cell_build.target.wheel.dockerfile:
         raise WheelkilnError("only a build that goes through the compile cache can be sharded.")
@@ -57,6 +64,7 @@ def compile_share(
 
 
 def _build(cell_build: CellBuild, share: list[str]) -> WheelkilnError | None:
+    """Run the build, compiling only the files in `share`. Return its error, if it fails."""
     path = str(cell_build.compilers.launcher_folder / "settings.json")
     replace(Settings.load(path), share=share).save(path)
     try:
