@@ -6,7 +6,13 @@ import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.metadata import RawMetadata
+from packaging.utils import (
+    canonicalize_name,
+    canonicalize_version,
+    parse_sdist_filename,
+    parse_wheel_filename,
+)
 from packaging.version import Version
 
 from wheelkiln.errors import WheelkilnError
@@ -59,3 +65,14 @@ def read_metadata(path: Path) -> bytes:
             return file.read() if file else b""
     except (StopIteration, zipfile.BadZipFile, tarfile.TarError, EOFError):
         raise WheelkilnError(f"{path.name} is damaged, or has no metadata. Rebuild it.") from None
+
+
+def name_in_files(project: str) -> str:
+    """Return a project's name as the file names of its wheels and sdists must spell it."""
+    return canonicalize_name(project).replace("-", "_")
+
+
+def sdist_stem(metadata: RawMetadata) -> str:
+    """Return the `name-version` that an sdist and its top folder must be named."""
+    version = canonicalize_version(metadata.get("version", ""), strip_trailing_zero=False)
+    return f"{name_in_files(metadata.get('name', ''))}-{version}"

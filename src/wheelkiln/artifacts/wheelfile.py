@@ -21,6 +21,8 @@ from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.model.cell import Cell
 from wheelkiln.model.nightly import Nightly
 
+from .filenames import name_in_files
+
 _ZIP_EPOCH = 315532800
 
 
@@ -48,7 +50,9 @@ def label(
     own = metadata.get("Version")
     local = ".".join(filter(None, (local_prefix, cell.local_version)))
     version = with_local_version(nightly.version(own) if nightly else own, local)
-    if not (local or nightly):
+    # Older backends keep the capitals and dots of a project's name, which PyPI refuses.
+    is_normalized = filename.startswith(name_in_files(metadata.get("Name")) + "-")
+    if is_normalized and not (local or nightly):
         return filename, version
     if cell.framework:
         metadata.pin(cell.framework.name, f"=={cell.framework.minor}.*")
@@ -109,7 +113,6 @@ class _Metadata:
         text = (self._info / "METADATA").read_bytes().decode().replace("\r\n", "\n")
         head, self._separator, self._body = text.partition("\n\n")
         self._lines = head.rstrip("\n").split("\n")
-        self._file_prefix: str | None = None
 
     def get(self, field: str) -> str:
         return self._lines[self._index(field)].partition(":")[2].strip()
@@ -131,7 +134,6 @@ class _Metadata:
             requirement.name = name
             self._lines[index] = f"Requires-Dist: {requirement}"
         self._lines[self._index("Name")] = f"Name: {name}"
-        self._file_prefix = canonicalize_name(name).replace("-", "_")
 
     def save(self, filename: str, version: str) -> str:
         """Write the metadata and rename the folders to match. Return the new file name."""
@@ -139,8 +141,8 @@ class _Metadata:
         self._lines[self._index("Version")] = f"Version: {version}"
         text = "\n".join(self._lines) + (self._separator or "\n") + self._body
         (info / "METADATA").write_bytes(text.encode())
-        prefix, _, tags = filename.split("-", 2)
-        stem = f"{self._file_prefix or prefix}-{version}"
+        tags = filename.split("-", 2)[2]
+        stem = f"{name_in_files(self.get('Name'))}-{version}"
         for part in [info, *info.parent.glob(f"{info.stem}.data")]:
             part.rename(info.parent / f"{stem}{part.suffix}")
         return f"{stem}-{tags}"

@@ -5,7 +5,11 @@ import sys
 import tarfile
 from pathlib import Path
 
+from packaging.metadata import parse_email
+
 from wheelkiln.accelerators.cuda.spec import KERNEL_SUFFIXES
+from wheelkiln.artifacts.filenames import identify_own, read_metadata, sdist_stem
+from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.runtime.base import Runtime
@@ -21,6 +25,8 @@ from .compilers import source_date_epoch
 from .run_context import RunContext
 from .sources import Source
 from .variables import own_variables
+
+HOW_TO_ADD_FILES = "list it in MANIFEST.in, or wherever your build backend lists an sdist's files"
 
 # Building a wheel zips these files, and in time zones behind UTC, 1980-01-01 is too
 # early for a zip file.
@@ -97,7 +103,31 @@ def _call_backend(
     requirements = [text for text in backend.extra_requirements("sdist") if not _is_framework(text)]
     environment.install(requirements, "installing the build requirements", cwd=source)
     environment.make_private()
-    return backend.build("sdist")
+    sdist = backend.build("sdist")
+    _check_build_starts(runtime, environment, env, sdist)
+    return sdist
+
+
+def _check_build_starts(
+    runtime: Runtime, environment: Environment, env: dict[str, str], sdist: Path
+) -> None:
+    """Raise an error if the backend, which has just run in the source, fails in the sdist.
+
+    That shows a missing file that `setup.py` itself reads, which no compiler reports.
+    """
+    from .sdist_download import unpack_sdist
+
+    unpacked = runtime.work / "unpacked"
+    unpacked.mkdir()
+    unpack_sdist(sdist, unpacked)
+    top = next(unpacked.iterdir())
+    try:
+        BuildBackend(runtime, environment, env, top).extra_requirements("sdist")
+    except WheelkilnError as error:
+        raise WheelkilnError(
+            f"nobody could build {sdist.name}: its build fails to start once it is unpacked. If it "
+            f"lacks a file, {HOW_TO_ADD_FILES}.\n" + str(error).replace(f"{top}/", "")
+        ) from None
 
 
 def _is_framework(requirement: str) -> bool:
@@ -105,9 +135,18 @@ def _is_framework(requirement: str) -> bool:
 
 
 def _repack(built: Path, folder: Path) -> Path:
-    """Copy an sdist into `folder` with fixed dates, owners, modes and order."""
+    """Copy an sdist into `folder` with fixed dates, owners, modes and order.
+
+    The copy has the normalized name that PyPI demands, which setuptools gives only from 69.3 on.
+    """
     date = max(int(source_date_epoch()), _EARLIEST_DATE)
-    sdist = folder / built.name
+    stem = sdist_stem(parse_email(read_metadata(built))[0])
+    sdist = folder / f"{stem}.tar.gz"
+    identify_own(sdist.name)
+
+    def renamed(name: str) -> str:
+        return "/".join([stem, *name.split("/")[1:]])
+
     with (
         tarfile.open(built) as original,
         sdist.open("wb") as file,
@@ -115,8 +154,9 @@ def _repack(built: Path, folder: Path) -> Path:
         tarfile.open(mode="w", fileobj=compressed, format=tarfile.PAX_FORMAT) as tar,
     ):
         for member in sorted(original, key=lambda member: member.name):
-            plain = tarfile.TarInfo(member.name)
-            plain.type, plain.size, plain.linkname = member.type, member.size, member.linkname
+            plain = tarfile.TarInfo(renamed(member.name))
+            plain.type, plain.size = member.type, member.size
+            plain.linkname = renamed(member.linkname) if member.islnk() else member.linkname
             plain.mtime, plain.mode = date, 0o755 if member.mode & 0o100 else 0o644
             tar.addfile(plain, original.extractfile(member) if member.isreg() else None)
     return sdist

@@ -1,6 +1,5 @@
 """Finds what a target would refuse, before anything is sent."""
 
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -8,12 +7,12 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from packaging.metadata import parse_email
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from wheelkiln.artifacts.bundle import Bundle, BundleFile
-from wheelkiln.artifacts.filenames import read_metadata
+from wheelkiln.artifacts.contents import debug_information_size, lfs_pointers
+from wheelkiln.artifacts.filenames import name_in_files, read_metadata
 from wheelkiln.artifacts.manifest import FolderOrigin
 from wheelkiln.config.release import PUBLISH_TABLE
 from wheelkiln.errors import WheelkilnError
@@ -21,11 +20,11 @@ from wheelkiln.system import process
 from wheelkiln.system.log import Log
 from wheelkiln.system.units import size
 
+from .pypi_rules import pypi_problems
 from .settings import TargetSettings
 from .targets.base import RemoteFile
 
-_PYPI_PLATFORMS = re.compile(r"any|manylinux\w+|musllinux_\w+|macosx_\w+|win32|win_\w+")
-_LONGEST_SUMMARY = 512
+_NAMES_SHOWN = 10
 _OPEN_FOR = timedelta(days=14)
 
 
@@ -33,9 +32,9 @@ def check_files(bundle: Bundle, folder: Path, targets: Sequence[TargetSettings],
     """Raise an error that lists each file that a target would refuse. No request is made."""
     problems = [
         f"{file.file}: {problem}"
-        for target in targets
-        for file in bundle.files_for(target.name)
-        for problem in _problems(folder, file, target)
+        for file in bundle.files
+        if (its_targets := [t for t in targets if file.file in bundle.targets[t.name].files])
+        for problem in _problems(folder / file.file, file, its_targets)
     ]
     if problems:
         raise WheelkilnError("\n".join(["nothing was sent:", *dict.fromkeys(problems)]))
@@ -51,51 +50,68 @@ def why_not_for_pypi(version: Version) -> str | None:
     )
 
 
-def _problems(folder: Path, file: BundleFile, target: TargetSettings) -> Iterator[str]:
-    identity = file.identity
-    metadata, _ = parse_email(read_metadata(folder / file.file))
+def abridged(names: Sequence[str]) -> str:
+    """Return the names as one list for a message, or the first few and a count."""
+    shown = ", ".join(names[:_NAMES_SHOWN])
+    return f"{shown} and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else shown
+
+
+def _problems(path: Path, file: BundleFile, targets: Sequence[TargetSettings]) -> Iterator[str]:
+    """Yield each reason not to send a file to these targets, with its fix."""
+    metadata, _ = parse_email(read_metadata(path))
     name, version = metadata.get("name", ""), metadata.get("version", "")
     agrees = False
     with suppress(InvalidVersion):
-        agrees = (canonicalize_name(name), Version(version)) == identity[:2]
+        agrees = (canonicalize_name(name), Version(version)) == file.identity[:2]
     if not agrees:
         yield f"its metadata says {name} {version}, and its name does not. Rebuild it."
-    if target.max_file_bytes is not None and file.size > target.max_file_bytes:
+    if pointers := lfs_pointers(path):
         yield (
-            f"it is {size(file.size)}, over the limit of {size(target.max_file_bytes)}. Build "
-            f"fewer archs, or get the limit raised and set {target.where}.max-file-size."
+            f"it holds git LFS pointers in place of {abridged(pointers)}. Run `git lfs pull`, or "
+            "have CI check out with LFS, and build again."
         )
-    if not target.is_main:
+    for target in targets:
+        if target.max_file_bytes is not None and file.size > target.max_file_bytes:
+            yield _too_large(path, file.size, target.max_file_bytes, target.where)
+    if not any(target.is_main for target in targets):
         return
-    if problem := why_not_for_pypi(identity.version):
+    if problem := why_not_for_pypi(file.identity.version):
         yield problem
-    for platform in {tag.rpartition("-")[2] for tag in identity.tags}:
-        if not _PYPI_PLATFORMS.fullmatch(platform):
-            yield (
-                f"PyPI takes no {platform} wheel. It must be manylinux, or `any` if it holds no "
-                "binary: see whether setup.py marks a pure package as native."
-            )
     if file.built and not isinstance(file.built.source, FolderOrigin):
         yield "somebody else's package never goes to PyPI. Send it to a named target."
-    for text in metadata.get("requires_dist", []):
-        with suppress(InvalidRequirement):
-            if (requirement := Requirement(text)).url:
-                yield f"PyPI takes no requirement by URL. Require {requirement.name} by version."
-    if any(text.startswith("Private ::") for text in metadata.get("classifiers", [])):
-        yield "its classifier `Private ::` keeps it off PyPI. Remove that, or set pypi = false."
-    if len(metadata.get("summary", "")) > _LONGEST_SUMMARY:
-        yield f"PyPI takes a summary of {_LONGEST_SUMMARY} characters at most. Shorten it."
+    yield from pypi_problems(path, metadata)
+
+
+def _too_large(path: Path, file_size: int, limit: int, where: str) -> str:
+    """Return the message for a file over a target's limit, with the fix that would help most."""
+    problem = f"it is {size(file_size)}, over the limit of {size(limit)}."
+    raise_limit = f"or get the limit raised and set {where}.max-file-size."
+    if path.suffix != ".whl":
+        return f"{problem} Leave large files out of the sdist, {raise_limit}"
+    debug_size = debug_information_size(path)
+    debug = f"About {size(debug_size)} of it is debug information."
+    strip = 'Strip that with LDFLAGS = "-Wl,--strip-debug" in the wheel\'s env'
+    if file_size - debug_size <= limit:
+        return f"{problem} {debug} {strip}, {raise_limit}"
+    if debug_size > file_size / 10:
+        return f"{problem} {debug} {strip} and build fewer archs, {raise_limit}"
+    return f"{problem} Build fewer archs, {raise_limit}"
 
 
 def check_room_on_pypi(
     missing: Sequence[BundleFile], on_index: Sequence[RemoteFile], limit: int
 ) -> None:
-    """Raise an error if one project would be over its size limit, or its release is too old.
+    """Raise an error if PyPI would refuse a project's name, total size or release's age.
 
-    Neither can be checked on an index that gives no sizes or dates.
+    The last two can't be checked on an index that gives no sizes or dates.
     """
     total = sum(file.size for file in missing) + sum(file.size or 0 for file in on_index)
     identity = missing[0].identity
+    if not on_index and name_in_files(identity.project) in sys.stdlib_module_names:
+        raise WheelkilnError(
+            f"PyPI takes no new project named {identity.project}, like a module of Python's "
+            "standard library. Rename the package."
+        )
     if total > limit:
         raise WheelkilnError(
             f"{identity.project} would hold {size(total)}, over the limit of {size(limit)}. Delete "

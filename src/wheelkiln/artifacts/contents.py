@@ -1,0 +1,90 @@
+"""Looks into a packed wheel or sdist."""
+
+import re
+import shutil
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+# The git LFS specification keeps a pointer below this size, and fixes the order of its lines.
+_LARGEST_LFS_POINTER = 1024
+_LFS_POINTER = re.compile(
+    rb"version https://(?:git-lfs|hawser)\.github\.com/spec/v1\r?\n(?:ext-.*\n)*"
+    rb"oid sha256:[0-9a-f]{64}\r?\nsize \d+\s*"
+)
+
+
+def member_names(path: Path) -> list[str]:
+    """Return the paths in a wheel or an sdist."""
+    if path.suffix == ".whl":
+        with zipfile.ZipFile(path) as wheel:
+            return wheel.namelist()
+    with tarfile.open(path) as sdist:
+        return sdist.getnames()
+
+
+def missing_from_sdist(path: Path, files: Iterable[str]) -> list[str]:
+    """Return those of a package's files that its sdist lacks."""
+    with tarfile.open(path) as sdist:
+        members = {member.name.partition("/")[2]: member for member in sdist}
+    links = {PurePosixPath(name) for name, member in members.items() if member.issym()}
+    return sorted(
+        name
+        for name in set(files)
+        if name not in members and links.isdisjoint(PurePosixPath(name).parents)
+    )
+
+
+def lfs_pointers(path: Path) -> list[str]:
+    """Return the files in a wheel or an sdist that are git LFS pointers in place of content."""
+    if path.suffix == ".whl":
+        with zipfile.ZipFile(path) as wheel:
+            return [
+                member.filename
+                for member in wheel.infolist()
+                if member.file_size < _LARGEST_LFS_POINTER
+                and _LFS_POINTER.fullmatch(wheel.read(member))
+            ]
+    with tarfile.open(path) as sdist:
+        return [
+            member.name.partition("/")[2]
+            for member in sdist
+            if member.isreg()
+            and member.size < _LARGEST_LFS_POINTER
+            and (file := sdist.extractfile(member))
+            and _LFS_POINTER.fullmatch(file.read())
+        ]
+
+
+def debug_information_size(path: Path) -> int:
+    """Return about how many of a wheel's compressed bytes are its binaries' debug sections."""
+    total = 0
+    with zipfile.ZipFile(path) as wheel:
+        for member in wheel.infolist():
+            with wheel.open(member) as packed:
+                if packed.read(4) != b"\x7fELF":
+                    continue
+                packed.seek(0)
+                # Reading ELF takes many seeks, which are slow in a compressed file.
+                with tempfile.TemporaryFile() as binary:
+                    shutil.copyfileobj(packed, binary)
+                    total += _compressed_debug_sections(binary)
+    return total
+
+
+def _compressed_debug_sections(binary: IO[bytes]) -> int:
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    with suppress(ELFError):
+        return sum(
+            len(zlib.compress(section.data()))
+            for section in ELFFile(binary).iter_sections()
+            if section.name.startswith((".debug_", ".zdebug_"))
+        )
+    return 0
