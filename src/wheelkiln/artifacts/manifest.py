@@ -51,20 +51,31 @@ class ImageUsed(Extensible, kw_only=True):
     id: str
 
 
-class SuiteRun(Extensible, kw_only=True):
+class SuiteRun(Extensible, kw_only=True, omit_defaults=False):
     """One run of the project's tests against a wheel."""
 
-    runtime: str
-    image: ImageUsed | None
-    gpus: list[str]
+    runtime: str | None = None
+    """None if the job failed before it had a place to run, as for want of a GPU."""
+    image: ImageUsed | None = None
+    gpus: list[str] = msgspec.field(default_factory=list)
     status: str
-    attempts: int
-    command: str
+    """A job's status, or "unfinished" while the tests run and after they were killed."""
+    attempts: int = 0
+    command: str = ""
 
     @property
-    def place(self) -> object:
-        """The runtime, image and GPUs. A later run in the same place replaces this one."""
-        return self.runtime, self.image, self.gpus
+    def has_passed(self) -> bool:
+        """Whether the tests passed. Any other result keeps the wheel from being released."""
+        return self.status == "passed"
+
+    def replaces(self, earlier: "SuiteRun") -> bool:
+        """Return whether `earlier` ran in the same place as this run, or never had a place."""
+        return earlier.runtime is None or _place(earlier) == _place(self)
+
+
+def _place(run: SuiteRun) -> object:
+    # An image that was mended and rebuilt under its name is still the same place.
+    return run.runtime, run.image.name if run.image else None, run.gpus
 
 
 class ManifestEntry(Extensible, kw_only=True):
@@ -87,6 +98,10 @@ class ManifestEntry(Extensible, kw_only=True):
     wheelkiln: str
     cxx11_abi: bool | None
     checks: dict[str, str]
+    settings: dict[str, str] | None = None
+    """A digest of each setting that it was built under. None in the oldest manifests."""
+    files_read: list[str] = msgspec.field(default_factory=list)
+    """The package's own files that its compilers read, relative to the package's folder."""
     tested: list[SuiteRun] = msgspec.field(default_factory=list)
 
 

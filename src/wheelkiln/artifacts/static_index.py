@@ -59,12 +59,14 @@ def update_index(root: Path, output: Path, base_url: str | None, bundle: Path | 
 
 def _in_wheelhouse(wheelhouse: Wheelhouse) -> list[tuple[Path, ManifestEntry]]:
     """Return each wheel's path and manifest entry."""
-    entries = wheelhouse.entries()
+    entries, failed = wheelhouse.entries(), wheelhouse.failed_tests()
     for entry in entries:
         if not wheelhouse.is_intact(entry):
             raise WheelkilnError(
                 f"{entry.file} is gone, or its sha256 is not the manifest's. Run `nox -s wheels`."
             )
+        if why := failed.explain(entry):
+            raise WheelkilnError(f"{entry.file} can't be listed: {why}")
     return [(wheelhouse.folder / entry.file, entry) for entry in entries]
 
 

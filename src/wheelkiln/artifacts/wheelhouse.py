@@ -14,6 +14,7 @@ from wheelkiln.system.files import copy_file
 from wheelkiln.system.formats import load_document, save_document
 from wheelkiln.system.hashing import file_digest
 
+from .failed_tests import FailedTests, with_runs
 from .manifest import Manifest, ManifestEntry, Origin, SuiteRun
 
 
@@ -21,24 +22,30 @@ class Wheelhouse:
     """The `wheelhouse/` folder of a project. Several runs may use it at once."""
 
     def __init__(self, root: Path) -> None:
+        self.root = root
         self.folder = root / "wheelhouse"
         self._manifest = self.folder / "manifest.json"
         self._from_this_run: list[ManifestEntry] = []
+        self._gathered_failures: list[tuple[object, SuiteRun]] = []
 
     def entries(self) -> list[ManifestEntry]:
-        """Return the manifest's entries."""
-        return self._load().wheels
+        """Return the manifest's entries, each with every failure that is known of its bytes."""
+        return list(map(FailedTests.load(self.root).applied_to, self._load().wheels))
 
-    def reuse(self, inputs: str, origin: Origin) -> ManifestEntry | None:
+    def failed_tests(self) -> FailedTests:
+        """Return the failed tests of every wheel that is here, or ever was."""
+        return FailedTests.load(self.root).updated(self.entries())
+
+    def reuse(self, inputs: str, origin: Origin, settings: dict[str, str]) -> ManifestEntry | None:
         """Return the intact wheel that was built from these inputs, if there is one.
 
-        Its entry takes the given origin, since the wheel now stands for the current commit.
+        Its entry takes the given origin and settings, since building them would give this wheel.
         """
         found = next((entry for entry in self.entries() if entry.inputs == inputs), None)
         if found is None or not self.is_intact(found):
             return None
         source = msgspec.structs.replace(origin, extra=found.source.extra)
-        current = msgspec.structs.replace(found, source=source)
+        current = msgspec.structs.replace(found, source=source, settings=settings)
         with self._editing() as entries:
             if found not in entries:
                 return None
@@ -47,7 +54,10 @@ class Wheelhouse:
         return current
 
     def add(self, wheel: Path, entry: ManifestEntry) -> None:
-        """Copy a wheel in, and list it in place of the entries that it outdates."""
+        """Copy a wheel in, and list it in place of the entries that it outdates.
+
+        Bytes that were here before keep their test results.
+        """
         with self._editing() as entries:
             for other in self._from_this_run:
                 if other.file == entry.file and other.sha256 != entry.sha256:
@@ -56,17 +66,37 @@ class Wheelhouse:
                         "bytes. If this wheel serves every Python, build it for one only."
                     )
             copy_file(wheel, self.folder / entry.file)
+            same = [other for other in entries if _tested_as(other) == _tested_as(entry)]
+            failed = FailedTests.load(self.root).updated(same)
+            # An entry from another machine may bring results, which a pass here must not hide.
+            if same and not entry.tested:
+                entry = with_runs(entry, same[0].tested)
+            entry = failed.applied_to(entry)
             entries[:] = [other for other in entries if not _is_superseded(other, entry)]
             entries.append(entry)
             self._from_this_run.append(entry)
 
-    def add_test(self, wheel: ManifestEntry, run: SuiteRun) -> None:
-        """Record a test run for these exact bytes, replacing an earlier one from the same place."""
+    def record_test(self, wheel: ManifestEntry, run: SuiteRun) -> None:
+        """Record a test run of these bytes in this cell, replacing one from the same place."""
         with self._editing() as entries:
-            for index, entry in enumerate(entries):
-                if (entry.name, entry.cell, entry.sha256) == (wheel.name, wheel.cell, wheel.sha256):
-                    others = [other for other in entry.tested if other.place != run.place]
-                    entries[index] = msgspec.structs.replace(entry, tested=[*others, run])
+            entries[:] = [
+                with_runs(entry, [run]) if _tested_as(entry) == _tested_as(wheel) else entry
+                for entry in entries
+            ]
+
+    def add_test(self, wheel: ManifestEntry, run: SuiteRun) -> None:
+        """Record a test run that another machine reports.
+
+        Machines report in no particular order, and may report old runs too. So nothing replaces
+        a failure that any of them has reported.
+        """
+        key = _tested_as(wheel)
+        if not any(
+            run.replaces(failure) for other, failure in self._gathered_failures if other == key
+        ):
+            self.record_test(wheel, run)
+            if not run.has_passed:
+                self._gathered_failures.append((key, run))
 
     def reconcile(self) -> list[str]:
         """Drop entries whose file is gone or altered. Return the wheels that have no entry."""
@@ -90,14 +120,17 @@ class Wheelhouse:
 
     @contextmanager
     def _editing(self) -> Iterator[list[ManifestEntry]]:
-        """Yield the entries under a lock, and save them afterwards if they changed."""
+        """Yield the entries under a lock, and then save any change to them or their failures."""
         self.folder.mkdir(exist_ok=True)
         descriptor = os.open(self.folder, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
-            manifest = self._load()
-            entries = list(manifest.wheels)
+            manifest, failed = self._load(), FailedTests.load(self.root)
+            before = list(map(failed.applied_to, manifest.wheels))
+            entries = list(before)
             yield entries
+            if (now_failed := failed.updated([*before, *entries])) != failed:
+                now_failed.save(self.root)
             entries.sort(key=lambda entry: (entry.file, str(entry.cell)))
             if entries != manifest.wheels:
                 save_document(self._manifest, msgspec.structs.replace(manifest, wheels=entries))
@@ -109,3 +142,8 @@ def _is_superseded(old: ManifestEntry, new: ManifestEntry) -> bool:
     """Return whether `new` outdates `old`. Cells may share a file that has the same bytes."""
     same_job = (old.name, old.cell) == (new.name, new.cell)
     return old.file == new.file and (same_job or old.sha256 != new.sha256)
+
+
+def _tested_as(entry: ManifestEntry) -> object:
+    """Return what a test result belongs to: the bytes, and the cell that they were installed in."""
+    return entry.sha256, entry.cell

@@ -132,6 +132,9 @@ class Sources:
             subdirectory = os.path.relpath(project, root)
             described = git_line(root, "describe", "--tags", "--always", "--long", "--dirty")
             git_state = origin.commit, described or ""
+            if isinstance(origin, FolderOrigin):
+                # The whole repository enters the build, so an edit anywhere in it counts.
+                origin = _folder_origin(root)
         files = tree.list_files(root, self._cache.root, self._warn)
         origin.hash = tree.hash_files(root, files)
         return Source(root, files, origin, subdirectory, git_state)

@@ -1,12 +1,15 @@
 """The variables that a table gives its command, by `env` and `pass-env`."""
 
+import hmac
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 from wheelkiln.config.schema import Ext, Wheel
 from wheelkiln.config.scripts import ScriptSettings
 from wheelkiln.runtime.base import Runtime
-from wheelkiln.system.log import is_secret_name
+from wheelkiln.system.cache_dir import Cache
+from wheelkiln.system.log import is_secret_name, redact
 
 
 def own_variables(table: Wheel | Ext | ScriptSettings) -> dict[str, str]:
@@ -15,12 +18,28 @@ def own_variables(table: Wheel | Ext | ScriptSettings) -> dict[str, str]:
     return {**passed, **table.env}
 
 
-def deciding_variables(table: Wheel | Ext) -> dict[str, str]:
-    """Return the variables that count as inputs of a build.
+def input_variables(table: Wheel | Ext, cache: Cache) -> dict[str, str]:
+    """Return the table's variables, in a form whose digest may be stored.
 
-    Secrets don't: a renewed token changes no binary, and no digest of it should be stored.
+    Every variable is an input of the build, since no name tells a setting from a credential. So
+    that a stored digest can't be used to guess a secret, a passed value that may be one is
+    replaced by its HMAC under a key that stays in the cache.
     """
-    return {name: value for name, value in own_variables(table).items() if not is_secret_name(name)}
+    variables = own_variables(table)
+    for name, value in variables.items():
+        if name not in table.env and (is_secret_name(name) or redact(value) != value):
+            variables[name] = hmac.digest(_private_key(cache), os.fsencode(value), "sha256").hex()
+    return variables
+
+
+def _private_key(cache: Cache) -> bytes:
+    """Return the cache's random key, which is made on first use."""
+
+    def make(folder: Path) -> None:
+        (folder / "key").touch(mode=0o600)
+        (folder / "key").write_bytes(os.urandom(32))
+
+    return (cache.made_once(cache.root / f"private-{os.getuid()}", make) / "key").read_bytes()
 
 
 def search_path(activated: str, own: Mapping[str, str], runtime: Runtime) -> str:

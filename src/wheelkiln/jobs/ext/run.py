@@ -11,7 +11,7 @@ from wheelkiln.buildenv.compilers import BuildLayout, explain_build
 from wheelkiln.buildenv.installation import Installation, pip_commands, write_commands
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.buildenv.startup_hook import install_startup_hook
-from wheelkiln.buildenv.variables import deciding_variables
+from wheelkiln.buildenv.variables import input_variables
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.config.project import project_name
 from wheelkiln.config.request import repeat_command
@@ -136,7 +136,7 @@ class _Install:
             if name not in written and any(paths.matches(name) for paths in filters)
         ]
         settings = msgspec.to_builtins(msgspec.structs.replace(table, paths=None, archs=None))
-        settings["env"] = deciding_variables(table)
+        settings["env"] = input_variables(table, self._run_context.cache)
         return make_key(__version__, str(self._root), settings, tree.hash_files(self._root, files))
 
     def _environment_key(self, toolchain: Toolchain) -> str:

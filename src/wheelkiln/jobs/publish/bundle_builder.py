@@ -5,15 +5,18 @@ import tempfile
 from pathlib import Path
 
 from wheelkiln.artifacts.bundle import BundleFile
+from wheelkiln.artifacts.contents import missing_from_sdist
 from wheelkiln.artifacts.manifest import ManifestEntry
 from wheelkiln.artifacts.wheelfile import without_cell
 from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.buildenv.sdist import build_sdist
+from wheelkiln.buildenv.sdist import HOW_TO_ADD_FILES, build_sdist
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system.hashing import file_digest
+from wheelkiln.system.units import counted
 
+from .rules import abridged
 from .settings import TargetSettings
 
 
@@ -55,10 +58,12 @@ class BundleBuilder:
         return self._sdists[name]
 
     def _check_sdist(self, name: str, sdist: BundleFile, source_hash: str) -> None:
-        """Raise an error unless the sdist and the package's wheels are of the same release."""
+        """Raise an error unless the package's wheels could be built from the sdist."""
+        files_read: set[str] = set()
         for wheel in self.files.values():
             if not wheel.built or wheel.built.name != name:
                 continue
+            files_read.update(wheel.built.files_read)
             if wheel.built.source.hash != source_hash:
                 raise WheelkilnError(
                     f"{wheel.file} was built from other files than the checkout now holds. "
@@ -70,6 +75,12 @@ class BundleBuilder:
                     f"{sdist.file} and {wheel.file} are not one release. Have the build take "
                     "its name and version from the version file alone."
                 )
+        if missing := missing_from_sdist(self._folder / sdist.file, files_read):
+            raise WheelkilnError(
+                f"nobody could build {sdist.file}: it lacks {counted(len(missing), 'file')} that "
+                f"the wheels were compiled from: {abridged(missing)}. To add a file, "
+                f"{HOW_TO_ADD_FILES}."
+            )
 
     def _add(self, path: Path, title: str, built: ManifestEntry | None, optional: bool) -> str:
         """Move a file into the bundle, and return its name. `title` says what built it."""

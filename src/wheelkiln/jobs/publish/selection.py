@@ -1,7 +1,10 @@
 """Finds each cell's wheel in the manifest, and checks that it may be released."""
 
+from collections import defaultdict
+
 from packaging.version import Version
 
+from wheelkiln.artifacts.build_settings import differing_settings, settings_record
 from wheelkiln.artifacts.manifest import (
     FolderOrigin,
     GitOrigin,
@@ -10,6 +13,7 @@ from wheelkiln.artifacts.manifest import (
     SdistOrigin,
 )
 from wheelkiln.artifacts.wheelhouse import Wheelhouse
+from wheelkiln.config.project import Project, load_project
 from wheelkiln.config.sources import Folder, GitRef, Release, Sdist
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.matrix.wheel_targets import WheelTarget
@@ -28,13 +32,21 @@ def select(
     wheelhouse: Wheelhouse, release: ReleasePlan, cells: list[WheelTarget]
 ) -> dict[str, ManifestEntry]:
     """Return the manifest entry of each wheel, by job id. Every problem is reported at once."""
-    entries = wheelhouse.entries()
+    entries, failed = wheelhouse.entries(), wheelhouse.failed_tests()
+    project = load_project(wheelhouse.root)
+    by_name_and_cell = defaultdict(list)
+    for entry in entries:
+        by_name_and_cell[entry.name, frozenset(entry.cell.items())].append(entry)
     chosen: dict[str, ManifestEntry] = {}
     problems = []
     for key, target in {target.id: target for target in cells}.items():
+        found = by_name_and_cell[target.name, frozenset(target.cell.to_json().items())]
         try:
-            chosen[key] = _find(entries, release, target)
+            chosen[key] = _find(found, release, target)
             _check(wheelhouse, chosen[key], target)
+            _check_settings(project, chosen[key], target)
+            if why := failed.explain(chosen[key]):
+                raise _NotReleasable(why)
         except _NotReleasable as problem:
             problems.append(f"{target.title}: {problem}")
     if problems:
@@ -46,10 +58,8 @@ def select(
     return chosen
 
 
-def _find(entries: list[ManifestEntry], release: ReleasePlan, target: WheelTarget) -> ManifestEntry:
+def _find(found: list[ManifestEntry], release: ReleasePlan, target: WheelTarget) -> ManifestEntry:
     """Return the cell's one entry that has this release's version and source."""
-    job = (target.name, target.cell.to_json())
-    found = [entry for entry in entries if (entry.name, entry.cell) == job]
     if not found:
         raise _NotReleasable("it is not in the manifest")
     versions = ", ".join(entry.version for entry in found)
@@ -93,7 +103,7 @@ def _is_from(entry: ManifestEntry, target: WheelTarget) -> bool:
 
 
 def _check(wheelhouse: Wheelhouse, entry: ManifestEntry, target: WheelTarget) -> None:
-    """Raise an error unless the wheel is intact, built as configured, and has passed."""
+    """Raise an error unless the wheel is intact, from a clean tree, and passed its checks."""
     if not wheelhouse.is_intact(entry):
         raise _NotReleasable(f"{entry.file} is gone, or its sha256 is not the manifest's")
     if isinstance(entry.source, FolderOrigin) and entry.source.dirty:
@@ -106,5 +116,17 @@ def _check(wheelhouse: Wheelhouse, entry: ManifestEntry, target: WheelTarget) ->
     for name, status in checks.items():
         if status != "passed" and (status != "skipped" or name in _ALWAYS_RUN):
             raise _NotReleasable(f"it did not pass the check {name!r}")
-    if any(test.status != "passed" for test in entry.tested):
-        raise _NotReleasable("its tests failed; `nox -s tests` runs them again")
+
+
+def _check_settings(project: Project, entry: ManifestEntry, target: WheelTarget) -> None:
+    """Raise an error if the wheel was built under other settings than the configured ones."""
+    if entry.settings is None:
+        return
+    differing = differing_settings(entry.settings, settings_record(project, target))
+    # A container's wheel serves wherever the host's would, but not the other way round.
+    if project.config.runtime == "container" and entry.runtime == "host":
+        differing.append("runtime")
+    if differing:
+        raise _NotReleasable(
+            f"it was built under other settings than the committed ones: {', '.join(differing)}"
+        )

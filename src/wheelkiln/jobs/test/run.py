@@ -2,24 +2,28 @@
 
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from wheelkiln.accelerators.cuda.toolkit import find_toolkit
-from wheelkiln.artifacts.manifest import SuiteRun
+from wheelkiln.artifacts.manifest import ManifestEntry, SuiteRun
 from wheelkiln.buildenv.cell_environment import cell_environment
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.buildenv.runtimes import describe_runtime
 from wheelkiln.buildenv.user_script import ScriptCommand, run_script
 from wheelkiln.config.request import repeat_command
+from wheelkiln.errors import Cancelled, WheelkilnError
 from wheelkiln.frameworks import framework_of
 from wheelkiln.matrix.cells import make_cell
 from wheelkiln.model.cell import Cell
-from wheelkiln.model.results import Outcome
+from wheelkiln.model.results import FAILURES, JobResult, Outcome
 from wheelkiln.repo import tree
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.system.hashing import file_digest
 from wheelkiln.toolchain.python import find_python
 from wheelkiln.toolchain.venv import Environment
 
@@ -37,7 +41,6 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
         [*cell.flags, *run_context.request.build_flags],
     )
     entry = run_context.wheels[job.needs[0]]
-    wheel = run_context.wheelhouse.folder / entry.file
     image_name = (
         run_context.request.image or table.image or (entry.image.name if entry.image else None)
     )
@@ -47,6 +50,7 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
     def set_up(container_args: list[str]) -> Iterator[ScriptCommand]:
         with run_context.runtimes.open(image, job_context, container_args) as runtime:
             job_context.enter("installing the wheel")
+            wheel = _copy_wheel(run_context, entry, runtime)
             folder = _copy_project(run_context, job.name, wheel, runtime, job_context)
             environment = _install(run_context, suite, cell, wheel, runtime, folder)
             env = environment.activation()
@@ -57,18 +61,57 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
             yield ScriptCommand(runtime, ["sh", "-ec", table.command], env, folder)
             environment.check_shared_files()
 
-    outcome = run_script(run_context, job_context, table.command, suite.settings, image, set_up)
     runtime_name, image_used = describe_runtime(image)
     run = SuiteRun(
         runtime=runtime_name,
         image=image_used,
         gpus=[gpu.name for gpu in job_context.reservation.gpus],
-        status=outcome.status,
-        attempts=outcome.attempts,
+        status="unfinished",
         command=table.command,
     )
-    run_context.wheelhouse.add_test(entry, run)
+    # Recorded first, so that a run that is killed does not leave the wheel looking fine.
+    run_context.wheelhouse.record_test(entry, run)
+    try:
+        outcome = run_script(run_context, job_context, table.command, suite.settings, image, set_up)
+    except Cancelled:
+        raise
+    except Exception:
+        run_context.wheelhouse.record_test(entry, replace(run, status="failed"))
+        raise
+    finished = replace(run, status=outcome.status, attempts=outcome.attempts)
+    run_context.wheelhouse.record_test(entry, finished)
     return outcome
+
+
+def record_failures_to_start(
+    run_context: RunContext, suite: Suite, results: Iterable[JobResult]
+) -> None:
+    """Record the test jobs that failed before `run_tests` could record them.
+
+    Such a job lacked a required GPU or its image, or the machine that it ran on was lost.
+    """
+    wheelhouse = run_context.wheelhouse
+    for job, record in results:
+        if record.status not in FAILURES:
+            continue
+        # With --fail-fast, the run may stop before the wheel's job has said which wheel it is.
+        built = run_context.wheels.get(job.needs[0])
+        for entry in wheelhouse.entries():
+            is_its_wheel = (entry.name, entry.cell) == (job.name, job.cell) and (
+                built is None or built.sha256 == entry.sha256
+            )
+            if is_its_wheel and all(run.has_passed for run in entry.tested):
+                run = SuiteRun(status=record.status, command=suite.table.command)
+                wheelhouse.record_test(entry, run)
+
+
+def _copy_wheel(run_context: RunContext, entry: ManifestEntry, runtime: Runtime) -> Path:
+    """Copy the wheel into the work folder, where a container sees it and no run replaces it."""
+    tree.copy_files(run_context.wheelhouse.folder, [entry.file], runtime.work)
+    copy = runtime.work / entry.file
+    if file_digest(copy) != entry.sha256:
+        raise WheelkilnError(f"{entry.file} was replaced before it was tested. Run again.")
+    return copy
 
 
 def _copy_project(
@@ -93,9 +136,7 @@ def _install(
     python = find_python(runtime, cell.python)
     config = run_context.project.config
     environment, _ = cell_environment(runtime, config, cell, python, runtime.work / "env")
-    # A container sees the work folder, and not the wheelhouse.
-    tree.copy_files(wheel.parent, [wheel.name], runtime.work)
-    environment.install_wheel(runtime.work / wheel.name)
+    environment.install_wheel(wheel)
     environment.install(["pytest", "pip", *suite.table.requires], "installing pytest", cwd=folder)
     environment.make_private()
     return environment

@@ -1,9 +1,14 @@
 """Describes a checked wheel for the manifest."""
 
+import os
+from pathlib import Path
+
 from wheelkiln import __version__
+from wheelkiln.artifacts.build_settings import settings_record
 from wheelkiln.artifacts.manifest import ManifestEntry, Origin, framework_fields
 from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.buildenv.runtimes import describe_runtime
+from wheelkiln.buildenv.sources import Source
 from wheelkiln.runtime.engines import ContainerImage
 from wheelkiln.system.hashing import file_digest
 
@@ -18,6 +23,7 @@ def manifest_entry(
     image: ContainerImage | None,
     origin: Origin,
     inputs: str,
+    files_read: list[str],
 ) -> ManifestEntry:
     """Return the manifest's entry for a wheel that has passed its checks."""
     target, stats = cell_build.target, cell_build.job_context.compile_stats
@@ -47,5 +53,26 @@ def manifest_entry(
         wheelkiln=__version__,
         cxx11_abi=checks.cxx11_abi,
         checks=checks.results,
+        settings=settings_record(cell_build.run_context.project, target),
+        files_read=files_read,
         extra=framework_fields(target.cell.framework, cell_build.framework_version),
+    )
+
+
+def own_files_read(cell_build: CellBuild, source: Source) -> list[str]:
+    """Return the package's files that the compilers read, relative to the package's folder.
+
+    Files that the build generated, and files outside that folder, are left out.
+    """
+    stats = cell_build.job_context.compile_stats
+    if not stats:
+        return []
+    stats.update()
+    own, root = set(source.files), cell_build.source_root.resolve()
+    paths = {Path(os.path.normpath(path)) for path in stats.files_read}
+    return sorted(
+        str(path.relative_to(cell_build.source_folder))
+        for path in paths
+        if path.is_relative_to(cell_build.source_folder)
+        and os.path.relpath(path.resolve(), root) in own
     )

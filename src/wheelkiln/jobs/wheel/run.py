@@ -7,11 +7,12 @@ from pathlib import Path
 import msgspec
 
 from wheelkiln import __version__
+from wheelkiln.artifacts.build_settings import direct_settings, settings_record
 from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.buildenv.compilers import source_date_epoch
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.buildenv.sources import Source
-from wheelkiln.buildenv.variables import deciding_variables
+from wheelkiln.buildenv.variables import input_variables
 from wheelkiln.config.request import Request, repeat_command
 from wheelkiln.frameworks import install_settings
 from wheelkiln.matrix.wheel_targets import WheelTarget
@@ -50,8 +51,9 @@ class WheelJobs:
         ):
             request = self._run_context.request
             must_build = request.run.verify_cache or request.distribution.shard
+            settings = settings_record(self._run_context.project, target)
             if not must_build and (
-                entry := self._run_context.wheelhouse.reuse(inputs, source.origin)
+                entry := self._run_context.wheelhouse.reuse(inputs, source.origin, settings)
             ):
                 self._run_context.wheels[target.id] = entry
                 return Outcome("skipped", f"{entry.file} is up to date", up_to_date=True)
@@ -129,7 +131,7 @@ class WheelJobs:
         from .checks import Checks
         from .dockerfile import build_by_dockerfile
         from .installer_copy import write_installer_copy
-        from .record import manifest_entry
+        from .record import manifest_entry, own_files_read
         from .repair import repair
 
         with self._run_context.runtimes.open(
@@ -148,9 +150,13 @@ class WheelJobs:
                 )
             else:
                 wheel = repair(cell_build, build_wheel(cell_build))
+            # The checks move the copy of the source away, so its links are followed first.
+            files_read = own_files_read(cell_build, source)
             checks = Checks(cell_build, wheel)
             checks.run()
-            entry = manifest_entry(cell_build, wheel, checks, image, source.origin, inputs)
+            entry = manifest_entry(
+                cell_build, wheel, checks, image, source.origin, inputs, files_read
+            )
             self._run_context.wheelhouse.add(wheel.wheel, entry)
             self._run_context.wheels[target.id] = entry
             placed = self._run_context.wheelhouse.folder / wheel.wheel.name
@@ -160,17 +166,8 @@ class WheelJobs:
     def _inputs(self, target: WheelTarget, source: Source, image: ContainerImage | None) -> str:
         """Return a digest of all that affects a wheel and is known without setting its cell up."""
         config = self._run_context.project.config
-        wheel = msgspec.structs.replace(
-            target.wheel,
-            source="",
-            default=True,
-            paths=None,
-            matrix=None,
-            archs=None,
-            image=None,
-            shards=1,
-        )
-        variables = deciding_variables(target.wheel)
+        wheel = direct_settings(target.wheel)
+        variables = input_variables(target.wheel, self._run_context.cache)
         if image:
             system: object = [image.id, config.container_args]
         else:
