@@ -1,4 +1,4 @@
-"""What the name of a wheel or an sdist says, and what its metadata says."""
+"""Parses the file names of wheels and sdists, and reads their metadata."""
 
 import re
 import tarfile
@@ -6,7 +6,13 @@ import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.metadata import RawMetadata
+from packaging.utils import (
+    canonicalize_name,
+    canonicalize_version,
+    parse_sdist_filename,
+    parse_wheel_filename,
+)
 from packaging.version import Version
 
 from wheelkiln.errors import WheelkilnError
@@ -15,7 +21,10 @@ _GLIBC = re.compile(r"^manylinux(?:_\d+_\d+|\d+)_")
 
 
 class FileIdentity(NamedTuple):
-    """A release has one file for each. Spelling and the level of manylinux make no new one."""
+    """What tells the files of a project apart.
+
+    Names that differ only in spelling, or in their manylinux level, have the same identity.
+    """
 
     project: str
     version: Version
@@ -24,6 +33,7 @@ class FileIdentity(NamedTuple):
 
 
 def identify(filename: str) -> FileIdentity | None:
+    """Return the identity of a wheel or an sdist, or None for any other file name."""
     try:
         if not filename.endswith(".whl"):
             return FileIdentity(*parse_sdist_filename(filename), frozenset())
@@ -35,7 +45,7 @@ def identify(filename: str) -> FileIdentity | None:
 
 
 def identify_own(filename: str) -> FileIdentity:
-    """For a file that we are about to store or send."""
+    """Return the identity of a file that is to be stored or sent. Refuse an unsafe name."""
     identity = identify(filename) if re.fullmatch(r"\w[\w.+!-]*", filename, re.ASCII) else None
     if identity is None:
         raise WheelkilnError(f"{filename!r} is not the name of a wheel or an sdist. Rebuild it.")
@@ -43,6 +53,7 @@ def identify_own(filename: str) -> FileIdentity:
 
 
 def read_metadata(path: Path) -> bytes:
+    """Return a wheel's METADATA file, or an sdist's PKG-INFO."""
     try:
         if path.suffix == ".whl":
             with zipfile.ZipFile(path) as wheel:
@@ -54,3 +65,14 @@ def read_metadata(path: Path) -> bytes:
             return file.read() if file else b""
     except (StopIteration, zipfile.BadZipFile, tarfile.TarError, EOFError):
         raise WheelkilnError(f"{path.name} is damaged, or has no metadata. Rebuild it.") from None
+
+
+def name_in_files(project: str) -> str:
+    """Return a project's name as the file names of its wheels and sdists must spell it."""
+    return canonicalize_name(project).replace("-", "_")
+
+
+def sdist_stem(metadata: RawMetadata) -> str:
+    """Return the `name-version` that an sdist and its top folder must be named."""
+    version = canonicalize_version(metadata.get("version", ""), strip_trailing_zero=False)
+    return f"{name_in_files(metadata.get('name', ''))}-{version}"

@@ -14,20 +14,28 @@ class _Origin(Extensible, tag_field="kind", kw_only=True):
 
 
 class FolderOrigin(_Origin, tag="folder", kw_only=True):
+    """A source that is a local folder."""
+
     commit: str | None
     dirty: bool | None = None
     """None outside git."""
 
 
 class SdistOrigin(_Origin, tag="sdist", kw_only=True):
+    """A source that is a local sdist."""
+
     file: str
 
 
 class IndexOrigin(_Origin, tag="index", kw_only=True):
+    """A source that is an sdist downloaded from an index."""
+
     file: str
 
 
 class GitOrigin(_Origin, tag="git", kw_only=True):
+    """A source that is a ref of a git repository."""
+
     url: str
     ref: str
     commit: str | None
@@ -37,24 +45,37 @@ Origin = FolderOrigin | SdistOrigin | IndexOrigin | GitOrigin
 
 
 class ImageUsed(Extensible, kw_only=True):
+    """The container image that a job ran in."""
+
     name: str
     id: str
 
 
-class SuiteRun(Extensible, kw_only=True):
+class SuiteRun(Extensible, kw_only=True, omit_defaults=False):
     """One run of the project's tests against a wheel."""
 
-    runtime: str
-    image: ImageUsed | None
-    gpus: list[str]
+    runtime: str | None = None
+    """None if the job failed before it had a place to run, as for want of a GPU."""
+    image: ImageUsed | None = None
+    gpus: list[str] = msgspec.field(default_factory=list)
     status: str
-    attempts: int
-    command: str
+    """A job's status, or "unfinished" while the tests run and after they were killed."""
+    attempts: int = 0
+    command: str = ""
 
     @property
-    def place(self) -> object:
-        """Where it ran. A later run in the same place replaces it."""
-        return self.runtime, self.image, self.gpus
+    def has_passed(self) -> bool:
+        """Whether the tests passed. Any other result keeps the wheel from being released."""
+        return self.status == "passed"
+
+    def replaces(self, earlier: "SuiteRun") -> bool:
+        """Return whether `earlier` ran in the same place as this run, or never had a place."""
+        return earlier.runtime is None or _place(earlier) == _place(self)
+
+
+def _place(run: SuiteRun) -> object:
+    # An image that was mended and rebuilt under its name is still the same place.
+    return run.runtime, run.image.name if run.image else None, run.gpus
 
 
 class ManifestEntry(Extensible, kw_only=True):
@@ -77,10 +98,16 @@ class ManifestEntry(Extensible, kw_only=True):
     wheelkiln: str
     cxx11_abi: bool | None
     checks: dict[str, str]
+    settings: dict[str, str] | None = None
+    """A digest of each setting that it was built under. None in the oldest manifests."""
+    files_read: list[str] = msgspec.field(default_factory=list)
+    """The package's own files that its compilers read, relative to the package's folder."""
     tested: list[SuiteRun] = msgspec.field(default_factory=list)
 
 
 class Manifest(Document):
+    """The content of `wheelhouse/manifest.json`."""
+
     wheels: list[ManifestEntry]
 
 

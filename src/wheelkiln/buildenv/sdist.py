@@ -1,11 +1,15 @@
-"""Building a package's sdist, to the same bytes every time."""
+"""Builds a package's sdist reproducibly."""
 
 import gzip
 import sys
 import tarfile
 from pathlib import Path
 
+from packaging.metadata import parse_email
+
 from wheelkiln.accelerators.cuda.spec import KERNEL_SUFFIXES
+from wheelkiln.artifacts.filenames import identify_own, read_metadata, sdist_stem
+from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.runtime.base import Runtime
@@ -22,9 +26,12 @@ from .run_context import RunContext
 from .sources import Source
 from .variables import own_variables
 
-# Building a wheel zips these files, and west of Greenwich 1980 begins too early for that.
+HOW_TO_ADD_FILES = "list it in MANIFEST.in, or wherever your build backend lists an sdist's files"
+
+# Building a wheel zips these files, and in time zones behind UTC, 1980-01-01 is too
+# early for a zip file.
 _EARLIEST_DATE = 946684800
-_NATIVE = (".c", ".cc", ".cpp", *KERNEL_SUFFIXES)
+_NATIVE_SUFFIXES = (".c", ".cc", ".cpp", *KERNEL_SUFFIXES)
 
 
 def build_sdist(
@@ -34,8 +41,9 @@ def build_sdist(
     folder: Path,
     job_context: JobContext,
 ) -> Path:
+    """Build the sdist into `folder`, and return its path. The cell is set up only if needed."""
     try:
-        sdist = _build_plainly(run_context, target, source, folder, job_context)
+        sdist = _build_on_host(run_context, target, source, folder, job_context)
     except CommandFailed:
         if not (target.cell.framework or target.cell.cuda or target.image):
             raise
@@ -45,28 +53,28 @@ def build_sdist(
         sdist = _build_in_cell(run_context, target, source, folder, job_context)
     with tarfile.open(sdist) as tar:
         packed = tar.getnames()
-    native = [name for name in source.files if name.endswith(_NATIVE)]
-    if target.cell.cuda and native and not any(name.endswith(_NATIVE) for name in packed):
+    native = [name for name in source.files if name.endswith(_NATIVE_SUFFIXES)]
+    if target.cell.cuda and native and not any(name.endswith(_NATIVE_SUFFIXES) for name in packed):
         job_context.warn(
             f"{sdist.name} holds no native source, such as {native[0]}: see MANIFEST.in"
         )
     return sdist
 
 
-def _build_plainly(
+def _build_on_host(
     run_context: RunContext,
     target: WheelTarget,
     source: Source,
     folder: Path,
     job_context: JobContext,
 ) -> Path:
-    """Most packages need neither torch nor nvcc for it, and the machine may have neither."""
+    """Build the sdist without a framework or nvcc, which most packages don't need for it."""
     with run_context.runtimes.open(None, job_context) as runtime:
         copy = source.stage(runtime.work / "src", runtime.log)
         environment = Environment(runtime, Python(sys.executable, "", ""), runtime.work / "env")
         declared = [*build_requirements(copy), *target.wheel.requires]
-        wanted = [text for text in declared if not _is_framework(text)]
-        environment.install(wanted, "installing the build requirements", cwd=copy)
+        requirements = [text for text in declared if not _is_framework(text)]
+        environment.install(requirements, "installing the build requirements", cwd=copy)
         env = own_variables(target.wheel) | environment.activation()
         return _repack(_call_backend(runtime, environment, env, copy), folder)
 
@@ -92,10 +100,34 @@ def _call_backend(
     runtime: Runtime, environment: Environment, env: dict[str, str], source: Path
 ) -> Path:
     backend = BuildBackend(runtime, environment, env, source)
-    wanted = [text for text in backend.extra_requirements("sdist") if not _is_framework(text)]
-    environment.install(wanted, "installing the build requirements", cwd=source)
+    requirements = [text for text in backend.extra_requirements("sdist") if not _is_framework(text)]
+    environment.install(requirements, "installing the build requirements", cwd=source)
     environment.make_private()
-    return backend.build("sdist")
+    sdist = backend.build("sdist")
+    _check_build_starts(runtime, environment, env, sdist)
+    return sdist
+
+
+def _check_build_starts(
+    runtime: Runtime, environment: Environment, env: dict[str, str], sdist: Path
+) -> None:
+    """Raise an error if the backend, which has just run in the source, fails in the sdist.
+
+    That shows a missing file that `setup.py` itself reads, which no compiler reports.
+    """
+    from .sdist_download import unpack_sdist
+
+    unpacked = runtime.work / "unpacked"
+    unpacked.mkdir()
+    unpack_sdist(sdist, unpacked)
+    top = next(unpacked.iterdir())
+    try:
+        BuildBackend(runtime, environment, env, top).extra_requirements("sdist")
+    except WheelkilnError as error:
+        raise WheelkilnError(
+            f"nobody could build {sdist.name}: its build fails to start once it is unpacked. If it "
+            f"lacks a file, {HOW_TO_ADD_FILES}.\n" + str(error).replace(f"{top}/", "")
+        ) from None
 
 
 def _is_framework(requirement: str) -> bool:
@@ -103,9 +135,18 @@ def _is_framework(requirement: str) -> bool:
 
 
 def _repack(built: Path, folder: Path) -> Path:
-    """Backends record the time, the owner and the order of the disk."""
+    """Copy an sdist into `folder` with fixed dates, owners, modes and order.
+
+    The copy has the normalized name that PyPI demands, which setuptools gives only from 69.3 on.
+    """
     date = max(int(source_date_epoch()), _EARLIEST_DATE)
-    sdist = folder / built.name
+    stem = sdist_stem(parse_email(read_metadata(built))[0])
+    sdist = folder / f"{stem}.tar.gz"
+    identify_own(sdist.name)
+
+    def renamed(name: str) -> str:
+        return "/".join([stem, *name.split("/")[1:]])
+
     with (
         tarfile.open(built) as original,
         sdist.open("wb") as file,
@@ -113,8 +154,9 @@ def _repack(built: Path, folder: Path) -> Path:
         tarfile.open(mode="w", fileobj=compressed, format=tarfile.PAX_FORMAT) as tar,
     ):
         for member in sorted(original, key=lambda member: member.name):
-            plain = tarfile.TarInfo(member.name)
-            plain.type, plain.size, plain.linkname = member.type, member.size, member.linkname
+            plain = tarfile.TarInfo(renamed(member.name))
+            plain.type, plain.size = member.type, member.size
+            plain.linkname = renamed(member.linkname) if member.islnk() else member.linkname
             plain.mtime, plain.mode = date, 0o755 if member.mode & 0o100 else 0o644
             tar.addfile(plain, original.extractfile(member) if member.isreg() else None)
     return sdist

@@ -1,4 +1,4 @@
-"""Running wheel jobs: skip what is up to date; build, repair and check the rest."""
+"""Runs wheel jobs: skips what is up to date, and builds, repairs and checks the rest."""
 
 import os
 from collections.abc import Mapping
@@ -7,11 +7,12 @@ from pathlib import Path
 import msgspec
 
 from wheelkiln import __version__
+from wheelkiln.artifacts.build_settings import direct_settings, settings_record
 from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.buildenv.compilers import source_date_epoch
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.buildenv.sources import Source
-from wheelkiln.buildenv.variables import deciding_variables
+from wheelkiln.buildenv.variables import input_variables
 from wheelkiln.config.request import Request, repeat_command
 from wheelkiln.frameworks import install_settings
 from wheelkiln.matrix.wheel_targets import WheelTarget
@@ -27,11 +28,14 @@ from wheelkiln.system.hashing import make_key
 
 
 class WheelJobs:
+    """The wheel jobs of one run."""
+
     def __init__(self, run_context: RunContext, targets: Mapping[str, WheelTarget]) -> None:
         self._run_context = run_context
         self._targets = targets
 
     def run(self, job_context: JobContext) -> Outcome:
+        """Build one cell's wheel into the wheelhouse, unless it is up to date."""
         target = self._targets[job_context.job.id]
         job_context.repeat = _repeat_command(target, self._run_context.request)
         if target.cell.platform != this_platform():
@@ -39,7 +43,7 @@ class WheelJobs:
                 "skipped",
                 f"it is for {target.cell.platform}, and this machine is {this_platform()}",
             )
-        image, source = self._locate(target, job_context)
+        image, source = self._image_and_source(target, job_context)
         inputs = self._inputs(target, source, image)
         work = self._work_folder(target)
         with self._run_context.cache.locked(
@@ -47,8 +51,9 @@ class WheelJobs:
         ):
             request = self._run_context.request
             must_build = request.run.verify_cache or request.distribution.shard
+            settings = settings_record(self._run_context.project, target)
             if not must_build and (
-                entry := self._run_context.wheelhouse.reuse(inputs, source.origin)
+                entry := self._run_context.wheelhouse.reuse(inputs, source.origin, settings)
             ):
                 self._run_context.wheels[target.id] = entry
                 return Outcome("skipped", f"{entry.file} is up to date", up_to_date=True)
@@ -61,8 +66,9 @@ class WheelJobs:
                     record_times(self._run_context.project.root, {target.name: seconds})
 
     def open_shell(self, job_context: JobContext, command: str | None) -> int:
+        """Run a shell, or one command, in a cell's build environment. Return its status."""
         target = self._targets[job_context.job.id]
-        image, source = self._locate(target, job_context)
+        image, source = self._image_and_source(target, job_context)
         work = self._work_folder(target)
         with (
             self._run_context.cache.locked(work),
@@ -83,16 +89,21 @@ class WheelJobs:
                 cell_build.environment.check_shared_files()
 
     def _work_folder(self, target: WheelTarget) -> Path:
-        """The same for every run, in case a build writes it into a binary after all."""
+        """Return the cell's work folder.
+
+        It is the same in every run, in case a build writes the path into a binary.
+        """
         shard = self._run_context.request.distribution.shard
         return self._run_context.cache.work / (f"{target.id}-{shard[0]}" if shard else target.id)
 
     def _builder(self, target: WheelTarget, job_context: JobContext) -> ImageResult | None:
+        """Return the image that this run built for the wheel's `builder`, if it has one."""
         return self._run_context.images[job_context.job.needs[0]] if target.builder else None
 
-    def _locate(
+    def _image_and_source(
         self, target: WheelTarget, job_context: JobContext
     ) -> tuple[ContainerImage | None, Source]:
+        """Return the image to build in, or None for the host, and the source."""
         cell = target.cell
         image: ContainerImage | None
         if builder := self._builder(target, job_context):
@@ -120,7 +131,7 @@ class WheelJobs:
         from .checks import Checks
         from .dockerfile import build_by_dockerfile
         from .installer_copy import write_installer_copy
-        from .record import manifest_entry
+        from .record import manifest_entry, own_files_read
         from .repair import repair
 
         with self._run_context.runtimes.open(
@@ -139,9 +150,13 @@ class WheelJobs:
                 )
             else:
                 wheel = repair(cell_build, build_wheel(cell_build))
+            # The checks move the copy of the source away, so its links are followed first.
+            files_read = own_files_read(cell_build, source)
             checks = Checks(cell_build, wheel)
             checks.run()
-            entry = manifest_entry(cell_build, wheel, checks, image, source.origin, inputs)
+            entry = manifest_entry(
+                cell_build, wheel, checks, image, source.origin, inputs, files_read
+            )
             self._run_context.wheelhouse.add(wheel.wheel, entry)
             self._run_context.wheels[target.id] = entry
             placed = self._run_context.wheelhouse.folder / wheel.wheel.name
@@ -149,19 +164,10 @@ class WheelJobs:
         return Outcome("passed", f"wheelhouse/{wheel.wheel.name}")
 
     def _inputs(self, target: WheelTarget, source: Source, image: ContainerImage | None) -> str:
-        """All that decides a wheel, as far as it can be known without setting its cell up."""
+        """Return a digest of all that affects a wheel and is known without setting its cell up."""
         config = self._run_context.project.config
-        wheel = msgspec.structs.replace(
-            target.wheel,
-            source="",
-            default=True,
-            paths=None,
-            matrix=None,
-            archs=None,
-            image=None,
-            shards=1,
-        )
-        variables = deciding_variables(target.wheel)
+        wheel = direct_settings(target.wheel)
+        variables = input_variables(target.wheel, self._run_context.cache)
         if image:
             system: object = [image.id, config.container_args]
         else:
