@@ -1,4 +1,4 @@
-"""Downloading a release's sdist, and unpacking one. No code from it runs here."""
+"""Downloads and unpacks a release's sdist, without running any of its code."""
 
 import hashlib
 import re
@@ -29,6 +29,7 @@ _TIMEOUT_SECONDS = 60
 
 
 def download_sdist(release: Release, indexes: Indexes, folder: Path) -> None:
+    """Save a release's sdist in `folder`, from the first `find-links` or index that has it."""
     import pypi_simple
     import requests
 
@@ -67,6 +68,7 @@ def download_sdist(release: Release, indexes: Indexes, folder: Path) -> None:
 
 
 def _version_of(filename: str, release: Release) -> Version | None:
+    """Return the version in a file name, or None unless it is an sdist of this project."""
     try:
         name, version = parse_sdist_filename(filename)
     except ValueError:
@@ -75,6 +77,7 @@ def _version_of(filename: str, release: Release) -> Version | None:
 
 
 def _session(index: str, indexes: Indexes) -> "requests.Session":
+    """Return a session with the index's credentials and certificates."""
     import requests
 
     parts = urlsplit(index)
@@ -95,6 +98,7 @@ def _session(index: str, indexes: Indexes) -> "requests.Session":
 
 
 def _save(session: "requests.Session", url: str, sha256: str | None, file: Path) -> None:
+    """Download a file, and check it against the index's hash."""
     digest = hashlib.sha256()
     with (
         session.get(url, stream=True, timeout=_TIMEOUT_SECONDS) as response,
@@ -112,6 +116,7 @@ def _save(session: "requests.Session", url: str, sha256: str | None, file: Path)
 
 
 def unpack_sdist(archive: Path, folder: Path) -> None:
+    """Unpack a tar or zip archive into `folder`."""
     try:
         if zipfile.is_zipfile(archive) and archive.suffix == ".zip":
             with zipfile.ZipFile(archive) as zipped:

@@ -1,4 +1,4 @@
-"""Listing a repository's tags, which neither Docker nor buildx can do."""
+"""Lists a repository's tags, which neither Docker nor buildx can do."""
 
 import base64
 import json
@@ -22,7 +22,7 @@ _SECONDS = 30
 
 
 def list_tags(repository: str) -> list[str]:
-    """In no order that means anything."""
+    """Return a repository's tags. Their order differs between registries, and means nothing."""
     reference = parse_reference(repository)
     host = "registry-1.docker.io" if reference.host in _HUB else reference.host
     scheme = "http" if re.match(r"(?:localhost|127(?:\.\d+){3})(?::|$)", host) else "https"
@@ -30,13 +30,15 @@ def list_tags(repository: str) -> list[str]:
     tags: list[str] = []
     try:
         with requests.Session() as session:
-            # A short page is not the end; only the lack of a link is.
+            # A short page may not be the last one: only a missing link ends the list.
             while url and urlsplit(url).netloc == host:
                 process.check_cancelled()
                 response = session.get(url, timeout=_SECONDS)
                 if response.status_code == HTTPStatus.UNAUTHORIZED:
                     challenge = response.headers.get("WWW-Authenticate", "")
-                    session.headers["Authorization"] = _answer(challenge, _login(reference.host))
+                    session.headers["Authorization"] = _authorization(
+                        challenge, _login(reference.host)
+                    )
                     response = session.get(url, timeout=_SECONDS)
                 if response.status_code == HTTPStatus.NOT_FOUND:
                     break
@@ -51,7 +53,8 @@ def list_tags(repository: str) -> list[str]:
     return tags
 
 
-def _answer(challenge: str, login: str | None) -> str:
+def _authorization(challenge: str, login: str | None) -> str:
+    """Return the Authorization header that answers a registry's challenge."""
     basic = f"Basic {login or ''}"
     if not challenge.lower().startswith("bearer"):
         return basic
@@ -65,7 +68,7 @@ def _answer(challenge: str, login: str | None) -> str:
 
 
 def _login(host: str) -> str | None:
-    """What `docker login` stored, as `user:password` in base 64."""
+    """Return what `docker login` stored for a host, as `user:password` in base 64."""
     server = "https://index.docker.io/v1/" if host in _HUB else host
     folder = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
     with suppress(OSError, ValueError, KeyError):

@@ -1,1 +1,1 @@
-"""Releases: whether one is due, checking it, sending it; and static indexes."""
+"""Decides whether a release is due, checks it, and uploads it to its targets."""

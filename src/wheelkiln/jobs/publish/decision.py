@@ -1,4 +1,4 @@
-"""Whether this commit, in this event, is to be published. Only git is asked."""
+"""Decides from git and the CI event alone whether this commit is to be published."""
 
 from typing import Literal, NamedTuple
 
@@ -21,11 +21,13 @@ Action = Literal["release", "ask the index", "unchanged", "barred"]
 
 
 class ReleaseDecision(NamedTuple):
+    """What to do about a release at this commit, and why."""
+
     action: Action
     reason: str
     version: Version | None = None
     file: str | None = None
-    """The version's; None if it comes from tags, or if no wheel of ours is released."""
+    """The version file. None if the version comes from tags, or if no own wheel is released."""
     tag: str = ""
     branch: str = ""
     uncommitted: str = ""
@@ -35,6 +37,7 @@ class ReleaseDecision(NamedTuple):
 def decide(
     project: Project, publishing: PublishSettings, change: Change, request: Request
 ) -> ReleaseDecision:
+    """Return the decision. Raise if a release was demanded and none is allowed."""
     root, event = project.root, read_event()
     file = versions.find_version_file(project) if publishing.released else None
     version = versions.read_version(root, file) if file else None
@@ -64,6 +67,7 @@ def decide(
 def _why_no_release_commit(
     project: Project, change: Change, decision: ReleaseDecision
 ) -> str | None:
+    """Return why HEAD may not be released, or None if it is on a tag or a release branch."""
     config, branch = project.config, decision.branch
     if change.head is None:
         return "this is no git commit"
@@ -84,6 +88,7 @@ def _compare(
     request: Request,
     decision: ReleaseDecision,
 ) -> tuple[Action, str]:
+    """Return the action and its reason, from the flags, the tag and the earlier version."""
     root, version, file = project.root, decision.version, decision.file
     if publishing.released and not version:
         reason = f"no git tag holds a version, and {PUBLISH_TABLE}.version-file is not set"
@@ -121,6 +126,7 @@ def _compare(
 
 
 def _check_tag(project: Project, change: Change, tag: str, version: Version) -> None:
+    """Raise unless the tag spells this version and names HEAD."""
     if versions.version_in_tag(tag) != version:
         raise WheelkilnError(
             f"the tag {tag} doesn't match the version, {version}. Set the version, and tag "

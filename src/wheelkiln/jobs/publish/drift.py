@@ -1,4 +1,4 @@
-"""Whether a wheel's code is still that of the released version, so that new cells may join it."""
+"""Tells whether a wheel's code has changed since its version was released."""
 
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.config.project import Project, without_our_table
@@ -11,6 +11,7 @@ from .decision import ReleaseDecision
 
 
 def why_drifted(project: Project, names: list[str], decision: ReleaseDecision) -> str | None:
+    """Return why new cells of these wheels may not join the released version, or None."""
     root, config = project.root, project.config
     commit = _released_commit(project, decision)
     paths = changed_paths(root, commit, work_tree=False) if commit else None
@@ -18,7 +19,8 @@ def why_drifted(project: Project, names: list[str], decision: ReleaseDecision) -
         return f"this clone doesn't show which commit {decision.version} was"
     before, now = (file_at(root, at, "pyproject.toml") or b"" for at in (commit, "HEAD"))
     ignored = [*config.ignore, ".github/**", ".gitlab-ci.yml"]
-    ignored += ["pyproject.toml"] * (without_our_table(before) == without_our_table(now))
+    if without_our_table(before) == without_our_table(now):
+        ignored.append("pyproject.toml")
     for wheel in (config.wheels[name] for name in names):
         watched = watched_paths(project, wheel, parse_source(wheel.source, root, "source"))
         counted = PathFilter([*watched, *(f"!{p}" for p in ignored if not p.startswith("!"))])
@@ -28,7 +30,7 @@ def why_drifted(project: Project, names: list[str], decision: ReleaseDecision) -
 
 
 def _released_commit(project: Project, decision: ReleaseDecision) -> str | None:
-    """The version's tag; failing that, the commit that set it."""
+    """Return the version's tag, or else the commit that set the version. None if unknown."""
     root, file = project.root, decision.file
     for tag in (git(root, "tag", "--merged", "HEAD") or "").split():
         if version_in_tag(tag) == decision.version:

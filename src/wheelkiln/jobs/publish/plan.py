@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class PublishKind(JobKind):
+    """The one job that uploads a release, after the wheels and tests that it needs."""
+
     name = "publish"
 
     def __init__(self, context: PlanContext) -> None:
@@ -50,11 +52,11 @@ class PublishKind(JobKind):
         release = self._release
         if not release or not (release.needed or self.is_asked_for):
             return []
-        wanted = {wheel.id for wheel in release.needed}
-        adds_only = wanted and not release.is_due
+        needed_ids = {wheel.id for wheel in release.needed}
+        adds_only = needed_ids and not release.is_due
         reason = "the named targets may lack some cells" if adds_only else release.decision.reason
         job = self._job(release.name, reason, release.version)
-        job.needs = [other.id for other in earlier if (other.verifies or other.id) in wanted]
+        job.needs = [other.id for other in earlier if (other.verifies or other.id) in needed_ids]
         job.conditional = release.decision.action != "release"
         return [job]
 

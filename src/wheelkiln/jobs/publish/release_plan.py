@@ -29,65 +29,72 @@ class ReleasePlan(NamedTuple):
     cells: list[WheelTarget]
     nightly: Nightly | None
     adds_cells: bool
-    """Named targets get the cells that they lack, though the version is as it was."""
+    """Whether named targets get the cells that they lack, although the version is unchanged."""
     drift: str | None
-    """Why our own wheels can't be among those."""
+    """Why the project's own wheels can't be among those cells."""
 
     @property
     def name(self) -> str:
+        """The name of the publish job: that of its first wheel."""
         return self.publishing.wheels[0]
 
     @property
     def version(self) -> str | None:
+        """The version to publish, with a nightly's suffix. None if no own wheel is released."""
         version = str(self.decision.version) if self.decision.version else None
         return self.nightly.version(version) if self.nightly and version else version
 
     @property
     def is_due(self) -> bool:
+        """Whether the whole release is to be sent, or will be if the index lacks it."""
         return self.decision.action in ("release", "ask the index")
 
     def cells_of(self, target: TargetSettings) -> list[WheelTarget]:
+        """Return the cells that a whole release sends to a target."""
         variant = self.publishing.variant if target.is_main else {}
         return [
-            wanted
-            for wanted in self.cells
-            if wanted.name in target.wheels and _is_variant(wanted.cell, variant)
+            wheel
+            for wheel in self.cells
+            if wheel.name in target.wheels and _is_variant(wheel.cell, variant)
         ]
 
     def additions(self, target: TargetSettings) -> list[WheelTarget]:
-        held_back = self.publishing.released if self.drift else []
-        wanted = self.cells_of(target) if self.adds_cells and not target.is_main else []
-        return [cell for cell in wanted if cell.name not in held_back]
+        """Return the cells that a target may get while the version is unchanged."""
+        drifted = self.publishing.released if self.drift else []
+        wheels = self.cells_of(target) if self.adds_cells and not target.is_main else []
+        return [wheel for wheel in wheels if wheel.name not in drifted]
 
     @property
     def needed(self) -> list[WheelTarget]:
+        """The cells that must be built before the publish job runs."""
         choose = self.cells_of if self.is_due else self.additions
-        return [wanted for target in self.publishing.targets for wanted in choose(target)]
+        return [wheel for target in self.publishing.targets for wheel in choose(target)]
 
 
 def plan_release(
     project: Project, request: Request, change: Change, fields: TemplateFields
 ) -> ReleasePlan:
+    """Return the release plan for this change, without using the network."""
     # Late, since they import `packaging`, and most plans have no publish table.
     from .decision import decide
     from .drift import why_drifted
 
     publishing = read_publishing(project)
     # A release has every configured cell, whatever the flags of this run narrow them to.
-    whole = Request(image=request.image)
+    unnarrowed = Request(image=request.image)
     cells = [
         target
         for name in publishing.wheels
-        for target in read_wheel_matrix(project, whole, fields, name).targets
+        for target in read_wheel_matrix(project, unnarrowed, fields, name).targets
     ]
     decision = decide(project, publishing, change, request)
     adds_cells = (
         decision.action in ("unchanged", "ask the index")
         and bool(publishing.named_targets)
-        and bool(change.everything or change.edits(_settings))
+        and bool(change.everything or change.edits(_cell_settings))
     )
-    ours = [n for t in publishing.named_targets for n in t.wheels if n in publishing.released]
-    drift = why_drifted(project, ours, decision) if adds_cells and ours else None
+    own_wheels = [n for t in publishing.named_targets for n in t.wheels if n in publishing.released]
+    drift = why_drifted(project, own_wheels, decision) if adds_cells and own_wheels else None
     nightly = nightly_of_commit(project, publishing.table.nightly_name) if request.nightly else None
     release = ReleasePlan(publishing, decision, cells, nightly, adds_cells, drift)
     _check_variant(release)
@@ -95,6 +102,7 @@ def plan_release(
 
 
 def _is_variant(cell: Cell, variant: dict[str, str]) -> bool:
+    """Return whether a cell matches `publish.variant`."""
     spellings = {axis: [value] for axis, value in cell.to_json().items()}
     if cell.framework:
         spellings[cell.framework.name].append(cell.framework.minor)
@@ -103,12 +111,13 @@ def _is_variant(cell: Cell, variant: dict[str, str]) -> bool:
 
 
 def _check_variant(release: ReleasePlan) -> None:
+    """Raise unless `publish.variant` leaves PyPI one wheel for each Python and platform."""
     for target in (t for t in release.publishing.targets if t.is_main):
         for name in target.wheels:
-            cells = [wanted.cell for wanted in release.cells_of(target) if wanted.name == name]
+            cells = [wheel.cell for wheel in release.cells_of(target) if wheel.name == name]
             if cells and len({(cell.python, cell.platform) for cell in cells}) == len(cells):
                 continue
-            newest = [wanted.cell for wanted in release.cells if wanted.name == name][-1].to_json()
+            newest = [wheel.cell for wheel in release.cells if wheel.name == name][-1].to_json()
             axes = ", ".join(f'{a} = "{newest[a]}"' for a in variant_axes() if a in newest)
             problem = "leaves several" if cells else "matches no cell"
             raise ConfigError(
@@ -117,7 +126,8 @@ def _check_variant(release: ReleasePlan) -> None:
             )
 
 
-def _settings(config: Config) -> object:
+def _cell_settings(config: Config) -> object:
+    """Return the settings that decide which cells each target gets."""
     targets = config.publish.targets if config.publish else {}
     wheels = {name: (wheel.source, wheel.matrix) for name, wheel in config.wheels.items()}
     return targets, wheels, config.matrix

@@ -40,8 +40,11 @@ def run_publish(
         return _resume(run_context, Path(run_context.request.release.resume or ""), job_context)
     releases = run_context.project.root / OUTPUT_FOLDER / "releases"
     releases.mkdir(parents=True, exist_ok=True)
-    job_context.repeat = "invoke publish" + " --force" * run_context.request.release.force
-    job_context.repeat += " --nightly" * run_context.request.nightly
+    job_context.repeat = "invoke publish"
+    if run_context.request.release.force:
+        job_context.repeat += " --force"
+    if run_context.request.nightly:
+        job_context.repeat += " --nightly"
     with run_context.cache.locked(
         releases, lambda: job_context.enter("waiting for another publish")
     ):
@@ -75,23 +78,23 @@ class _ReleaseRun:
         release, decision = self._release, self._release.decision
         if release.is_due and decision.version and not release.nightly:
             self._refuse_local_version(decision.version)
-        standing = IndexStatus(self._run_context, release, self._remote_of, self._job_context)
+        status = IndexStatus(self._run_context, release, self._remote_of, self._job_context)
         reason = decision.reason
         if decision.action == "release":
             return self._send_release()
         if decision.action == "ask the index":
-            if standing.is_unfinished() or self._was_begun(self._folder("")):
+            if status.is_unfinished() or self._was_begun(self._folder("")):
                 try:
                     return self._send_release()
                 except ConflictingFile:
                     # The sdist goes last. What is lacking then was added to the matrix later.
-                    if not standing.has_sdist():
+                    if not status.has_sdist():
                         raise
             reason = f"{decision.version} is on the index already"
-        additions = standing.additions()
+        additions = status.additions()
         if any(additions.values()):
             return self._send("-cells", additions)
-        standing.warn()
+        status.warn()
         return Outcome("skipped", f"nothing to publish: {reason}")
 
     def _remote_of(self, target: TargetSettings) -> PublishTarget:
@@ -114,7 +117,7 @@ class _ReleaseRun:
         return self._releases / f"{self._release.version or 'wheels'}-{self._commit[:7]}{suffix}"
 
     def _was_begun(self, folder: Path) -> bool:
-        return Sender.mark(folder).exists()
+        return Sender.begun_marker(folder).exists()
 
     def _send(self, suffix: str, cells: dict[str, list[WheelTarget]]) -> Outcome:
         if self._release.decision.uncommitted:
@@ -122,7 +125,7 @@ class _ReleaseRun:
         folder = self._folder(suffix)
         if self._was_begun(folder):
             # A rebuild may give other bytes than those that some target already holds.
-            self._job_context.note(f"going on from {self._sender.shown(folder)}")
+            self._job_context.note(f"going on from {self._sender.shown_path(folder)}")
             return self._sender.send(open_bundle(folder), folder)
         with self._in_place_of(folder) as partial:
             bundle = self._assemble(partial, cells, adding=bool(suffix))
@@ -159,27 +162,29 @@ class _ReleaseRun:
             ]
             if untested:
                 job_context.warn(f"`nox -s tests` has not run for {', '.join(untested)}")
-        assembly, shipments = BundleBuilder(folder, self._run_context), {}
+        builder, bundle_targets = BundleBuilder(folder, self._run_context), {}
         for target in (t for t in release.publishing.targets if cells.get(t.name)):
             files = [
-                assembly.add_wheel(
+                builder.add_wheel(
                     target,
-                    wanted,
-                    entries[wanted.id],
-                    optional=adding or wanted.name not in released,
+                    wheel,
+                    entries[wheel.id],
+                    optional=adding or wheel.name not in released,
                 )
-                for wanted in cells[target.name]
+                for wheel in cells[target.name]
             ]
             # A nightly's sdist would build a wheel of another version.
             if target.table.sdist and not (adding or release.nightly):
-                ours = [
+                own_wheels = [
                     next(w for w in release.cells if w.name == name)
                     for name in target.wheels
                     if name in released
                 ]
-                files += [assembly.add_sdist(wheel, job_context) for wheel in ours]
-            shipments[target.name] = BundleTarget(self._remote_of(target).url, sorted(set(files)))
-        files_made = list(assembly.files.values())
-        bundle = Bundle(release.version, self._commit, self._tag, files_made, shipments)
+                files += [builder.add_sdist(wheel, job_context) for wheel in own_wheels]
+            bundle_targets[target.name] = BundleTarget(
+                self._remote_of(target).url, sorted(set(files))
+            )
+        files_made = list(builder.files.values())
+        bundle = Bundle(release.version, self._commit, self._tag, files_made, bundle_targets)
         bundle.save(folder)
         return bundle

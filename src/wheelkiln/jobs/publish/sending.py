@@ -13,6 +13,7 @@ from wheelkiln.config.release import PUBLISH_TABLE
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.model.results import Outcome
 from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.system.units import counted
 
 from . import rules
 from .settings import PublishSettings, TargetSettings
@@ -31,11 +32,11 @@ class Sender:
         self._job_context = job_context
 
     @staticmethod
-    def mark(folder: Path) -> Path:
+    def begun_marker(folder: Path) -> Path:
         """It exists once a file of the bundle may have left."""
         return folder / "begun"
 
-    def shown(self, folder: Path) -> str:
+    def shown_path(self, folder: Path) -> str:
         root = self._run_context.project.root
         return os.path.relpath(folder, root) if folder.is_relative_to(root) else str(folder)
 
@@ -53,20 +54,22 @@ class Sender:
 
     def send(self, bundle: Bundle, folder: Path) -> Outcome:
         job_context = self._job_context
-        deliveries = self._check(bundle, folder)
-        count = sum(len(delivery.missing) for delivery in deliveries)
-        files = f"{count} file{'s' * (count != 1)}"
-        names = ", ".join(d.remote.target.name for d in deliveries if d.missing)
+        uploads = self._check(bundle, folder)
+        count = sum(len(upload.missing) for upload in uploads)
+        files = counted(count, "file")
+        names = ", ".join(d.target.settings.name for d in uploads if d.missing)
         if self._run_context.request.release.dry_run and count:
             return Outcome("skipped", f"a dry run: every check passed; {names} would get {files}")
         if not self._run_context.request.release.dry_run:
-            job_context.repeat = shlex.join(["invoke", "publish", "--resume", self.shown(folder)])
-            for delivery in deliveries:
-                delivery.prepare()
+            job_context.repeat = shlex.join(
+                ["invoke", "publish", "--resume", self.shown_path(folder)]
+            )
+            for upload in uploads:
+                upload.prepare()
             if os.access(folder, os.W_OK):
-                self.mark(folder).touch()
-            for delivery in deliveries:
-                delivery.run()
+                self.begun_marker(folder).touch()
+            for upload in uploads:
+                upload.run()
         if not count:
             return Outcome("skipped", "nothing to publish: every file is there", up_to_date=True)
         return Outcome("passed", f"sent {files} to {names}, and read every hash back")
@@ -74,27 +77,23 @@ class Sender:
     def _check(self, bundle: Bundle, folder: Path) -> list[Upload]:
         job_context, publishing = self._job_context, self._publishing
         job_context.enter("checking the release")
-        job_context.note(f"bundle: {self.shown(folder)}")
+        job_context.note(f"bundle: {self.shown_path(folder)}")
         for file in bundle.files:
             job_context.note(f"{file.sha256}  {file.file}")
         remotes = self._remotes(bundle)
-        rules.check_files(bundle, folder, [remote.target for remote in remotes], job_context.log)
+        rules.check_files(bundle, folder, [remote.settings for remote in remotes], job_context.log)
         for remote in remotes:
             remote.check_credentials()
-        deliveries = []
+        uploads = []
         for remote in remotes:
-            files = bundle.files_for(remote.target.name)
-            delivery = Upload(remote, folder, files, publishing.wait, job_context)
-            job_context.note(
-                f"{remote.url} lacks {len(delivery.missing)} of its {len(files)} files"
-            )
-            for project, held in delivery.held.items() if remote.target.is_main else []:
-                if missing := [
-                    file for file in delivery.missing if file.identity.project == project
-                ]:
-                    rules.check_room_on_pypi(missing, held, publishing.max_project_bytes)
-            deliveries.append(delivery)
-        return deliveries
+            files = bundle.files_for(remote.settings.name)
+            upload = Upload(remote, folder, files, publishing.wait, job_context)
+            job_context.note(f"{remote.url} lacks {len(upload.missing)} of its {len(files)} files")
+            for project, listed in upload.listed.items() if remote.settings.is_main else []:
+                if missing := [file for file in upload.missing if file.identity.project == project]:
+                    rules.check_room_on_pypi(missing, listed, publishing.max_project_bytes)
+            uploads.append(upload)
+        return uploads
 
     def _remotes(self, bundle: Bundle) -> list[PublishTarget]:
         """The configuration says where a target is, so that no bundle can redirect a password."""
@@ -105,10 +104,10 @@ class Sender:
             )
         remotes = [self.remote(t, bundle.version, bundle.commit, bundle.tag) for t in targets]
         for remote in remotes:
-            meant = bundle.targets[remote.target.name].url
-            if urlsplit(meant).hostname != urlsplit(remote.url).hostname:
+            bundled_url = bundle.targets[remote.settings.name].url
+            if urlsplit(bundled_url).hostname != urlsplit(remote.url).hostname:
                 raise WheelkilnError(
-                    f"the bundle was made for {meant}, and {remote.target.where} now says "
+                    f"the bundle was made for {bundled_url}, and {remote.settings.where} now says "
                     f"{remote.url}. Restore the URL, or delete the bundle and publish anew."
                 )
         return remotes

@@ -1,4 +1,4 @@
-"""`[tool.wheelkiln.publish]`, checked and with its defaults filled in."""
+"""Reads `[tool.wheelkiln.publish]`, checks it, and fills in its defaults."""
 
 import re
 from typing import NamedTuple
@@ -23,7 +23,7 @@ _GITHUB_FILE_SIZE = (2 << 30) - 1
 
 
 class TargetSettings(NamedTuple):
-    """A place that takes files: PyPI or what stands in for it, or a named target."""
+    """One target's settings: those of PyPI or its replacement, or of a named target."""
 
     name: str
     table: Destination
@@ -37,35 +37,41 @@ class TargetSettings(NamedTuple):
 
     @property
     def where(self) -> str:
+        """The name of the target's table, for messages."""
         return PUBLISH_TABLE if self.is_main else child(f"{PUBLISH_TABLE}.targets", self.name)
 
 
 class PublishSettings(NamedTuple):
+    """The publish table, with its sizes, durations and targets parsed."""
+
     table: Publish
     released: list[str]
     """The project's own wheels that carry the version."""
     variant: dict[str, str]
     targets: list[TargetSettings]
-    """PyPI comes last: it alone takes nothing back, and a release that it holds is whole."""
+    """In upload order. PyPI is last, since an upload to it can't be undone."""
     max_project_bytes: int
     timeout: float
     wait: float
 
     @property
     def wheels(self) -> list[str]:
+        """The names of the wheels that any target gets."""
         return list(dict.fromkeys(name for target in self.targets for name in target.wheels))
 
     @property
     def named_targets(self) -> list[TargetSettings]:
+        """Every target but the publish table's own."""
         return [target for target in self.targets if not target.is_main]
 
 
 def read_publishing(project: Project) -> PublishSettings:
+    """Return the project's publish settings. Raise `ConfigError` if they are wrong."""
     table = project.config.publish or Publish()
     released = released_wheels(project, table)
-    targets = [_named(project, released, *item) for item in table.targets.items()]
+    targets = [_named_target(project, released, *item) for item in table.targets.items()]
     if table.pypi and released:
-        targets.append(_pypi(table, released))
+        targets.append(_main_target(table, released))
     if not any(target.wheels for target in targets):
         raise ConfigError(
             f"{PUBLISH_TABLE} has nothing to publish. List the project's own package under wheels, "
@@ -85,7 +91,7 @@ def read_publishing(project: Project) -> PublishSettings:
     )
 
 
-def _pypi(table: Publish, released: list[str]) -> TargetSettings:
+def _main_target(table: Publish, released: list[str]) -> TargetSettings:
     if not table.repository_url:
         raise ConfigError(
             f"{PUBLISH_TABLE}.repository-url is empty. To leave PyPI out, set pypi = false."
@@ -102,7 +108,9 @@ def _pypi(table: Publish, released: list[str]) -> TargetSettings:
     )
 
 
-def _named(project: Project, released: list[str], name: str, table: Destination) -> TargetSettings:
+def _named_target(
+    project: Project, released: list[str], name: str, table: Destination
+) -> TargetSettings:
     where = child(f"{PUBLISH_TABLE}.targets", name)
     if bool(table.repository_url) == bool(table.github_release):
         raise ConfigError(

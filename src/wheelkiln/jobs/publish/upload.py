@@ -1,4 +1,4 @@
-"""Getting a bundle's files to one target. Only the hash that it then shows counts as arrival."""
+"""Uploads a bundle's files to one target. A file has arrived once the target shows its hash."""
 
 import time
 from collections.abc import Sequence
@@ -17,70 +17,75 @@ _LONGEST_PAUSE = 15
 
 
 class ConflictingFile(WheelkilnError):
-    """The target holds another build under one of our names."""
+    """The target has a file with one of our names, and with other bytes."""
 
 
 class Upload:
+    """The files that one target gets. Creating it asks the target which of them it lacks."""
+
     def __init__(
         self,
-        remote: PublishTarget,
+        target: PublishTarget,
         folder: Path,
         files: list[BundleFile],
         wait: float,
         job_context: JobContext,
     ) -> None:
-        self.remote = remote
-        self.held: dict[str, list[RemoteFile]] = {}
-        """By project, as last read."""
+        self.target = target
+        self.listed: dict[str, list[RemoteFile]] = {}
+        """The target's files by project, as last read."""
         self._folder = folder
         self._wait = wait
         self._job_context = job_context
         self.missing = self._absent(files)
 
     def prepare(self) -> None:
+        """Do whatever may still fail before the first file is sent."""
         if self.missing:
-            self.remote.prepare([self._folder / file.file for file in self.missing])
+            self.target.prepare([self._folder / file.file for file in self.missing])
 
     def run(self) -> None:
+        """Send the missing files, wait until the target shows them, and finish the release."""
         for file in self.missing:
-            self._job_context.enter(f"sending {file.file} to {self.remote.target.name}")
+            self._job_context.enter(f"sending {file.file} to {self.target.settings.name}")
             try:
                 self._send(file)
             except DuplicateFile as refusal:
-                # It may be another build's file, and then no more of ours must join it.
+                # If the file there is another build's, no more of our files may be sent.
                 self._confirm([file], refusal=f"\n{refusal}")
         if self.missing:
-            self._job_context.enter(f"reading {self.remote.target.name} back")
+            self._job_context.enter(f"reading {self.target.settings.name} back")
             self._confirm(self.missing)
-        self.remote.finish()
+        self.target.finish()
 
     def _send(self, file: BundleFile) -> None:
         def attempt() -> None:
             try:
-                self.remote.send(self._folder / file.file)
+                self.target.send(self._folder / file.file)
             except WheelkilnError:
                 # The answer may have been lost, or wrong, while the file arrived.
                 if self._not_shown([file]):
                     raise
 
-        self.remote.retried(attempt)
+        self.target.retried(attempt)
 
     def _confirm(self, files: Sequence[BundleFile], refusal: str = "") -> None:
+        """Wait until the target shows these files. Raise if `publish.wait` passes first."""
         started, pause, may_resend = time.monotonic(), 0.25, not refusal
         while files := self._not_shown(files):
             waited = time.monotonic() - started
             if waited >= self._wait:
                 raise WheelkilnError(
-                    f"unconfirmed: after {duration(self._wait)}, {self.remote.url} doesn't show "
+                    f"unconfirmed: after {duration(self._wait)}, {self.target.url} doesn't show "
                     f"{', '.join(file.file for file in files)}. Its pages may be stale, or "
                     f"index-url may be wrong.{refusal}"
                 )
             if may_resend and waited >= self._wait / 2:
-                # It may have said yes and lost them. The same bytes twice do no harm.
+                # The target may have accepted and lost them. The same bytes twice do no harm.
                 may_resend = False
                 for file in files:
                     with suppress(WheelkilnError):
-                        self.remote.send(self._folder / file.file)
+                        self.target.send(self._folder / file.file)
                 continue
             process.check_cancelled(wait=min(pause, self._wait / 4))
             pause = min(pause * 2, _LONGEST_PAUSE)
@@ -93,20 +98,22 @@ class Upload:
             return list(files)
 
     def _absent(self, files: Sequence[BundleFile], retries: int | None = None) -> list[BundleFile]:
+        """Return the files that the target lacks."""
         for project in dict.fromkeys(file.identity.project for file in files):
-            self.held[project] = self.remote.held(project, retries)
-        return [file for file in files if not self._is_held(file, retries)]
+            self.listed[project] = self.target.list_files(project, retries)
+        return [file for file in files if not self._is_present(file, retries)]
 
-    def _is_held(self, file: BundleFile, retries: int | None) -> bool:
+    def _is_present(self, file: BundleFile, retries: int | None) -> bool:
+        """Return whether the target has this file. Raise if it has other bytes by that name."""
         identity = file.identity
-        found = [held for held in self.held[identity.project] if held.identity == identity]
+        found = [other for other in self.listed[identity.project] if other.identity == identity]
         if found and file.optional:
             return True
-        for held in found:
-            if (theirs := self.remote.digest(held, retries)) != file.sha256:
+        for other in found:
+            if (sha256 := self.target.digest(other, retries)) != file.sha256:
                 raise ConflictingFile(
-                    f"{self.remote.url} holds {held.file} with other bytes: its sha256 is "
-                    f"{theirs}, and ours is {file.sha256}. A file is never replaced. Finish that "
+                    f"{self.target.url} holds {other.file} with other bytes: its sha256 is "
+                    f"{sha256}, and ours is {file.sha256}. A file is never replaced. Finish that "
                     "release from its bundle, with --resume, or release a new version."
                 )
         return bool(found)

@@ -45,7 +45,7 @@ class PublishTarget(ABC):
     def __init__(
         self, target: TargetSettings, publishing: PublishSettings, job_context: JobContext
     ) -> None:
-        self.target = target
+        self.settings = target
         self._retries = publishing.table.retries
         self._timeout = publishing.timeout
         self._job_context = job_context
@@ -69,15 +69,15 @@ class PublishTarget(ABC):
     def finish(self) -> None:  # noqa: B027
         """Every file is there."""
 
-    def held(self, project: str, retries: int | None = None) -> list[RemoteFile]:
+    def list_files(self, project: str, retries: int | None = None) -> list[RemoteFile]:
         """Return the files that the target has of a project."""
         return self.retried(lambda: self._list(project), retries)
 
-    def digest(self, held: RemoteFile, retries: int | None = None) -> str:
+    def digest(self, file: RemoteFile, retries: int | None = None) -> str:
         """A target that states no sha256 has its file downloaded."""
-        if not held.sha256 and held not in self._digests:
-            self._digests[held] = self.retried(lambda: self._download(held), retries)
-        return (held.sha256 or self._digests[held]).lower()
+        if not file.sha256 and file not in self._digests:
+            self._digests[file] = self.retried(lambda: self._download(file), retries)
+        return (file.sha256 or self._digests[file]).lower()
 
     def retried(self, attempt: Callable[[], T], retries: int | None = None) -> T:
         """Call `attempt` until it succeeds, by default as often as `publish.retries` allows."""
@@ -94,17 +94,17 @@ class PublishTarget(ABC):
             raise TransientError(f"{url} answers {response.status_code} {response.reason}")
         return response
 
-    def _download(self, held: RemoteFile) -> str:
+    def _download(self, file: RemoteFile) -> str:
         digest = hashlib.sha256()
         headers = {"Accept": "application/octet-stream"}
         try:
-            with self._request("GET", held.url, stream=True, headers=headers) as response:
+            with self._request("GET", file.url, stream=True, headers=headers) as response:
                 response.raise_for_status()
                 for block in response.iter_content(1 << 20):
                     process.check_cancelled()
                     digest.update(block)
         except requests.RequestException as error:
             raise TransientError(
-                f"{held.file} can't be downloaded ({type(error).__name__})"
+                f"{file.file} can't be downloaded ({type(error).__name__})"
             ) from None
         return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""Who we are to a package index: from the environment, `.pypirc`, a keyring, or CI itself."""
+"""Finds the credentials for a package index: in the environment, `.pypirc`, a keyring or CI."""
 
 import base64
 import configparser
@@ -17,6 +17,8 @@ _TOKEN_USER = "__token__"
 
 
 class Credentials(NamedTuple):
+    """What a package index is given to identify the uploader."""
+
     username: str
     password: str
     """Empty under trusted publishing."""
@@ -24,7 +26,10 @@ class Credentials(NamedTuple):
     client_certificate: str | None
 
     def for_twine(self) -> dict[str, str]:
-        """A variable of the caller's could send twine elsewhere, or lend it another's password."""
+        """Return twine's environment, with these credentials as its only `TWINE_` variables.
+
+        The caller's could send twine to another index, or give it another index's password.
+        """
         env = {name: value for name, value in os.environ.items() if not name.startswith("TWINE_")}
         own = {"TWINE_USERNAME": self.username, "TWINE_PASSWORD": self.password}
         own["TWINE_CERT"] = self.certificates or ""
@@ -33,6 +38,7 @@ class Credentials(NamedTuple):
 
 
 def find_credentials(target: TargetSettings) -> Credentials:
+    """Return a target's credentials, and hide the password from logs."""
     table, env = target.table, os.environ
     stored = _from_pypirc(table.repository_url)
     username = env.get("TWINE_USERNAME", "") if target.is_main else table.username
@@ -48,13 +54,16 @@ def find_credentials(target: TargetSettings) -> Credentials:
 
 
 def check_credentials(target: TargetSettings, credentials: Credentials) -> None:
+    """Raise if the credentials are missing, or of a form that the index refuses."""
     url, variable = target.table.repository_url, target.table.password_env
     if target.is_main:
         _refuse_other_repository(url)
     if not credentials.password and not can_prove_identity(target):
         fix = f"Set {variable}" if variable else f"Name a variable in {target.where}.password-env"
-        trusted = ", or give the job `id-token: write` for trusted publishing" * is_pypi(target)
-        raise WheelkilnError(f"there are no credentials for {url}. {fix}, use ~/.pypirc{trusted}.")
+        fix += ", use ~/.pypirc"
+        if is_pypi(target):
+            fix += ", or give the job `id-token: write` for trusted publishing"
+        raise WheelkilnError(f"there are no credentials for {url}. {fix}.")
     is_token = credentials.username == _TOKEN_USER and credentials.password.startswith("pypi-")
     if is_pypi(target) and credentials.password and not is_token:
         raise WheelkilnError(
@@ -63,11 +72,15 @@ def check_credentials(target: TargetSettings, credentials: Credentials) -> None:
 
 
 def is_pypi(target: TargetSettings) -> bool:
+    """Return whether the target is the real PyPI or TestPyPI."""
     return _resolver(target, _TOKEN_USER).is_pypi()
 
 
 def can_prove_identity(target: TargetSettings) -> bool:
-    """GitHub gives a job the means to ask for an identity, and GitLab gives the token itself."""
+    """Return whether this CI job can use trusted publishing for the target.
+
+    GitHub gives a job a URL to ask for id tokens, and GitLab gives it one token.
+    """
     names = ("ACTIONS_ID_TOKEN_REQUEST_URL", "PYPI_ID_TOKEN", "TESTPYPI_ID_TOKEN")
     return any(map(os.environ.get, names)) and is_pypi(target)
 
@@ -100,12 +113,15 @@ def _sections() -> dict[str, dict[str, str | None]]:
 
 
 def _from_pypirc(url: str) -> dict[str, str | None]:
-    """twine itself reads the file only when it is given no URL."""
+    """Return the `.pypirc` section for a URL. twine ignores that file when given a URL."""
     return next((s for s in _sections().values() if _is_same(s.get("repository"), url)), {})
 
 
 def _refuse_other_repository(url: str) -> None:
-    """Whoever sets TWINE_REPOSITORY=testpypi doesn't expect an upload to PyPI."""
+    """Raise if twine's variables name another index than the table does.
+
+    Whoever sets TWINE_REPOSITORY=testpypi doesn't expect an upload to PyPI.
+    """
     named, section = os.environ.get("TWINE_REPOSITORY_URL"), os.environ.get("TWINE_REPOSITORY")
     if section and not named:
         named = _sections().get(section, {}).get("repository") or section

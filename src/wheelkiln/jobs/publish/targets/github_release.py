@@ -77,13 +77,13 @@ class GitHubRelease(PublishTarget):
         if (self.retried(self._release) or {}).get("immutable"):
             raise WheelkilnError(
                 f"the release {self._subject.tag} is immutable, and takes no {paths[0].name}. "
-                f"Choose another tag in {self.target.where}.github-release."
+                f"Choose another tag in {self.settings.where}.github-release."
             )
 
     def send(self, path: Path) -> None:
         release = self._release() or self._create()
         for asset in self._assets(release):
-            # A failed upload leaves a stump that holds the name.
+            # A failed upload leaves an incomplete asset that blocks its file name.
             if asset["name"] == path.name and asset["state"] != "uploaded":
                 self._call("DELETE", asset["url"])
         url = f"{release['upload_url'].partition('{')[0]}?name={quote(path.name, safe='')}"

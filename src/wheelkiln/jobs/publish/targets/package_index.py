@@ -1,4 +1,4 @@
-"""A package index: read through its simple API, and written to with twine."""
+"""Reads a package index through its simple API, and uploads to it with twine."""
 
 import json
 import os
@@ -30,6 +30,8 @@ _MOST_REDIRECTS = 5
 
 
 class PackageIndex(PublishTarget):
+    """PyPI, or any server that speaks its upload and simple APIs."""
+
     def __init__(
         self, target: TargetSettings, publishing: PublishSettings, job_context: JobContext
     ) -> None:
@@ -42,12 +44,12 @@ class PackageIndex(PublishTarget):
         self._session.cert = self._credentials.client_certificate
 
     def check_credentials(self) -> None:
-        credentials.check_credentials(self.target, self._credentials)
+        credentials.check_credentials(self.settings, self._credentials)
 
     def prepare(self, paths: Sequence[Path]) -> None:
         if self._credentials.password:
             return
-        credentials.try_trusted_publishing(self.target)
+        credentials.try_trusted_publishing(self.settings)
         on_gitlab = "ACTIONS_ID_TOKEN_REQUEST_URL" not in os.environ
         if not self._wants_attestations or (on_gitlab and "SIGSTORE_ID_TOKEN" not in os.environ):
             return
@@ -55,7 +57,7 @@ class PackageIndex(PublishTarget):
             self._job_context.warn("no attestations are made: install wheelkiln[attestations]")
             return
         for path in paths:
-            # An attestation names the run that made it, and must be the uploader's.
+            # An attestation names the run that made it, and PyPI wants that to be the uploader.
             _attestation(path).unlink(missing_ok=True)
         argv = [sys.executable, "-P", "-m", "pypi_attestations", "sign", *map(str, paths)]
         process.run(argv, self._job_context.log, "signing the attestations", timeout=self._timeout)
@@ -63,8 +65,10 @@ class PackageIndex(PublishTarget):
 
     def send(self, path: Path) -> None:
         argv = [sys.executable, "-P", "-m", f"{__package__}.twine_upload", self.url, path.name]
+        if self._attests:
+            argv.append(_attestation(path).name)
         finished = process.run(
-            argv + [_attestation(path).name] * self._attests,
+            argv,
             self._job_context.log,
             "twine",
             env=self._credentials.for_twine(),
@@ -80,11 +84,12 @@ class PackageIndex(PublishTarget):
             raise self._explain(path, answer["status"], redact(answer["text"]))
 
     def _explain(self, path: Path, status: int | None, text: str) -> WheelkilnError:
+        """Return the error for an upload that the server refused or didn't answer."""
         if status is None:
             return TransientError(f"{self.url} did not take {path.name} ({text})")
-        said = " ".join(re.sub(r"(?s)<style.*?</style>|<[^>]*>", " ", text).split())
-        message = f"{self.url} refused {path.name}\n{status or 'twine:'} {said}"
-        if status == HTTPStatus.CONFLICT or _SAYS_DUPLICATE.search(said):
+        reason = " ".join(re.sub(r"(?s)<style.*?</style>|<[^>]*>", " ", text).split())
+        message = f"{self.url} refused {path.name}\n{status or 'twine:'} {reason}"
+        if status == HTTPStatus.CONFLICT or _SAYS_DUPLICATE.search(reason):
             return DuplicateFile(message)
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             return WheelkilnError(f"{message}\nCheck the credentials, and that they may upload.")
@@ -106,23 +111,26 @@ class PackageIndex(PublishTarget):
 
     @cached_property
     def _index(self) -> str:
-        if named := self.target.table.index_url:
+        """The URL of the simple API: `index-url`, or else a guess from `repository-url`."""
+        if named := self.settings.table.index_url:
             return named.rstrip("/") + "/"
         root = self.url.rstrip("/").removesuffix("/legacy")
-        if credentials.is_pypi(self.target):
+        if credentials.is_pypi(self.settings):
             return root.replace("://upload.", "://") + "/simple/"
         # A wrong guess would pass for an empty index, so it must have a front page.
-        like_devpi = urlsplit(root).path.count("/") >= 2  # /USER/INDEX
-        for guess in [f"{root}/+simple/"] * like_devpi + [f"{root}/simple/"]:
+        guesses = [f"{root}/simple/"]
+        if urlsplit(root).path.count("/") >= 2:  # devpi's /USER/INDEX
+            guesses.insert(0, f"{root}/+simple/")
+        for guess in guesses:
             if self._get(guess) is not None:
                 return guess
         raise WheelkilnError(
             f"{self.url} has no simple API at /simple/ or /+simple/. "
-            f"Set {self.target.where}.index-url."
+            f"Set {self.settings.where}.index-url."
         )
 
     def _get(self, url: str) -> requests.Response | None:
-        """None if there is no such page."""
+        """Return a page, or None if there is no such page."""
         verify = self._credentials.certificates or True
         for _ in range(_MOST_REDIRECTS):
             response = self._request(
@@ -140,12 +148,12 @@ class PackageIndex(PublishTarget):
         if response.status_code != HTTPStatus.OK:
             raise WheelkilnError(
                 f"{url} answers {response.status_code} {response.reason}. Check the credentials "
-                f"and {self.target.where}.index-url."
+                f"and {self.settings.where}.index-url."
             )
         return response
 
     def _authorise(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        """Only the server that takes the uploads learns the password."""
+        """Add the password, but only to a request for the server that takes the uploads."""
         username, password = self._credentials[:2]
         if password and urlsplit(request.url or "")[:2] == urlsplit(self.url)[:2]:
             request.prepare_auth((username, password))

@@ -1,7 +1,7 @@
-"""Upload with twine: `URL FILE [ATTESTATION]`. The last line of output is the answer, as JSON.
+"""Uploads with twine: `URL FILE [ATTESTATION]`. The last line of output is the answer, as JSON.
 
-twine's own command wraps and colours what the server said, which would hide a secret in it from
-the log's filter. A process of its own can be ended when it hangs.
+twine's own command wraps and colours the server's answer, so the log's filter would miss a secret
+in it. This runs as a separate process so that it can be ended when it hangs.
 """
 
 import json
@@ -16,8 +16,12 @@ _TEXT_LENGTH = 2000
 
 
 def main(url: str, files: list[str]) -> dict[str, object]:
+    """Upload the files, and return the server's status and text.
+
+    The status is None if the server didn't answer, and 0 if twine itself refused.
+    """
     try:
-        chosen = settings.Settings(
+        options = settings.Settings(
             repository_url=url,
             username=os.environ.get("TWINE_USERNAME"),
             password=os.environ.get("TWINE_PASSWORD"),
@@ -27,7 +31,7 @@ def main(url: str, files: list[str]) -> dict[str, object]:
             non_interactive=True,
             disable_progress_bar=True,
         )
-        upload.upload(chosen, files)
+        upload.upload(options, files)
     except requests.RequestException as error:
         if (response := error.response) is None:
             return {"status": None, "text": type(error).__name__}
