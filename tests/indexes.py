@@ -25,7 +25,7 @@ def digests(files):
 
 @contextmanager
 def pypiserver(folder):
-    """It lists its folder anew for each request, so a test may empty or fill it."""
+    """Yield a pypiserver's URL. It lists its folder for each request, so a test may edit that."""
     folder.mkdir()
     passwords = HtpasswdFile(str(folder.with_suffix(".htpasswd")), new=True)
     passwords.set_password("__token__", TOKEN)
@@ -41,7 +41,7 @@ def pypiserver(folder):
 
 @contextmanager
 def devpi(folder):
-    """Gives the URL of an index that the user `team` may upload to."""
+    """Yield the URL of an index that the user `team` may upload to."""
     programs, port = Path(sys.executable).parent, free_port()
     setup = [programs / "devpi-init", "--serverdir", folder, "--no-root-pypi"]
     setup += ["--root-passwd", "root"]
@@ -86,7 +86,7 @@ class Loopback:
         self._http.handle_error = lambda *_: None
         if tls:
             self._http.socket = tls.wrap_socket(self._http.socket, server_side=True)
-        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self._http.server_port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._http.server_port}"
 
     def __enter__(self):
         threading.Thread(target=self._http.serve_forever, args=[0.02], daemon=True).start()
@@ -111,7 +111,22 @@ FAULTS = {
 }
 
 
+SIGN_IN_PAGE = b"""<html><title>Sign in</title><form action="/login?next=/simple/tiny/">
+<input name="user"><input type="password" name="password"></form><a href="/help">Help</a></html>"""
+
+
+def dribble(handler, part, stop):
+    """Answer with five bytes a second of the `headers` or the `body`, until `stop` is set."""
+    start = b"HTTP/1.1 200 OK\r\nContent-Length: 1000000\r\n"
+    handler.wfile.write(start + (b"\r\n" if part == "body" else b"X-Slow: "))
+    while not stop.wait(0.2):
+        handler.wfile.write(b"x")
+    return True
+
+
 class Relay(Loopback):
+    """Passes requests on to a real server, unless `intercept` says otherwise."""
+
     def __init__(self, upstream, tls=None):
         super().__init__(tls)
         self.upstream = urlsplit(upstream).netloc
@@ -119,7 +134,7 @@ class Relay(Loopback):
         self.uploads = []
         """The names of the files that were offered, in order."""
         self.intercept = lambda handler, body: None
-        """May give the name of a fault, or True if it has answered."""
+        """May return the name of a fault, or True if it has answered the request itself."""
 
     def answer(self, handler, body):
         self.requests.append(f"{handler.command} {handler.path}")

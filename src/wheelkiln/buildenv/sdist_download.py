@@ -5,6 +5,7 @@ import re
 import sys
 import zipfile
 from collections.abc import Iterator
+from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
@@ -23,15 +24,18 @@ else:
     from backports import tarfile
 
 if TYPE_CHECKING:
-    import requests
+    from wheelkiln.system.http import HttpClient
 
-_TIMEOUT_SECONDS = 60
+_ADVICE = "Check the index's URL and credentials, and the proxy."
 
 
 def download_sdist(release: Release, indexes: Indexes, folder: Path) -> None:
     """Save a release's sdist in `folder`, from the first `find-links` or index that has it."""
-    import pypi_simple
     import requests
+
+    from wheelkiln.system.http import describe_failure
+
+    from .project_page import PAGE_HEADERS, read_project_page
 
     try:
         version = Version(release.version)
@@ -44,22 +48,24 @@ def download_sdist(release: Release, indexes: Indexes, folder: Path) -> None:
                 return
     others = set()
     for index in map(bare_url, filter(None, [*indexes.extra, indexes.default])):
+        url = re.sub(r"(?<=://)[^/]*@", "", index).rstrip("/")
+        client = _client(index, indexes)
         try:
-            with _session(index, indexes) as session:
-                client = pypi_simple.PyPISimple(
-                    re.sub(r"(?<=://)[^/]*@", "", index), session=session
-                )
-                for package in client.get_project_page(release.name, _TIMEOUT_SECONDS).packages:
-                    found = _version_of(package.filename, release)
-                    if found == version:
-                        file = folder / Path(package.filename).name
-                        _save(session, package.url, package.digests.get("sha256"), file)
-                        return
-                    others |= {found} if found else set()
-        except pypi_simple.NoSuchProjectError:
-            continue
-        except (requests.RequestException, pypi_simple.UnsupportedContentTypeError) as error:
-            raise WheelkilnError(f"{index} can't be read: {error}") from None
+            page_url = f"{url}/{canonicalize_name(release.name)}/"
+            response = client.request("GET", page_url, headers=PAGE_HEADERS)
+            if response.status_code == HTTPStatus.NOT_FOUND:
+                continue
+            response.raise_for_status()
+            for package in read_project_page(response, release.name, _ADVICE):
+                found = _version_of(package.filename, release)
+                if found == version:
+                    file = folder / Path(package.filename).name
+                    _save(client, package.url, package.digests.get("sha256"), file)
+                    return
+                others |= {found} if found else set()
+        except requests.RequestException as error:
+            problem = describe_failure(error)
+            raise WheelkilnError(f"{index} can't be read: {problem}. {_ADVICE}") from None
     newest = ", ".join(map(str, sorted(others)[-5:])) or "none"
     raise WheelkilnError(
         f"the index has no sdist of {release.name} {release.version} (its newest: {newest}). "
@@ -76,9 +82,11 @@ def _version_of(filename: str, release: Release) -> Version | None:
     return version if name == canonicalize_name(release.name) else None
 
 
-def _session(index: str, indexes: Indexes) -> "requests.Session":
-    """Return a session with the index's credentials and certificates."""
+def _client(index: str, indexes: Indexes) -> "HttpClient":
+    """Return a client with the index's credentials and certificates."""
     import requests
+
+    from wheelkiln.system.http import HttpClient
 
     parts = urlsplit(index)
 
@@ -88,27 +96,26 @@ def _session(index: str, indexes: Indexes) -> "requests.Session":
             request.prepare_auth((unquote(parts.username or ""), unquote(parts.password or "")))
         return request
 
-    session = requests.Session()
+    client = HttpClient()
+    session = client.session
     session.auth = authorise if parts.username else None
     insecure = {parts.hostname, parts.netloc.rpartition("@")[2]} & set(indexes.insecure_hosts)
     session.verify = False if insecure else indexes.certificates or True
     for scheme in ("http://", "https://"):
         session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=2))
-    return session
+    return client
 
 
-def _save(session: "requests.Session", url: str, sha256: str | None, file: Path) -> None:
+def _save(client: "HttpClient", url: str, sha256: str | None, file: Path) -> None:
     """Download a file, and check it against the index's hash."""
     digest = hashlib.sha256()
-    with (
-        session.get(url, stream=True, timeout=_TIMEOUT_SECONDS) as response,
-        file.open("wb") as out,
-    ):
-        response.raise_for_status()
-        for block in response.iter_content(1 << 20):
-            process.check_cancelled()
+    with file.open("wb") as output:
+
+        def write(block: bytes) -> None:
             digest.update(block)
-            out.write(block)
+            output.write(block)
+
+        client.request("GET", url, sink=write).raise_for_status()
     if sha256 and digest.hexdigest() != sha256:
         raise WheelkilnError(
             f"{file.name} doesn't match the index's hash. Run again, or check the mirror."

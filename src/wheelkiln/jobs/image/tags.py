@@ -9,10 +9,11 @@ from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
+import msgspec
 import requests
 
 from wheelkiln.runtime.engines import Unavailable
-from wheelkiln.system import process
+from wheelkiln.system import http, process
 from wheelkiln.system.log import hide
 
 from .references import parse_reference
@@ -21,36 +22,49 @@ _HUB = ("", "docker.io", "index.docker.io")
 _SECONDS = 30
 
 
+class _TagPage(msgspec.Struct):
+    tags: list[str] | None = None
+
+
+class _TokenAnswer(msgspec.Struct):
+    token: str | None = None
+    access_token: str | None = None
+
+
 def list_tags(repository: str) -> list[str]:
     """Return a repository's tags. Their order differs between registries, and means nothing."""
     reference = parse_reference(repository)
     host = "registry-1.docker.io" if reference.host in _HUB else reference.host
     scheme = "http" if re.match(r"(?:localhost|127(?:\.\d+){3})(?::|$)", host) else "https"
-    url: str | None = f"{scheme}://{host}/v2/{reference.path}/tags/list?n=1000"
-    tags: list[str] = []
+    url = f"{scheme}://{host}/v2/{reference.path}/tags/list?n=1000"
     try:
-        with requests.Session() as session:
-            # A short page may not be the last one: only a missing link ends the list.
-            while url and urlsplit(url).netloc == host:
-                process.check_cancelled()
-                response = session.get(url, timeout=_SECONDS)
-                if response.status_code == HTTPStatus.UNAUTHORIZED:
-                    challenge = response.headers.get("WWW-Authenticate", "")
-                    session.headers["Authorization"] = _authorization(
-                        challenge, _login(reference.host)
-                    )
-                    response = session.get(url, timeout=_SECONDS)
-                if response.status_code == HTTPStatus.NOT_FOUND:
-                    break
-                response.raise_for_status()
-                tags += response.json().get("tags") or []
-                following = response.links.get("next", {}).get("url")
-                url = urljoin(url, following) if following else None
-    except (requests.RequestException, ValueError, KeyError) as error:
+        return _read_pages(url, reference.host)
+    except (requests.RequestException, msgspec.MsgspecError, ValueError, KeyError) as error:
         raise Unavailable(
-            f"the tags of {repository} can't be listed ({type(error).__name__})"
+            f"the tags of {repository} can't be listed ({http.describe_failure(error)})"
         ) from None
-    return tags
+
+
+def _read_pages(url: str, login_host: str) -> list[str]:
+    """Return the tags on this page and on those that follow it."""
+    client, host = http.HttpClient(_SECONDS), urlsplit(url).netloc
+    tags: list[str] = []
+    for _ in range(http.MOST_PAGES):
+        response = client.request("GET", url)
+        if response.status_code == HTTPStatus.UNAUTHORIZED:
+            challenge = response.headers.get("WWW-Authenticate", "")
+            client.session.headers["Authorization"] = _authorization(challenge, _login(login_host))
+            response = client.request("GET", url)
+        if response.status_code == HTTPStatus.NOT_FOUND:
+            return tags
+        response.raise_for_status()
+        tags += msgspec.json.decode(response.content, type=_TagPage).tags or []
+        # A short page may not be the last one: only a missing link ends the list.
+        following = response.links.get("next", {}).get("url")
+        url = urljoin(url, following)
+        if not following or urlsplit(url).netloc != host:
+            return tags
+    raise http.LimitExceeded(f"over {http.MOST_PAGES:,} pages")
 
 
 def _authorization(challenge: str, login: str | None) -> str:
@@ -59,10 +73,11 @@ def _authorization(challenge: str, login: str | None) -> str:
     if not challenge.lower().startswith("bearer"):
         return basic
     fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
-    headers = {"Authorization": basic} if login else {}
-    response = requests.get(fields.pop("realm"), fields, headers=headers, timeout=_SECONDS)
+    realm, headers = fields.pop("realm"), {"Authorization": basic} if login else {}
+    response = http.HttpClient(_SECONDS).request("GET", realm, params=fields, headers=headers)
     response.raise_for_status()
-    token = response.json().get("token") or response.json()["access_token"]
+    answer = msgspec.json.decode(response.content, type=_TokenAnswer)
+    token = answer.token or answer.access_token or ""
     hide(token)
     return f"Bearer {token}"
 
@@ -74,9 +89,8 @@ def _login(host: str) -> str | None:
     with suppress(OSError, ValueError, KeyError):
         config = json.loads((folder / "config.json").read_bytes())
         if helper := config.get("credHelpers", {}).get(server) or config.get("credsStore"):
-            found = json.loads(
-                process.query([f"docker-credential-{helper}", "get"], text=server).output
-            )
+            argv = [f"docker-credential-{helper}", "get"]
+            found = json.loads(process.query(argv, text=server, timeout=_SECONDS).output)
             return base64.b64encode(f"{found['Username']}:{found['Secret']}".encode()).decode()
         return str(config["auths"][server]["auth"])
     return None
