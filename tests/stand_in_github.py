@@ -15,8 +15,18 @@ class GitHub(Loopback):
         super().__init__()
         self.releases, self.assets, self.content = [], [], {}
         self.failures_left = 0
+        self.page_size = 2
+        self.tags = []
+        self.refuses_commits = None
+        """The status for a `target_commitish`, as when its workflows are not the default ones."""
+        self.requests = []
+        self.intercept = lambda handler: None
+        """May answer a request itself, and then returns True."""
 
     def answer(self, handler, body):
+        self.requests.append(f"{handler.command} {handler.path}")
+        if self.intercept(handler):
+            return None
         if handler.headers["Authorization"] != f"Bearer {GITHUB_TOKEN}":
             return handler.reply(401, b"{}")
         url = urlsplit(handler.path)
@@ -26,24 +36,27 @@ class GitHub(Loopback):
         headers = {}
         if isinstance(result, list):
             page = int(query.get("page", 0))
-            if result[page * 2 + 2 :]:
+            start, end = page * self.page_size, (page + 1) * self.page_size
+            if result[end:]:
                 headers["Link"] = f'<{self.url}{url.path}?page={page + 1}>; rel="next"'
-            result = result[page * 2 : page * 2 + 2]
+            result = result[start:end]
         return handler.reply(status, json.dumps(result).encode(), headers)
 
     def act(self, route, path, query, body):
         base = f"{self.url}/repos/team/ops/releases/1"
+        if "/git/ref/tags/" in path:
+            return (200 if path.rpartition("/tags/")[2] in self.tags else 404), {}
         match route:
             case "GET /commits/":
                 return 200, {}
             case "GET /releases":
                 return 200, self.releases
             case "POST /releases":
-                links = {"assets_url": f"{base}/assets", "upload_url": f"{base}/assets{{?name}}"}
-                self.releases.append({"url": base, **links, **json.loads(body)})
-                return 201, self.releases[-1]
+                if self.refuses_commits and "target_commitish" in json.loads(body):
+                    return self.refuses_commits, {"message": "Resource not accessible"}
+                return 201, self.add_release(**json.loads(body))
             case "PATCH /releases/":
-                self.releases[0] |= json.loads(body)
+                self.releases[0] |= {"tag_name": "untagged-1234"} | json.loads(body)
                 return 200, self.releases[0]
             case "GET /releases//assets":
                 return 200, self.assets
@@ -53,6 +66,13 @@ class GitHub(Loopback):
                 self.assets = [a for a in self.assets if not a["url"].endswith(path)]
                 return 200, {}
         return 404, {}
+
+    def add_release(self, **fields):
+        """Add a release. As on GitHub, the newest is listed first; only it has assets."""
+        base = f"{self.url}/repos/team/ops/releases/1"
+        links = {"assets_url": f"{base}/assets", "upload_url": f"{base}/assets{{?name}}"}
+        self.releases.insert(0, {"url": base, **links, **fields})
+        return self.releases[0]
 
     def upload(self, name, body, url):
         if any(asset["name"] == name for asset in self.assets):

@@ -158,6 +158,7 @@ class Publish(Table):
     timeout: str = "20m"
     wait: str = "12m"
     nightly_name: str = "{name}"
+    catch_up: bool = False
     targets: dict[str, Destination] = {}
 
 

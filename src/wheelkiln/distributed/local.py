@@ -1,13 +1,16 @@
 """Runs this machine's part of a plan, handing each job to its kind."""
 
+import os
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
+import msgspec
+
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.config.request import Request
-from wheelkiln.model.plan import Plan
+from wheelkiln.model.plan import Plan, Skipped
 from wheelkiln.model.results import JobRecord, JobResult, Outcome
 from wheelkiln.planning.planner import PlannedRun
 from wheelkiln.repo.ci_event import read_event
@@ -16,6 +19,8 @@ from wheelkiln.scheduler.history import History
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system.files import OUTPUT_FOLDER
 from wheelkiln.system.hashing import make_key
+from wheelkiln.system.log import redact
+from wheelkiln.system.units import printable
 
 
 class LocalRun:
@@ -60,6 +65,10 @@ class LocalRun:
             elsewhere,
         )
         history = History(run_context.cache.times / f"{make_key(str(root))[:16]}.json")
+        warnings = self._review(plan)
+        # The summary lists what was skipped, so a warning about undone work goes there too.
+        undone = [Skipped(kind, kind, text, f"{kind} warning") for kind, text in warnings]
+        plan = msgspec.structs.replace(plan, skipped=[*undone, *plan.skipped])
         with ExitStack() as stack:
             kinds = dict.fromkeys(owners[job.id] for job in plan.jobs)
             runners = {kind: stack.enter_context(kind.runner(run_context)) for kind in kinds}
@@ -72,6 +81,27 @@ class LocalRun:
                 return executor.run(run_job, self._started)
             finally:
                 self.results = executor.results
+                for kind, text in warnings:
+                    run_context.terminal.warn(text)
+                    _annotate_warning(kind, text)
+
+    def _review(self, plan: Plan) -> list[tuple[str, str]]:
+        """Return each warning about undone work, with its kind. One runner of many has none."""
+        distribution = self._run_context.request.distribution
+        if distribution.job or distribution.shard:
+            return []
+        return [
+            (name, redact(warning))
+            for name, kind in self._planned.kinds.items()
+            for warning in kind.review(self._run_context, plan.jobs)
+        ]
+
+
+def _annotate_warning(title: str, text: str) -> None:
+    """On GitHub Actions, show a warning on the run's page."""
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        escaped = printable(text).replace("%", "%25").replace("\n", "%0A")
+        print(f"::warning title={title}::{escaped}", flush=True)
 
 
 def _requires_gpus(request: Request) -> bool:

@@ -60,7 +60,7 @@ class JobKind(ABC):
     """One kind of job. An instance plans its jobs for one run, and then runs them.
 
     The planner calls the methods in the order in which they stand here. Planning imports every
-    subclass, so a subclass imports the code that runs its jobs only inside `runner`.
+    subclass, so a subclass imports what only running needs inside `runner` and `review`.
     """
 
     name: ClassVar[str]
@@ -104,6 +104,13 @@ class JobKind(ABC):
     @abstractmethod
     def runner(self, run_context: "RunContext") -> "AbstractContextManager[JobRunner]":
         """Return a context manager that yields the function which runs one job."""
+
+    def review(self, run_context: "RunContext", planned: Sequence[Job]) -> list[str]:
+        """Return warnings about work that the plan leaves undone. This may use the network.
+
+        It is called even if the kind has no job, and only on the machine that reports on the run.
+        """
+        return []
 
 
 def unselected(

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 from indexes import TOKEN, Relay, digests, pypiserver
+from pure_release import PureRelease
+from stand_in_github import GITHUB_TOKEN, GitHub
 from support import SIDE_CACHE, Project, commit_all, isolate
 
 SETUP_PY = """
@@ -92,6 +94,21 @@ def release(built, index, tmp_path):
     """Four wheels in the wheelhouse, which with the sdist make five files."""
     root = shutil.copytree(built, tmp_path / "my project")
     return Release(root).aim(index.url)
+
+
+@pytest.fixture
+def github(monkeypatch):
+    with GitHub() as server:
+        monkeypatch.setenv("GITHUB_API_URL", server.url)
+        monkeypatch.setenv("GITHUB_TOKEN", GITHUB_TOKEN)
+        monkeypatch.setenv("GITHUB_REPOSITORY", "team/ops")
+        yield server
+
+
+@pytest.fixture
+def pure(index, tmp_path):
+    """A pure-Python package at 1.0, whose commits are pushed to a CI that the test plays."""
+    return PureRelease(tmp_path / "my project", index.url)
 
 
 @pytest.fixture

@@ -4,12 +4,17 @@ import base64
 import json
 import ssl
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 from indexes import TOKEN, Relay
 from support import write_files
 
-CLAIMS = b'{"aud": "pypi"}'
+from wheelkiln.config.schema import Destination
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.jobs.publish.settings import TargetSettings
+from wheelkiln.jobs.publish.targets import trusted_publishing
+
 SIGNER = """
 import pathlib, sys
 assert sys.argv[1] == "sign"
@@ -37,28 +42,91 @@ def pypi(index, tmp_path, monkeypatch):
         yield relay
 
 
+def id_token(number):
+    claims = json.dumps({"aud": "pypi", "jti": number}).encode()
+    return f"e30.{base64.b64encode(claims).decode()}.e30"
+
+
+class Exchange:
+    """Plays GitHub's identity server, and PyPI's exchange, which takes each id token once."""
+
+    def __init__(self, *relays):
+        self.used, self.attested = [], 0
+        self.knows_publisher = True
+        for relay in relays:
+            relay.intercept = self.intercept
+
+    def intercept(self, handler, body):
+        if b'name="attestations"' in body:
+            self.attested += 1
+        match handler.path.partition("?")[0]:
+            case "/_/oidc/audience":
+                status, answer = 200, {"audience": "pypi"}
+            case "/identity":
+                status, answer = 200, {"value": id_token(len(self.used))}
+            case "/_/oidc/mint-token":
+                status, answer = self.mint(json.loads(body)["token"])
+            case _:
+                return None
+        return handler.reply(status, json.dumps(answer).encode()) or True
+
+    def mint(self, token):
+        if token in self.used or not self.knows_publisher:
+            code = "invalid-reuse-token" if self.knows_publisher else "invalid-publisher"
+            return 422, {"errors": [{"code": code, "description": ""}]}
+        self.used.append(token)
+        return 200, {"token": TOKEN}
+
+
+def use_gitlab(monkeypatch):
+    monkeypatch.delenv("GITHUB_ACTIONS")
+    monkeypatch.setenv("GITLAB_CI", "true")
+    monkeypatch.setenv("CI_PIPELINE_SOURCE", "web")
+    monkeypatch.setenv("PYPI_ID_TOKEN", id_token("the only one"))
+
+
 def test_ci_proves_who_it_is_and_attests_each_file(release, index, pypi, monkeypatch):
     monkeypatch.setenv("TWINE_PASSWORD", "a password")
     assert "takes only API tokens" in release.aim(f"{pypi.url}/", "sdist = false").publish(status=1)
 
-    identity = f"e30.{base64.b64encode(CLAIMS).decode()}.e30"
-    answers = {
-        "/_/oidc/audience": (200, {"audience": "pypi"}),
-        "/_/oidc/mint-token": (422, {"errors": [{"code": "invalid-publisher", "description": ""}]}),
-        "/identity": (200, {"value": identity}),
-    }
-    attested = []
-
-    def answer(handler, body):
-        attested.extend([True] * (b'name="attestations"' in body))
-        if found := answers.get(handler.path.partition("?")[0]):
-            return handler.reply(found[0], json.dumps(found[1]).encode()) or True
-        return None
-
-    pypi.intercept = index.intercept = answer
+    exchange = Exchange(pypi, index)
+    exchange.knows_publisher = False
     monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_URL", f"{index.url}/identity?v=1")
     monkeypatch.delenv("TWINE_PASSWORD")
     assert "invalid-publisher" in release.publish(status=1) and pypi.uploads == []
-    answers["/_/oidc/mint-token"] = (200, {"token": TOKEN})
+    exchange.knows_publisher = True
     release.publish()
-    assert index.files() == release.bundled and len(attested) == 4
+    assert index.files() == release.bundled and (exchange.attested, len(exchange.used)) == (4, 1)
+
+
+def test_gitlabs_one_id_token_serves_every_file(pure, index, pypi, monkeypatch):
+    exchange = Exchange(pypi)
+    pyproject = pure.root / "pyproject.toml"
+    pyproject.write_text(pyproject.read_text().replace(index.url, f"{pypi.url}/"))
+    pure.commit()
+    pure.build()
+    use_gitlab(monkeypatch)
+    monkeypatch.delenv("TWINE_PASSWORD")
+    assert "sent 2 files" in pure.invoke("publish").stdout and len(exchange.used) == 1
+
+
+def test_a_token_is_renewed_before_it_expires_where_ci_allows_it(index, pypi, monkeypatch):
+    exchange, minutes = Exchange(pypi, index), 0
+    monkeypatch.setattr(trusted_publishing, "time", SimpleNamespace(monotonic=lambda: minutes * 60))
+    target = TargetSettings("pypi", Destination(repository_url=f"{pypi.url}/"), [], None)
+    monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_URL", f"{index.url}/identity?v=1")
+    token = trusted_publishing.UploadToken(target, 60)
+    exchanges = []
+    for minutes in (0, 9, 11, 20):  # noqa: B007
+        assert token.get() == TOKEN
+        exchanges.append(len(exchange.used))
+    assert exchanges == [1, 1, 2, 2]
+
+    use_gitlab(monkeypatch)
+    monkeypatch.delenv("ACTIONS_ID_TOKEN_REQUEST_URL")
+    token = trusted_publishing.UploadToken(target, 60)
+    for minutes in (0, 14):  # noqa: B007
+        assert token.get() == TOKEN
+    minutes = 16
+    with pytest.raises(WheelkilnError, match="Retry the job"):
+        token.get()

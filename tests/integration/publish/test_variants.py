@@ -10,7 +10,6 @@ import pypi_simple
 import pytest
 import uv
 from indexes import TOKEN, pypiserver
-from stand_in_github import GITHUB_TOKEN, GitHub
 from support import REPOSITORY, commit_all, git, stand_in_torch, write_files
 
 TARGETS = """
@@ -27,15 +26,6 @@ def torches(tmp_path, monkeypatch):
         stand_in_torch(tmp_path / "torches", f"{version}+standin", None)
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "torches"))
     return tmp_path / "torches"
-
-
-@pytest.fixture
-def github(monkeypatch):
-    with GitHub() as server:
-        monkeypatch.setenv("GITHUB_API_URL", server.url)
-        monkeypatch.setenv("GITHUB_TOKEN", GITHUB_TOKEN)
-        monkeypatch.setenv("GITHUB_REPOSITORY", "team/ops")
-        yield server
 
 
 def metadata(wheel):

@@ -1,10 +1,15 @@
 """Whether a publish job is planned. Only git takes part."""
 
-import pytest
-from support import commit_all, git, github_event
+import shutil
 
+import pytest
+from support import Project, commit_all, git, github_event
+
+from wheelkiln.config.project import load_project
+from wheelkiln.config.request import Request
 from wheelkiln.errors import ConfigError, WheelkilnError
 from wheelkiln.pipeline import plan_change, plan_for_github
+from wheelkiln.planning.sessions import plan_session
 
 TABLE = """
 [tool.wheelkiln.publish]
@@ -79,6 +84,48 @@ def test_with_no_base_the_index_decides(repository, event):
     assert decision(repository)["conditional"] and decision(repository, everything=True)["needs"]
     event("push", ref="refs/heads/main", before="0" * 40)
     assert decision(repository)["conditional"]
+
+
+def test_catch_up_leaves_an_unchanged_version_to_the_index(repository):
+    commit_all(repository.configure(f"{TABLE}catch-up = true").root)
+    assert decision(repository)["conditional"]
+    git(repository.root, "checkout", "-qb", "feature")
+    assert not is_planned(repository)
+
+
+@pytest.mark.parametrize("fault", ["another owner", "no repository", "a damaged index"])
+def test_in_ci_an_unreadable_checkout_is_never_a_quiet_skip(repository, event, monkeypatch, fault):
+    before = git(repository.root, "rev-parse", "HEAD")
+    bump(repository, "1.1")
+    if fault == "another owner":
+        monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+        monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    elif fault == "no repository":
+        shutil.rmtree(repository.root / ".git")
+    else:
+        repository.write({".git/index": "damaged"})
+    assert not is_planned(repository)
+    event("push", ref="refs/heads/feature", before=before)
+    assert not is_planned(repository)
+    for ref in ("refs/heads/main", "refs/tags/v1.1"):
+        event("push", ref=ref, before=before)
+        assert is_planned(repository)
+
+
+def test_a_version_from_tags_needs_git_and_its_tags(repository, event, tmp_path):
+    repository.configure(TABLE.replace("version-file", "# "))
+    commit_all(repository.write({"setup.py": "setup(use_scm_version=True)"}).root)
+    git(repository.root, "tag", "v2.0")
+    before = commit_all(repository.root)
+    git(tmp_path, "clone", "-q", "--depth=1", repository.root.as_uri(), "clone")
+    clone = Project(tmp_path / "clone")
+    event("push", ref="refs/heads/main", before=before)
+    planned = plan_session("ci", load_project(clone.root), Request())
+    [warning] = planned.kinds["publish"].review(None, planned.plan.jobs)
+    assert "fetch-depth: 0" in warning
+    shutil.rmtree(clone.root / ".git")
+    with pytest.raises(WheelkilnError, match="a release may be due"):
+        decision(clone)
 
 
 def test_only_release_branches_and_clean_trees_publish(repository):

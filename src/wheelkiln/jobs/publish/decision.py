@@ -11,8 +11,8 @@ from wheelkiln.config.request import Request
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.repo import version_file as versions
 from wheelkiln.repo.change import Change
-from wheelkiln.repo.ci_event import read_event, why_untrusted
-from wheelkiln.repo.git import commit_of, current_branch
+from wheelkiln.repo.ci_event import Event, read_event, why_untrusted
+from wheelkiln.repo.git import commit_of, complaint, current_branch, git_line
 from wheelkiln.repo.paths import changed_paths
 
 from .settings import PublishSettings
@@ -30,15 +30,48 @@ class ReleaseDecision(NamedTuple):
     """The version file. None if the version comes from tags, or if no own wheel is released."""
     tag: str = ""
     branch: str = ""
-    uncommitted: str = ""
-    """Why the tree is dirty. CI has no second chance at a release, so there it is a failure."""
+    obstacle: str = ""
+    """Why this checkout can't be released. In CI, it fails the run if a release is due."""
+    is_release_ref: bool = False
+    """Whether the run is, or may be, for a tag or a release branch."""
+    warning: str = ""
+    """Why a release may be due although none is planned."""
 
 
 def decide(
     project: Project, publishing: PublishSettings, change: Change, request: Request
 ) -> ReleaseDecision:
     """Return the decision. Raise if a release was demanded and none is allowed."""
-    root, event = project.root, read_event()
+    event = read_event()
+    decision = _read_checkout(project, publishing, change, event)
+    barred = why_untrusted(event)
+    if not barred:
+        barred = _why_no_release_ref(project, decision)
+        # Outside CI, a detached HEAD is the user's choice. In CI, it may be main's tip.
+        may_be_one = not barred or bool(event and not decision.branch)
+        decision = decision._replace(is_release_ref=may_be_one)
+        if change.head is None or not barred:
+            decision = decision._replace(obstacle=_find_obstacle(project, change))
+        if change.head is None and may_be_one:
+            barred = None
+        # CI gets no second chance at a release, so there an obstacle is never a quiet skip.
+        if decision.obstacle and not event:
+            barred = decision.obstacle
+    if barred and (request.release.force or (request.nightly and not event)):
+        raise WheelkilnError(f"nothing may be published: {barred}.")
+    if barred:
+        return decision._replace(reason=barred)
+    if publishing.released and not decision.version:
+        return _without_version(project, change, request, decision)
+    action, reason = _compare(project, publishing, change, request, decision)
+    return decision._replace(action=action, reason=reason)
+
+
+def _read_checkout(
+    project: Project, publishing: PublishSettings, change: Change, event: Event | None
+) -> ReleaseDecision:
+    """Return a decision that has only the version, and the tag or the branch."""
+    root = project.root
     file = versions.find_version_file(project) if publishing.released else None
     version = versions.read_version(root, file) if file else None
     if publishing.released and not file:
@@ -47,30 +80,12 @@ def decide(
     tag = event.tag if event else ""
     if not (event or branch) and version and change.head:
         tag = versions.tagged_versions(root, change.head).get(version, "")
-    decision = ReleaseDecision("barred", "", version, file, tag, "" if tag else branch)
-
-    barred = why_untrusted(event) or _why_no_release_commit(project, change, decision)
-    if not barred and change.head:
-        paths = changed_paths(root, change.head, work_tree=True)
-        if paths != []:
-            dirty = f"the tree is dirty ({', '.join((paths or ['git failed'])[:3])})"
-            decision = decision._replace(uncommitted=f"{dirty}: commit, remove or ignore that")
-            barred = None if event else decision.uncommitted
-    if barred and (request.release.force or (request.nightly and not event)):
-        raise WheelkilnError(f"nothing may be published: {barred}.")
-    if barred:
-        return decision._replace(reason=barred)
-    action, reason = _compare(project, publishing, change, request, decision)
-    return decision._replace(action=action, reason=reason)
+    return ReleaseDecision("barred", "", version, file, tag, "" if tag else branch)
 
 
-def _why_no_release_commit(
-    project: Project, change: Change, decision: ReleaseDecision
-) -> str | None:
+def _why_no_release_ref(project: Project, decision: ReleaseDecision) -> str | None:
     """Return why HEAD may not be released, or None if it is on a tag or a release branch."""
     config, branch = project.config, decision.branch
-    if change.head is None:
-        return "this is no git commit"
     if decision.tag or branch == config.main_branch:
         return None
     if branch and PathFilter(config.ci.release_branches).matches(branch):
@@ -79,6 +94,41 @@ def _why_no_release_commit(
         f"{branch or 'a detached HEAD'} is neither {config.main_branch} nor one of "
         f"{TABLE}.ci.release-branches"
     )
+
+
+def _find_obstacle(project: Project, change: Change) -> str:
+    """Return why the checkout is not known to be exactly one commit, or nothing if it is."""
+    root = project.root
+    if change.head is None:
+        problem = complaint(root, "rev-parse") or "there is no commit yet"
+        return (
+            f"this is no git commit that git can read ({problem}): install git, check the "
+            "repository out, and if another user owns it, add it to git's safe.directory"
+        )
+    paths = changed_paths(root, change.head, work_tree=True)
+    if paths is None:
+        return f"git can't read the checkout ({complaint(root, 'status')}): check it out again"
+    if paths:
+        return f"the tree is dirty ({', '.join(paths[:3])}): commit, remove or ignore that"
+    return ""
+
+
+def _without_version(
+    project: Project, change: Change, request: Request, decision: ReleaseDecision
+) -> ReleaseDecision:
+    """Decide for a project whose version comes from tags, when git shows none."""
+    if change.head is None:
+        raise WheelkilnError(f"a release may be due, but {decision.obstacle}.")
+    reason = f"no git tag holds a version, and {PUBLISH_TABLE}.version-file is not set"
+    if request.release.force or request.nightly or decision.tag:
+        raise WheelkilnError(f"{reason}. Set it, or fetch the tags.")
+    if git_line(project.root, "rev-parse", "--is-shallow-repository") != "true":
+        return decision._replace(reason=reason)
+    warning = (
+        "whether a release is missing is unknown: the version comes from tags, and this shallow "
+        "clone has none. Check out with fetch-depth: 0, or GIT_DEPTH: 0"
+    )
+    return decision._replace(reason=reason, warning=warning)
 
 
 def _compare(
@@ -90,11 +140,6 @@ def _compare(
 ) -> tuple[Action, str]:
     """Return the action and its reason, from the flags, the tag and the earlier version."""
     root, version, file = project.root, decision.version, decision.file
-    if publishing.released and not version:
-        reason = f"no git tag holds a version, and {PUBLISH_TABLE}.version-file is not set"
-        if request.release.force or request.nightly or decision.tag:
-            raise WheelkilnError(f"{reason}. Set it, or fetch the tags.")
-        return "barred", reason
     if request.nightly:
         return "release", "a nightly was asked for"
     if decision.tag and version:
@@ -120,6 +165,8 @@ def _compare(
             f"the version in {file} went down, from {old} to {version}. Installers would pass "
             "it over: raise it. If that is meant, publish it with `invoke publish --force`."
         )
+    if version == old and publishing.table.catch_up:
+        return "ask the index", f"the version is still {version}, and catch-up asks the index"
     if version == old:
         return "unchanged", f"the version is still {version}"
     return "release", f"the version went from {old} to {version}"

@@ -13,7 +13,7 @@ from .decision import ReleaseDecision
 def why_drifted(project: Project, names: list[str], decision: ReleaseDecision) -> str | None:
     """Return why new cells of these wheels may not join the released version, or None."""
     root, config = project.root, project.config
-    commit = _released_commit(project, decision)
+    commit = released_commit(project, decision)
     paths = changed_paths(root, commit, work_tree=False) if commit else None
     if commit is None or paths is None:
         return f"this clone doesn't show which commit {decision.version} was"
@@ -29,7 +29,7 @@ def why_drifted(project: Project, names: list[str], decision: ReleaseDecision) -
     return None
 
 
-def _released_commit(project: Project, decision: ReleaseDecision) -> str | None:
+def released_commit(project: Project, decision: ReleaseDecision) -> str | None:
     """Return the version's tag, or else the commit that set the version. None if unknown."""
     root, file = project.root, decision.file
     for tag in (git(root, "tag", "--merged", "HEAD") or "").split():

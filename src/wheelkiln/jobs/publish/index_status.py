@@ -1,4 +1,4 @@
-"""How the current version stands on the targets, judged by names alone: no wheel is at hand."""
+"""Tells what the targets have of the current version, from file names alone."""
 
 from collections.abc import Callable
 from functools import cache
@@ -10,10 +10,7 @@ from wheelkiln.artifacts.filenames import FileIdentity, identify_own
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.config.decode import read_pyproject, value_at
 from wheelkiln.config.sources import own_folder
-from wheelkiln.errors import WheelkilnError
 from wheelkiln.matrix.wheel_targets import WheelTarget
-from wheelkiln.repo.ci_event import read_event, why_untrusted
-from wheelkiln.scheduler.job_context import JobContext
 
 from .release_plan import ReleasePlan
 from .settings import TargetSettings
@@ -21,129 +18,121 @@ from .targets.base import PublishTarget
 
 
 class IndexStatus:
+    """The targets' state before this run sends anything. Each listing is requested once."""
+
     def __init__(
         self,
         run_context: RunContext,
         release: ReleasePlan,
-        remote_of: Callable[[TargetSettings], PublishTarget],
-        job_context: JobContext,
+        connect: Callable[[TargetSettings], PublishTarget],
     ) -> None:
         self._run_context = run_context
         self._release = release
-        self._job_context = job_context
-        self._remote_of = remote_of
-        self._patient = True
-        self._files = cache(self._read_files)
-        released = release.publishing.released
-        ours = [t for t in release.publishing.targets if set(t.wheels) & set(released)]
-        # The last one is written to last, so it speaks for all.
-        self._last_target = ours[-1] if ours else None
+        self._connect = connect
+        self._released = release.publishing.released
+        self._current_files = cache(self._list_current_files)
+        self.targets = [t for t in release.publishing.targets if self._own_wheels(t)]
+        """The targets that get a wheel with the project's version.
+
+        Targets upload in order, so a release is complete if the last one has it.
+        """
 
     def is_unfinished(self) -> bool:
-        """It is an error if the version is absent, and lower than one that is there."""
-        version, decision = self._release.decision.version, self._release.decision
-        files = self._all_files()
-        highest = max((s.version for s in files if not s.version.is_prerelease), default=None)
-        on_main = decision.branch == self._run_context.project.config.main_branch
-        if on_main and version and highest and not self._of_version() and highest > version:
-            raise WheelkilnError(
-                f"the version, {version}, is lower than {highest.public}, which the index has. "
-                "Raise it. If that is meant, publish it with `invoke publish --force`."
-            )
-        if self._last_target and not self._last_target.is_main and self._release.drift:
-            return not self._of_version()
-        return bool(self._lacking())
+        """Return whether the last target lacks all or part of the release."""
+        last = self.targets[-1]
+        if not last.is_main and self._release.drift:
+            return not self.has_version(last) or self._connect(last).is_unfinished()
+        return bool(self.missing_parts(last))
+
+    def has_version(self, target: TargetSettings) -> bool:
+        """Return whether a target has any file of this version."""
+        return any(self._current_files(target.name, name) for name in self._own_wheels(target))
 
     def has_sdist(self) -> bool:
-        return any(not identity.tags for identity in self._of_version())
+        """Return whether the last target has an sdist of this version."""
+        last = self.targets[-1]
+        return any(self._has_sdist(last, name) for name in self._own_wheels(last))
+
+    def missing_parts(self, target: TargetSettings) -> list[str]:
+        """Return a description of each part of the release that a target lacks."""
+        cells = [wheel for wheel in self._release.cells_of(target) if wheel.name in self._released]
+        missing = [f"{w.name} {w.cell.label}" for w in cells if not self._has_cell(target, w)]
+        if target.table.sdist:
+            names = [name for name in self._own_wheels(target) if not self._has_sdist(target, name)]
+            missing += [f"the sdist of {name}" for name in names]
+        if not missing and self._connect(target).is_unfinished():
+            missing.append("the last step, which publishes the draft")
+        return missing
 
     def additions(self) -> dict[str, list[WheelTarget]]:
-        """The cells that named targets may lack. Ours count only if the version is released."""
-        release, released = self._release, self._release.publishing.released
+        """Return the cells that each named target may lack.
+
+        The project's own cells count only if the version has been released.
+        """
         return {
             target.name: [
                 wheel
-                for wheel in release.additions(target)
-                if wheel.name not in released
-                or (self._of_version() and not self._has(target, wheel))
+                for wheel in self._release.additions(target)
+                if wheel.name not in self._released
+                or (self.has_version(self.targets[-1]) and not self._has_cell(target, wheel))
             ]
-            for target in release.publishing.targets
+            for target in self._release.publishing.targets
         }
 
-    def warn(self) -> None:
-        release, version = self._release, self._release.decision.version
-        if release.drift:
-            self._job_context.warn(f"no new cell can join {version}: {release.drift}")
-        if not (self._last_target and version) or why_untrusted(read_event()):
-            return
-        self._patient = False
-        try:
-            lacking, is_absent = self._lacking(), not self._of_version()
-        except WheelkilnError as error:
-            self._job_context.warn(f"whether {version} is on the index is unknown: {error}")
-            return
-        if is_absent:
-            self._job_context.warn(
-                f"{version} is missing from {self._last_target.name}; `invoke publish --force` sends it"
-            )
-        elif lacking:
-            self._job_context.warn(
-                f"{version} is incomplete on {self._last_target.name}, which lacks {', '.join(lacking)}; "
-                "`invoke publish --resume BUNDLE` finishes a broken release"
-            )
+    def why_too_low(self, target: TargetSettings) -> str | None:
+        """Return a message if this is a new version on main, and a target has a higher one.
 
-    def _lacking(self) -> list[str]:
-        last_target, released = self._last_target, self._release.publishing.released
-        if last_target is None:
-            return []
-        cells = [wheel for wheel in self._release.cells_of(last_target) if wheel.name in released]
-        lacking = [f"{w.name} {w.cell.label}" for w in cells if not self._has(last_target, w)]
-        for name in dict.fromkeys(wheel.name for wheel in cells if last_target.table.sdist):
-            if all(identity.tags for identity in self._current(last_target, name)):
-                lacking.append(f"the sdist of {name}")
-        return lacking
+        Pre-releases and yanked files don't count, since installers pass over them.
+        """
+        decision = self._release.decision
+        if not decision.version or decision.branch != self._run_context.project.config.main_branch:
+            return None
+        versions = {
+            Version(version.public)
+            for name in self._own_wheels(target)
+            for version in self._connect(target).released_versions(self._project_name(name))
+        }
+        own = Version(decision.version.public)
+        highest = max((version for version in versions if not version.is_prerelease), default=own)
+        if highest <= own or self.has_version(target):
+            return None
+        return (
+            f"the version, {decision.version}, is lower than {highest}, which {target.name} has. "
+            "Raise it. If that is meant, publish it with `invoke publish --force`."
+        )
 
-    def _has(self, target: TargetSettings, wheel: WheelTarget) -> bool:
+    def _own_wheels(self, target: TargetSettings) -> list[str]:
+        return [name for name in target.wheels if name in self._released]
+
+    def _has_sdist(self, target: TargetSettings, name: str) -> bool:
+        return any(not file.tags for file in self._current_files(target.name, name))
+
+    def _has_cell(self, target: TargetSettings, wheel: WheelTarget) -> bool:
         cell = wheel.cell
         python = "cp" + cell.python.replace(".", "")
         local = "" if target.is_main else cell.local_version
-        for identity in self._current(target, wheel.name):
-            for _, abi, platform in (tag.split("-") for tag in identity.tags):
+        for file in self._current_files(target.name, wheel.name):
+            for _, abi, platform in (tag.split("-") for tag in file.tags):
                 fits = abi in (python, "abi3", "none") and platform.endswith(("any", cell.platform))
-                if fits and (identity.version.local or "").endswith(local):
+                if fits and (file.version.local or "").endswith(local):
                     return True
         return False
 
-    def _all_files(self) -> list[FileIdentity]:
-        last_target, released = self._last_target, self._release.publishing.released
-        return (
-            [identity for name in released for identity in self._files(last_target.name, name)]
-            if last_target
-            else []
-        )
-
-    def _of_version(self) -> list[FileIdentity]:
-        return list(filter(self._is_current, self._all_files()))
-
-    def _current(self, target: TargetSettings, name: str) -> list[FileIdentity]:
-        return list(filter(self._is_current, self._files(target.name, name)))
-
-    def _is_current(self, identity: FileIdentity) -> bool:
+    def _list_current_files(self, target_name: str, wheel_name: str) -> list[FileIdentity]:
+        """Return the files of this version that a target has of one wheel's package."""
+        target = next(t for t in self.targets if t.name == target_name)
         version = self._release.decision.version
-        return version is not None and Version(identity.version.public) == Version(version.public)
-
-    def _read_files(self, target: str, name: str) -> list[FileIdentity]:
-        remote = self._remote_of(
-            next(t for t in self._release.publishing.targets if t.name == target)
-        )
-        retries = None if self._patient else 0
-        return [file.identity for file in remote.list_files(self._project_name(name), retries)]
+        return [
+            file.identity
+            for file in self._connect(target).list_files(self._project_name(wheel_name))
+            if version and Version(file.identity.version.public) == Version(version.public)
+        ]
 
     def _project_name(self, name: str) -> str:
-        """A wheel's table may be named otherwise than its package."""
+        """Return the name of a wheel's package, which may differ from the name of its table."""
         project = self._run_context.project
-        folder = own_folder(project, project.config.wheels[name]) or project.root
-        if declared := value_at(read_pyproject(folder), "project.name"):
+        document = read_pyproject(own_folder(project, project.config.wheels[name]) or project.root)
+        if declared := value_at(document, "project.name") or value_at(document, "tool.poetry.name"):
             return canonicalize_name(declared)
         for entry in self._run_context.wheelhouse.entries():
             if entry.name == name and not Version(entry.version).is_devrelease:

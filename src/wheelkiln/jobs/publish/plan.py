@@ -5,14 +5,16 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from wheelkiln.config.release import PUBLISH_TABLE
-from wheelkiln.errors import ConfigError
+from wheelkiln.errors import ConfigError, WheelkilnError
 from wheelkiln.jobs.base import JobKind, PlanContext
 from wheelkiln.jobs.selection import Selection
 from wheelkiln.model.plan import Job, Placement, Skipped
 
 from .release_plan import ReleasePlan, plan_release
-from .settings import read_publishing
+from .tables import read_publishing
 
 if TYPE_CHECKING:
     from wheelkiln.buildenv.run_context import RunContext
@@ -27,6 +29,7 @@ class PublishKind(JobKind):
     def __init__(self, context: PlanContext) -> None:
         super().__init__(context)
         self._release: ReleasePlan | None = None
+        self._tested_ids: set[str] = set()
 
     def select(self, selection: Selection) -> None:
         context = self.context
@@ -57,6 +60,7 @@ class PublishKind(JobKind):
         reason = "the named targets may lack some cells" if adds_only else release.decision.reason
         job = self._job(release.name, reason, release.version)
         job.needs = [other.id for other in earlier if (other.verifies or other.id) in needed_ids]
+        self._tested_ids = {other.verifies for other in earlier if other.verifies}
         job.conditional = release.decision.action != "release"
         return [job]
 
@@ -73,7 +77,36 @@ class PublishKind(JobKind):
     def runner(self, run_context: "RunContext") -> Iterator["JobRunner"]:
         from .run import run_publish
 
-        yield partial(run_publish, run_context, self._release)
+        yield partial(run_publish, run_context, self._release, self._tested_ids)
+
+    def review(self, run_context: "RunContext", planned: Sequence[Job]) -> list[str]:
+        """Warn if the targets lack the current version, unless the publish job sees to that."""
+        context = self.context
+        if context.only_kind or not context.project.config.publish:
+            return []
+        has_job = any(job.id == self.name for job in planned)
+        if has_job and run_context.may_upload and not context.is_nightly:
+            return []
+        release = self._release
+        if context.is_nightly or not release:
+            request = msgspec.structs.replace(context.request, nightly=False)
+            try:
+                release = plan_release(context.project, request, context.change, context.fields)
+            except WheelkilnError as error:
+                return [f"whether a release is missing is unknown: {error}"]
+        if not release.decision.is_release_ref:
+            return []
+        if release.decision.warning:
+            return [release.decision.warning]
+
+        from wheelkiln.scheduler.job_context import JobContext
+        from wheelkiln.system.log import Log
+
+        from .missing_release import missing_release_warning
+
+        job_context = JobContext(self._job(release.name, ""), Log(), run_context.terminal)
+        warning = missing_release_warning(run_context, release, job_context)
+        return [warning] if warning else []
 
     def _job(self, name: str, reason: str, version: str | None = None) -> Job:
         return Job(

@@ -15,7 +15,8 @@ from wheelkiln.model.nightly import Nightly
 from wheelkiln.repo.change import Change
 from wheelkiln.repo.nightly_labels import nightly_of_commit
 
-from .settings import PublishSettings, TargetSettings, read_publishing
+from .settings import PublishSettings, TargetSettings
+from .tables import read_publishing
 
 if TYPE_CHECKING:
     from .decision import ReleaseDecision

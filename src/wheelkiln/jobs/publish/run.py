@@ -1,44 +1,52 @@
-"""Running the publish job: check everything, save the release, send it, and read it back."""
+"""Runs the publish job: checks everything, saves the release, sends it, and reads it back."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from packaging.version import Version
-
 from wheelkiln.artifacts.bundle import Bundle, BundleTarget, open_bundle
+from wheelkiln.artifacts.manifest import ManifestEntry
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.matrix.cells import cell_title
 from wheelkiln.matrix.wheel_targets import WheelTarget
+from wheelkiln.model.cell import this_platform
 from wheelkiln.model.results import Outcome
 from wheelkiln.repo.ci_event import read_event, why_untrusted
 from wheelkiln.repo.git import commit_of
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system.cache_dir import remove_tree
-from wheelkiln.system.files import OUTPUT_FOLDER
 
 from . import rules
 from .bundle_builder import BundleBuilder
 from .index_status import IndexStatus
+from .missing_release import missing_release_warning
 from .release_plan import ReleasePlan
 from .selection import select
-from .sending import Sender
-from .settings import TargetSettings, read_publishing
-from .targets.base import PublishTarget
+from .sending import BEGUN_MARKER, RELEASES_FOLDER, Sender, begun_bundle, shown_path
+from .tables import read_publishing
+from .targets.base import ReleaseIdentity
 from .upload import ConflictingFile
+
+CellsByTarget = Mapping[str, list[WheelTarget]]
 
 
 def run_publish(
-    run_context: RunContext, release: ReleasePlan | None, job_context: JobContext
+    run_context: RunContext,
+    release: ReleasePlan | None,
+    tested_ids: Collection[str],
+    job_context: JobContext,
 ) -> Outcome:
-    """Publish a release, or with no `release` send the bundle that `--resume` names."""
+    """Publish a release, or with no `release` send the bundle that `--resume` names.
+
+    `tested_ids` are the ids of the wheel jobs for which this run planned a test.
+    """
     if not run_context.may_upload:
         return Outcome("skipped", "outside CI, only `invoke publish` uploads")
     if release is None:
         return _resume(run_context, Path(run_context.request.release.resume or ""), job_context)
-    releases = run_context.project.root / OUTPUT_FOLDER / "releases"
+    releases = run_context.project.root / RELEASES_FOLDER
     releases.mkdir(parents=True, exist_ok=True)
     job_context.repeat = "invoke publish"
     if run_context.request.release.force:
@@ -48,143 +56,176 @@ def run_publish(
     with run_context.cache.locked(
         releases, lambda: job_context.enter("waiting for another publish")
     ):
-        return _ReleaseRun(run_context, release, job_context, releases).run()
+        return _ReleaseRun(run_context, release, tested_ids, job_context).run()
 
 
 def _resume(run_context: RunContext, folder: Path, job_context: JobContext) -> Outcome:
+    """Send what the targets lack of a saved bundle."""
     if barred := why_untrusted(read_event()):
         raise WheelkilnError(f"nothing may be published: {barred}.")
-    return Sender(run_context, read_publishing(run_context.project), job_context).send(
-        open_bundle(folder), folder
-    )
+    publishing, bundle = read_publishing(run_context.project), open_bundle(folder)
+    identity = ReleaseIdentity(bundle.version, bundle.commit, bundle.tag)
+    return Sender(run_context, publishing, identity, job_context).send(bundle, folder)
 
 
 class _ReleaseRun:
+    """One run of the publish job. It sends what is due, fails, or warns of what is missing."""
+
     def __init__(
         self,
         run_context: RunContext,
         release: ReleasePlan,
+        tested_ids: Collection[str],
         job_context: JobContext,
-        releases: Path,
     ) -> None:
         self._run_context = run_context
         self._release = release
+        self._tested_ids = tested_ids
         self._job_context = job_context
-        self._releases = releases
-        self._sender = Sender(run_context, release.publishing, job_context)
-        self._commit = commit_of(run_context.project.root, "HEAD") or ""
+        self._root = run_context.project.root
+        tag = "" if release.nightly else release.decision.tag
+        self._identity = ReleaseIdentity(release.version, commit_of(self._root, "HEAD") or "", tag)
+        self._sender = Sender(run_context, release.publishing, self._identity, job_context)
+        self._status = IndexStatus(run_context, release, self._sender.connect)
 
     def run(self) -> Outcome:
         release, decision = self._release, self._release.decision
-        if release.is_due and decision.version and not release.nightly:
-            self._refuse_local_version(decision.version)
-        status = IndexStatus(self._run_context, release, self._remote_of, self._job_context)
-        reason = decision.reason
+        if release.is_due and not release.nightly:
+            self._refuse_local_version()
         if decision.action == "release":
             return self._send_release()
-        if decision.action == "ask the index":
-            if status.is_unfinished() or self._was_begun(self._folder("")):
-                try:
-                    return self._send_release()
-                except ConflictingFile:
-                    # The sdist goes last. What is lacking then was added to the matrix later.
-                    if not status.has_sdist():
-                        raise
+        reason = decision.reason
+        if decision.action == "ask the index" and self._status.targets:
+            if outcome := self._send_if_unfinished():
+                return outcome
             reason = f"{decision.version} is on the index already"
-        additions = status.additions()
+        outcome = Outcome("skipped", f"nothing to publish: {reason}")
+        additions = self._status.additions()
         if any(additions.values()):
-            return self._send("-cells", additions)
-        status.warn()
-        return Outcome("skipped", f"nothing to publish: {reason}")
+            outcome = self._send(additions, adding=True)
+        elif release.drift:
+            self._job_context.warn(f"no new cell can join {decision.version}: {release.drift}")
+        if not why_untrusted(read_event()) and (
+            warning := missing_release_warning(self._run_context, release, self._job_context)
+        ):
+            self._job_context.warn(warning)
+        return outcome
 
-    def _remote_of(self, target: TargetSettings) -> PublishTarget:
-        return self._sender.remote(target, self._release.version, self._commit, self._tag)
+    def _send_if_unfinished(self) -> Outcome | None:
+        """Send the release if the targets lack part of it. Return None if nothing is to be sent."""
+        status = self._status
+        was_begun = (self._folder(adding=False) / BEGUN_MARKER).exists()
+        if not (status.is_unfinished() or was_begun):
+            return None
+        earlier = None if was_begun else begun_bundle(self._root, self._release.version)
+        try:
+            if earlier and any(map(status.has_version, status.targets)):
+                self._job_context.note(f"going on from {shown_path(self._root, earlier)}")
+                outcome = _resume(self._run_context, earlier, self._job_context)
+                return None if outcome.up_to_date else outcome
+            if not status.has_version(status.targets[-1]):
+                self._refuse_lower_version()
+            return self._send_release()
+        except ConflictingFile:
+            # The sdist is sent last. If it is there, the missing cells joined the matrix later.
+            if status.has_sdist():
+                return None
+            raise
 
-    @property
-    def _tag(self) -> str:
-        return "" if self._release.nightly else self._release.decision.tag
-
-    def _refuse_local_version(self, version: Version) -> None:
-        problem = rules.why_not_for_pypi(version)
+    def _refuse_local_version(self) -> None:
+        version = self._release.decision.version
+        problem = rules.why_not_for_pypi(version) if version else None
         if problem and any(target.is_main for target in self._release.publishing.targets):
             raise WheelkilnError(problem)
 
+    def _refuse_lower_version(self) -> None:
+        if self._run_context.request.release.force or self._release.nightly:
+            return
+        for target in self._status.targets:
+            if problem := self._status.why_too_low(target):
+                raise WheelkilnError(problem)
+
     def _send_release(self) -> Outcome:
         release = self._release
-        return self._send("", {t.name: release.cells_of(t) for t in release.publishing.targets})
+        cells = {target.name: release.cells_of(target) for target in release.publishing.targets}
+        return self._send(cells, adding=False)
 
-    def _folder(self, suffix: str) -> Path:
-        return self._releases / f"{self._release.version or 'wheels'}-{self._commit[:7]}{suffix}"
+    def _folder(self, *, adding: bool) -> Path:
+        """Return the folder of this commit's bundle."""
+        name = f"{self._release.version or 'wheels'}-{self._identity.commit[:7]}"
+        return self._root / RELEASES_FOLDER / (f"{name}-cells" if adding else name)
 
-    def _was_begun(self, folder: Path) -> bool:
-        return Sender.begun_marker(folder).exists()
+    def _send(self, cells: CellsByTarget, *, adding: bool) -> Outcome:
+        """Bundle these cells and send them. With `adding`, they join an existing release."""
+        if obstacle := self._release.decision.obstacle:
+            raise WheelkilnError(f"a release is due, but {obstacle}.")
+        folder = self._folder(adding=adding)
+        if (folder / BEGUN_MARKER).exists():
+            # A rebuild may give other bytes than those that some target already has.
+            self._job_context.note(f"going on from {shown_path(self._root, folder)}")
+            bundle = open_bundle(folder)
+        else:
+            with _replacing_folder(folder) as partial:
+                bundle = self._build_bundle(partial, cells, adding=adding)
+        return self._sender.send(bundle, folder, None if adding else self._refuse_lower_version)
 
-    def _send(self, suffix: str, cells: dict[str, list[WheelTarget]]) -> Outcome:
-        if self._release.decision.uncommitted:
-            raise WheelkilnError(f"a release is due, but {self._release.decision.uncommitted}.")
-        folder = self._folder(suffix)
-        if self._was_begun(folder):
-            # A rebuild may give other bytes than those that some target already holds.
-            self._job_context.note(f"going on from {self._sender.shown_path(folder)}")
-            return self._sender.send(open_bundle(folder), folder)
-        with self._in_place_of(folder) as partial:
-            bundle = self._assemble(partial, cells, adding=bool(suffix))
-        return self._sender.send(bundle, folder)
+    def _find_wheels(self, wheels: list[WheelTarget]) -> dict[str, ManifestEntry]:
+        """Return each wheel's checked manifest entry. Raise if a job that it needs was skipped."""
+        run_context = self._run_context
+        skipped_ids = set(self._job_context.job.needs).difference(run_context.wheels)
+        if skipped := dict.fromkeys(wheel.title for wheel in wheels if wheel.id in skipped_ids):
+            raise WheelkilnError(
+                f"a release is due, but it needs {', '.join(skipped)}, which this run skipped. "
+                f"This machine builds only for {this_platform()}: use a runner for each platform "
+                "(`invoke init --ci github`), or take that platform out of the matrix."
+            )
+        entries = select(run_context.wheelhouse, self._release, wheels)
+        untested = {id: cell_title(e.name, e.cell) for id, e in entries.items() if not e.tested}
+        if titles := [title for id, title in untested.items() if id in self._tested_ids]:
+            raise WheelkilnError(
+                f"a release is due, but this run skipped the tests of {', '.join(titles)}. Run it "
+                "on a machine with the GPUs that they need, or lower the tests' `gpus`."
+            )
+        released = self._release.publishing.released
+        titles = [title for id, title in untested.items() if entries[id].name in released]
+        if titles and run_context.project.config.tests:
+            self._job_context.warn(f"`nox -s tests` has not run for {', '.join(titles)}")
+        return entries
 
-    @contextmanager
-    def _in_place_of(self, folder: Path) -> Iterator[Path]:
-        partial = self._releases / ".partial"
-        remove_tree(partial)
-        partial.mkdir()
-        try:
-            yield partial
-            remove_tree(folder)
-            os.rename(partial, folder)
-        finally:
-            remove_tree(partial)
-
-    def _assemble(
-        self, folder: Path, cells: dict[str, list[WheelTarget]], *, adding: bool
-    ) -> Bundle:
-        release, wheelhouse, job_context = (
-            self._release,
-            self._run_context.wheelhouse,
-            self._job_context,
-        )
-        released = release.publishing.released
-        job_context.enter("checking the wheelhouse")
-        entries = select(wheelhouse, release, [cell for some in cells.values() for cell in some])
-        if self._run_context.project.config.tests:
-            untested = [
-                cell_title(e.name, e.cell)
-                for e in entries.values()
-                if e.name in released and not e.tested
-            ]
-            if untested:
-                job_context.warn(f"`nox -s tests` has not run for {', '.join(untested)}")
+    def _build_bundle(self, folder: Path, cells: CellsByTarget, *, adding: bool) -> Bundle:
+        release, released = self._release, self._release.publishing.released
+        self._job_context.enter("checking the wheelhouse")
+        entries = self._find_wheels([wheel for wheels in cells.values() for wheel in wheels])
         builder, bundle_targets = BundleBuilder(folder, self._run_context), {}
         for target in (t for t in release.publishing.targets if cells.get(t.name)):
             files = [
                 builder.add_wheel(
-                    target,
-                    wheel,
-                    entries[wheel.id],
-                    optional=adding or wheel.name not in released,
+                    target, wheel, entries[wheel.id], optional=adding or wheel.name not in released
                 )
                 for wheel in cells[target.name]
             ]
             # A nightly's sdist would build a wheel of another version.
             if target.table.sdist and not (adding or release.nightly):
-                own_wheels = [
-                    next(w for w in release.cells if w.name == name)
-                    for name in target.wheels
-                    if name in released
-                ]
-                files += [builder.add_sdist(wheel, job_context) for wheel in own_wheels]
-            bundle_targets[target.name] = BundleTarget(
-                self._remote_of(target).url, sorted(set(files))
-            )
-        files_made = list(builder.files.values())
-        bundle = Bundle(release.version, self._commit, self._tag, files_made, bundle_targets)
+                for name in (name for name in target.wheels if name in released):
+                    first_cell = next(wheel for wheel in release.cells if wheel.name == name)
+                    files.append(builder.add_sdist(first_cell, self._job_context))
+            url = self._sender.connect(target).url
+            bundle_targets[target.name] = BundleTarget(url, sorted(set(files)))
+        version, commit, tag = self._identity
+        bundle = Bundle(version, commit, tag, list(builder.files.values()), bundle_targets)
         bundle.save(folder)
         return bundle
+
+
+@contextmanager
+def _replacing_folder(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder, and then rename it to `folder`."""
+    partial = folder.with_name(".partial")
+    remove_tree(partial)
+    partial.mkdir()
+    try:
+        yield partial
+        remove_tree(folder)
+        os.rename(partial, folder)
+    finally:
+        remove_tree(partial)

@@ -1,11 +1,10 @@
-"""Sending a bundle: every target is checked before the first byte goes to any."""
+"""Sends a bundle. Every target is checked before the first byte goes to any."""
 
 import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
-
-from packaging.version import Version
 
 from wheelkiln.artifacts.bundle import Bundle
 from wheelkiln.buildenv.run_context import RunContext
@@ -13,101 +12,127 @@ from wheelkiln.config.release import PUBLISH_TABLE
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.model.results import Outcome
 from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.system.files import OUTPUT_FOLDER
 from wheelkiln.system.units import counted
 
 from . import rules
 from .settings import PublishSettings, TargetSettings
-from .targets.base import PublishTarget
-from .targets.github_release import GitHubRelease, ReleaseTag
-from .targets.package_index import PackageIndex
+from .targets.base import PublishTarget, ReleaseIdentity, TargetContext, open_target
 from .upload import Upload
+
+RELEASES_FOLDER = f"{OUTPUT_FOLDER}/releases"
+BEGUN_MARKER = "begun"
+"""A file that a bundle's folder has once any of its files may have been sent."""
+
+
+def begun_bundle(root: Path, version: str | None) -> Path | None:
+    """Return the bundle of this version that was last being sent, whatever its commit."""
+    markers = root.glob(f"{RELEASES_FOLDER}/{version}-???????/{BEGUN_MARKER}")
+    newest = max(markers, key=os.path.getmtime, default=None)
+    return newest.parent if newest else None
+
+
+def shown_path(root: Path, folder: Path) -> str:
+    """Return a folder's path for messages: relative, if it is inside the project."""
+    return os.path.relpath(folder, root) if folder.is_relative_to(root) else str(folder)
 
 
 class Sender:
+    """Sends the bundles of one release to their targets."""
+
     def __init__(
-        self, run_context: RunContext, publishing: PublishSettings, job_context: JobContext
+        self,
+        run_context: RunContext,
+        publishing: PublishSettings,
+        release: ReleaseIdentity,
+        job_context: JobContext,
     ) -> None:
-        self._run_context = run_context
+        self._root = run_context.project.root
+        self._is_dry_run = run_context.request.release.dry_run
         self._publishing = publishing
         self._job_context = job_context
+        self._context = TargetContext(publishing, release, self._root, job_context)
+        self._targets: dict[str, PublishTarget] = {}
 
-    @staticmethod
-    def begun_marker(folder: Path) -> Path:
-        """It exists once a file of the bundle may have left."""
-        return folder / "begun"
+    def connect(self, settings: TargetSettings) -> PublishTarget:
+        """Return the one `PublishTarget` for these settings."""
+        if settings.name not in self._targets:
+            self._targets[settings.name] = open_target(settings, self._context)
+        return self._targets[settings.name]
 
-    def shown_path(self, folder: Path) -> str:
-        root = self._run_context.project.root
-        return os.path.relpath(folder, root) if folder.is_relative_to(root) else str(folder)
-
-    def remote(
-        self, target: TargetSettings, version: str | None, commit: str, tag: str
-    ) -> PublishTarget:
-        template = target.table.github_release
-        if not template:
-            return PackageIndex(target, self._publishing, self._job_context)
-        # The tag that started the run may spell the version in its own way.
-        named = tag if tag and "{version}" in template else template.format(version=version)
-        subject = ReleaseTag(named, commit, bool(version and Version(version).is_prerelease))
-        root = self._run_context.project.root
-        return GitHubRelease(target, self._publishing, self._job_context, root, subject)
-
-    def send(self, bundle: Bundle, folder: Path) -> Outcome:
-        job_context = self._job_context
+    def send(
+        self, bundle: Bundle, folder: Path, last_check: Callable[[], None] | None = None
+    ) -> Outcome:
+        """Check a bundle, and unless this is a dry run, send what its targets lack."""
         uploads = self._check(bundle, folder)
+        if last_check:
+            last_check()
         count = sum(len(upload.missing) for upload in uploads)
         files = counted(count, "file")
-        names = ", ".join(d.target.settings.name for d in uploads if d.missing)
-        if self._run_context.request.release.dry_run and count:
+        names = ", ".join(upload.target.settings.name for upload in uploads if upload.missing)
+        if self._is_dry_run and count:
             return Outcome("skipped", f"a dry run: every check passed; {names} would get {files}")
-        if not self._run_context.request.release.dry_run:
-            job_context.repeat = shlex.join(
-                ["invoke", "publish", "--resume", self.shown_path(folder)]
-            )
-            for upload in uploads:
-                upload.prepare()
-            if os.access(folder, os.W_OK):
-                self.begun_marker(folder).touch()
-            for upload in uploads:
-                upload.run()
+        if not self._is_dry_run:
+            self._upload(uploads, folder)
         if not count:
             return Outcome("skipped", "nothing to publish: every file is there", up_to_date=True)
         return Outcome("passed", f"sent {files} to {names}, and read every hash back")
 
+    def _upload(self, uploads: list[Upload], folder: Path) -> None:
+        resume = ["invoke", "publish", "--resume", shown_path(self._root, folder)]
+        self._job_context.repeat = shlex.join(resume)
+        for upload in uploads:
+            upload.prepare()
+        if os.access(folder, os.W_OK):
+            (folder / BEGUN_MARKER).touch()
+        for upload in uploads:
+            upload.run()
+
     def _check(self, bundle: Bundle, folder: Path) -> list[Upload]:
-        job_context, publishing = self._job_context, self._publishing
+        """Run every check, and return each target's upload."""
+        job_context = self._job_context
         job_context.enter("checking the release")
-        job_context.note(f"bundle: {self.shown_path(folder)}")
+        job_context.note(f"bundle: {shown_path(self._root, folder)}")
         for file in bundle.files:
             job_context.note(f"{file.sha256}  {file.file}")
-        remotes = self._remotes(bundle)
-        rules.check_files(bundle, folder, [remote.settings for remote in remotes], job_context.log)
-        for remote in remotes:
-            remote.check_credentials()
+        targets = self._targets_of(bundle)
+        rules.check_files(bundle, folder, [target.settings for target in targets], job_context.log)
+        for target in targets:
+            target.check_credentials()
         uploads = []
-        for remote in remotes:
-            files = bundle.files_for(remote.settings.name)
-            upload = Upload(remote, folder, files, publishing.wait, job_context)
-            job_context.note(f"{remote.url} lacks {len(upload.missing)} of its {len(files)} files")
-            for project, listed in upload.listed.items() if remote.settings.is_main else []:
-                if missing := [file for file in upload.missing if file.identity.project == project]:
-                    rules.check_room_on_pypi(missing, listed, publishing.max_project_bytes)
+        for target in targets:
+            files = bundle.files_for(target.settings.name)
+            upload = Upload(target, folder, files, self._publishing.wait, job_context)
+            job_context.note(f"{target.url} lacks {len(upload.missing)} of its {len(files)} files")
+            self._check_room(upload)
             uploads.append(upload)
         return uploads
 
-    def _remotes(self, bundle: Bundle) -> list[PublishTarget]:
-        """The configuration says where a target is, so that no bundle can redirect a password."""
-        targets = [target for target in self._publishing.targets if target.name in bundle.targets]
-        if gone := bundle.targets.keys() - {target.name for target in targets}:
+    def _check_room(self, upload: Upload) -> None:
+        if upload.missing:
+            upload.target.check_room(len(upload.missing))
+        if not upload.target.settings.is_main:
+            return
+        for project, listed in upload.listed.items():
+            if missing := [file for file in upload.missing if file.identity.project == project]:
+                rules.check_room_on_pypi(missing, listed, self._publishing.max_project_bytes)
+
+    def _targets_of(self, bundle: Bundle) -> list[PublishTarget]:
+        """Return a bundle's targets, in upload order.
+
+        Their URLs come from the configuration, so that no bundle can redirect a password.
+        """
+        configured = [t for t in self._publishing.targets if t.name in bundle.targets]
+        if gone := bundle.targets.keys() - {settings.name for settings in configured}:
             raise WheelkilnError(
                 f"the bundle has files for {min(gone)}, which {PUBLISH_TABLE} lacks."
             )
-        remotes = [self.remote(t, bundle.version, bundle.commit, bundle.tag) for t in targets]
-        for remote in remotes:
-            bundled_url = bundle.targets[remote.settings.name].url
-            if urlsplit(bundled_url).hostname != urlsplit(remote.url).hostname:
+        targets = list(map(self.connect, configured))
+        for target in targets:
+            bundled_url = bundle.targets[target.settings.name].url
+            if urlsplit(bundled_url).hostname != urlsplit(target.url).hostname:
                 raise WheelkilnError(
-                    f"the bundle was made for {bundled_url}, and {remote.settings.where} now says "
-                    f"{remote.url}. Restore the URL, or delete the bundle and publish anew."
+                    f"the bundle was made for {bundled_url}, and {target.settings.where} now says "
+                    f"{target.url}. Restore the URL, or delete the bundle and publish anew."
                 )
-        return remotes
+        return targets

@@ -5,7 +5,6 @@ import configparser
 import os
 from typing import NamedTuple
 
-import requests
 from twine import auth, exceptions, utils
 
 from wheelkiln.config.release import PUBLISH_TABLE
@@ -24,6 +23,11 @@ class Credentials(NamedTuple):
     """Empty under trusted publishing."""
     certificates: str | None
     client_certificate: str | None
+
+    def with_token(self, token: str) -> "Credentials":
+        """Return these credentials with an upload token, and hide the token from logs."""
+        _hide_password(_TOKEN_USER, token)
+        return self._replace(username=_TOKEN_USER, password=token)
 
     def for_twine(self) -> dict[str, str]:
         """Return twine's environment, with these credentials as its only `TWINE_` variables.
@@ -46,9 +50,9 @@ def find_credentials(target: TargetSettings) -> Credentials:
     username = username or stored.get("username") or _TOKEN_USER
     password = password or stored.get("password") or ""
     if not password and not can_prove_identity(target):
-        password = _resolver(target, username).get_password_from_keyring() or ""
+        password = twine_resolver(target, username).get_password_from_keyring() or ""
     if password:
-        hide(password, base64.b64encode(f"{username}:{password}".encode()).decode())
+        _hide_password(username, password)
     certificates = env.get("TWINE_CERT") or stored.get("ca_cert")
     return Credentials(username, password, certificates, stored.get("client_cert"))
 
@@ -73,7 +77,7 @@ def check_credentials(target: TargetSettings, credentials: Credentials) -> None:
 
 def is_pypi(target: TargetSettings) -> bool:
     """Return whether the target is the real PyPI or TestPyPI."""
-    return _resolver(target, _TOKEN_USER).is_pypi()
+    return twine_resolver(target).is_pypi()
 
 
 def can_prove_identity(target: TargetSettings) -> bool:
@@ -85,23 +89,14 @@ def can_prove_identity(target: TargetSettings) -> bool:
     return any(map(os.environ.get, names)) and is_pypi(target)
 
 
-def try_trusted_publishing(target: TargetSettings) -> None:
-    """twine gets a token of its own for each file. This one shows that it can."""
-    try:
-        token = _resolver(target, _TOKEN_USER).make_trusted_publishing_token()
-        problem = None if token else "CI gave no identity"
-    except (exceptions.TwineException, requests.RequestException) as error:
-        problem = str(error)
-    if problem:
-        raise WheelkilnError(
-            f"trusted publishing failed: {problem}\nAdd this workflow as a publisher of the "
-            "project on PyPI; a reusable workflow can't be one."
-        )
-
-
-def _resolver(target: TargetSettings, username: str) -> auth.Resolver:
+def twine_resolver(target: TargetSettings, username: str = _TOKEN_USER) -> auth.Resolver:
+    """Return the object through which twine finds a target's password."""
     url = utils.normalize_repository_url(target.table.repository_url)
     return auth.Private({"repository": url}, auth.CredentialInput(username))
+
+
+def _hide_password(username: str, password: str) -> None:
+    hide(password, base64.b64encode(f"{username}:{password}".encode()).decode())
 
 
 def _sections() -> dict[str, dict[str, str | None]]:

@@ -1,65 +1,95 @@
-"""A GitHub Release's assets, through GitHub's REST API."""
+"""Uploads files as the assets of a GitHub Release, through GitHub's REST API."""
 
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 from urllib.parse import quote
 
+import msgspec
 import requests
+from packaging.version import InvalidVersion, Version
 
 from wheelkiln.artifacts.filenames import identify
 from wheelkiln.errors import TransientError, WheelkilnError
-from wheelkiln.jobs.publish.settings import PublishSettings, TargetSettings
+from wheelkiln.jobs.publish.settings import TargetSettings
 from wheelkiln.repo.git import git_line
-from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.system.http import MOST_PAGES
 from wheelkiln.system.log import hide
 
-from .base import DuplicateFile, PublishTarget, RemoteFile
+from .base import DuplicateFile, PublishTarget, RemoteFile, TargetContext
+
+T = TypeVar("T")
 
 _DRAFT_MARK = "<!-- wheelkiln publishes this release once every file is here -->"
+_MOST_ASSETS = 1000
+_RATE_LIMIT_PAUSE = 60
+_CHECK_TOKEN = "Check the repository, and the token's `contents: write`."
 
 
-class ReleaseTag(NamedTuple):
-    """What the release is of."""
+class _ApiRelease(msgspec.Struct):
+    tag_name: str
+    url: str
+    assets_url: str
+    upload_url: str
+    draft: bool = False
+    immutable: bool | None = None
+    body: str | None = None
 
-    tag: str
-    commit: str
-    prerelease: bool
+    @property
+    def is_our_draft(self) -> bool:
+        return self.draft and _DRAFT_MARK in (self.body or "")
+
+
+class _ApiAsset(msgspec.Struct):
+    name: str
+    url: str
+    state: str
+    size: int
+    digest: str | None = None
+
+    @property
+    def sha256(self) -> str | None:
+        algorithm, _, digest = (self.digest or "").partition(":")
+        return digest if algorithm == "sha256" else None
 
 
 class GitHubRelease(PublishTarget):
-    """A new release stays a draft until it is whole: a published one may be immutable."""
+    """One release of a repository. A new one stays a draft until it has every file.
 
-    def __init__(
-        self,
-        target: TargetSettings,
-        publishing: PublishSettings,
-        job_context: JobContext,
-        root: Path,
-        subject: ReleaseTag,
-    ) -> None:
-        super().__init__(target, publishing, job_context)
-        env, table = os.environ, target.table
-        own = env.get("GITHUB_REPOSITORY") or _origin(root)
+    A published release may be immutable. A workflow's token may make only 1,000 requests an hour,
+    so a file that arrives at the first attempt costs one request.
+    """
+
+    def __init__(self, settings: TargetSettings, context: TargetContext) -> None:
+        super().__init__(settings, context)
+        env, table = os.environ, settings.table
+        own = env.get("GITHUB_REPOSITORY") or _origin_repository(context.root)
         repository = table.github_repository or own
         if not repository:
             raise WheelkilnError(
-                f"git's origin is not on GitHub. Set {target.where}.github-repository."
+                f"git's origin is not on GitHub. Set {settings.where}.github-repository."
             )
-        self._subject = subject
-        self._created: Any = None
-        self._is_own = repository.lower() == own.lower()
         self.url = f"{env.get('GITHUB_API_URL') or 'https://api.github.com'}/repos/{repository}"
+        self._is_own_repository = repository.lower() == own.lower()
+        self._tag = table.github_release.format(version=context.release.version)
+        # The tag that started the run may spell the version in its own way.
+        if context.release.tag and "{version}" in table.github_release:
+            self._tag = context.release.tag
+        self._release: _ApiRelease | None = None
+        self._assets: list[_ApiAsset] = []
+        self._attempted: set[str] = set()
         self._variables = (
             [table.password_env] if table.password_env else ["GITHUB_TOKEN", "GH_TOKEN"]
         )
         self._token = next(filter(None, map(env.get, self._variables)), "").strip()
         hide(self._token)
-        self._session.auth = self._authorise
-        self._session.headers["Accept"] = "application/vnd.github+json"
+        self._http.session.auth = self._authorise
+        self._http.session.headers["Accept"] = "application/vnd.github+json"
 
     def check_credentials(self) -> None:
         if not self._token:
@@ -67,81 +97,143 @@ class GitHubRelease(PublishTarget):
                 f"there is no token for {self.url}. Set {self._variables[0]} to one that has "
                 "`contents: write`."
             )
-        release = self.retried(self._release)
-        if not release and self._is_own:
-            commit = f"{self.url}/commits/{self._subject.commit}"
-            if not self.retried(lambda: self._request("GET", commit)).ok:
-                raise WheelkilnError(f"GitHub lacks the commit {self._subject.commit}. Push it.")
+        commit = self._context.release.commit
+        needs_commit = not self.retried(self._find_release) and self._is_own_repository
+        if needs_commit and not self.retried(lambda: self._exists(f"commits/{commit}")):
+            raise WheelkilnError(f"GitHub lacks the commit {commit}. Push it.")
+
+    def check_room(self, count: int) -> None:
+        fix = f"Choose another tag in {self.settings.where}.github-release"
+        if self._release and self._release.immutable:
+            raise WheelkilnError(f"the release {self._tag} is immutable, and takes no file. {fix}.")
+        total = count + len([asset for asset in self._assets if asset.state == "uploaded"])
+        if total > _MOST_ASSETS:
+            raise WheelkilnError(
+                f"the release {self._tag} would have {total:,} assets, and GitHub allows "
+                f"{_MOST_ASSETS:,}. {fix}, or split its wheels between several targets."
+            )
 
     def prepare(self, paths: Sequence[Path]) -> None:
-        if (self.retried(self._release) or {}).get("immutable"):
-            raise WheelkilnError(
-                f"the release {self._subject.tag} is immutable, and takes no {paths[0].name}. "
-                f"Choose another tag in {self.settings.where}.github-release."
-            )
+        # Only creating the draft shows whether this token may release this commit.
+        self.retried(self._find_or_create_release)
 
     def send(self, path: Path) -> None:
-        release = self._release() or self._create()
-        for asset in self._assets(release):
+        release = self._find_or_create_release()
+        if path.name in self._attempted:
+            self._read_assets(release)
+        self._attempted.add(path.name)
+        for asset in self._assets:
             # A failed upload leaves an incomplete asset that blocks its file name.
-            if asset["name"] == path.name and asset["state"] != "uploaded":
-                self._call("DELETE", asset["url"])
-        url = f"{release['upload_url'].partition('{')[0]}?name={quote(path.name, safe='')}"
+            if asset.name == path.name and asset.state != "uploaded":
+                self._call("DELETE", asset.url)
+        url = f"{release.upload_url.partition('{')[0]}?name={quote(path.name, safe='')}"
+        headers = {"Content-Type": "application/octet-stream"}
+        seconds = self._context.publishing.timeout
         with path.open("rb") as file:
-            headers = {"Content-Type": "application/octet-stream"}
-            self._call("POST", url, data=file, headers=headers, timeout=self._timeout)
+            self._call("POST", url, data=file, headers=headers, seconds=seconds)
 
     def finish(self) -> None:
-        release = self.retried(self._release)
-        if release and release["draft"] and _DRAFT_MARK in (release.get("body") or ""):
-            body = release["body"].replace(_DRAFT_MARK, "")
-            self.retried(
-                lambda: self._call("PATCH", release["url"], json={"draft": False, "body": body})
-            )
+        # Someone may have written the release's notes during the upload.
+        release = self.retried(lambda: self._find_release(refresh=True))
+        if release and release.is_our_draft:
+            body = (release.body or "").replace(_DRAFT_MARK, "")
+            # An edit without `tag_name` may drop a draft's tag.
+            fields = {"tag_name": self._tag, "draft": False, "body": body}
+            self.retried(lambda: self._save_release("PATCH", release.url, fields))
+
+    def is_unfinished(self) -> bool:
+        release = self.retried(self._find_release)
+        return release is not None and release.is_our_draft
+
+    def released_versions(self, project: str) -> set[Version]:
+        before, field, after = self.settings.table.github_release.partition("{version}")
+        if not field:
+            return super().released_versions(project)
+        pattern = re.compile(f"{re.escape(before)}(.+){re.escape(after)}")
+        versions = set()
+        for release in self.retried(lambda: list(self._releases())):
+            if not release.draft and (match := pattern.fullmatch(release.tag_name)):
+                with suppress(InvalidVersion):
+                    versions.add(Version(match[1]))
+        return versions
 
     def _list(self, project: str) -> list[RemoteFile]:
-        release = self._release()
+        if release := self._find_release():
+            self._read_assets(release)
         return [
-            RemoteFile(asset["name"], identity, asset["url"], _sha256(asset), asset["size"])
-            for asset in (self._assets(release) if release else [])
-            if asset["state"] == "uploaded"
-            and (identity := identify(asset["name"]))
+            RemoteFile(asset.name, identity, asset.url, asset.sha256, asset.size)
+            for asset in self._assets
+            if asset.state == "uploaded"
+            and (identity := identify(asset.name))
             and identity.project == project
         ]
 
-    def _release(self) -> Any:
-        """Asking by tag would miss a draft, and the list may be late to show a new one."""
-        releases = self._pages(f"{self.url}/releases")
-        return next((r for r in releases if r["tag_name"] == self._subject.tag), self._created)
+    def _read_assets(self, release: _ApiRelease) -> None:
+        self._assets = list(self._pages(release.assets_url, list[_ApiAsset]))
 
-    def _create(self) -> Any:
-        tag, commit, prerelease = self._subject
-        fields = {"tag_name": tag, "name": tag, "body": _DRAFT_MARK}
-        fields |= {"target_commitish": commit} if self._is_own else {}
-        flags = {"draft": True, "prerelease": prerelease}
-        self._created = _json(self._call("POST", f"{self.url}/releases", json=fields | flags))
-        return self._created
+    def _asked_pause(self, response: requests.Response) -> float:
+        if seconds := super()._asked_pause(response):
+            return seconds
+        if response.status_code not in (HTTPStatus.FORBIDDEN, HTTPStatus.TOO_MANY_REQUESTS):
+            return 0
+        reset = response.headers.get("X-RateLimit-Reset", "")
+        if response.headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
+            return max(float(reset) - time.time(), 0) + 1
+        return _RATE_LIMIT_PAUSE if "rate limit" in response.text else 0
 
-    def _assets(self, release: Any) -> list[Any]:
-        return list(self._pages(release["assets_url"]))
+    def _find_release(self, *, refresh: bool = False) -> _ApiRelease | None:
+        """Return our release, if it exists. Once found, it is read again only with `refresh`."""
+        if refresh or not self._release:
+            # Asking by tag would miss a draft, and the list may be late to show a new one.
+            matches = (release for release in self._releases() if release.tag_name == self._tag)
+            self._release = next(matches, self._release)
+        return self._release
 
-    def _pages(self, url: str) -> Iterator[Any]:
-        following: str | None = f"{url}?per_page=100"
-        while following:
-            response = self._call("GET", following)
-            yield from _json(response)
-            following = response.links.get("next", {}).get("url")
+    def _find_or_create_release(self) -> _ApiRelease:
+        if release := self._find_release():
+            return release
+        version, commit, _ = self._context.release
+        fields = {"tag_name": self._tag, "name": self._tag, "body": _DRAFT_MARK, "draft": True}
+        fields["prerelease"] = bool(version and Version(version).is_prerelease)
+        # An existing tag needs no commit, and naming one may make GitHub refuse the token.
+        if self._is_own_repository and not self._exists(f"git/ref/tags/{quote(self._tag)}"):
+            fields["target_commitish"] = commit
+        return self._save_release("POST", f"{self.url}/releases", fields)
+
+    def _save_release(self, method: str, url: str, fields: dict[str, Any]) -> _ApiRelease:
+        """Create or edit our release, and return it."""
+        response = self._request(method, url, json=fields)
+        fix = _CHECK_TOKEN
+        is_refused = response.status_code in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+        if is_refused and self._is_own_repository:
+            commit = self._context.release.commit
+            fix += (
+                " Also, a workflow's GITHUB_TOKEN can't release a commit whose .github/workflows "
+                "differ from the default branch's. Delete any draft and push the tag yourself "
+                f"(`git push origin {commit}:refs/tags/{self._tag}`), or use a token with "
+                "`workflows: write`."
+            )
+        self._release = _decode(_checked(response, fix), _ApiRelease)
+        return self._release
+
+    def _exists(self, path: str) -> bool:
+        return self._request("GET", f"{self.url}/{path}").ok
+
+    def _releases(self) -> Iterator[_ApiRelease]:
+        return self._pages(f"{self.url}/releases", list[_ApiRelease])
+
+    def _pages(self, url: str, kind: type[list[T]]) -> Iterator[T]:
+        """Yield the items of a listing, and request each page only when it is reached."""
+        page = f"{url}?per_page=100"
+        for _ in range(MOST_PAGES):
+            response = self._call("GET", page)
+            yield from _decode(response, kind)
+            if not (page := response.links.get("next", {}).get("url", "")):
+                return
+        raise WheelkilnError(f"{url} has over {MOST_PAGES:,} pages. Check GITHUB_API_URL.")
 
     def _call(self, method: str, url: str, **options: Any) -> requests.Response:
-        response = self._request(method, url, **options)
-        if response.ok:
-            return response
-        message = f"{url} answers {response.status_code}: {response.text[:300]}"
-        if "already_exists" in response.text:
-            raise DuplicateFile(message)
-        if response.status_code == HTTPStatus.FORBIDDEN and "rate limit" in response.text:
-            raise TransientError(message)
-        raise WheelkilnError(f"{message}\nCheck the repository, and the token's `contents: write`.")
+        return _checked(self._request(method, url, **options), _CHECK_TOKEN)
 
     def _authorise(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         if self._token:
@@ -149,19 +241,32 @@ class GitHubRelease(PublishTarget):
         return request
 
 
-def _json(response: requests.Response) -> Any:
+def _checked(response: requests.Response, fix: str) -> requests.Response:
+    """Return a successful response. For any other, raise with `fix` as the advice."""
+    if response.ok:
+        return response
+    message = f"{_without_query(response)} answers {response.status_code}: {response.text[:300]}"
+    if "already_exists" in response.text:
+        raise DuplicateFile(message)
+    raise WheelkilnError(f"{message}\n{fix}")
+
+
+def _decode(response: requests.Response, kind: type[T]) -> T:
     try:
-        return response.json()
-    except ValueError:
-        raise TransientError(f"{response.url} answers with something other than JSON") from None
+        return msgspec.json.decode(response.content, type=kind)
+    except (msgspec.MsgspecError, ValueError, RecursionError):
+        raise TransientError(
+            f"{_without_query(response)} doesn't answer as GitHub's API does: it may be a sign-in "
+            "page, or a proxy's. Check GITHUB_API_URL and the proxy."
+        ) from None
 
 
-def _sha256(asset: Any) -> str | None:
-    algorithm, _, digest = (asset.get("digest") or "").partition(":")
-    return digest if algorithm == "sha256" else None
+def _without_query(response: requests.Response) -> str:
+    return response.url.partition("?")[0]
 
 
-def _origin(root: Path) -> str:
+def _origin_repository(root: Path) -> str:
+    """Return `owner/name` of git's `origin`, or nothing if that is not on GitHub."""
     url = git_line(root, "remote", "get-url", "origin") or ""
     match = re.search(r"github\.com[:/]([\w-]+/[\w.-]+?)(?:\.git)?/?$", url)
     return match[1] if match else ""

@@ -11,20 +11,20 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
-import pypi_simple
 import requests
+from packaging.utils import canonicalize_name
 
 from wheelkiln.artifacts.filenames import identify
+from wheelkiln.buildenv.project_page import PAGE_HEADERS, asks_for_password, read_project_page
 from wheelkiln.errors import TransientError, WheelkilnError
-from wheelkiln.jobs.publish.settings import PublishSettings, TargetSettings
-from wheelkiln.scheduler.job_context import JobContext
-from wheelkiln.system import process
+from wheelkiln.jobs.publish.settings import TargetSettings
+from wheelkiln.system import http, process
 from wheelkiln.system.log import redact
 
 from . import credentials
-from .base import DuplicateFile, PublishTarget, RemoteFile, is_transient
+from .base import DuplicateFile, PublishTarget, RemoteFile, TargetContext, is_transient
+from .trusted_publishing import UploadToken, can_request_id_tokens
 
-_HEADERS = {"Accept": pypi_simple.ACCEPT_JSON_PREFERRED, "Cache-Control": "max-age=0"}
 _SAYS_DUPLICATE = re.compile(r"already exist|duplicate|updating asset|already been taken", re.I)
 _MOST_REDIRECTS = 5
 
@@ -32,16 +32,15 @@ _MOST_REDIRECTS = 5
 class PackageIndex(PublishTarget):
     """PyPI, or any server that speaks its upload and simple APIs."""
 
-    def __init__(
-        self, target: TargetSettings, publishing: PublishSettings, job_context: JobContext
-    ) -> None:
-        super().__init__(target, publishing, job_context)
-        self.url = target.table.repository_url
-        self._credentials = credentials.find_credentials(target)
-        self._wants_attestations = publishing.table.attestations
+    def __init__(self, settings: TargetSettings, context: TargetContext) -> None:
+        super().__init__(settings, context)
+        self._credentials = credentials.find_credentials(settings)
+        self._timeout = context.publishing.timeout
+        self._upload_token = UploadToken(settings, min(self._timeout, http.REQUEST_SECONDS))
         self._attests = False
-        self._session.auth = self._authorise
-        self._session.cert = self._credentials.client_certificate
+        self._advice = f"Check the credentials and {settings.where}.index-url."
+        self._http.session.auth = self._authorise
+        self._http.session.cert = self._credentials.client_certificate
 
     def check_credentials(self) -> None:
         credentials.check_credentials(self.settings, self._credentials)
@@ -49,29 +48,34 @@ class PackageIndex(PublishTarget):
     def prepare(self, paths: Sequence[Path]) -> None:
         if self._credentials.password:
             return
-        credentials.try_trusted_publishing(self.settings)
-        on_gitlab = "ACTIONS_ID_TOKEN_REQUEST_URL" not in os.environ
-        if not self._wants_attestations or (on_gitlab and "SIGSTORE_ID_TOKEN" not in os.environ):
+        self.retried(self._upload_credentials)
+        can_sign = can_request_id_tokens() or "SIGSTORE_ID_TOKEN" in os.environ
+        if not (self._context.publishing.table.attestations and can_sign):
             return
         if not find_spec("pypi_attestations"):
-            self._job_context.warn("no attestations are made: install wheelkiln[attestations]")
+            self._context.job_context.warn(
+                "no attestations are made: install wheelkiln[attestations]"
+            )
             return
         for path in paths:
             # An attestation names the run that made it, and PyPI wants that to be the uploader.
             _attestation(path).unlink(missing_ok=True)
         argv = [sys.executable, "-P", "-m", "pypi_attestations", "sign", *map(str, paths)]
-        process.run(argv, self._job_context.log, "signing the attestations", timeout=self._timeout)
+        process.run(
+            argv, self._context.job_context.log, "signing the attestations", timeout=self._timeout
+        )
         self._attests = True
 
     def send(self, path: Path) -> None:
         argv = [sys.executable, "-P", "-m", f"{__package__}.twine_upload", self.url, path.name]
         if self._attests:
             argv.append(_attestation(path).name)
+        self._wait_out_pause()
         finished = process.run(
             argv,
-            self._job_context.log,
+            self._context.job_context.log,
             "twine",
-            env=self._credentials.for_twine(),
+            env=self._upload_credentials().for_twine(),
             cwd=path.parent,
             check=False,
             timeout=self._timeout,
@@ -81,6 +85,7 @@ class PackageIndex(PublishTarget):
             raise TransientError(f"{self.url} did not take {path.name}: {how}")
         answer = json.loads(finished.output.strip().rpartition("\n")[2])
         if answer["status"] != HTTPStatus.OK:
+            self._pause(http.parse_retry_after(answer.get("retry_after")))
             raise self._explain(path, answer["status"], redact(answer["text"]))
 
     def _explain(self, path: Path, status: int | None, text: str) -> WheelkilnError:
@@ -95,18 +100,36 @@ class PackageIndex(PublishTarget):
             return WheelkilnError(f"{message}\nCheck the credentials, and that they may upload.")
         return TransientError(message) if is_transient(status) else WheelkilnError(message)
 
+    def _upload_credentials(self) -> credentials.Credentials:
+        """Return the stored credentials, or else those that trusted publishing gives."""
+        if self._credentials.password:
+            return self._credentials
+        return self._credentials.with_token(self._upload_token.get())
+
     def _list(self, project: str) -> list[RemoteFile]:
         response = self._get(f"{self._index}{project}/")
-        if response is None:
-            return []
-        try:
-            packages = pypi_simple.ProjectPage.from_response(response, project).packages
-        except (ValueError, pypi_simple.UnsupportedRepoVersionError):
-            raise TransientError(f"{response.url} is no page of a simple index") from None
+        if response.status_code != HTTPStatus.OK:
+            # pypiserver redirects to PyPI's page for a project that it lacks. A redirect to any
+            # other page says nothing about the project.
+            last_url = urlsplit(_destination(response))
+            if canonicalize_name(last_url.path.rstrip("/").rpartition("/")[2]) == project:
+                return []
+            raise WheelkilnError(
+                f"{self._index}{project}/ redirects to {last_url.netloc}{last_url.path}, which "
+                f"may be a sign-in page. {self._advice}"
+            )
         return [
-            RemoteFile(p.filename, identity, p.url, p.digests.get("sha256"), p.size, p.upload_time)
-            for p in packages
-            if (identity := identify(p.filename))
+            RemoteFile(
+                file.filename,
+                identity,
+                file.url,
+                file.digests.get("sha256"),
+                file.size,
+                file.upload_time,
+                file.is_yanked,
+            )
+            for file in read_project_page(response, project, self._advice)
+            if (identity := identify(file.filename))
         ]
 
     @cached_property
@@ -122,35 +145,32 @@ class PackageIndex(PublishTarget):
         if urlsplit(root).path.count("/") >= 2:  # devpi's /USER/INDEX
             guesses.insert(0, f"{root}/+simple/")
         for guess in guesses:
-            if self._get(guess) is not None:
+            response = self._get(guess)
+            if response.status_code == HTTPStatus.OK and not asks_for_password(response.text):
                 return guess
         raise WheelkilnError(
-            f"{self.url} has no simple API at /simple/ or /+simple/. "
-            f"Set {self.settings.where}.index-url."
+            f"{self.url} has no simple API at /simple/ or /+simple/, or shows a sign-in page "
+            f"there. Set {self.settings.where}.index-url, or check the credentials."
         )
 
-    def _get(self, url: str) -> requests.Response | None:
-        """Return a page, or None if there is no such page."""
+    def _get(self, url: str) -> requests.Response:
+        """Return a page, a 404, or a redirect to another host, which is not followed."""
         verify = self._credentials.certificates or True
         for _ in range(_MOST_REDIRECTS):
             response = self._request(
-                "GET", url, headers=_HEADERS, allow_redirects=False, verify=verify
+                "GET", url, headers=PAGE_HEADERS, allow_redirects=False, verify=verify
             )
+            if response.status_code in (HTTPStatus.OK, HTTPStatus.NOT_FOUND):
+                return response
             if not response.is_redirect:
                 break
-            moved = urljoin(url, response.headers["Location"])
-            # pypiserver sends whoever asks for a package that it lacks on to PyPI.
-            if urlsplit(moved).hostname != urlsplit(url).hostname:
-                return None
-            url = moved
-        if response.status_code == HTTPStatus.NOT_FOUND:
-            return None
-        if response.status_code != HTTPStatus.OK:
-            raise WheelkilnError(
-                f"{url} answers {response.status_code} {response.reason}. Check the credentials "
-                f"and {self.settings.where}.index-url."
-            )
-        return response
+            if urlsplit(_destination(response)).hostname != urlsplit(url).hostname:
+                return response
+            url = _destination(response)
+        raise WheelkilnError(
+            f"{url.partition('?')[0]} answers {response.status_code} {response.reason}. "
+            f"{self._advice}"
+        )
 
     def _authorise(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         """Add the password, but only to a request for the server that takes the uploads."""
@@ -158,6 +178,11 @@ class PackageIndex(PublishTarget):
         if password and urlsplit(request.url or "")[:2] == urlsplit(self.url)[:2]:
             request.prepare_auth((username, password))
         return request
+
+
+def _destination(response: requests.Response) -> str:
+    """Return the URL that a response redirects to, or else its own."""
+    return urljoin(response.url, response.headers.get("Location", ""))
 
 
 def _attestation(path: Path) -> Path:

@@ -37,7 +37,8 @@ def main(url: str, files: list[str]) -> dict[str, object]:
             return {"status": None, "text": type(error).__name__}
         # Whole words, so that no secret is cut in two.
         text = f"{response.reason}: {response.text} "[:_TEXT_LENGTH].rpartition(" ")[0]
-        return {"status": response.status_code, "text": text}
+        pause = response.headers.get("Retry-After")
+        return {"status": response.status_code, "text": text, "retry_after": pause}
     except exceptions.TwineException as error:
         return {"status": 0, "text": str(error)}
     return {"status": 200, "text": ""}
