@@ -105,10 +105,18 @@ class ManifestEntry(Extensible, kw_only=True):
     tested: list[SuiteRun] = msgspec.field(default_factory=list)
 
 
+class ListedFile(Extensible, kw_only=True):
+    """The least that an entry must have. The fields of a `ManifestEntry` are in its `extra`."""
+
+    file: str
+    sha256: str
+
+
 class Manifest(Document):
     """The content of `wheelhouse/manifest.json`."""
 
-    wheels: list[ManifestEntry]
+    wheels: list[ListedFile]
+    """Loaded loosely, so that an incomplete entry stops only what would use it."""
 
 
 def framework_fields(axis: Axis | None, version: str | None) -> dict[str, str | None]:

@@ -5,17 +5,29 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.matrix.cells import cell_title
 from wheelkiln.system.files import copy_file
-from wheelkiln.system.formats import load_document, save_document
+from wheelkiln.system.formats import from_json, load_document, save_document, to_json
 from wheelkiln.system.hashing import file_digest
 
 from .failed_tests import FailedTests, with_runs
-from .manifest import Manifest, ManifestEntry, Origin, SuiteRun
+from .manifest import ListedFile, Manifest, ManifestEntry, Origin, SuiteRun
+
+_FIX = "Restore it, or delete it to rebuild."
+
+
+class _Contents(NamedTuple):
+    """A loaded manifest, with its entries sorted by whether they have all their fields."""
+
+    manifest: Manifest
+    complete: list[ManifestEntry]
+    incomplete: list[tuple[ListedFile, str]]
+    """Each with what is wrong with it."""
 
 
 class Wheelhouse:
@@ -29,19 +41,28 @@ class Wheelhouse:
         self._gathered_failures: list[tuple[object, SuiteRun]] = []
 
     def entries(self) -> list[ManifestEntry]:
-        """Return the manifest's entries, each with every failure that is known of its bytes."""
-        return list(map(FailedTests.load(self.root).applied_to, self._load().wheels))
+        """Return every entry, for releasing or listing them. Raise if one lacks a field."""
+        contents = self._load()
+        for listed, problem in contents.incomplete:
+            raise WheelkilnError(
+                f"{self._manifest} is damaged (the entry of {listed.file}: {problem}). {_FIX}"
+            )
+        return list(map(FailedTests.load(self.root).applied_to, contents.complete))
+
+    def complete_entries(self) -> list[ManifestEntry]:
+        """Return the entries that have all their fields, each with its bytes' known failures."""
+        return list(map(FailedTests.load(self.root).applied_to, self._load().complete))
 
     def failed_tests(self) -> FailedTests:
         """Return the failed tests of every wheel that is here, or ever was."""
-        return FailedTests.load(self.root).updated(self.entries())
+        return FailedTests.load(self.root).updated(self.complete_entries())
 
     def reuse(self, inputs: str, origin: Origin, settings: dict[str, str]) -> ManifestEntry | None:
         """Return the intact wheel that was built from these inputs, if there is one.
 
         Its entry takes the given origin and settings, since building them would give this wheel.
         """
-        found = next((entry for entry in self.entries() if entry.inputs == inputs), None)
+        found = next((entry for entry in self.complete_entries() if entry.inputs == inputs), None)
         if found is None or not self.is_intact(found):
             return None
         source = msgspec.structs.replace(origin, extra=found.source.extra)
@@ -104,19 +125,25 @@ class Wheelhouse:
             return []
         with self._editing() as entries:
             entries[:] = [e for e in entries if e in self._from_this_run or self.is_intact(e)]
-            listed = {entry.file for entry in entries}
-            return sorted({path.name for path in self.folder.glob("*.whl")} - listed)
+        listed = {entry.file for entry in self._load().manifest.wheels}
+        return sorted({path.name for path in self.folder.glob("*.whl")} - listed)
 
-    def is_intact(self, entry: ManifestEntry) -> bool:
+    def is_intact(self, entry: ManifestEntry | ListedFile) -> bool:
         """Return whether an entry's file exists and has the recorded sha256."""
         path = self.folder / entry.file
         return path.is_file() and file_digest(path) == entry.sha256
 
-    def _load(self) -> Manifest:
+    def _load(self) -> _Contents:
         try:
-            return load_document(self._manifest, Manifest, "Restore it, or delete it to rebuild.")
+            contents = _Contents(load_document(self._manifest, Manifest, _FIX), [], [])
         except FileNotFoundError:
-            return Manifest([])
+            return _Contents(Manifest([]), [], [])
+        for listed in contents.manifest.wheels:
+            try:
+                contents.complete.append(from_json(to_json(listed), ManifestEntry))
+            except msgspec.ValidationError as problem:
+                contents.incomplete.append((listed, str(problem)))
+        return contents
 
     @contextmanager
     def _editing(self) -> Iterator[list[ManifestEntry]]:
@@ -125,17 +152,25 @@ class Wheelhouse:
         descriptor = os.open(self.folder, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
-            manifest, failed = self._load(), FailedTests.load(self.root)
-            before = list(map(failed.applied_to, manifest.wheels))
+            contents, failed = self._load(), FailedTests.load(self.root)
+            before = list(map(failed.applied_to, contents.complete))
             entries = list(before)
             yield entries
             if (now_failed := failed.updated([*before, *entries])) != failed:
                 now_failed.save(self.root)
-            entries.sort(key=lambda entry: (entry.file, str(entry.cell)))
-            if entries != manifest.wheels:
-                save_document(self._manifest, msgspec.structs.replace(manifest, wheels=entries))
+            self._save(contents, entries)
         finally:
             os.close(descriptor)
+
+    def _save(self, contents: _Contents, entries: list[ManifestEntry]) -> None:
+        """Write the entries, with each incomplete one whose file is intact and not listed anew."""
+        wheels = [from_json(to_json(entry), ListedFile) for entry in entries]
+        files = {entry.file for entry in entries}
+        kept = (listed for listed, _ in contents.incomplete if listed.file not in files)
+        wheels += filter(self.is_intact, kept)
+        wheels.sort(key=lambda listed: (listed.file, str(listed.extra.get("cell"))))
+        if wheels != contents.manifest.wheels:
+            save_document(self._manifest, msgspec.structs.replace(contents.manifest, wheels=wheels))
 
 
 def _is_superseded(old: ManifestEntry, new: ManifestEntry) -> bool:

@@ -112,7 +112,7 @@ class ResultExchange:
             run=self._run,
             jobs=own,
             wheels=wheels,
-            tested=[entry for entry in run_context.wheelhouse.entries() if entry.tested],
+            tested=[entry for entry in run_context.wheelhouse.complete_entries() if entry.tested],
             images={id: run_context.images[id] for id in ids if id in run_context.images},
             times=recorded_times(self._root),
         )

@@ -1,6 +1,5 @@
 """Runs this machine's part of a plan, handing each job to its kind."""
 
-import os
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -14,13 +13,13 @@ from wheelkiln.model.plan import Plan, Skipped
 from wheelkiln.model.results import JobRecord, JobResult, Outcome
 from wheelkiln.planning.planner import PlannedRun
 from wheelkiln.repo.ci_event import read_event
+from wheelkiln.report.github import annotate_warning
 from wheelkiln.scheduler.executor import Executor, ExecutorOptions
 from wheelkiln.scheduler.history import History
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system.files import OUTPUT_FOLDER
 from wheelkiln.system.hashing import make_key
 from wheelkiln.system.log import redact
-from wheelkiln.system.units import printable
 
 
 class LocalRun:
@@ -81,9 +80,13 @@ class LocalRun:
                 return executor.run(run_job, self._started)
             finally:
                 self.results = executor.results
-                for kind, text in warnings:
+                for kind in kinds:
+                    kind.conclude(
+                        run_context, [r for r in self.results if owners[r.job.id] is kind]
+                    )
+                for name, text in warnings:
                     run_context.terminal.warn(text)
-                    _annotate_warning(kind, text)
+                    annotate_warning(name, text)
 
     def _review(self, plan: Plan) -> list[tuple[str, str]]:
         """Return each warning about undone work, with its kind. One runner of many has none."""
@@ -95,13 +98,6 @@ class LocalRun:
             for name, kind in self._planned.kinds.items()
             for warning in kind.review(self._run_context, plan.jobs)
         ]
-
-
-def _annotate_warning(title: str, text: str) -> None:
-    """On GitHub Actions, show a warning on the run's page."""
-    if os.environ.get("GITHUB_ACTIONS") == "true":
-        escaped = printable(text).replace("%", "%25").replace("\n", "%0A")
-        print(f"::warning title={title}::{escaped}", flush=True)
 
 
 def _requires_gpus(request: Request) -> bool:

@@ -4,7 +4,6 @@ import copy
 import math
 import re
 import shutil
-import signal
 import sys
 import time
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from wheelkiln.accelerators.cuda.devices import VISIBLE_DEVICES
+from wheelkiln.buildenv.secret_variables import without_upload_variables
 from wheelkiln.config.project import TABLE, Project, parse_size
 from wheelkiln.config.request import Request
 from wheelkiln.config.scripts import parse_duration
@@ -77,10 +77,9 @@ class Slurm:
             self._wait()
         except BaseException:
             # A second Ctrl-C must not leave jobs behind.
-            previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
-            if self._submitted:
-                process.query(["scancel", *self._submitted], timeout=60)
-            signal.signal(signal.SIGINT, previous)
+            with process.uninterrupted():
+                if self._submitted:
+                    process.query(["scancel", *self._submitted], timeout=60)
             raise
 
     def _submit_all(self, task: WorkerTask, jobs: list[Job]) -> None:
@@ -149,7 +148,9 @@ class Slurm:
         )
         argv = [sys.executable, "-P", "-m", "wheelkiln.cli.slurm_worker", str(file)]
         try:
-            id = str(executor.submit(submitit.helpers.CommandFunction(argv)).job_id)
+            # sbatch passes this process's variables on, and only this machine uploads.
+            with without_upload_variables(self._project.config):
+                id = str(executor.submit(submitit.helpers.CommandFunction(argv)).job_id)
         except submitit.core.utils.FailedJobError as error:
             raise WheelkilnError(f"sbatch refused a job; see {_WHERE}.\n{error}") from None
         name = jobs[-1].title + (f", shard {shard[0]}" if shard else "")

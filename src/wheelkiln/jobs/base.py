@@ -9,6 +9,7 @@ from wheelkiln.config.project import Project
 from wheelkiln.config.request import Request
 from wheelkiln.config.templates import TemplateFields
 from wheelkiln.model.plan import Job, Skipped
+from wheelkiln.model.results import JobResult
 from wheelkiln.repo.change import Change
 
 from .selection import Selection
@@ -104,6 +105,9 @@ class JobKind(ABC):
     @abstractmethod
     def runner(self, run_context: "RunContext") -> "AbstractContextManager[JobRunner]":
         """Return a context manager that yields the function which runs one job."""
+
+    def conclude(self, run_context: "RunContext", results: Sequence[JobResult]) -> None:  # noqa: B027
+        """Act on the results of this kind's jobs, including those that never reached `runner`."""
 
     def review(self, run_context: "RunContext", planned: Sequence[Job]) -> list[str]:
         """Return warnings about work that the plan leaves undone. This may use the network.

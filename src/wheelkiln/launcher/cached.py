@@ -83,13 +83,16 @@ def compile_cached(context: CompileContext, unit: TranslationUnit) -> None:
         _verify(context, unit, key, entry)
     with open(context.command.output, "wb") as file:
         file.write(entry["object"])
-    non_toolchain_files = [
-        context.paths.real(file) for file in files if not file.startswith(_TOOLCHAIN_PREFIXES)
-    ]
-    emit(context.settings.job, "read", files=non_toolchain_files)
+    report_files_read(context, files)
     write_depfile(context.command, [context.paths.real(file) for file in files])
     sys.stderr.buffer.write(context.paths.restore_real_paths(entry["output"]))
     context.report_result(unit.step, hit=hit, fingerprinted=FINGERPRINTED in entry)
+
+
+def report_files_read(context: CompileContext, files: list[str]) -> None:
+    """Tell the job which files outside the toolchain a compile read, given their fixed names."""
+    own = [context.paths.real(file) for file in files if not file.startswith(_TOOLCHAIN_PREFIXES)]
+    emit(context.settings.job, "read", files=own)
 
 
 def _command_key(context: CompileContext, unit: TranslationUnit) -> str:

@@ -11,9 +11,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from .arguments import Command, read_command
-from .cached import compile_cached
+from .cached import compile_cached, report_files_read
 from .context import CompileContext, Uncacheable
-from .depfiles import write_depfile
+from .depfiles import read_dependencies, requested_depfile, write_depfile
 from .events import emit, linked_folder
 from .paths import SOURCE, is_below
 from .settings import Settings
@@ -132,14 +132,39 @@ def _run_uncached(context: CompileContext) -> None:
     else:
         step = "c++"
     argv = [command.program, *command.words(), *_seed_flags(context)]
+    depfile = requested_depfile(command)
+    if depfile is None and _can_add_depfile(command):
+        depfile = os.path.join(context.scratch, "read.d")
+        argv += ["-MD", "-MF", depfile]
     name = context.name if command.compiles else os.path.basename(command.output).partition(".")[0]
     sys.stderr.buffer.write(
         StepRunner(context.settings, context.store, name).run(step, argv).output
     )
     if command.compiles:
+        _report_dependencies(context, depfile)
         context.report_result(step, hit=False)
     else:
         _save_linked_binary(command, context.settings.job)
+
+
+def _can_add_depfile(command: Command) -> bool:
+    """Return whether asking for a dependency file is sure to leave the compile as it is."""
+    if not command.compiles or len(command.inputs) != 1 or command.language is None:
+        return False
+    # A response file or a preprocessor option may ask for a dependency file of its own.
+    return not any(
+        word.startswith(("@", "-M", "-Wp,", "-Xpreprocessor")) for word in command.words()
+    )
+
+
+def _report_dependencies(context: CompileContext, depfile: str | None) -> None:
+    """Report an uncached compile's inputs, and the headers that its dependency file lists."""
+    files = list(context.command.inputs)
+    if depfile and os.path.isfile(depfile):
+        files += read_dependencies(depfile)
+    report_files_read(
+        context, [context.paths.fixed(file) for file in files if os.path.isfile(file)]
+    )
 
 
 def _seed_flags(context: CompileContext) -> list[str]:

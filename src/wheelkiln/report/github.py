@@ -33,12 +33,18 @@ def _commands_paused() -> Iterator[None]:
 
 def report_to_github(root: Path, results: Sequence[JobResult], skipped: Sequence[Skipped]) -> None:
     """Annotate the jobs and write the step summary, if this run is on GitHub Actions."""
-    if os.environ.get("GITHUB_ACTIONS") == "true":
+    if _is_on_github():
         for job, record in results:
             _annotate(root, job.title, record)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with suppress(OSError), open(summary, "ab") as file:
             file.write(summary_of(results, skipped, _SUMMARY_BYTES - file.tell()))
+
+
+def annotate_warning(title: str, message: str) -> None:
+    """On GitHub Actions, show a warning on the run's page."""
+    if _is_on_github():
+        _print_annotation("warning", title, message)
 
 
 def write_outputs(path: str, outputs: Mapping[str, str]) -> None:
@@ -58,9 +64,17 @@ def _annotate(root: Path, title: str, record: JobRecord) -> None:
         notes.append(("error", record.detail))
     elif record.flaky or (record.status == "skipped" and not record.up_to_date):
         notes.append(("warning", f"{record.shown_status}: {record.detail}"))
-    label = _escape(title).replace(":", "%3A").replace(",", "%2C")
     for level, message in notes:
-        print(f"::{level} title={label}::{_escape(message)}", flush=True)
+        _print_annotation(level, title, message)
+
+
+def _print_annotation(level: str, title: str, message: str) -> None:
+    label = _escape(title).replace(":", "%3A").replace(",", "%2C")
+    print(f"::{level} title={label}::{_escape(message)}", flush=True)
+
+
+def _is_on_github() -> bool:
+    return os.environ.get("GITHUB_ACTIONS") == "true"
 
 
 def _escape(text: str) -> str:

@@ -126,7 +126,9 @@ class Executor:
                 return Outcome("blocked", f"it needs {need}")
         for need in job_context.job.needs:
             outcome = self._outcomes[need]
-            if outcome.status == "skipped" and not outcome.up_to_date:
+            is_skipped = outcome.status == "skipped" and not outcome.up_to_date
+            # A release runs all the same: it fails if it is due and lacks what was skipped.
+            if is_skipped and not job_context.job.placement.releases:
                 return Outcome("skipped", f"it needs {need}, which was skipped")
         return None
 

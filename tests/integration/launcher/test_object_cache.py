@@ -253,3 +253,16 @@ def test_only_recently_used_entries_are_copied_to_another_store(tmp_path):
     store.copy_entries_to(str(tmp_path / "b"), used_since=2)
     copy = Store(str(tmp_path / "b"))
     assert copy.get(new) == {"object": new.encode()} and copy.get(old) is None
+
+
+@pytest.mark.parametrize(
+    ("file", "flags"),
+    [("a.cpp", ["-flto"]), ("a.cpp", ["-flto", "-MMD", "-MP", "-MF", "own.d"]), ("a.cu", ["-G"])],
+)
+def test_a_compile_that_bypasses_the_cache_reports_its_headers(launcher, file, flags):
+    launcher.write({file: '#include "my value.h"\nint a = VALUE;', "my value.h": "#define VALUE 1"})
+    compiled = launcher.compile(file, *flags)
+    assert "preprocess" not in compiled.steps
+    assert {
+        str(launcher.source / name) for name in (file, "my value.h")
+    } <= compiled.tally.files_read

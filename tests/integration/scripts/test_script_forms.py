@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
+from wheelkiln.buildenv.script_files import check_script_files
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.jobs.example.interpreter import read_interpreter
-from wheelkiln.jobs.example.script_files import check_script_files
 from wheelkiln.runtime.host import Host
 from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.system.cache_dir import Cache
@@ -27,7 +27,9 @@ def run(tmp_path):
     def check_and_run(content):
         script.write_bytes(content)
         interpreter = read_interpreter(read_text(script), script.name)
-        check_script_files(tmp_path, script, interpreter)
+        check_script_files(
+            tmp_path, script, is_shell=interpreter.is_shell, is_python=interpreter.is_python
+        )
         return subprocess.run(interpreter.command(host, script.name), cwd=tmp_path).returncode
 
     return check_and_run

@@ -51,3 +51,10 @@ def test_what_cant_run_here_is_skipped_and_not_recorded(project, table):
     project.package("pure").configure(table.format(other=other)).nox("tests")
     assert project.jobs[1]["status"] == "skipped"
     assert not project.wheels or "tested" not in project.manifest[0]
+
+
+@pytest.mark.parametrize("key", ["test-command", "[tool.wheelkiln.tests]\ncommand"])
+def test_a_script_with_windows_line_endings_cannot_pass_for_the_tests(project, key):
+    project.package("pure").write({"ci/check.sh": b"set -e\r\nfalse\r\necho done\r\n"})
+    output = project.configure(f'{key} = "bash ci/check.sh"').nox("tests", succeeds=False)
+    assert "ci/check.sh, line 1: it has Windows line endings" in output

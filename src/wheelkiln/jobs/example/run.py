@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from wheelkiln.buildenv.installation import REDIRECTING_VARIABLES, add_layer
 from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.buildenv.script_files import check_script_files
 from wheelkiln.buildenv.user_script import ScriptCommand, run_script
 from wheelkiln.config.request import repeat_command
 from wheelkiln.model.results import Outcome
@@ -15,7 +16,6 @@ from wheelkiln.system.files import read_text
 from .example import Example
 from .idle_script import is_idle
 from .interpreter import read_interpreter
-from .script_files import check_script_files
 
 
 def run_example(
@@ -28,7 +28,12 @@ def run_example(
     folder = run_context.project.root / example.folder
     script, shown = read_text(folder / EXAMPLE_SCRIPT), f"{example.folder}/{EXAMPLE_SCRIPT}"
     interpreter = read_interpreter(script, shown)
-    check_script_files(run_context.project.root, folder / EXAMPLE_SCRIPT, interpreter)
+    check_script_files(
+        run_context.project.root,
+        folder / EXAMPLE_SCRIPT,
+        is_shell=interpreter.is_shell,
+        is_python=interpreter.is_python,
+    )
     if interpreter.is_shell and is_idle(script):
         job_context.warn(f"{shown} tests nothing: it runs none of the example")
     image = environments.image_of(example.place, job_context)

@@ -12,7 +12,7 @@ from wheelkiln.errors import WheelkilnError
 from wheelkiln.repo import version_file as versions
 from wheelkiln.repo.change import Change
 from wheelkiln.repo.ci_event import Event, read_event, why_untrusted
-from wheelkiln.repo.git import commit_of, complaint, current_branch, git_line
+from wheelkiln.repo.git import commit_of, complaint, current_branch, git_line, why_git_fails
 from wheelkiln.repo.paths import changed_paths
 
 from .settings import PublishSettings
@@ -100,7 +100,7 @@ def _find_obstacle(project: Project, change: Change) -> str:
     """Return why the checkout is not known to be exactly one commit, or nothing if it is."""
     root = project.root
     if change.head is None:
-        problem = complaint(root, "rev-parse") or "there is no commit yet"
+        problem = why_git_fails(root) or "there is no repository, or no commit yet"
         return (
             f"this is no git commit that git can read ({problem}): install git, check the "
             "repository out, and if another user owns it, add it to git's safe.directory"

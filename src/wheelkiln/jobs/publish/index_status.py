@@ -134,7 +134,7 @@ class IndexStatus:
         document = read_pyproject(own_folder(project, project.config.wheels[name]) or project.root)
         if declared := value_at(document, "project.name") or value_at(document, "tool.poetry.name"):
             return canonicalize_name(declared)
-        for entry in self._run_context.wheelhouse.entries():
+        for entry in self._run_context.wheelhouse.complete_entries():
             if entry.name == name and not Version(entry.version).is_devrelease:
                 return identify_own(entry.file).project
         return canonicalize_name(name)

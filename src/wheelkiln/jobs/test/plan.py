@@ -13,6 +13,7 @@ from wheelkiln.errors import ConfigError
 from wheelkiln.jobs.base import ASKED_FOR, JobKind, PlanContext
 from wheelkiln.jobs.selection import Selection
 from wheelkiln.model.plan import Job, Placement, Skipped
+from wheelkiln.model.results import JobResult
 
 from .suite import TESTS_TABLE, Suite, read_suite
 
@@ -89,6 +90,12 @@ class WheelTestKind(JobKind):
 
         assert self._suite
         yield partial(run_tests, run_context, self._suite)
+
+    def conclude(self, run_context: "RunContext", results: Sequence[JobResult]) -> None:
+        from .run import record_failures_to_start
+
+        assert self._suite
+        record_failures_to_start(run_context, self._suite, results)
 
     def _default_wheels(self, suite: Suite) -> list[str]:
         return [name for name in suite.wheels if self.context.project.config.wheels[name].default]

@@ -13,6 +13,7 @@ from wheelkiln.artifacts.manifest import ManifestEntry, SuiteRun
 from wheelkiln.buildenv.cell_environment import cell_environment
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.buildenv.runtimes import describe_runtime
+from wheelkiln.buildenv.script_files import check_called_scripts
 from wheelkiln.buildenv.user_script import ScriptCommand, run_script
 from wheelkiln.config.request import repeat_command
 from wheelkiln.errors import Cancelled, WheelkilnError
@@ -52,6 +53,7 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
             job_context.enter("installing the wheel")
             wheel = _copy_wheel(run_context, entry, runtime)
             folder = _copy_project(run_context, job.name, wheel, runtime, job_context)
+            check_called_scripts(folder, table.command, folder)
             environment = _install(run_context, suite, cell, wheel, runtime, folder)
             env = environment.activation()
             framework = framework_of(cell)
@@ -96,7 +98,7 @@ def record_failures_to_start(
             continue
         # With --fail-fast, the run may stop before the wheel's job has said which wheel it is.
         built = run_context.wheels.get(job.needs[0])
-        for entry in wheelhouse.entries():
+        for entry in wheelhouse.complete_entries():
             is_its_wheel = (entry.name, entry.cell) == (job.name, job.cell) and (
                 built is None or built.sha256 == entry.sha256
             )

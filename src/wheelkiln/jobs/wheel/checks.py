@@ -12,6 +12,7 @@ from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.device_code import check_device_code
 from wheelkiln.accelerators.cuda.toolkit import driver_stub_folder
 from wheelkiln.buildenv.cell_build import CellBuild
+from wheelkiln.buildenv.script_files import check_called_scripts
 from wheelkiln.buildenv.variables import own_variables
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.errors import WheelkilnError
@@ -227,6 +228,7 @@ class Checks:
         )
         cell_build.environment.make_private()
         env = own_variables(wheel) | self._user_env()
+        check_called_scripts(cell_build.source_root, wheel.test_command, cell_build.source_folder)
         argv = ["sh", "-ec", wheel.test_command]
         cell_build.runtime.run(argv, wheel.test_command, env=env, cwd=cell_build.source_folder)
 

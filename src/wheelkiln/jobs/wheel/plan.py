@@ -134,7 +134,7 @@ class WheelKind(JobKind):
         from .run import WheelJobs
 
         # A damaged manifest should stop the run before anything is built.
-        run_context.wheelhouse.entries()
+        run_context.wheelhouse.complete_entries()
         try:
             yield WheelJobs(run_context, self.targets).run
         finally:

@@ -14,8 +14,6 @@ from pathlib import Path
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.system.files import decode_text
 
-from .interpreter import Interpreter
-
 _COMMENT = re.compile(r"(?<!\S)#.*")
 # What stands for the script's own folder in `"$(dirname "$0")/common.sh"` or `$HERE/common.sh`.
 _COMPUTED_FOLDER = re.compile(r"""\$(?:\w+|\{[^\s}]*\}|\([^\n()]*\))["']?/""")
@@ -34,18 +32,26 @@ _FAULTS = {
 }
 
 
-def check_script_files(root: Path, script: Path, interpreter: Interpreter) -> None:
+def check_script_files(root: Path, script: Path, *, is_shell: bool, is_python: bool) -> None:
     """Raise if the script would be misread, or a shell script that it sources or runs."""
-    waiting, seen = [script], {script.resolve()}
+    data = script.read_bytes()
+    _check_form(os.path.relpath(script, root), data, is_python=is_python)
+    if is_shell:
+        check_called_scripts(root, decode_text(data), script.parent)
+
+
+def check_called_scripts(root: Path, command: str, folder: Path) -> None:
+    """Raise if a shell command, run in `folder`, leads to a script that would be misread."""
+    waiting = sorted(_find_helpers(command, (folder, root)))
+    seen = set(waiting)
     while waiting:
         file = waiting.pop()
         data = file.read_bytes()
-        _check_form(os.path.relpath(file, root), data, is_python=interpreter.is_python)
-        if interpreter.is_shell:
-            # A path is written from the working folder, the file's own, or the project's root.
-            helpers = _find_helpers(decode_text(data), (script.parent, file.parent, root))
-            waiting += sorted(helpers - seen)
-            seen |= helpers
+        _check_form(os.path.relpath(file, root.resolve()), data, is_python=False)
+        # A path is written from the working folder, the file's own, or the project's root.
+        helpers = _find_helpers(decode_text(data), (folder, file.parent, root))
+        waiting += sorted(helpers - seen)
+        seen |= helpers
 
 
 def _find_helpers(text: str, folders: Sequence[Path]) -> set[Path]:
