@@ -14,7 +14,7 @@ _PYTHON = re.compile(r"python[\d.]*t?")
 _PLAIN_SPLIT = re.compile(r"^(?:-S|--split-string=?)(?=[^$\\]*$)")
 
 
-class Interpreter(NamedTuple):
+class ScriptInterpreter(NamedTuple):
     """The program that runs a script, and the arguments that go before the script's name."""
 
     program: str
@@ -44,7 +44,7 @@ class Interpreter(NamedTuple):
         return any(pattern.fullmatch(os.path.basename(word)) for word in words)
 
 
-def read_interpreter(script: str, name: str) -> Interpreter:
+def read_interpreter(script: str, name: str) -> ScriptInterpreter:
     """Return what the script's `#!` line names, or bash if it has none.
 
     Each word is an argument of its own, as on macOS. Linux would pass `-e -x` as one, which no
@@ -52,13 +52,13 @@ def read_interpreter(script: str, name: str) -> Interpreter:
     """
     line = re.match(r"\s*#![ \t]*(\S+)[ \t]*([^\r\n]*)", script)
     if not line:
-        return Interpreter("bash")
+        return ScriptInterpreter("bash")
     program, rest = line.groups()
     if os.path.basename(program) == "env":
         rest = _PLAIN_SPLIT.sub("", rest)
         if re.match(r"-[iv]*S|--split-string", rest):
-            return Interpreter(program, (rest,))
+            return ScriptInterpreter(program, (rest,))
     try:
-        return Interpreter(program, tuple(shlex.split(re.sub(r"(?:^|\s)#.*", "", rest))))
+        return ScriptInterpreter(program, tuple(shlex.split(re.sub(r"(?:^|\s)#.*", "", rest))))
     except ValueError as error:
         raise WheelkilnError(f"{name}: its #! line can't be read ({error}). Correct it.") from None
