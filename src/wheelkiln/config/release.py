@@ -30,7 +30,8 @@ def released_wheels(project: Project, table: Publish) -> list[str]:
     own = {name: folder for name, folder in folders.items() if folder and wheels[name].default}
     file = (project.root / table.version_file).resolve()
     around = [f for f in own.values() if table.version_file and file.is_relative_to(f)]
-    return [name for name, folder in own.items() if not around or folder == max(around)]
+    nearest = max(around, default=None)
+    return [name for name, folder in own.items() if nearest in (None, folder)]
 
 
 def check_wheel_names(project: Project, names: list[str], where: str) -> list[str]:

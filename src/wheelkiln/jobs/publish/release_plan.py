@@ -53,15 +53,16 @@ class ReleasePlan(NamedTuple):
     def cells_of(self, target: TargetSettings) -> list[WheelTarget]:
         """Return the cells that a whole release sends to a target."""
         variant = self.publishing.variant if target.is_main else {}
+        names = set(target.wheels)
         return [
             wheel
             for wheel in self.cells
-            if wheel.name in target.wheels and _is_variant(wheel.cell, variant)
+            if wheel.name in names and _is_variant(wheel.cell, variant)
         ]
 
     def additions(self, target: TargetSettings) -> list[WheelTarget]:
         """Return the cells that a target may get while the version is unchanged."""
-        drifted = self.publishing.released if self.drift else []
+        drifted = set(self.publishing.released if self.drift else [])
         wheels = self.cells_of(target) if self.adds_cells and not target.is_main else []
         return [wheel for wheel in wheels if wheel.name not in drifted]
 
@@ -94,7 +95,8 @@ def plan_release(
         and bool(publishing.named_targets)
         and bool(change.everything or change.edits(_cell_settings))
     )
-    own_wheels = [n for t in publishing.named_targets for n in t.wheels if n in publishing.released]
+    released = set(publishing.released)
+    own_wheels = [n for target in publishing.named_targets for n in target.wheels if n in released]
     drift = why_drifted(project, own_wheels, decision) if adds_cells and own_wheels else None
     nightly = nightly_of_commit(project, publishing.table.nightly_name) if request.nightly else None
     release = ReleasePlan(publishing, decision, cells, nightly, adds_cells, drift)
@@ -114,8 +116,10 @@ def _is_variant(cell: Cell, variant: dict[str, str]) -> bool:
 def _check_variant(release: ReleasePlan) -> None:
     """Raise unless `publish.variant` leaves PyPI one wheel for each Python and platform."""
     for target in (t for t in release.publishing.targets if t.is_main):
-        for name in target.wheels:
-            cells = [wheel.cell for wheel in release.cells_of(target) if wheel.name == name]
+        cells_by_name: dict[str, list[Cell]] = {name: [] for name in target.wheels}
+        for wheel in release.cells_of(target):
+            cells_by_name[wheel.name].append(wheel.cell)
+        for name, cells in cells_by_name.items():
             if cells and len({(cell.python, cell.platform) for cell in cells}) == len(cells):
                 continue
             newest = [wheel.cell for wheel in release.cells if wheel.name == name][-1].to_json()
