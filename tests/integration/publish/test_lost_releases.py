@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 
 import pytest
 from indexes import SIGN_IN_PAGE, TOKEN
@@ -36,6 +37,24 @@ def test_later_runs_warn_until_the_command_that_they_give_is_run(pure, index):
     run_advice(pure, output)
     assert len(index.files()) == 2
     assert "warning" not in pure.push()
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"setup.py": "from setuptools import setup\nNAME = 'Tiny'\nsetup(name=NAME)"},
+        {"setup.cfg": "[tool:other]\nname = other\n[metadata]\nname = tiny"},
+    ],
+)
+def test_the_index_is_asked_for_the_package_and_not_for_its_table(pure, index, files):
+    pyproject = pure.root / "pyproject.toml"
+    pyproject.write_text(pyproject.read_text().replace("wheels.tiny", "wheels.kernels"))
+    pure.write(files).commit("1.1")
+    pure.push()
+    assert len(index.files()) == 2
+    shutil.rmtree(pure.root / "wheelhouse")
+    pure.commit()
+    assert "missing" not in pure.push()
 
 
 def test_only_ci_on_a_release_branch_asks_the_index(pure, index):

@@ -2,15 +2,13 @@
 
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelkiln.config.decode import value_at
 from wheelkiln.config.project import normalise, project_name, read_project
 from wheelkiln.repo import tree
-from wheelkiln.repo.backends.base import PackageFolder, UnreadableVersion
-from wheelkiln.repo.backends.setuptools import SetuptoolsProject
+from wheelkiln.repo.backends.base import PackageFolder
+from wheelkiln.repo.backends.name import declared_name
 from wheelkiln.repo.git import current_branch, git_line
 from wheelkiln.repo.snapshot import Snapshot
 from wheelkiln.system.cache_dir import Cache
@@ -78,14 +76,9 @@ def _read(path: Path) -> bytes:
 
 
 def _package_name(package: PackageFolder) -> str:
-    found = [value_at(package.document, key) for key in ("project.name", "tool.poetry.name")]
-    with suppress(UnreadableVersion):
-        found.append(SetuptoolsProject(package).script.keyword("name"))
-    for file in ("PKG-INFO", "setup.cfg"):
-        found += re.findall(
-            r"(?mi)^name[ \t]*[:=][ \t]*(\S+)", decode_text(_read(package.folder / file))
-        )
-    name = next((name for name in found if name and isinstance(name, str)), None)
+    metadata = decode_text(_read(package.folder / "PKG-INFO"))
+    in_sdist = re.search(r"(?mi)^name:[ \t]*(\S+)", metadata)
+    name = declared_name(package) or (in_sdist[1] if in_sdist else None)
     return normalise(project_name(package.folder, {"project": {"name": name}}))
 
 

@@ -8,9 +8,11 @@ from packaging.version import Version
 
 from wheelkiln.artifacts.filenames import FileIdentity, identify_own
 from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.config.decode import read_pyproject, value_at
 from wheelkiln.config.sources import own_folder
 from wheelkiln.matrix.wheel_targets import WheelTarget
+from wheelkiln.repo.backends.base import PackageFolder
+from wheelkiln.repo.backends.name import declared_name
+from wheelkiln.repo.snapshot import Snapshot
 
 from .release_plan import ReleasePlan
 from .settings import TargetSettings
@@ -131,8 +133,8 @@ class IndexStatus:
     def _project_name(self, name: str) -> str:
         """Return the name of a wheel's package, which may differ from the name of its table."""
         project = self._run_context.project
-        document = read_pyproject(own_folder(project, project.config.wheels[name]) or project.root)
-        if declared := value_at(document, "project.name") or value_at(document, "tool.poetry.name"):
+        folder = own_folder(project, project.config.wheels[name])
+        if declared := folder and declared_name(PackageFolder(Snapshot(project.root), folder)):
             return canonicalize_name(declared)
         for entry in self._run_context.wheelhouse.complete_entries():
             if entry.name == name and not Version(entry.version).is_devrelease:
