@@ -29,7 +29,6 @@ def scaling() -> Iterator[Row]:
         for scale in _SCALES:
             with tempfile.TemporaryDirectory() as temporary:
                 empty, project = make_folders(Path(temporary), "")
-                os.environ["GITHUB_OUTPUT"] = os.devnull
                 plain, full = prepare(project, size * scale)
                 start_up, plain_time, full_time = median_seconds(
                     _ROUNDS, ([*_PLAN[:-1], "--list"], empty), (plain, project), (full, project)
@@ -61,7 +60,7 @@ def _cells_for_github(project: Path, count: int) -> Commands:
     """Each group of ten cells shares kernels, so the groups must be packed into 256 runners."""
     (project / "pyproject.toml").write_text(_wheels(count))
     commit_all(project)
-    return [*_PLAN, "--all"], [*_PLAN, "--all", "--github"]
+    return [*_PLAN, "--all"], ["env", f"GITHUB_OUTPUT={os.devnull}", *_PLAN, "--all", "--github"]
 
 
 def _cells_with_a_release(project: Path, count: int) -> Commands:

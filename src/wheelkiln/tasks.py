@@ -1,5 +1,6 @@
 """The invoke tasks. Put `from wheelkiln.tasks import *` in `tasks.py`."""
 
+import gc
 import inspect
 import os
 import sys
@@ -45,6 +46,9 @@ def plan(
     from wheelkiln import pipeline
     from wheelkiln.report.text import format_plan
 
+    # The modules live until exit. Without this, the garbage collector scans them again and again,
+    # which takes longer than planning a small project.
+    gc.freeze()
     with handled_errors(_fail):
         outputs = os.environ.get("GITHUB_OUTPUT", "")
         if github and not outputs:

@@ -22,6 +22,8 @@ def size(count: float) -> str:
 
 def printable(text: str) -> str:
     """Escape everything unprintable but newlines, such as control characters in a file name."""
+    if text.replace("\n", "").isprintable():
+        return text
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 

@@ -26,6 +26,9 @@ _LIBRARY_NAMES = """
 PROVIDED_LIBRARIES = tuple(f"lib{name}.so*" for name in _LIBRARY_NAMES.split())
 """The driver and NVIDIA's packages bring these, so a wheel must not bundle them."""
 
+_UP_TO_HOPPER = tuple(map(Arch.parse, ["8.0", "9.0+PTX"]))
+_UP_TO_BLACKWELL = tuple(map(Arch.parse, ["8.0", "9.0", "10.0", "12.0+PTX"]))
+
 
 class CudaRelease(Table):
     """An entry of compat.toml."""
@@ -74,7 +77,7 @@ def read_archs(texts: list[str], where: str) -> list[Arch]:
 def default_archs(cuda: str) -> list[Arch]:
     """Return the architectures to build for when the configuration names none."""
     blackwell = tuple(map(int, cuda.split("."))) >= (12, 8)
-    return read_archs(["8.0 9.0 10.0 12.0+PTX" if blackwell else "8.0 9.0+PTX"], "archs")
+    return list(_UP_TO_BLACKWELL if blackwell else _UP_TO_HOPPER)
 
 
 def check_archs(archs: list[Arch], cuda: str | None, config: Config, where: str) -> None:
