@@ -43,7 +43,8 @@ class Wheelhouse:
     def entries(self) -> list[ManifestEntry]:
         """Return every entry, for releasing or listing them. Raise if one lacks a field."""
         contents = self._load()
-        for listed, problem in contents.incomplete:
+        if contents.incomplete:
+            listed, problem = contents.incomplete[0]
             raise WheelkilnError(
                 f"{self._manifest} is damaged (the entry of {listed.file}: {problem}). {_FIX}"
             )

@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.metadata import parse_email
 
 from wheelkiln.accelerators.cuda.spec import KERNEL_SUFFIXES
+from wheelkiln.artifacts.contents import member_names
 from wheelkiln.artifacts.filenames import identify_own, read_metadata, sdist_stem
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS
@@ -23,6 +24,7 @@ from .build_system import build_requirements, package_of
 from .cell_build import CellBuild
 from .compilers import source_date_epoch
 from .run_context import RunContext
+from .sdist_download import unpack_sdist
 from .sources import Source
 from .variables import own_variables
 
@@ -51,8 +53,7 @@ def build_sdist(
             f"the sdist of {target.name} doesn't build without its cell: setting that up"
         )
         sdist = _build_in_cell(run_context, target, source, folder, job_context)
-    with tarfile.open(sdist) as tar:
-        packed = tar.getnames()
+    packed = member_names(sdist)
     native = [name for name in source.files if name.endswith(_NATIVE_SUFFIXES)]
     if target.cell.cuda and native and not any(name.endswith(_NATIVE_SUFFIXES) for name in packed):
         job_context.warn(
@@ -115,8 +116,6 @@ def _check_build_starts(
 
     That shows a missing file that `setup.py` itself reads, which no compiler reports.
     """
-    from .sdist_download import unpack_sdist
-
     unpacked = runtime.work / "unpacked"
     unpacked.mkdir()
     unpack_sdist(sdist, unpacked)
@@ -142,7 +141,7 @@ def _repack(built: Path, folder: Path) -> Path:
     date = max(int(source_date_epoch()), _EARLIEST_DATE)
     stem = sdist_stem(parse_email(read_metadata(built))[0])
     sdist = folder / f"{stem}.tar.gz"
-    identify_own(sdist.name)
+    identify_own(sdist.name)  # refuses metadata that gives no valid file name
 
     def renamed(name: str) -> str:
         return "/".join([stem, *name.split("/")[1:]])

@@ -16,7 +16,7 @@ from .release_plan import ReleasePlan
 from .sending import Sender, begun_bundle, shown_path
 from .targets.base import ReleaseIdentity
 
-_SECONDS = 20
+_REQUEST_SECONDS = 20
 
 
 def missing_release_warning(
@@ -32,12 +32,12 @@ def missing_release_warning(
     # A target that is down must not hold up a run that has nothing to send.
     impatient = publishing._replace(
         table=msgspec.structs.replace(publishing.table, retries=0),
-        timeout=min(publishing.timeout, _SECONDS),
+        timeout=min(publishing.timeout, _REQUEST_SECONDS),
     )
     sender = Sender(run_context, impatient, ReleaseIdentity(release.version, "", ""), job_context)
     status = IndexStatus(run_context, release, sender.connect)
     try:
-        return _describe(run_context, release, status) if status.targets else None
+        return _describe_missing(run_context, release, status) if status.targets else None
     except (WheelkilnError, OSError) as error:
         name = status.targets[-1].name
         return (
@@ -46,7 +46,9 @@ def missing_release_warning(
         )
 
 
-def _describe(run_context: RunContext, release: ReleasePlan, status: IndexStatus) -> str | None:
+def _describe_missing(
+    run_context: RunContext, release: ReleasePlan, status: IndexStatus
+) -> str | None:
     version, last = release.decision.version, status.targets[-1]
     lacking: list[str] = []
     having: list[str] = []

@@ -124,7 +124,6 @@ def check_room_on_pypi(
     ]
     if dates and datetime.now(UTC) - min(dates) > _OPEN_FOR:
         raise WheelkilnError(
-            f"{identity.project} {identity.version} is over {_OPEN_FOR.days} days "
-            f"old, and PyPI takes no "
-            "more files for it. Release a new version."
+            f"{identity.project} {identity.version} is over {_OPEN_FOR.days} days old, and PyPI "
+            "takes no more files for it. Release a new version."
         )

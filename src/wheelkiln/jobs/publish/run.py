@@ -179,7 +179,7 @@ class _ReleaseRun:
                 f"This machine builds only for {this_platform()}: use a runner for each platform "
                 "(`invoke init --ci github`), or take that platform out of the matrix."
             )
-        entries = select(run_context.wheelhouse, self._release, wheels)
+        entries = select(run_context.project, run_context.wheelhouse, self._release, wheels)
         untested = {id: cell_title(e.name, e.cell) for id, e in entries.items() if not e.tested}
         if titles := [title for id, title in untested.items() if id in self._tested_ids]:
             raise WheelkilnError(

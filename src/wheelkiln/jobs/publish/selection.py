@@ -13,7 +13,7 @@ from wheelkiln.artifacts.manifest import (
     SdistOrigin,
 )
 from wheelkiln.artifacts.wheelhouse import Wheelhouse
-from wheelkiln.config.project import Project, load_project
+from wheelkiln.config.project import Project
 from wheelkiln.config.sources import Folder, GitRef, Release, Sdist
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.matrix.wheel_targets import WheelTarget
@@ -21,7 +21,7 @@ from wheelkiln.repo.git import commit_of
 
 from .release_plan import ReleasePlan
 
-_ALWAYS_RUN = ("twine", "install")
+_REQUIRED_CHECKS = ("twine", "install")
 
 
 class _NotReleasable(Exception):
@@ -29,11 +29,10 @@ class _NotReleasable(Exception):
 
 
 def select(
-    wheelhouse: Wheelhouse, release: ReleasePlan, cells: list[WheelTarget]
+    project: Project, wheelhouse: Wheelhouse, release: ReleasePlan, cells: list[WheelTarget]
 ) -> dict[str, ManifestEntry]:
     """Return the manifest entry of each wheel, by job id. Every problem is reported at once."""
     entries, failed = wheelhouse.entries(), wheelhouse.failed_tests()
-    project = load_project(wheelhouse.root)
     by_name_and_cell = defaultdict(list)
     for entry in entries:
         by_name_and_cell[entry.name, frozenset(entry.cell.items())].append(entry)
@@ -112,9 +111,9 @@ def _check(wheelhouse: Wheelhouse, entry: ManifestEntry, target: WheelTarget) ->
     if entry.archs != archs:
         built = " ".join(entry.archs or ["no arch"])
         raise _NotReleasable(f"it was built for {built}, and not for {' '.join(archs)}")
-    checks = dict.fromkeys(_ALWAYS_RUN) | entry.checks
+    checks = dict.fromkeys(_REQUIRED_CHECKS) | entry.checks
     for name, status in checks.items():
-        if status != "passed" and (status != "skipped" or name in _ALWAYS_RUN):
+        if status != "passed" and (status != "skipped" or name in _REQUIRED_CHECKS):
             raise _NotReleasable(f"it did not pass the check {name!r}")
 
 

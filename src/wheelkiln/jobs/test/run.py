@@ -1,7 +1,6 @@
 """Runs the project's tests against a wheel, installed in a new environment of its cell."""
 
 import os
-import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from wheelkiln.accelerators.cuda.toolkit import find_toolkit
+from wheelkiln.artifacts.contents import member_names
 from wheelkiln.artifacts.manifest import ManifestEntry, SuiteRun
 from wheelkiln.buildenv.cell_environment import cell_environment
 from wheelkiln.buildenv.run_context import RunContext
@@ -123,8 +123,7 @@ def _copy_project(
     root, copy = run_context.project.root, runtime.work / "project"
     table = run_context.project.config.wheels.get(name)
     source = os.path.normpath(table.source if table else ".") + "/"
-    with zipfile.ZipFile(wheel) as archive:
-        in_wheel = archive.namelist()
+    in_wheel = member_names(wheel)
     files = tree.list_files(root, run_context.cache.root, job_context.warn)
     copy.mkdir()
     tree.copy_files(root, without_package(files, in_wheel, source.removeprefix("./")), copy)

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from wheelkiln.config.project import TABLE, Project
+from wheelkiln.config.release import check_wheel_names
 from wheelkiln.config.schema import Tests
 from wheelkiln.config.scripts import ScriptSettings
-from wheelkiln.errors import ConfigError, suggest
+from wheelkiln.errors import ConfigError
 
 TESTS_TABLE = f"{TABLE}.tests"
 
@@ -28,11 +29,7 @@ def read_suite(project: Project) -> Suite:
         raise ConfigError(
             f"{TESTS_TABLE}.command is empty, and would always pass. Write 'pytest tests'."
         )
-    for name in table.wheels or []:
-        if name not in known:
-            raise ConfigError(
-                f"{TESTS_TABLE}.wheels: no wheel is named {name!r}. {suggest(name, known)}"
-            )
+    check_wheel_names(project, table.wheels or [], TESTS_TABLE)
     own = [name for name, wheel in known.items() if (project.root / wheel.source).is_dir()]
     wheels = own if table.wheels is None else table.wheels
     return Suite(table, ScriptSettings().overlaid(table, TESTS_TABLE), wheels)
