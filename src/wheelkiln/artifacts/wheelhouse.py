@@ -106,7 +106,7 @@ class Wheelhouse:
                 for entry in entries
             ]
 
-    def add_test(self, wheel: ManifestEntry, run: SuiteRun) -> None:
+    def record_remote_test(self, wheel: ManifestEntry, run: SuiteRun) -> None:
         """Record a test run that another machine reports.
 
         Machines report in no particular order, and may report old runs too. So nothing replaces

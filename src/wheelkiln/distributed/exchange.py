@@ -82,7 +82,7 @@ class ResultExchange:
                     records[record.id] = self._take_job(record, result, folder)
         for entry in tested:
             for run in entry.tested:
-                self._run_context.wheelhouse.add_test(entry, run)
+                self._run_context.wheelhouse.record_remote_test(entry, run)
         for id in wanted.keys() - records.keys():
             records[id] = JobRecord(
                 **wanted[id].info(),

@@ -7,7 +7,7 @@ from wheelkiln.config.schema import Config
 from wheelkiln.errors import ConfigError
 
 from .ci_event import Event
-from .git import commit_of, current_branch, git, git_line
+from .git import commit_of, current_branch, git, git_line, is_shallow
 
 
 class NoBase(Exception):
@@ -18,7 +18,7 @@ def find_base(root: Path, head: str, config: Config, ref: str | None, event: Eve
     """Return the base for `--base REF`, a CI event or a local run, or raise `NoBase`."""
     if ref:
         target = commit_of(root, ref)
-        if target is None and not _is_shallow(root):
+        if target is None and not is_shallow(root):
             raise ConfigError(f"--base {ref}: git knows no such commit. Fetch it, or use --all.")
         return _fork_point(root, head, ref, [target] if target else [])
     if event is None:
@@ -96,11 +96,7 @@ def _if_in_clone(root: Path, commit: str) -> list[str]:
     return [found] if found else []
 
 
-def _is_shallow(root: Path) -> bool:
-    return git_line(root, "rev-parse", "--is-shallow-repository") == "true"
-
-
 def _no_base(root: Path, cause: str) -> NoBase:
-    if _is_shallow(root):
+    if is_shallow(root):
         cause += "; it is shallow, so check out with fetch-depth: 0, or GIT_DEPTH: 0"
     return NoBase(f"no base: {cause}")

@@ -95,3 +95,8 @@ def ignored(folder: Path, paths: list[str]) -> set[str]:
         return set()
     tracked = git_paths(folder, "ls-files", "--recurse-submodules") or []
     return {path.removeprefix("./") for path in matched}.difference(tracked)
+
+
+def is_shallow(root: Path) -> bool:
+    """Return whether the clone lacks the older part of its history."""
+    return git_line(root, "rev-parse", "--is-shallow-repository") == "true"

@@ -68,9 +68,9 @@ def test_the_manifest_alone_keeps_results_through_a_rebuild(tmp_path):
 def test_one_runners_pass_does_not_hide_anothers_failure(tmp_path, statuses):
     entry, gathering = build(tmp_path, b"a"), Wheelhouse(tmp_path)
     for status in statuses:
-        gathering.add_test(entry, suite_run(status))
+        gathering.record_remote_test(entry, suite_run(status))
     assert has_failed(tmp_path, entry)
-    Wheelhouse(tmp_path).add_test(entry, suite_run("passed"))
+    Wheelhouse(tmp_path).record_remote_test(entry, suite_run("passed"))
     assert not has_failed(tmp_path, entry)
 
 

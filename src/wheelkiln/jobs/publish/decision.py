@@ -12,7 +12,13 @@ from wheelkiln.errors import WheelkilnError
 from wheelkiln.repo import version_file as versions
 from wheelkiln.repo.change import Change
 from wheelkiln.repo.ci_event import Event, read_event, why_untrusted
-from wheelkiln.repo.git import commit_of, complaint, current_branch, git_line, why_git_fails
+from wheelkiln.repo.git import (
+    commit_of,
+    complaint,
+    current_branch,
+    is_shallow,
+    why_git_fails,
+)
 from wheelkiln.repo.paths import changed_paths
 
 from .settings import PublishSettings
@@ -122,7 +128,7 @@ def _without_version(
     reason = f"no git tag holds a version, and {PUBLISH_TABLE}.version-file is not set"
     if request.release.force or request.nightly or decision.tag:
         raise WheelkilnError(f"{reason}. Set it, or fetch the tags.")
-    if git_line(project.root, "rev-parse", "--is-shallow-repository") != "true":
+    if not is_shallow(project.root):
         return decision._replace(reason=reason)
     warning = (
         "whether a release is missing is unknown: the version comes from tags, and this shallow "

@@ -3,7 +3,7 @@
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.config.project import Project, without_our_table
 from wheelkiln.config.sources import parse_source, watched_paths
-from wheelkiln.repo.git import file_at, git, git_line
+from wheelkiln.repo.git import file_at, git, is_shallow
 from wheelkiln.repo.paths import changed_paths
 from wheelkiln.repo.version_file import version_at, version_in_tag
 
@@ -44,4 +44,4 @@ def released_commit(project: Project, decision: ReleaseDecision) -> str | None:
             return found
         found = commit
     # A shallow clone's first commit seems to have added every file.
-    return None if git_line(root, "rev-parse", "--is-shallow-repository") == "true" else found
+    return None if is_shallow(root) else found
