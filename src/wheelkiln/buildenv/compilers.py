@@ -7,12 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelkiln.accelerators.cuda import spec as cuda
-from wheelkiln.accelerators.cuda.toolkit import (
-    assemble_home,
-    default_variables,
-    find_toolkit,
-    toolkit_variables,
-)
+from wheelkiln.accelerators.cuda.home import CudaHome
+from wheelkiln.accelerators.cuda.toolkit import find_toolkit
 from wheelkiln.config.schema import Ext, Wheel
 from wheelkiln.errors import DiskFull, WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS
@@ -87,13 +83,14 @@ class Compilers:
         self.toolkit = (
             find_toolkit(runtime, cell.cuda, own, installed_toolkits) if cell.cuda else None
         )
-        self.cuda_home = runtime.work / "cuda"
+        self._home_path = runtime.work / "cuda"
+        self.cuda_home = self.toolkit and CudaHome(runtime, self.toolkit, self._home_path)
         self.launcher_folder = runtime.work / "launcher"
 
     def link_cuda_home(self, cuda_packages: Sequence[Path]) -> None:
         """Assemble `cuda_home` from the toolkit and the environment's CUDA packages."""
-        if self.toolkit and self.gcc:
-            assemble_home(self._runtime, self.toolkit, cuda_packages, self.cuda_home, self.gcc.cc)
+        if self.cuda_home and self.gcc:
+            self.cuda_home.assemble(cuda_packages, self.gcc.cc)
 
     def variables(
         self, build: BuildLayout, activation: Mapping[str, str], job_context: JobContext
@@ -104,16 +101,15 @@ class Compilers:
         defaults = {"MAX_JOBS": jobs, "CMAKE_BUILD_PARALLEL_LEVEL": jobs}
         defaults |= {"SOURCE_DATE_EPOCH": source_date_epoch(), "PYTHONHASHSEED": "0"}
         fixed = dict(activation)
-        if self.toolkit:
-            defaults |= default_variables()
-            fixed |= toolkit_variables(self.cuda_home, build.archs)
+        if self.cuda_home:
+            defaults["FORCE_CUDA"] = "1"
+            fixed |= self.cuda_home.variables(build.archs)
         own = own_variables(self._table)
         fixed["PATH"] = search_path(fixed["PATH"], own, self._runtime)
         if self.gcc and isinstance(self._table, Wheel) and not self._table.launcher:
             fixed |= {"CC": self.gcc.cc, "CXX": self.gcc.cxx}
             if self.toolkit:
-                # nvcc finds its parts from its own path, so it is not called through a link.
-                fixed["PATH"] = f"{self.toolkit.root}/bin{os.pathsep}{fixed['PATH']}"
+                fixed["PATH"] = f"{self._home_path}/bin{os.pathsep}{fixed['PATH']}"
         elif self.gcc:
             settings = self._launcher_settings(build, self.gcc)
             python = build.python.executable if self._runtime.is_container else sys.executable
@@ -150,13 +146,13 @@ class Compilers:
             str(build.source): paths.SOURCE,
             str(build.site): paths.SITE,
             str(build.environment): paths.ENVIRONMENT,
-            str(self.cuda_home): paths.CUDA,
+            str(self._home_path): paths.CUDA,
             build.python.include: paths.PYTHON,
         }
         compilers = {"cc": gcc.cc, "c++": gcc.cxx}
-        if self.toolkit:
-            roots[self.toolkit.root] = paths.TOOLKIT
-            compilers |= self.toolkit.compilers
+        if self.cuda_home:
+            roots[self.cuda_home.toolkit.root] = paths.TOOLKIT
+            compilers["nvcc"] = str(self.cuda_home.nvcc)
         if gcc.prefix:
             roots[gcc.prefix] = paths.GCC
         standard = str(self._cxx_standard())
@@ -168,7 +164,7 @@ class Compilers:
             roots=roots,
             scope=self._runtime.scope,
             project=build.name,
-            shims=str(self.cuda_home / "bin"),
+            shims=str(self._home_path / "bin"),
             archs=list(map(str, build.archs)),
             extra_flags={"nvcc": table.nvcc_flags, "c++": table.cxx_flags},
             replaced_flags={

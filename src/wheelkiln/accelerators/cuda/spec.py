@@ -12,6 +12,8 @@ VERSION_PATTERN = r"(\d\d\.\d)(?:\.\d+)?"
 KERNEL_SUFFIXES = (".cu",)
 HEADER_SUFFIXES = (".cuh",)
 DRIVER_LIBRARY = "libcuda.so.1"
+MANAGEMENT_LIBRARY = "libnvidia-ml.so.1"
+"""NVML, which the driver installs too."""
 DEVICE_CODE_SECTION = ".nv_fatbin"
 PACKAGE_FOLDERS = "nvidia/*/"
 """Where NVIDIA's packages on PyPI put their headers and libraries, below site-packages."""

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.device_code import check_device_code
-from wheelkiln.accelerators.cuda.toolkit import driver_stub_folder
 from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.buildenv.script_files import check_called_scripts
 from wheelkiln.buildenv.variables import own_variables
@@ -135,11 +134,11 @@ class Checks:
         needed = {name for binary in self._binaries for name in binary.needed}
         folders = []
         if cell_build.compilers.toolkit and cuda.DRIVER_LIBRARY in needed:
-            folders.append(driver_stub_folder(cell_build.compilers.cuda_home))
+            folders.append(cell_build.compilers.cuda_home.driver_folder)
         if cell_build.compilers.toolkit and not (
             self._framework and self._framework.loads_cuda_runtime
         ):
-            folders.append(cell_build.compilers.cuda_home / "lib64")
+            folders.append(cell_build.compilers.cuda_home.library_folder)
         return cell_build.environment.activation() | {
             "LD_LIBRARY_PATH": os.pathsep.join(map(str, folders))
         }

@@ -1,0 +1,114 @@
+"""The CUDA_HOME that a build sees: one folder of links to the toolkit and CUDA's libraries."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from wheelkiln.launcher.api import Arch
+from wheelkiln.runtime.base import Runtime
+from wheelkiln.system.files import read_text, write_json
+
+from .spec import ARCH_LIST_VARIABLE, DRIVER_LIBRARY, MANAGEMENT_LIBRARY
+from .toolkit import Toolkit
+
+# An image's own toolkit is visible only inside the runtime, so a shell there lists its files.
+_LIST = 'for f in "$@"; do for g in "$f"/*; do if [ -e "$g" ]; then echo "$g"; fi; done; done'
+_HOME_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAToolkit_ROOT")
+
+
+class CudaHome:
+    """A folder that is laid out like NVIDIA's own installation.
+
+    nvcc takes the folder above the path that it was started by for the toolkit, and tells that to
+    build tools such as CMake. So it is always started through a link in this folder.
+    """
+
+    def __init__(self, runtime: Runtime, toolkit: Toolkit, path: Path) -> None:
+        self._runtime = runtime
+        self.toolkit = toolkit
+        self.path = path
+        self.library_folder = path / "lib64"
+        self.driver_folder = path / "driver"
+        """Holds only stubs of the libraries that a GPU's driver installs."""
+        self.nvcc = path / "tools/nvcc"
+        """The real nvcc. The one in `bin` may be the launcher."""
+
+    def variables(self, archs: Sequence[Arch]) -> dict[str, str]:
+        """Return the variables that tell build tools where CUDA is, and what to compile for."""
+        return {
+            ARCH_LIST_VARIABLE: ";".join(map(str, archs)),
+            "CUDAARCHS": ";".join(arch.code for arch in archs),
+            **dict.fromkeys(_HOME_VARIABLES, str(self.path)),
+        }
+
+    def has_header(self, name: str) -> bool:
+        """Return whether `include` has a file. Its link may resolve only inside the runtime."""
+        return (self.path / "include" / name).is_symlink()
+
+    def assemble(self, packages: Sequence[Path], cc: str) -> None:
+        """Link the toolkit, the given packages of NVIDIA's, and the driver's stub.
+
+        The first file of each name wins, so a later call only adds what is missing.
+        """
+        root = self.toolkit.root
+        platform = "x86_64" if self._runtime.platform == "x86_64" else "sbsa"
+        prefixes = [f"{root}/targets/{platform}-linux", root]
+        libraries = [f"{prefixes[0]}/lib", f"{root}/lib64", *(f"{p}/lib" for p in packages)]
+        for name in ("bin", "tools", "include", "lib64/stubs"):
+            (self.path / name).mkdir(parents=True, exist_ok=True)
+        for program in self._list([f"{root}/bin"]):
+            _link(self.path / "bin" / program.name, program)
+            _link(self.path / "tools" / program.name, program)
+        for header in self._list([f"{prefix}/include" for prefix in (*prefixes, *packages)]):
+            _link(self.path / "include" / header.name, header)
+        for library in self._list([*libraries, *(f"{folder}/stubs" for folder in libraries)]):
+            self._link_library(library)
+        _link(self.path / "lib", "lib64")
+        _link(self.path / "nvvm", f"{root}/nvvm")
+        write_json(self.path / "version.json", {"cuda": {"version": self.toolkit.version}})
+        if not self.driver_folder.exists():
+            self._make_driver_stub(cc)
+        management_stub = self.library_folder / "stubs/libnvidia-ml.so"
+        if management_stub.is_symlink():
+            _link(self.driver_folder / management_stub.name, management_stub)
+            _link(self.driver_folder / MANAGEMENT_LIBRARY, management_stub)
+
+    def _list(self, folders: list[str]) -> list[Path]:
+        """Return the files in each of the folders that exist in the runtime."""
+        listing = self._runtime.work / "tmp/listing"
+        script = f"{_LIST} > {shlex.quote(str(listing))}"
+        self._runtime.run(["sh", "-c", script, "sh", *folders], "listing the CUDA toolkit")
+        return [Path(line) for line in listing.read_text(encoding="utf-8").splitlines()]
+
+    def _link_library(self, library: Path) -> None:
+        is_stub = library.parent.name == "stubs"
+        folder = self.library_folder / "stubs" if is_stub else self.library_folder
+        _link(folder / library.name, library)
+        # NVIDIA's packages lack the unversioned names that the linker looks for.
+        if ".so." in library.name:
+            _link(folder / (library.name.partition(".so.")[0] + ".so"), library)
+
+    def _make_driver_stub(self, cc: str) -> None:
+        """Build a libcuda to link and import against without a driver. All its calls fail."""
+        runtime = self._runtime
+        header = runtime.work / "tmp/cuda.h"
+        runtime.run(["cp", self.path / "include/cuda.h", header], "reading cuda.h")
+        names = set(re.findall(r"\bcu[A-Z]\w+", read_text(header)))
+        # 34 is CUDA_ERROR_STUB_LIBRARY. Aliases compile at once; thousands of functions would not.
+        lines = ["int stub(void) { return 34; }"] + [
+            f'int {name}(void) __attribute__((alias("stub")));'
+            for name in sorted({name + end for name in names for end in ("", "_ptds", "_ptsz")})
+        ]
+        source, stub = runtime.work / "tmp/driver.c", self.driver_folder / DRIVER_LIBRARY
+        source.write_text("\n".join(lines), encoding="utf-8")
+        self.driver_folder.mkdir()
+        flags = ["-x", "c", "-shared", "-fPIC", f"-Wl,-soname,{DRIVER_LIBRARY}"]
+        runtime.run([cc, *flags, source, "-o", stub], "making a stub of libcuda")
+        for folder in (self.driver_folder, self.library_folder, self.library_folder / "stubs"):
+            _link(folder / "libcuda.so", stub)
+
+
+def _link(link: Path, target: str | Path) -> None:
+    if not link.is_symlink() and not link.exists():
+        link.symlink_to(target)
