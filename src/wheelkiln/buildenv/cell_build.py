@@ -1,6 +1,6 @@
 """Sets one cell up for building: a copy of the source, the toolchain and an environment."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from wheelkiln.accelerators.cuda import spec as cuda
@@ -34,7 +34,10 @@ class CellBuild:
         source: Source,
         runtime: Runtime,
         job_context: JobContext,
+        needed_wheels: Sequence[Path] = (),
     ) -> None:
+        self.needed_wheels = needed_wheels
+        """Other wheels of this run, to install for the build and for the checks."""
         self.run_context = run_context
         self.target = target
         self.runtime = runtime
@@ -72,7 +75,13 @@ class CellBuild:
             *(["ninja"] if cell.cuda else ()),
         ]
         declared = build_requirements(self.source_folder)
+        self.install_needed_wheels()
         self.install([*declared, *dict.fromkeys(helpers), *self.target.wheel.requires])
+
+    def install_needed_wheels(self) -> None:
+        """Install `needed_wheels`, so that no requirement on them is looked up on an index."""
+        if self.needed_wheels:
+            self.environment.install_pinned_wheels(self.needed_wheels)
 
     def install(self, requirements: Iterable[str]) -> None:
         """Install build requirements. The cell's framework replaces any requirement on it."""

@@ -22,6 +22,12 @@ class Wheel(Table):
     env: dict[str, str] = {}
     pass_env: list[str] = []
     requires: list[str] = []
+    needs: list[str] = []
+    replace_dependencies: dict[str, str] = {}
+    cuda_libraries: list[str] = []
+    gcc: int | None = None
+    patches: list[str] = []
+    config_settings: dict[str, str | list[str]] = {}
     before_build: str = ""
     build_command: str = ""
     launcher: bool = True
@@ -30,6 +36,7 @@ class Wheel(Table):
     cxx_flags: list[str] = []
     replace_flags: dict[str, str] = {}
     prebuilt: list[str] = []
+    skip_checks: list[str] = []
     test_command: str = ""
     test_requires: list[str] = []
     features: dict[str, list[str]] = {}
@@ -59,6 +66,8 @@ class Ext(Table):
     env: dict[str, str] = {}
     pass_env: list[str] = []
     requires: list[str] = []
+    cuda_libraries: list[str] = []
+    gcc: int | None = None
     nvcc_flags: list[str] = []
     cxx_flags: list[str] = []
     replace_flags: dict[str, str] = {}

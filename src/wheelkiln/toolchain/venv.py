@@ -82,6 +82,13 @@ class Environment:
         # Every wheel that was ever built would otherwise stay in the package cache.
         self.install([str(wheel)], "installing the wheel", env={"UV_NO_CACHE": "1"})
 
+    def install_pinned_wheels(self, wheels: Sequence[Path]) -> None:
+        """Install wheel files, and keep later installs from replacing them."""
+        for wheel in wheels:
+            self.install_wheel(wheel)
+            name, version = wheel.name.split("-")[:2]
+            self.pins.append(f"{name}==={version}")
+
     def make_private(self) -> None:
         """Replace small hard-linked files with copies, and make the large ones read-only.
 

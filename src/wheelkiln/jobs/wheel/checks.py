@@ -113,6 +113,7 @@ class Checks:
         cell_build = self._cell_build
         cell_build.source_root.rename(cell_build.work / "src.hidden")
         cell_build.new_environment()
+        cell_build.install_needed_wheels()
         cell_build.environment.install_wheel(self._wheel.wheel)
         cell_build.environment.watch()
 
