@@ -211,6 +211,7 @@ def _with_framework_flags(function: Callable[..., None]) -> Callable[..., None]:
         "runtime": "auto, container or host",
         "image": "the image that a container starts from",
         "command": "run this, and exit with its status",
+        "failed": "the id of a failed wheel job, to open the shell in what its build left",
     },
     auto_shortflags=False,
 )
@@ -225,10 +226,11 @@ def shell(
     image: str | None = None,
     command: str | None = None,
     tensorflow: str | None = None,
+    failed: str | None = None,
     **other_frameworks: str | None,
 ) -> None:
     """Open a shell in a cell, with its framework, compilers and build requirements."""
-    from wheelkiln.cli.shell import open_shell
+    from wheelkiln.cli.shell import open_failed_build, open_shell
     from wheelkiln.config.request import Request
     from wheelkiln.config.schema import RUNTIMES
 
@@ -241,7 +243,10 @@ def shell(
         flags = {"python": python, "torch": torch, "tensorflow": tensorflow, "cuda": cuda}
         axes = {axis: [value] for axis, value in (flags | other_frameworks).items() if value}
         request = Request(names=[name] if name else [], axes=axes, runtime=runtime, image=image)
-        status = open_shell(_root(c), request, command)
+        if failed:
+            status = open_failed_build(_root(c), failed, command)
+        else:
+            status = open_shell(_root(c), request, command)
     if status:
         raise Exit(code=status)
 

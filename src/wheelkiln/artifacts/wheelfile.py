@@ -9,7 +9,8 @@ import re
 import shutil
 import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -61,6 +62,41 @@ def label(
     return metadata.save(filename, version), version
 
 
+def edit_requirements(folder: Path, replaced: Mapping[str, str], added: Sequence[str]) -> list[str]:
+    """Change an unpacked wheel's requirements, and return the keys of `replaced` that it lacks.
+
+    `replaced` maps a package to its new requirement, or to "" to remove it. A requirement in
+    `added` is left out if the wheel always requires that package already.
+    """
+    metadata = _Metadata(folder)
+    missing = [name for name, text in replaced.items() if not metadata.replace(name, text)]
+    for text in added:
+        metadata.add(text)
+    metadata.write()
+    return missing
+
+
+def requirements_of(folder: Path) -> list[Requirement]:
+    """Return an unpacked wheel's requirements, with those of its extras."""
+    return [requirement for _, requirement in _Metadata(folder).all_requirements()]
+
+
+def make_platform_specific(folder: Path) -> None:
+    """Move an unpacked wheel's pure files to its root, and mark that as platform-specific.
+
+    A build that only overrides `root_is_pure` leaves its libraries in `purelib`, where auditwheel
+    refuses them.
+    """
+    info = _dist_info(folder)
+    text = (info / "WHEEL").read_text(encoding="utf-8")
+    text = re.sub(r"(?im)^(Root-Is-Purelib:) *true", r"\1 false", text)
+    (info / "WHEEL").write_text(text, encoding="utf-8")
+    pure = folder / f"{info.stem}.data/purelib"
+    if pure.is_dir():
+        shutil.copytree(pure, folder, dirs_exist_ok=True)
+        shutil.rmtree(pure)
+
+
 def without_cell(wheel: Path, scratch: Path, destination: Path) -> Path:
     """Write a copy of a wheel with no cell in its version, and return the copy's path.
 
@@ -102,7 +138,9 @@ def with_local_version(version: str, local: str) -> str:
 def _own_label(version: Version) -> str:
     """Return the package's own local label, such as a commit, without any part for a cell."""
     frameworks = "|".join(framework.short_name for framework in FRAMEWORKS.values())
-    return re.sub(rf"(?:(?:cu|{frameworks})\d|cxx11abi).*", "", version.local or "").strip(".")
+    return re.sub(
+        rf"(?:(?:cpu)?(?:cu|{frameworks})\d|cxx11abi|\bcpu$).*", "", version.local or ""
+    ).strip(".")
 
 
 class _Metadata:
@@ -127,6 +165,23 @@ class _Metadata:
                 return
         self._lines.append(f"Requires-Dist: {name}{specifier}")
 
+    def replace(self, name: str, text: str) -> bool:
+        """Replace or remove each requirement on a package. Return whether there was one."""
+        found = list(self._requirements(name))
+        for index, old in reversed(found):
+            if text:
+                new = Requirement(text)
+                new.marker = new.marker or old.marker
+                self._lines[index] = f"Requires-Dist: {new}"
+            else:
+                del self._lines[index]
+        return bool(found)
+
+    def add(self, text: str) -> None:
+        """Add a requirement, unless there is an unconditional one on the same package."""
+        if all(old.marker for _, old in self._requirements(Requirement(text).name)):
+            self._lines.append(f"Requires-Dist: {text}")
+
     def rename(self, name: str) -> None:
         """Change the project's name."""
         # An extra that names the package itself would install the old name beside the new.
@@ -139,29 +194,35 @@ class _Metadata:
         """Write the metadata and rename the folders to match. Return the new file name."""
         info = self._info
         self._lines[self._index("Version")] = f"Version: {version}"
-        text = "\n".join(self._lines) + (self._separator or "\n") + self._body
-        (info / "METADATA").write_bytes(text.encode())
+        self.write()
         tags = filename.split("-", 2)[2]
         stem = f"{name_in_files(self.get('Name'))}-{version}"
         for part in [info, *info.parent.glob(f"{info.stem}.data")]:
             part.rename(info.parent / f"{stem}{part.suffix}")
         return f"{stem}-{tags}"
 
+    def write(self) -> None:
+        text = "\n".join(self._lines) + (self._separator or "\n") + self._body
+        (self._info / "METADATA").write_bytes(text.encode())
+
     def _index(self, field: str) -> int:
         return next(i for i, line in enumerate(self._lines) if line.startswith(f"{field}:"))
 
     def _requirements(self, name: str) -> Iterator[tuple[int, Requirement]]:
-        for index, line in enumerate(self._lines):
-            field, _, value = line.partition(":")
-            try:
-                requirement = Requirement(value) if field == "Requires-Dist" else None
-            except InvalidRequirement:
-                continue
-            if requirement and canonicalize_name(requirement.name) == canonicalize_name(name):
+        for index, requirement in self.all_requirements():
+            if canonicalize_name(requirement.name) == canonicalize_name(name):
                 yield index, requirement
 
+    def all_requirements(self) -> Iterator[tuple[int, Requirement]]:
+        """Yield each valid requirement, with the number of its line."""
+        for index, line in enumerate(self._lines):
+            field, _, value = line.partition(":")
+            if field == "Requires-Dist":
+                with suppress(InvalidRequirement):
+                    yield index, Requirement(value)
 
-def pack(folder: Path, wheel: Path, epoch: int) -> None:
+
+def pack(folder: Path, wheel: Path, epoch: int, *, compress: bool = True) -> None:
     """Zip a folder as a wheel, with a new RECORD and a fixed order, date and modes."""
     info = _dist_info(folder)
     record = info / "RECORD"
@@ -179,7 +240,7 @@ def pack(folder: Path, wheel: Path, epoch: int) -> None:
             date = time.gmtime(max(epoch, _ZIP_EPOCH))[:6]
             member = zipfile.ZipInfo(path.relative_to(folder).as_posix(), date)
             member.external_attr = (0o100755 if status.st_mode & 0o100 else 0o100644) << 16
-            member.compress_type = zipfile.ZIP_DEFLATED
+            member.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
             member.file_size = status.st_size
             with path.open("rb") as source, archive.open(member, "w") as target:
                 shutil.copyfileobj(source, target, 1 << 20)

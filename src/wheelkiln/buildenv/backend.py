@@ -24,8 +24,14 @@ class BuildBackend:
     """The backend of one source folder, run by the Python of a prepared environment."""
 
     def __init__(
-        self, runtime: Runtime, environment: Environment, env: Mapping[str, str], source: Path
+        self,
+        runtime: Runtime,
+        environment: Environment,
+        env: Mapping[str, str],
+        source: Path,
+        config_settings: Mapping[str, str | Sequence[str]] = {},
     ) -> None:
+        self._settings = config_settings
         self._runtime = runtime
         self._env = env
         with _backend_errors():
@@ -34,12 +40,12 @@ class BuildBackend:
     def extra_requirements(self, kind: DistributionKind) -> list[str]:
         """Return what the backend needs besides `build-system.requires`."""
         with _backend_errors():
-            return sorted(self._builder.get_requires_for_build(kind))
+            return sorted(self._builder.get_requires_for_build(kind, self._settings))
 
     def build(self, kind: DistributionKind) -> Path:
         """Build a wheel or an sdist, and return its path."""
         with _backend_errors():
-            return Path(self._builder.build(kind, self._runtime.work / "built"))
+            return Path(self._builder.build(kind, self._runtime.work / "built", self._settings))
 
     def _run_hook(
         self,

@@ -1,6 +1,7 @@
-"""Reads a package's build requirements."""
+"""Reads what a package's build needs: its requirements, tools and backend settings."""
 
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -8,16 +9,39 @@ from packaging.utils import canonicalize_name
 from wheelkiln.config.decode import parse_toml, value_at
 
 _DEFAULT_REQUIRES = ["setuptools>=40.8.0", "wheel"]
+_BUILD_FOLDER = ".wheelkiln-build"
 
 
 def build_requirements(folder: Path) -> list[str]:
     """Return `build-system.requires`, or what pip assumes for a package that states none."""
-    file = folder / "pyproject.toml"
-    document = (
-        parse_toml(file.read_bytes(), "the source's pyproject.toml") if file.is_file() else {}
-    )
-    requires = value_at(document, "build-system.requires")
+    requires = value_at(_read_pyproject(folder), "build-system.requires")
     return list(_DEFAULT_REQUIRES if requires is None else requires)
+
+
+def default_config_settings(folder: Path) -> dict[str, str]:
+    """Return the settings that give a backend a build folder with a fixed name.
+
+    These backends otherwise take a random one, which would enter cache keys and binaries, and
+    delete it with their logs when the build fails.
+    """
+    document = _read_pyproject(folder)
+    backend = value_at(document, "build-system.build-backend")
+    has_own = value_at(document, "tool.scikit-build.build-dir")
+    if backend in ("scikit_build_core.build", "mesonpy") and not has_own:
+        return {"build-dir": _BUILD_FOLDER}
+    return {}
+
+
+def uses_cmake(folder: Path, commands: str) -> bool:
+    """Return whether a package's build, or one of these commands, may call CMake."""
+    files = [folder / "setup.py", folder / "pyproject.toml"]
+    texts = [commands.encode(), *(file.read_bytes() for file in files if file.is_file())]
+    return (folder / "CMakeLists.txt").exists() or any(b"cmake" in text.lower() for text in texts)
+
+
+def _read_pyproject(folder: Path) -> dict[str, Any]:
+    file = folder / "pyproject.toml"
+    return parse_toml(file.read_bytes(), "the source's pyproject.toml") if file.is_file() else {}
 
 
 def package_of(requirement: str) -> str | None:

@@ -1,5 +1,6 @@
 """Sets one cell up for building: a copy of the source, the toolchain and an environment."""
 
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from wheelkiln.toolchain.python import find_python
 from wheelkiln.toolchain.venv import Environment
 
 from .backend import BuildBackend
-from .build_system import build_requirements, package_of
+from .build_system import build_requirements, default_config_settings, package_of, uses_cmake
 from .cell_environment import cell_environment, environment_step
 from .compilers import BuildLayout, Compilers
 from .run_context import RunContext
@@ -66,17 +67,27 @@ class CellBuild:
             self.runtime, config, cell, self.python, self.work / "env"
         )
 
-    def install_build_requirements(self) -> None:
-        """Install what the package declares, what its table adds, and the framework's helpers."""
+    def install_build_requirements(self, more_tools: Sequence[str] = ()) -> None:
+        """Install what the package declares, what its table adds, and the usual build tools."""
         self.job_context.enter("installing build requirements")
-        cell, framework = self.target.cell, framework_of(self.target.cell)
-        helpers = [
-            *(framework.build_helpers if framework else ()),
-            *(["ninja"] if cell.cuda else ()),
-        ]
-        declared = build_requirements(self.source_folder)
         self.install_needed_wheels()
-        self.install([*declared, *dict.fromkeys(helpers), *self.target.wheel.requires])
+        tools = dict.fromkeys([*self._build_tools(), *more_tools])
+        if "cmake" in tools and self.runtime.is_container and self.runtime.which("cmake"):
+            # An image's own tools are the ones that its user chose.
+            del tools["cmake"]
+        self.install([*build_requirements(self.source_folder), *tools, *self.target.wheel.requires])
+
+    def _build_tools(self) -> list[str]:
+        """Return the tools that a build may use without declaring them."""
+        wheel, framework = self.target.wheel, framework_of(self.target.cell)
+        commands = wheel.before_build + wheel.build_command
+        tools = list(framework.build_helpers if framework else ())
+        if self.target.cell.cuda:
+            tools.append("ninja")
+        if uses_cmake(self.source_folder, commands):
+            tools += ["cmake", "ninja"]
+        # Without its own pip, a command would run the caller's, and install outside the cell.
+        return [*tools, "pip"] if commands else tools
 
     def install_needed_wheels(self) -> None:
         """Install `needed_wheels`, so that no requirement on them is looked up on an index."""
@@ -95,11 +106,14 @@ class CellBuild:
         self.environment.install(to_install, what, cwd=self.source_folder)
         self.environment.make_private()
         # The requirements may have brought more of CUDA's libraries.
-        self.compilers.link_cuda_home(sorted(self.environment.site.glob(cuda.PACKAGE_FOLDERS)))
+        packages = sorted(self.environment.site.glob(cuda.PACKAGE_FOLDERS))
+        self.compilers.link_cuda_home(packages, self.source_folder)
 
     def backend(self) -> BuildBackend:
         """Return the package's build backend, set to run in this cell."""
-        return BuildBackend(self.runtime, self.environment, self.build_env, self.source_folder)
+        folder = self.source_folder
+        settings = default_config_settings(folder) | self.target.wheel.config_settings
+        return BuildBackend(self.runtime, self.environment, self.build_env, folder, settings)
 
     def _build_variables(self) -> dict[str, str]:
         target, environment = self.target, self.environment
@@ -115,9 +129,15 @@ class CellBuild:
         activation = environment.activation()
         env = {"BUILD_EXT": "1"} | self.compilers.variables(layout, activation, self.job_context)
         framework = framework_of(target.cell)
+        # A package may import torch although its matrix has no such axis.
+        if target.archs or (framework and framework.startup_script):
+            env |= install_startup_hook(self.runtime, env, target.archs)
+        home = self.compilers.cuda_home
+        if home and not (framework and framework.loads_cuda_runtime):
+            # As on a machine with CUDA, the build can link against and run what it has compiled.
+            folders = [env.get("LD_LIBRARY_PATH"), home.library_folder, home.driver_folder]
+            env["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, filter(None, folders)))
         if not framework:
             return env
-        if framework.startup_script:
-            env |= install_startup_hook(self.runtime, env, target.archs)
         python = PythonCommand(self.runtime, str(environment.python), activation)
         return framework.build_variables(python, target.cell.cuda, target.archs) | env

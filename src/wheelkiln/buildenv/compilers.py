@@ -8,26 +8,25 @@ from typing import NamedTuple
 
 from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.home import CudaHome
+from wheelkiln.accelerators.cuda.library_supply import LibrarySupply
 from wheelkiln.accelerators.cuda.toolkit import find_toolkit
 from wheelkiln.config.schema import Ext, Wheel
-from wheelkiln.errors import DiskFull, WheelkilnError
+from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.frameworks.base import DEFAULT_CXX_STANDARD
 from wheelkiln.launcher.api import (
-    REMOTE_TOKEN_VARIABLE,
     Arch,
     CompileStats,
     Machine,
     Settings,
+    leases_for,
     paths,
+    remote_variables,
 )
 from wheelkiln.model.cell import Cell
 from wheelkiln.repo.ci_event import is_pull_request
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.scheduler.job_context import JobContext
-from wheelkiln.system import process
-from wheelkiln.system.excerpt import excerpt, first_compiler_error
-from wheelkiln.system.process import CommandFailed
 from wheelkiln.toolchain.gcc import Gcc, GccLimits, find_gcc
 from wheelkiln.toolchain.python import Python
 from wheelkiln.toolchain.shims import install_launcher
@@ -79,34 +78,53 @@ class Compilers:
         self._table = table
         own = own_variables(table)
         on_linux = runtime.is_container or sys.platform == "linux"
-        self.gcc = find_gcc(runtime, runtime.env | own, self._gcc_limits()) if on_linux else None
+        self.gcc = (
+            find_gcc(runtime, runtime.env | own, self._gcc_limits(), table.gcc)
+            if on_linux
+            else None
+        )
         self.toolkit = (
             find_toolkit(runtime, cell.cuda, own, installed_toolkits) if cell.cuda else None
         )
         self._home_path = runtime.work / "cuda"
-        self.cuda_home = self.toolkit and CudaHome(runtime, self.toolkit, self._home_path)
+        self.cuda_home: CudaHome | None = None
+        self.libraries: LibrarySupply | None = None
+        if self.toolkit and self.gcc:
+            self.cuda_home = CudaHome(runtime, self.toolkit, self._home_path, self.gcc.cc)
+            self.libraries = LibrarySupply(runtime, self.cuda_home)
         self.launcher_folder = runtime.work / "launcher"
 
-    def link_cuda_home(self, cuda_packages: Sequence[Path]) -> None:
-        """Assemble `cuda_home` from the toolkit and the environment's CUDA packages."""
-        if self.cuda_home and self.gcc:
-            self.cuda_home.assemble(cuda_packages, self.gcc.cc)
+    def link_cuda_home(self, cuda_packages: Sequence[Path], source: Path) -> None:
+        """Assemble `cuda_home` from the toolkit and the environment's CUDA packages.
+
+        The libraries that the table lists or the source names are fetched if those lack them.
+        """
+        if self.cuda_home and self.libraries:
+            self.cuda_home.assemble(cuda_packages)
+            self.libraries.add_used(self._table.cuda_libraries, source)
 
     def variables(
         self, build: BuildLayout, activation: Mapping[str, str], job_context: JobContext
     ) -> dict[str, str]:
         """Return the build's variables, and install the launcher unless it is turned off."""
+        uses_launcher = not isinstance(self._table, Wheel) or self._table.launcher
+        limit = self._run_context.request.run.jobs
         # More than there are cores: the launcher admits compiles, and some only wait for a hit.
-        jobs = str(Machine().cores() + 2)
+        jobs = str(limit or Machine().cores() + 2)
         defaults = {"MAX_JOBS": jobs, "CMAKE_BUILD_PARALLEL_LEVEL": jobs}
+        # CMake 4 refuses a project that names a minimum below 3.5, which older ones accept.
+        defaults["CMAKE_POLICY_VERSION_MINIMUM"] = "3.5"
         defaults |= {"SOURCE_DATE_EPOCH": source_date_epoch(), "PYTHONHASHSEED": "0"}
         fixed = dict(activation)
         if self.cuda_home:
             defaults["FORCE_CUDA"] = "1"
+            defaults |= self.cuda_home.search_variables()
             fixed |= self.cuda_home.variables(build.archs)
+        elif self._cell.is_cpu:
+            defaults |= {"FORCE_CUDA": "0", "CUDA_VISIBLE_DEVICES": ""}
         own = own_variables(self._table)
         fixed["PATH"] = search_path(fixed["PATH"], own, self._runtime)
-        if self.gcc and isinstance(self._table, Wheel) and not self._table.launcher:
+        if self.gcc and not uses_launcher:
             fixed |= {"CC": self.gcc.cc, "CXX": self.gcc.cxx}
             if self.toolkit:
                 fixed["PATH"] = f"{self._home_path}/bin{os.pathsep}{fixed['PATH']}"
@@ -117,9 +135,10 @@ class Compilers:
             for framework in FRAMEWORKS.values():
                 fixed |= framework.launcher_variables(has_cuda=bool(self.toolkit))
             fixed["PATH"] = f"{settings.shims}{os.pathsep}{fixed['PATH']}"
-            if settings.remote and REMOTE_TOKEN_VARIABLE in os.environ:
-                fixed[REMOTE_TOKEN_VARIABLE] = os.environ[REMOTE_TOKEN_VARIABLE]
+            needed = remote_variables(settings.remote)
+            fixed |= {name: os.environ[name] for name in needed if name in os.environ}
             job_context.compile_stats = CompileStats(settings.job)
+            job_context.leases = leases_for(settings)
         return defaults | own | fixed
 
     def _gcc_limits(self) -> GccLimits | None:
@@ -171,7 +190,9 @@ class Compilers:
                 old: new.replace("{cxx-standard}", standard)
                 for old, new in table.replace_flags.items()
             },
-            cores=Machine().cores(),
+            cores=run_context.request.run.jobs or Machine().cores(),
+            run=run_context.folder.name,
+            for_other_machines=isinstance(table, Wheel),
             fingerprints=config.cache.fingerprints,
             varying_roots=[
                 paths.PYTHON if axis == "python" else paths.SITE for axis in build.varying_axes
@@ -181,20 +202,3 @@ class Compilers:
             remote_writable=not (config.cache.remote_read_only or is_pull_request()),
             remote_down_marker=str(run_context.folder / "remote"),
         )
-
-
-def explain_build(job_context: JobContext, failure: CommandFailed, source: Path) -> WheelkilnError:
-    """Return an error with a failed build's first problem, which it seldom prints last."""
-    compile_stats, log = job_context.compile_stats, job_context.log.path
-    if compile_stats:
-        compile_stats.update()
-        if compile_stats.errors:
-            first = compile_stats.errors[0]
-            return DiskFull() if process.reports_full_disk(first) else WheelkilnError(first)
-    if log and log.exists():
-        with log.open(encoding="utf-8", errors="replace") as lines:
-            if error := first_compiler_error(lines):
-                # The error may come from a harmless probe, so add the build's last line.
-                last = excerpt(failure.output).rpartition("\n")[2]
-                return WheelkilnError(f"{error}\n{last}".replace(f"{source}/", ""))
-    return failure

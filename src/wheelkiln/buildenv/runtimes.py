@@ -16,7 +16,7 @@ from wheelkiln.runtime.engines import ContainerImage, ImageRequest, RuntimeChoos
 from wheelkiln.runtime.host import Host
 from wheelkiln.runtime.indexes import Indexes
 from wheelkiln.scheduler.job_context import JobContext
-from wheelkiln.system.cache_dir import Cache, remove_tree
+from wheelkiln.system.cache_dir import KEPT_BUILD, Cache, remove_tree
 from wheelkiln.system.log import Log
 from wheelkiln.toolchain.conda import conda_prefix
 
@@ -63,16 +63,36 @@ class Runtimes:
         container_args: Sequence[str] = (),
         work: Path | None = None,
     ) -> Iterator[Runtime]:
-        """Yield the host or a started container, with an empty work folder that is then removed."""
+        """Yield the host or a started container, with an empty work folder.
+
+        The folder is then removed, unless the job has marked it as a failed build.
+        """
         work = work or self._folder / os.urandom(4).hex()
         remove_tree(work)
         work.mkdir(parents=True)
-        arguments = (self._cache, self._indexes, job_context.log, work, this_platform())
-        with ExitStack() as stack:
-            stack.callback(remove_tree, work)
+        try:
+            with self.enter(image, job_context, work, container_args) as runtime:
+                yield runtime
+        finally:
             # The launcher's events lie in the work folder, so read them before it is removed.
-            stack.callback(job_context.progress)
-            runtime = Container(image, *arguments) if image else Host(*arguments)
+            job_context.progress()
+            if not (work / KEPT_BUILD).exists():
+                remove_tree(work)
+
+    @contextmanager
+    def enter(
+        self,
+        image: ContainerImage | None,
+        job_context: JobContext,
+        work: Path,
+        container_args: Sequence[str] = (),
+    ) -> Iterator[Runtime]:
+        """Yield the host or a started container, with a work folder that exists and stays."""
+        arguments = (self._cache, self._indexes, job_context.log, work, this_platform())
+        runtime = Container(image, *arguments) if image else Host(*arguments)
+        # The cache may lie in a checkout, which a copy of an sdist must not take for its own.
+        runtime.env["GIT_CEILING_DIRECTORIES"] = str(work)
+        with ExitStack() as stack:
             if isinstance(runtime, Container):
                 stack.enter_context(runtime.started([*container_args, *self._container_args]))
             yield runtime

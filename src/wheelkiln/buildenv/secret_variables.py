@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from wheelkiln.config.schema import Config, Ext, Script, Wheel
-from wheelkiln.launcher.api import REMOTE_TOKEN_VARIABLE
+from wheelkiln.launcher.api import REMOTE_TOKEN_VARIABLE, remote_secret_variables
 from wheelkiln.system.log import hide
 
 # twine's settings, and what proves a CI job's identity to PyPI and Sigstore.
@@ -24,14 +24,16 @@ _INSTALLER_PREFIXES = ("PIP_", "UV_")
 
 def hide_configured_secrets(config: Config) -> None:
     """Make logs and reports hide the variables that the configuration names as secrets."""
-    names = _target_variables(config) | _build_variables(config)
+    names = target_variables(config) | build_variables(config)
+    names.update(remote_secret_variables(config.cache.remote))
     hide(*(os.environ.get(name, "") for name in names))
 
 
 def inherited_variables(config: Config) -> dict[str, str]:
     """Return the caller's variables that a user's command may see without `pass-env`."""
-    for_builds = {n for n in _build_variables(config) if not n.startswith(_INSTALLER_PREFIXES)}
+    for_builds = {n for n in build_variables(config) if not n.startswith(_INSTALLER_PREFIXES)}
     withheld = {*_upload_variables(config), *for_builds, REMOTE_TOKEN_VARIABLE}
+    withheld.update(remote_secret_variables(config.cache.remote))
     return {name: value for name, value in os.environ.items() if name not in withheld}
 
 
@@ -41,7 +43,7 @@ def without_upload_variables(config: Config) -> Iterator[None]:
 
     A variable stays if a job needs it too, as an image's secret or by `pass-env`.
     """
-    names = _upload_variables(config) - _build_variables(config) - _passed_variables(config)
+    names = _upload_variables(config) - build_variables(config) - passed_variables(config)
     removed = {name: os.environ.pop(name) for name in names if name in os.environ}
     try:
         yield
@@ -50,10 +52,10 @@ def without_upload_variables(config: Config) -> Iterator[None]:
 
 
 def _upload_variables(config: Config) -> set[str]:
-    return _target_variables(config) | set(filter(_UPLOAD_VARIABLE.fullmatch, os.environ))
+    return target_variables(config) | set(filter(_UPLOAD_VARIABLE.fullmatch, os.environ))
 
 
-def _target_variables(config: Config) -> set[str]:
+def target_variables(config: Config) -> set[str]:
     """Return the variables that the named publish targets read their passwords from."""
     names: set[str] = set()
     for target in config.publish.targets.values() if config.publish else ():
@@ -64,14 +66,14 @@ def _target_variables(config: Config) -> set[str]:
     return names
 
 
-def _build_variables(config: Config) -> set[str]:
+def build_variables(config: Config) -> set[str]:
     """Return the variables that Dockerfiles get as secrets."""
     tables = [table.secrets for table in config.images.values()]
     tables += [table.secrets for table in config.wheels.values()]
     return {name for table in tables for name in table.values() if not name.startswith("file:")}
 
 
-def _passed_variables(config: Config) -> set[str]:
+def passed_variables(config: Config) -> set[str]:
     """Return the variables that any table lists in `pass-env`."""
     tables: list[Wheel | Ext | Script | None] = [config.ext, config.tests, config.examples]
     tables += [*config.wheels.values(), *config.examples.overrides.values()]

@@ -12,7 +12,7 @@ class SessionInfo(NamedTuple):
 
 
 _CELLS = "names AXES archs"
-_LONG_RUNS = "executor deadline"
+_LONG_RUNS = "executor deadline jobs"
 _SCRIPTS = f"runtime image require-gpus retries fail-fast {_LONG_RUNS}"
 
 SESSIONS = {
@@ -21,7 +21,8 @@ SESSIONS = {
         f"{_CELLS} runtime image source set nightly shard verify-cache fail-fast {_LONG_RUNS}",
     ),
     "ext": SessionInfo(
-        "Install the project editable, with its extension", "archs runtime image verify-cache"
+        "Install the project editable, with its extension",
+        "archs runtime image verify-cache jobs",
     ),
     "tests": SessionInfo(
         "Run the project's tests against each installed wheel",

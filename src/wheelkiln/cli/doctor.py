@@ -34,7 +34,7 @@ def examine(root: Path) -> list[Finding]:
     try:
         jobs = pipeline.plan_change(root, None, select_all=True).jobs
         runtime = load_project(root).config.runtime
-        needs_cuda = any("cuda" in job.cell for job in jobs)
+        needs_cuda = any(job.cell.get("cuda", "cpu") != "cpu" for job in jobs)
         config = Finding("ok", "config", f"{counted(len(jobs), 'job')}, runtime {runtime}")
     except WheelkilnError as error:
         config = Finding("problem", "config", str(error))

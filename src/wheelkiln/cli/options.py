@@ -46,6 +46,7 @@ def session_parser(session: str) -> SessionParser:
         "source": {"help": 'a folder, an sdist, "name==version" or "git+URL@ref"'},
         "nightly": _switch("give the project's own wheels a version from the commit's date"),
         "verify-cache": _switch("compile every hit again, and compare the bytes"),
+        "jobs": {"type": _cores, "metavar": "N", "help": "compile on at most this many cores"},
         "base": {"metavar": "REF", "help": "compare with the merge base of this ref and HEAD"},
         "all": _switch("select everything"),
         "job": {
@@ -102,6 +103,12 @@ def _deadline(text: str) -> float | None:
 def _count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not 0, 1, 2 or the like")
+    return int(text)
+
+
+def _cores(text: str) -> int:
+    if not (text.isdecimal() and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of cores: 1, 2 or more")
     return int(text)
 
 

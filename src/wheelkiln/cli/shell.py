@@ -7,7 +7,9 @@ from wheelkiln.config.request import Request
 from wheelkiln.errors import ConfigError
 from wheelkiln.jobs.wheel.plan import WheelKind
 from wheelkiln.jobs.wheel.run import WheelJobs
+from wheelkiln.jobs.wheel.shell import shell_in_failed_build
 from wheelkiln.model.cell import this_platform
+from wheelkiln.model.plan import Job
 from wheelkiln.pipeline import open_project
 from wheelkiln.planning.sessions import plan_session
 from wheelkiln.report.files import new_log_folder
@@ -34,3 +36,12 @@ def open_shell(root: Path, request: Request, command: str | None) -> int:
     with open_run_context(planned.context.project, request, terminal) as run_context:
         wheels = WheelJobs(run_context, kind.targets)
         return wheels.open_shell(JobContext(job, log, terminal), command)
+
+
+def open_failed_build(root: Path, job_id: str, command: str | None) -> int:
+    """Run a shell, or one command, in what a failed build left. Return its exit status."""
+    terminal = Terminal(stderr=True)
+    log = Log(new_log_folder(root / OUTPUT_FOLDER) / "shell.log")
+    job = Job(job_id, WheelKind.name, job_id, cell={}, needs=[], reason="", title=job_id)
+    with open_run_context(open_project(root), Request(), terminal) as run_context:
+        return shell_in_failed_build(run_context, JobContext(job, log, terminal), command)

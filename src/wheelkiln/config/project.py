@@ -55,9 +55,9 @@ def read_project(root: Path, pyproject: bytes) -> Project:
         config.wheels[name] = read_wheel(name, wheel)
     parse_size(config.cache.max_size, f"{TABLE}.cache.max-size")
     check_url(config.torch_index, f"{TABLE}.torch-index", "WHEELKILN_TORCH_INDEX")
-    check_url(config.cache.remote, f"{TABLE}.cache.remote", "WHEELKILN_REMOTE_TOKEN")
+    _check_remote(config.cache.remote, f"{TABLE}.cache.remote")
     if remote := os.environ.get("WHEELKILN_REMOTE_CACHE"):
-        check_url(remote, "WHEELKILN_REMOTE_CACHE", "WHEELKILN_REMOTE_TOKEN")
+        _check_remote(remote, "WHEELKILN_REMOTE_CACHE")
         config.cache.remote = remote
     return Project(root, config, table)
 
@@ -151,6 +151,13 @@ def recipes() -> dict[str, Any]:
     return parse_toml(path.read_bytes(), path)
 
 
+@cache
+def corpus() -> dict[str, Any]:
+    """Return the tables of the corpus's packages, by name."""
+    path = Path(__file__).with_name("corpus.toml")
+    return parse_toml(path.read_bytes(), path)
+
+
 def normalise(name: str) -> str:
     """Return a package's name as indexes compare it (PEP 503)."""
     return re.sub(r"[-_.]+", "-", name).lower()
@@ -186,6 +193,17 @@ def _refuse_misspelt_table(document: dict[str, Any], tools: dict[str, Any]) -> N
     near = [t for t in tools if t.lower().startswith("wheel") and closest(t, ["wheelkiln"])]
     if misplaced or any(len(name) > len("wheel") for name in near):
         raise ConfigError(f"pyproject.toml has a table much like [{TABLE}]. Spell it exactly so.")
+
+
+def _check_remote(url: str, where: str) -> None:
+    """Refuse a shared cache's URL unless it is an HTTP server's or an S3 bucket's."""
+    if not url.startswith("s3://"):
+        check_url(url, where, "WHEELKILN_REMOTE_TOKEN")
+    elif not re.fullmatch(r"s3://[a-z0-9][a-z0-9._-]+(?:/[^\s?#]*)?", url):
+        raise ConfigError(
+            f"{where} must be like 's3://bucket/folder'. Credentials go in AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY, and another server than Amazon's in AWS_ENDPOINT_URL."
+        )
 
 
 def check_url(url: str, where: str, secret_variable: str) -> None:

@@ -18,6 +18,8 @@ class RunOptions(msgspec.Struct, kw_only=True):
     retries: int | None = None
     deadline: float | None = None
     verify_cache: bool = False
+    jobs: int | None = None
+    """The most cores to compile on."""
 
 
 class Distribution(msgspec.Struct, kw_only=True):

@@ -4,12 +4,14 @@ from wheelkiln.config.schema import Config
 from wheelkiln.model.cell import Cell
 
 from .base import Framework
+from .jax.spec import Jax
 from .tensorflow.spec import TensorFlow
 from .torch.spec import Torch
 
 FRAMEWORKS: dict[str, Framework] = {
     "torch": Torch(),
     "tensorflow": TensorFlow(),
+    "jax": Jax(),
 }
 
 

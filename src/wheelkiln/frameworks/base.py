@@ -24,6 +24,8 @@ class FrameworkRelease(Table):
 
     cuda: list[str] | None = None
     python: list[str] | None = None
+    # Replaces `cuda` on aarch64.
+    aarch64_cuda: list[str] | None = None
 
 
 class FoundPackage(msgspec.Struct):
@@ -90,6 +92,10 @@ class Framework:
     """Other names under which a project may require it."""
     kernel_suffixes: ClassVar[tuple[str, ...]] = ()
     """Endings that its extensions give to CUDA sources, besides CUDA's own."""
+    stable_symbols: ClassVar[str] = ""
+    """A pattern for the symbols that its later versions keep, if it has a stable ABI."""
+    unstable_symbols: ClassVar[str] = ""
+    """A pattern for all its other symbols."""
 
     @cached_property
     def compat(self) -> CompatTable[FrameworkRelease]:
@@ -142,6 +148,13 @@ class Framework:
         Every build gets them, since a package may use the builder without naming the axis.
         """
         return {}
+
+    def release_index(self, cuda: str, config: Config, *, nightly: bool = False) -> str | None:
+        """Return the index that lists its builds for one CUDA, for `invoke upgrade` to ask.
+
+        None means that `invoke upgrade` leaves this framework alone.
+        """
+        return None
 
     def package_index(self, cuda: str) -> str | None:
         """Return the index that end users need for its build for this CUDA, if PyPI won't do."""

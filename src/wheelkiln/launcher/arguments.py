@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -80,6 +81,8 @@ _UNCACHEABLE_PREFIXES = (
 )
 _UNCACHEABLE = {"-G", "-v", "--verbose", "-H", "-P", "-C", "-S", "-g3", "-ggdb3"}
 _QUERIES = {"-E", "-M", "-MM", "-", "-###", "-dryrun", "--dryrun", "--version", "-V", "--help"}
+_QUERY_PREFIXES = ("-print-", "--print-", "-dumpversion", "-dumpfullversion", "-dumpmachine")
+_SYSTEM_CUDA = re.compile(r"/usr/local/cuda(?:-[\d.]+)?(?=/+(?:include|lib64|lib)(?:/|$))")
 
 
 class Option(NamedTuple):
@@ -150,7 +153,14 @@ class Command:
     @property
     def is_query(self) -> bool:
         """Whether the command prints an answer or reads standard input, so must run directly."""
-        return not self.inputs or bool(self.values(*_QUERIES)) or "-" in self.values("-o")
+        if not self.inputs or self.values(*_QUERIES) or "-" in self.values("-o"):
+            return True
+        return any(option.name.startswith(_QUERY_PREFIXES) for option in self.options)
+
+    @property
+    def is_tied_to_this_cpu(self) -> bool:
+        """Whether the code may use every instruction that this machine's CPU has."""
+        return any(re.search(r"-m(?:arch|cpu)=native", word) for word in self.words())
 
     @property
     def compiles(self) -> bool:
@@ -225,12 +235,22 @@ def read_command(tool: str, words: list[str], settings: Settings) -> Command:
     replaced = settings.replaced_flags
     words = [new for w in words for new in (shlex.split(replaced[w]) if w in replaced else [w])]
     command = Command(tool, settings.compilers[tool], parse(tool, words))
+    command.options = [_in_cells_toolkit(option, settings) for option in command.options]
     if command.compiles:
         kind = "c++" if tool == "cc" and command.inputs and command.language == "c++" else tool
         command.options += parse(tool, settings.extra_flags.get(kind, []))
     if tool == "nvcc" and command.inputs:
         _adapt_nvcc(command, settings)
     return command
+
+
+def _in_cells_toolkit(option: Option, settings: Settings) -> Option:
+    """Point a search path that names /usr/local/cuda at the cell's toolkit, if it has one."""
+    system = _SYSTEM_CUDA.match(option.value)
+    if not (system and option.name in (*SEARCH_PATH, "-L") and "nvcc" in settings.compilers):
+        return option
+    value = os.path.dirname(settings.shims) + option.value[system.end() :]
+    return Option(option.name, value, (option.name, value))
 
 
 def _expand_option_files(words: list[str]) -> list[str]:
@@ -252,7 +272,11 @@ def _adapt_nvcc(command: Command, settings: Settings) -> None:
     added = []
     if all(_is_shim(name, settings) for name in command.values("-ccbin")):
         dropped.append("-ccbin")
-        added += ["-ccbin", settings.compilers["c++"]]
+        # CMake reads the host compiler off a verbose link, and then links with it directly. It
+        # must read the shim, or the launcher would not see those links.
+        shim = os.path.join(settings.shims, "g++")
+        names_shim = not command.compiles and settings.shims
+        added += ["-ccbin", shim if names_shim else settings.compilers["c++"]]
     wanted = [archs.Arch.parse(text) for text in settings.archs]
     chosen = archs.choose(wanted, archs.targets_in(command.values(*_ARCH)))
     # -ptx and -cubin accept only one architecture, and an arch list can't express LTO targets.

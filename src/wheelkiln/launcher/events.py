@@ -47,6 +47,8 @@ class CompileStats:
         """For each process that ran: its step, file, start time, duration and peak memory."""
         self.warnings: list[str] = []
         self.errors: list[str] = []
+        self.failed_commands: list[tuple[str, str]] = []
+        """Each compiler command that failed, with its output. Most are harmless probes."""
 
     @property
     def files_done(self) -> int:
@@ -92,6 +94,8 @@ class CompileStats:
             self.files_read.update(event["files"])
         elif kind == "span":
             self.spans.append(event)
+        elif kind == "failed":
+            self.failed_commands.append((event["command"], event["output"]))
         elif kind == "error":
             self.errors.append(event["message"])
         else:

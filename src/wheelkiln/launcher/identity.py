@@ -28,6 +28,8 @@ class CompilerIdentities:
 
     def program(self, path: str) -> str:
         """Return a program's digest, reading it again only if its inode, size or times changed."""
+        # Each cell reaches the same programs through links of its own.
+        path = os.path.realpath(path)
         status = os.stat(path)
         stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         key = make_key(self._scope, path, stamp)

@@ -16,6 +16,7 @@ from typing import Callable, NamedTuple
 
 from .locks import queue_lock
 from .machine import GIB, Machine, Memory
+from .settings import Settings
 
 _POLL_SECONDS = 0.02
 _REQUEUE_SECONDS = 0.3
@@ -44,6 +45,11 @@ def fits(claim: Claim, running: list[Claim], cores: int, memory: Memory) -> bool
     return claim.memory + sum(other.memory for other in running) + headroom <= memory.available
 
 
+def leases_for(settings: Settings) -> Leases:
+    """Return the machine's leases, as the run with these settings sees them."""
+    return Leases(os.path.join(settings.machine, "leases"), settings.cores, run=settings.run)
+
+
 class Lease:
     """The lease file of one running step."""
 
@@ -61,12 +67,19 @@ class Lease:
 
 
 class Leases:
-    """Grants leases from a folder that all launchers on the machine share."""
+    """Grants leases from a folder that all launchers on the machine share.
 
-    def __init__(self, folder: str, cores: int = 0, machine: Machine | None = None) -> None:
+    `cores` limits the steps of the run named `run`. The machine's cores limit those of all runs.
+    """
+
+    def __init__(
+        self, folder: str, cores: int = 0, machine: Machine | None = None, run: str = ""
+    ) -> None:
         self._folder = folder
         self._machine = machine or Machine()
-        self._cores = min(filter(None, (cores, self._machine.cores())))
+        self._cores = self._machine.cores()
+        self._own_cores = min(cores or self._cores, self._cores)
+        self._suffix = f"-{run}.lease"
         os.makedirs(folder, exist_ok=True)
 
     @contextmanager
@@ -76,7 +89,7 @@ class Leases:
         `estimate` is called again on every try, because steps that ended meanwhile may have
         recorded a better figure.
         """
-        path = os.path.join(self._folder, os.urandom(8).hex() + ".lease")
+        path = os.path.join(self._folder, os.urandom(8).hex() + self._suffix)
         overtaking_ends = time.monotonic() + _OVERTAKING_SECONDS
         descriptor = None
         try:
@@ -102,18 +115,26 @@ class Leases:
     def _wait_for_room(self, estimate: Callable[[], Claim], overtaking_ends: float) -> Claim | None:
         """Wait until the step fits and return its claim, or return None to let others overtake."""
         while True:
-            running = self._running_claims()
+            running = self._running_claims(remove_stale=True)
             if len(running) < self._cores:
+                if sum(name.endswith(self._suffix) for name in running) >= self._own_cores:
+                    # Other runs may use the cores that this one leaves.
+                    return None
                 claim = estimate()
-                if fits(claim, running, self._cores, self._machine.memory()):
+                if fits(claim, list(running.values()), self._cores, self._machine.memory()):
                     return claim
                 if not claim.alone and time.monotonic() < overtaking_ends:
                     return None
             time.sleep(_POLL_SECONDS)
 
-    def _running_claims(self) -> list[Claim]:
-        """Return the running steps' claims, and delete the lease files that nobody has locked."""
-        claims = []
+    def other_runs_hold_every_core(self) -> bool:
+        """Return whether no step of this run can start until one of another run ends."""
+        running = self._running_claims(remove_stale=False)
+        return sum(not name.endswith(self._suffix) for name in running) >= self._cores
+
+    def _running_claims(self, *, remove_stale: bool) -> dict[str, Claim]:
+        """Return the running steps' claims by lease file. A file that nobody locks is stale."""
+        claims = {}
         for entry in os.scandir(self._folder):
             if entry.name.endswith(".lease"):
                 with suppress(FileNotFoundError), open(entry.path, "rb") as file:
@@ -121,7 +142,8 @@ class Leases:
                         fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                     except BlockingIOError:
                         memory, alone = file.read().split() or (b"0", b"0")
-                        claims.append(Claim(int(memory), alone == b"1"))
+                        claims[entry.name] = Claim(int(memory), alone == b"1")
                     else:
-                        os.unlink(entry.path)
+                        if remove_stale:
+                            os.unlink(entry.path)
         return claims

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 import sys
 import tempfile
@@ -22,7 +23,9 @@ from .store import digest, make_key
 from .tools.gcc import GccUnit
 from .tools.nvcc.unit import NvccUnit
 
+_NESTED_VARIABLE = "WHEELKILN_IN_LAUNCHER"
 _NINJA_COMPILE = re.compile(rb"^build .*: (?:(?:cuda_)?compile|\w+_COMPILER\w*) .*", re.MULTILINE)
+_REPORTED_BYTES = 1 << 20
 _REQUIRED_STANDARD_ERROR = re.compile(rb"#error\W+C\+\+(\d\d) or later")
 _STANDARD_FLAG = re.compile(r"^((?:--?std=)?(?:c|gnu)\+\+)([12]\d)$")
 
@@ -38,6 +41,10 @@ def main(arguments: list[str]) -> int:
     # that it can't start the launcher again.
     search = os.environ.get("PATH", os.defpath).split(os.pathsep)
     os.environ["PATH"] = os.pathsep.join(folder for folder in search if folder != settings.shims)
+    if os.environ.get(_NESTED_VARIABLE):
+        # nvcc has started this compiler, and already holds a lease for it.
+        os.execv(settings.compilers[tool], [settings.compilers[tool], *words])
+    os.environ[_NESTED_VARIABLE] = "1"
     command = read_command(tool, words, settings)
     if command.is_query:
         os.execv(command.program, [command.program, *command.words()])
@@ -55,6 +62,7 @@ def _run_command(context: CompileContext) -> int:
     command = context.command
     if command.compiles:
         _report_planned_compiles(context.settings.job)
+    _warn_of_native_code(context)
     try:
         if _belongs_to_another_shard(context):
             _write_empty_object(context)
@@ -68,9 +76,29 @@ def _run_command(context: CompileContext) -> int:
     except CompileFailed as failure:
         if retry := _with_newer_standard(context, failure.output):
             return _run_command(retry)
-        sys.stderr.buffer.write(context.paths.restore_real_paths(failure.output))
+        output = context.paths.restore_real_paths(failure.output)
+        sys.stderr.buffer.write(output)
+        shown = shlex.join([os.path.basename(command.program), *command.words()])
+        text = output[:_REPORTED_BYTES].decode(errors="replace")
+        emit(context.settings.job, "failed", command=shown, output=text)
         return failure.status
     return 0
+
+
+def _warn_of_native_code(context: CompileContext) -> None:
+    is_shipped = context.settings.for_other_machines and _is_project_file(context)
+    if is_shipped and context.command.is_tied_to_this_cpu:
+        message = (
+            "the build compiles with -march=native or -mcpu=native, so the wheel may crash on "
+            'other CPUs. Remove the flag, as with replace-flags = { "-march=native" = "" }'
+        )
+        emit(context.settings.job, "warning", message=message)
+
+
+def _is_project_file(context: CompileContext) -> bool:
+    """Return False for a build's compiler checks, which lie in folders of the build tool's."""
+    is_check = any(folder in context.source for folder in ("CMakeFiles/", "meson-private/"))
+    return is_below(context.source, SOURCE) and not is_check
 
 
 def _with_newer_standard(context: CompileContext, output: bytes) -> CompileContext | None:
@@ -96,15 +124,13 @@ def _with_newer_standard(context: CompileContext, output: bytes) -> CompileConte
 def _belongs_to_another_shard(context: CompileContext) -> bool:
     """Return whether this is a project file that another shard compiles.
 
-    A build's compiler checks (files outside the project, or in CMakeFiles/) are always compiled,
-    because the build needs their real results.
+    A build's compiler checks are always compiled, because the build needs their real results.
     """
     share = context.settings.share
-    is_project_file = is_below(context.source, SOURCE) and "CMakeFiles/" not in context.source
     return (
         share is not None
         and context.command.is_cacheable
-        and is_project_file
+        and _is_project_file(context)
         and context.name not in share
     )
 

@@ -6,6 +6,19 @@ import json
 from dataclasses import asdict, dataclass, field
 
 REMOTE_TOKEN_VARIABLE = "WHEELKILN_REMOTE_TOKEN"
+S3_SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+S3_PLACE_VARIABLES = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
+
+
+def remote_secret_variables(url: str) -> tuple[str, ...]:
+    """Return the variables that hold the credentials for the remote cache at `url`."""
+    return S3_SECRET_VARIABLES if url.startswith("s3://") else (REMOTE_TOKEN_VARIABLE,)
+
+
+def remote_variables(url: str) -> tuple[str, ...]:
+    """Return every variable that the launcher reads to reach the remote cache at `url`."""
+    places = S3_PLACE_VARIABLES if url.startswith("s3://") else ()
+    return (*remote_secret_variables(url), *places) if url else ()
 
 
 @dataclass
@@ -35,7 +48,11 @@ class Settings:
     replaced_flags: dict[str, str] = field(default_factory=dict)
     """Maps a word of the command line to the words that replace it, in shell syntax."""
     cores: int = 0
-    """The most steps to run at once; 0 means one for each of the machine's cores."""
+    """The most steps of this run at once; 0 means one for each of the machine's cores."""
+    run: str = ""
+    """Tells this run's leases from those of other runs."""
+    for_other_machines: bool = False
+    """Whether the binaries will be shipped, so that they must not be tied to this CPU."""
     fingerprints: bool = True
     """Whether device code with an equal fingerprint may be reused."""
     varying_roots: list[str] = field(default_factory=list)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from .events import emit
-from .leases import Claim, Lease, Leases
+from .leases import Claim, Lease, leases_for
 from .machine import GIB, resident_bytes
 from .settings import Settings
 from .store import Store, make_key
@@ -62,7 +62,7 @@ class StepRunner:
         self._settings = settings
         self._store = store
         self._file = file
-        self._leases = Leases(os.path.join(settings.machine, "leases"), settings.cores)
+        self._leases = leases_for(settings)
         self._failure: Exception | None = None
 
     def run(

@@ -10,7 +10,7 @@ from wheelkiln.config.decode import as_list, as_table, as_text, child
 from wheelkiln.config.limits import check_cell_count
 from wheelkiln.errors import ConfigError, suggest
 from wheelkiln.frameworks import FRAMEWORKS
-from wheelkiln.model.cell import PLATFORM_ALIASES, Axis, Cell, this_platform
+from wheelkiln.model.cell import CPU, PLATFORM_ALIASES, Axis, Cell, this_platform
 
 from .expand import Combination, Values, count_cells, expand_with
 
@@ -27,7 +27,7 @@ class _Form(NamedTuple):
 
 _FORMS = {
     "python": _Form(r"(3\.(?:[89]|[1-9]\d)t?)", "'3.12' or '3.14t'; 3.8 is the oldest"),
-    "cuda": _Form(cuda.VERSION_PATTERN, "'13.0'"),
+    "cuda": _Form(cuda.VERSION_PATTERN, f"'13.0', or '{CPU}' for a cell without CUDA"),
     "platform": _Form(r"(x86_64|aarch64)", "'x86_64' or 'aarch64'"),
 }
 
@@ -82,7 +82,8 @@ def make_cell(values: Mapping[str, Any]) -> Cell:
         values.get("python") or running_python(),
         values.get("platform") or this_platform(),
         Axis(named[0].name, values[named[0].name], named[0].short_name) if named else None,
-        values.get("cuda"),
+        None if values.get("cuda") == CPU else values.get("cuda"),
+        is_cpu=values.get("cuda") == CPU,
     )
 
 
@@ -90,6 +91,8 @@ def cell_title(name: str, values: Mapping[str, str]) -> str:
     """Return a name and a cell as people read them: `ops py3.12 torch2.14.1 cuda13.0 x86_64`."""
     frameworks = {axis: framework.short_name for axis, framework in FRAMEWORKS.items()}
     prefixes = {"python": "py", **frameworks, "cuda": "cuda", "platform": ""}
+    if values.get("cuda") == CPU:
+        prefixes["cuda"] = ""
     parts = [prefix + values[axis] for axis, prefix in prefixes.items() if axis in values]
     return " ".join([name, *parts])
 
@@ -124,6 +127,8 @@ def _value(key: str, value: object, where: str) -> Any:
     text = as_text(value, where).strip()
     if key == "image":
         return text
+    if key == "cuda" and text.lower() == CPU:
+        return CPU
     framework = FRAMEWORKS.get(key)
     form = (
         _Form(framework.version_pattern, repr(framework.example_version))

@@ -41,12 +41,15 @@ def why_impossible(values: Mapping[str, Any], config: Config) -> str | None:
     cell = make_cell(values)
     if cell.framework:
         release = _release(cell.framework, config)
+        has_own_list = cell.platform == "aarch64" and release.aarch64_cuda is not None
         for label, value, known in (
-            ("CUDA", cell.cuda, release.cuda),
+            ("CUDA", cell.cuda, release.aarch64_cuda if has_own_list else release.cuda),
             ("Python", cell.python, release.python),
         ):
             if value and known is not None and value not in known:
                 name = f"{cell.framework.name} {cell.framework.version}"
+                if has_own_list and label == "CUDA":
+                    name += " on aarch64"
                 return f"{name} has no build for {label} {value}, only {', '.join(known)}"
     if cell.cuda and not cuda.exists(cell.cuda, config):
         return f"there is no CUDA {cell.cuda}"

@@ -19,6 +19,7 @@ from wheelkiln.model.nightly import Nightly
 
 from .cells import cell_title, make_cell, read_matrix, version_axes
 from .compatibility import unknown_version_warnings, why_impossible
+from .wheel_keys import check_wheel_keys
 
 
 class WheelTarget(NamedTuple):
@@ -78,6 +79,7 @@ def read_wheel_matrix(
     """Expand one wheel's matrix, with the command line's flags applied."""
     config, wheel = project.config, find_wheel(project, name, request.source)
     source = read_wheel_source(project, name, request.source, Scope(fields))
+    check_wheel_keys(wheel, wheel_key(name))
     where = f"{TABLE}.matrix" if wheel.matrix is None else f"{wheel_key(name)}.matrix"
     matrix = config.matrix if wheel.matrix is None else wheel.matrix
     archs_key = "--archs" if request.archs else f"{wheel_key(name)}.archs"

@@ -6,6 +6,9 @@ from typing import NamedTuple, TypeVar
 Flag = tuple[str, str | bool | None]
 """A command-line option's name and value."""
 
+CPU = "cpu"
+"""The value of the `cuda` axis for a cell that is built without CUDA, beside cells that have it."""
+
 PLATFORM_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
@@ -38,13 +41,15 @@ class Cell(NamedTuple):
     platform: str
     framework: Axis | None = None
     cuda: str | None = None
+    is_cpu: bool = False
+    """Whether the `cuda` axis says "cpu". In a matrix that has no such axis, it is False."""
 
     def to_json(self) -> dict[str, str]:
         values = {"python": self.python}
         if self.framework:
             values[self.framework.name] = self.framework.version
-        if self.cuda:
-            values["cuda"] = self.cuda
+        if self.cuda or self.is_cpu:
+            values["cuda"] = self.cuda or CPU
         return in_stored_order(values | {"platform": self.platform})
 
     @property
@@ -60,12 +65,16 @@ class Cell(NamedTuple):
             parts.append(self.framework.short_name + self.framework.version)
         if self.cuda:
             parts.append(f"cuda{self.cuda}")
+        elif self.is_cpu:
+            parts.append(CPU)
         return "-".join([*parts, self.platform])
 
     @property
     def local_version(self) -> str:
         """The cell's part of a wheel's version, such as `cu130torch2.14`. It may be empty."""
         cuda = f"cu{self.cuda.replace('.', '')}" if self.cuda else ""
+        if self.is_cpu:
+            cuda = CPU
         return cuda + (self.framework.short_name + self.framework.minor if self.framework else "")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from wheelkiln.launcher.api import CompileStats
+from wheelkiln.launcher.api import CompileStats, Leases
 from wheelkiln.model.plan import Job
 from wheelkiln.model.results import JobDetails, JobRecord, Outcome
 from wheelkiln.report.terminal import Progress, Terminal
@@ -29,6 +29,7 @@ class JobContext:
     repeat: str = ""
     """The command that runs this job alone."""
     compile_stats: CompileStats | None = None
+    leases: Leases | None = None
     reservation: GpuReservation = field(default_factory=lambda: GpuReservation({}))
     warnings: list[str] = field(default_factory=list)
     details: JobDetails = field(default_factory=JobDetails)
@@ -63,7 +64,10 @@ class JobContext:
             return Progress(self.job.title, phase)
         stats.update()
         while stats.warnings:
-            self.terminal.warn(stats.warnings.pop(0))
+            if (warning := stats.warnings.pop(0)) not in self.warnings:
+                self.warn(warning)
+        if self._is_compiling and self.leases and self.leases.other_runs_hold_every_core():
+            phase += ", waiting for the cores that another run holds"
         done, hits = stats.files_done, stats.files_hit
         total = max(done, stats.files_planned) if self._is_compiling else 0
         # The estimate assumes the pace so far. Once it has passed, none is shown.

@@ -4,6 +4,7 @@ import fcntl
 import os
 import shutil
 import stat
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,8 +23,11 @@ SECTIONS = {
     "environments": "where ext and the examples run, for a cell or an image",
     "sources": "sdists and git checkouts",
     "builds": "what a build-command keeps, such as Bazel's disk cache",
-    "work": "builds in progress",
+    "work": "builds in progress, and failed ones",
 }
+KEPT_BUILD = "failed-build.json"
+"""A work folder that holds this file outlasts its run, so that the failure can be debugged."""
+_KEPT_SECONDS = 3 * 24 * 3600
 _COMPLETE = ".wheelkiln-complete"
 
 
@@ -89,15 +93,16 @@ class Cache:
         return folder
 
     def prune(self, limit: int) -> int:
-        """Remove what killed runs left, and shrink the compile cache. Return the bytes freed.
+        """Remove what earlier runs left, and shrink the compile cache. Return the bytes freed.
 
-        This is safe while builds run.
+        Recent failed builds stay, unless `limit` is 0. This is safe while builds run.
         """
         for folder in [*self.work.glob("wheel-*-py3.*"), *self.work.glob("wheelkiln-run-*")]:
             lock = Lock(f"{folder}.lock")
             if folder.is_dir() and lock.acquire(wait=False):
                 with lock:
-                    remove_tree(folder)
+                    if not (limit and _has_recent_failure(folder)):
+                        remove_tree(folder)
         return Store(str(self.compile)).prune(limit)
 
     def clear(self) -> None:
@@ -128,6 +133,11 @@ class Cache:
                         sizes[name] += 0 if status.st_ino in seen else status.st_size
                         seen.add(status.st_ino)
         return sizes
+
+
+def _has_recent_failure(work: Path) -> bool:
+    record = work / KEPT_BUILD
+    return record.exists() and time.time() - record.stat().st_mtime < _KEPT_SECONDS
 
 
 def remove_tree(folder: Path) -> None:

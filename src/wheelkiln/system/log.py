@@ -85,6 +85,17 @@ class Log:
             with suppress(OSError), self.path.open("a", encoding="utf-8", errors="replace") as file:
                 file.write(text)
 
+    def size(self) -> int:
+        """Return how many bytes have been written."""
+        return self.path.stat().st_size if self.path and self.path.exists() else 0
+
+    def read_from(self, offset: int) -> str:
+        """Return what was written after the log had this size."""
+        if not self.size():
+            return ""
+        assert self.path
+        return self.path.read_bytes()[offset:].decode(errors="replace")
+
 
 class LoggedOutput:
     """Copies one command's output to a log. Of very long output it keeps the start and the end."""

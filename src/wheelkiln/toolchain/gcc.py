@@ -34,26 +34,36 @@ class GccLimits(NamedTuple):
 
     def problem_with(self, version: str) -> str | None:
         """Return why this version of gcc can't be used, or None if it can."""
-        major = int(version.partition(".")[0])
+        major = _major(version)
         if self.newest and major > self.newest:
             return f"{self.limited_by} supports gcc up to {self.newest}"
         return f"this cell needs gcc {self.oldest} or later" if major < self.oldest else None
 
 
-def find_gcc(runtime: Runtime, env: Mapping[str, str], limits: GccLimits | None) -> Gcc | None:
+def find_gcc(
+    runtime: Runtime, env: Mapping[str, str], limits: GccLimits | None, wanted: int | None = None
+) -> Gcc | None:
     """Return a compiler within `limits`, and fetch one if the runtime has none.
 
-    With no `limits` the cell may need no compiler at all, so none is fetched.
+    `wanted` is the major version that the `gcc` key asks for. With neither, the cell may need no
+    compiler at all, so none is fetched.
     """
     named = env.get("CXX")
     installed = _describe(runtime, env.get("CC"), named or "g++")
     if named and not installed:
         raise WheelkilnError(f"CXX is {named!r}, which is no compiler that runs here. Unset it.")
+    if wanted:
+        if problem := limits and limits.problem_with(str(wanted)):
+            raise WheelkilnError(f"gcc = {wanted} can't be used: {problem}. Change or remove it.")
+        # The key outranks CXX, which images and shells set for their own reasons.
+        for candidate in (installed, _describe(runtime, None, f"g++-{wanted}")):
+            if candidate and not _is_clang(candidate) and _major(candidate.version) == wanted:
+                return candidate
+        return _fetch(runtime, wanted)
     if limits is None:
         return installed
     if installed:
-        is_clang = "clang" in Path(installed.cxx).name
-        problem = None if is_clang else limits.problem_with(installed.version)
+        problem = None if _is_clang(installed) else limits.problem_with(installed.version)
         if problem is None:
             return installed
         if named:
@@ -62,7 +72,18 @@ def find_gcc(runtime: Runtime, env: Mapping[str, str], limits: GccLimits | None)
                 "Unset CXX, and a gcc that fits is found or fetched."
             )
         runtime.log.write(f"gcc {installed.version} is not used: {problem}")
-    major = min(limits.newest or _FETCHED, _FETCHED)
+    return _fetch(runtime, min(limits.newest or _FETCHED, _FETCHED))
+
+
+def _major(version: str) -> int:
+    return int(version.partition(".")[0])
+
+
+def _is_clang(compiler: Gcc) -> bool:
+    return "clang" in Path(compiler.cxx).name
+
+
+def _fetch(runtime: Runtime, major: int) -> Gcc:
     subdir = conda_subdir(runtime)
     specs = [f"gxx_impl_{subdir} {major}.*", f"sysroot_{subdir} 2.28.*"]
     prefix = conda_prefix(runtime, f"gcc-{major}", specs, _remove_own_rpath)

@@ -54,8 +54,9 @@ class Environment:
         *,
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
+        options: Sequence[str] = (),
     ) -> None:
-        """Install requirements with uv. `what` names this step in an error."""
+        """Install requirements with uv and its `options`. `what` names this step in an error."""
         if requirements:
             runtime = self._runtime
             argv = [
@@ -66,21 +67,23 @@ class Environment:
                 str(self.python),
                 "--link-mode=hardlink",
             ]
-            argv += [*runtime.indexes.arguments, "--", *self.pins, *requirements]
+            argv += [*runtime.indexes.arguments, *options, "--", *self.pins, *requirements]
             runtime.run(argv, what, env=env, cwd=cwd)
 
     def version_of(self, package: str) -> str:
         """Return the version of an installed package."""
         return next(self.site.glob(f"{package}-*.dist-info")).stem.partition("-")[2]
 
-    def install_wheel(self, wheel: Path) -> None:
-        """Install a wheel file and its requirements."""
+    def install_wheel(self, wheel: Path, *, with_requirements: bool = True) -> None:
+        """Install a wheel file, and by default its requirements."""
         with zipfile.ZipFile(wheel) as archive:
             name = next(n for n in archive.namelist() if re.match(r"[^/]+-info/METADATA$", n))
             metadata = email.message_from_string(archive.read(name).decode())
-        self.install(metadata.get_all("Requires-Dist", []), "installing its requirements")
+        if with_requirements:
+            self.install(metadata.get_all("Requires-Dist", []), "installing its requirements")
         # Every wheel that was ever built would otherwise stay in the package cache.
-        self.install([str(wheel)], "installing the wheel", env={"UV_NO_CACHE": "1"})
+        options = ["--no-cache"] if with_requirements else ["--no-cache", "--no-deps"]
+        self.install([str(wheel)], "installing the wheel", options=options)
 
     def install_pinned_wheels(self, wheels: Sequence[Path]) -> None:
         """Install wheel files, and keep later installs from replacing them."""

@@ -34,6 +34,9 @@ def missing_archs(expected: list[Arch], found: set[tuple[str, str]]) -> list[str
     for arch in expected:
         # sm_90a runs on exactly the GPUs that 9.0 names.
         codes = [arch.code] if arch.suffix else [arch.code + s for s in ("", "a", "f")]
+        if arch.suffix == "f":
+            # cuobjdump lists sm_100f as sm_100.
+            codes.append(str(arch.number))
         if not any((code, "cubin") in found for code in codes):
             missing.append(f"sm_{arch.code}")
         if arch.ptx and not any((code, "ptx") in found for code in codes):

@@ -24,8 +24,9 @@ class CudaHome:
     build tools such as CMake. So it is always started through a link in this folder.
     """
 
-    def __init__(self, runtime: Runtime, toolkit: Toolkit, path: Path) -> None:
+    def __init__(self, runtime: Runtime, toolkit: Toolkit, path: Path, cc: str) -> None:
         self._runtime = runtime
+        self._cc = cc
         self.toolkit = toolkit
         self.path = path
         self.library_folder = path / "lib64"
@@ -33,20 +34,27 @@ class CudaHome:
         """Holds only stubs of the libraries that a GPU's driver installs."""
         self.nvcc = path / "tools/nvcc"
         """The real nvcc. The one in `bin` may be the launcher."""
+        self.real_library_folders: list[str] = []
+        """The folders that the libraries' links lead to. They outlast the build."""
 
     def variables(self, archs: Sequence[Arch]) -> dict[str, str]:
         """Return the variables that tell build tools where CUDA is, and what to compile for."""
         return {
-            ARCH_LIST_VARIABLE: ";".join(map(str, archs)),
+            # torch's builder rejects the suffix "f". The launcher sets the real targets.
+            ARCH_LIST_VARIABLE: ";".join(str(arch).replace("f", "") for arch in archs),
             "CUDAARCHS": ";".join(arch.code for arch in archs),
             **dict.fromkeys(_HOME_VARIABLES, str(self.path)),
         }
 
-    def has_header(self, name: str) -> bool:
-        """Return whether `include` has a file. Its link may resolve only inside the runtime."""
-        return (self.path / "include" / name).is_symlink()
+    def search_variables(self) -> dict[str, str]:
+        """Return variables that stand in for the system folders of a machine with a driver."""
+        return {"LIBRARY_PATH": str(self.driver_folder), "CMAKE_PREFIX_PATH": str(self.path)}
 
-    def assemble(self, packages: Sequence[Path], cc: str) -> None:
+    def has(self, name: str) -> bool:
+        """Return whether a file is linked here. The link may resolve only inside the runtime."""
+        return (self.path / name).is_symlink()
+
+    def assemble(self, packages: Sequence[Path]) -> None:
         """Link the toolkit, the given packages of NVIDIA's, and the driver's stub.
 
         The first file of each name wins, so a later call only adds what is missing.
@@ -68,7 +76,7 @@ class CudaHome:
         _link(self.path / "nvvm", f"{root}/nvvm")
         write_json(self.path / "version.json", {"cuda": {"version": self.toolkit.version}})
         if not self.driver_folder.exists():
-            self._make_driver_stub(cc)
+            self._make_driver_stub()
         management_stub = self.library_folder / "stubs/libnvidia-ml.so"
         if management_stub.is_symlink():
             _link(self.driver_folder / management_stub.name, management_stub)
@@ -85,11 +93,13 @@ class CudaHome:
         is_stub = library.parent.name == "stubs"
         folder = self.library_folder / "stubs" if is_stub else self.library_folder
         _link(folder / library.name, library)
+        if not is_stub and str(library.parent) not in self.real_library_folders:
+            self.real_library_folders.append(str(library.parent))
         # NVIDIA's packages lack the unversioned names that the linker looks for.
         if ".so." in library.name:
             _link(folder / (library.name.partition(".so.")[0] + ".so"), library)
 
-    def _make_driver_stub(self, cc: str) -> None:
+    def _make_driver_stub(self) -> None:
         """Build a libcuda to link and import against without a driver. All its calls fail."""
         runtime = self._runtime
         header = runtime.work / "tmp/cuda.h"
@@ -104,7 +114,7 @@ class CudaHome:
         source.write_text("\n".join(lines), encoding="utf-8")
         self.driver_folder.mkdir()
         flags = ["-x", "c", "-shared", "-fPIC", f"-Wl,-soname,{DRIVER_LIBRARY}"]
-        runtime.run([cc, *flags, source, "-o", stub], "making a stub of libcuda")
+        runtime.run([self._cc, *flags, source, "-o", stub], "making a stub of libcuda")
         for folder in (self.driver_folder, self.library_folder, self.library_folder / "stubs"):
             _link(folder / "libcuda.so", stub)
 

@@ -28,11 +28,6 @@ class Toolkit(NamedTuple):
         return f"{self.root}/bin/nvcc"
 
     @property
-    def library_path(self) -> str:
-        """The toolkit's library folders, as a value for LD_LIBRARY_PATH."""
-        return f"{self.root}/lib64:{self.root}/lib"
-
-    @property
     def release(self) -> str:
         """The major and minor version, such as "13.0"."""
         return self.version.rpartition(".")[0]

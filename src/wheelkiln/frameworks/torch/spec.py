@@ -1,5 +1,6 @@
 """torch as a framework: its versions, libraries and build variables."""
 
+import os
 import re
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,7 @@ from wheelkiln.config.schema import Config
 from wheelkiln.frameworks.base import FoundPackage, Framework, FrameworkRelease, InstalledFramework
 from wheelkiln.model.cell import Cell
 
-from .releases import pytorch_index, read_version_file
+from .releases import nightly_index, pytorch_index, read_version_file
 
 if TYPE_CHECKING:
     from wheelkiln.toolchain.venv import Environment
@@ -52,6 +53,9 @@ class Torch(Framework):
     version_file = "version.py"
     probe = _FOLDER / "scripts/probe.py"
     startup_script = _FOLDER / "scripts/startup.py"
+    stable_symbols = r"^(?:aoti_)?torch_"
+    # Mangled names in its C++ namespaces, or with arguments from them, and its Python bindings.
+    unstable_symbols = r"^_Z.*N[KVRO]*(?:2at|3c10|4c10d|5torch|6caffe2)|^(?:_Z\d+)?THC?P"
 
     @cached_property
     def compat(self) -> CompatTable[TorchRelease]:
@@ -76,7 +80,9 @@ class Torch(Framework):
         assert cell.framework
         release = COMPAT.get(config, cell.framework.minor)
         pypi_cuda = release.pypi_cuda if release and cell.platform == "x86_64" else None
-        request = TorchRequest(cell.framework.version, cell.cuda, pypi_cuda, config.torch_index)
+        request = TorchRequest(
+            cell.framework.version, cell.cuda, pypi_cuda, config.torch_index, cell.is_cpu
+        )
         return install_torch(environment, request)
 
     def install_settings(self, config: Config) -> object:
@@ -93,6 +99,10 @@ class Torch(Framework):
         # Otherwise torch puts ccache or sccache in front of the launcher.
         variables = {"TORCH_NO_COMPILER_WRAPPER": "1"}
         return variables | {"PYTORCH_NVCC": "nvcc"} if has_cuda else variables
+
+    def release_index(self, cuda: str, config: Config, *, nightly: bool = False) -> str:
+        index = pytorch_index(cuda, os.environ.get("WHEELKILN_TORCH_INDEX") or config.torch_index)
+        return nightly_index(index) if nightly else index
 
     def package_index(self, cuda: str) -> str:
         return pytorch_index(cuda)

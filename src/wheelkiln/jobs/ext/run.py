@@ -7,7 +7,8 @@ import msgspec
 
 from wheelkiln import __version__
 from wheelkiln.buildenv.build_system import package_of
-from wheelkiln.buildenv.compilers import BuildLayout, explain_build
+from wheelkiln.buildenv.compilers import BuildLayout
+from wheelkiln.buildenv.failed_build import explain_build, run_build
 from wheelkiln.buildenv.installation import Installation, pip_commands, write_commands
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.buildenv.startup_hook import install_startup_hook
@@ -213,7 +214,7 @@ class _Install:
             job_context.note(
                 f"archs: {archs} ({toolchain.why_these_archs}), since none are configured"
             )
-        compilers.link_cuda_home([Path(folder) for folder in installation.cuda_packages])
+        compilers.link_cuda_home(list(map(Path, installation.cuda_packages)), self._source)
         site = installed.site if installed else installation.sites[0]
         build = BuildLayout(
             self._project_name(),
@@ -229,15 +230,16 @@ class _Install:
         if framework:
             python = PythonCommand(self._runtime, installation.executable, self._activation())
             env = framework.build_variables(python, toolchain.cuda, toolchain.archs) | env
-        if compilers.toolkit and not (framework and framework.loads_cuda_runtime):
-            # Nothing will have loaded the CUDA runtime, so the binary must find it itself.
-            env["LD_RUN_PATH"] = compilers.toolkit.library_path
-        job_context.enter("building", compiles=True)
         command = table.command or _DEFAULT_COMMAND
-        try:
+
+        def install() -> None:
+            if compilers.cuda_home and not (framework and framework.loads_cuda_runtime):
+                # Nothing will have loaded CUDA's libraries, so the binary must find them itself.
+                env["LD_RUN_PATH"] = os.pathsep.join(compilers.cuda_home.real_library_folders)
             self._runtime.run(["sh", "-ec", command], command, env=env, cwd=self._source)
-        except CommandFailed as failure:
-            raise self._explain(failure) from None
+
+        job_context.enter("building", compiles=True)
+        run_build(install, compilers, job_context, self._explain)
 
     def _project_name(self) -> str:
         """Return the name of the wheel that has the same source, or else the folder's.
@@ -257,7 +259,7 @@ class _Install:
         own = {"DIST_EXTRA_CONFIG": str(settings), "WHEELKILN_IMPORTS": str(self._imports)}
         return own | install_startup_hook(self._runtime, env, toolchain.archs)
 
-    def _explain(self, failure: CommandFailed) -> WheelkilnError:
+    def _explain(self, failure: CommandFailed, logged: str) -> WheelkilnError:
         """Return the error to show for a failed install, judged by the output of pip and Python."""
         for name, framework in FRAMEWORKS.items():
             is_missing = name not in self._installation.frameworks
@@ -274,7 +276,7 @@ class _Install:
                 "which is installed and is not replaced. Use an environment, cell or image with a "
                 "version that they allow."
             )
-        return explain_build(self._job_context, failure, self._source)
+        return explain_build(self._job_context, failure, logged, self._source)
 
     def _files_read(self) -> set[str]:
         """Return the headers that were included, and the project's imported modules."""

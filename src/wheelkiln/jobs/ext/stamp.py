@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +14,7 @@ import msgspec
 from wheelkiln.system.files import OUTPUT_FOLDER, write_json
 from wheelkiln.system.hashing import file_digest
 
+_LIBRARY = re.compile(r"\.(?:so(?:\.\d+)*|dylib)$")
 _COMPILED = re.compile(r"\.(?:so(?:\.\d+)*|dylib|o|a|cubin|fatbin)$")
 
 
@@ -50,22 +53,34 @@ class InstallStamp:
 
     @contextmanager
     def rebuilding(self, source: Path, cache: Path) -> Iterator[None]:
-        """Delete the last build's output, and record what the body writes.
+        """Set the last build's output aside, and record what the body writes.
 
-        With the old binaries and objects gone, no build tool can take them for up to date.
+        With the old binaries and objects gone, no build tool can take them for up to date. If the
+        body fails, the old libraries come back, so that the package still works.
         """
-        for name, digest in self._content.written.items():
-            path = self._root / name
+        old = [
+            name
+            for name, digest in self._content.written.items()
             # A file that has changed since is kept: another branch may track a file of that name.
-            if _COMPILED.search(name) and _digest(path) == digest:
-                path.unlink(missing_ok=True)
+            if _COMPILED.search(name) and digest and _digest(self._root / name) == digest
+        ]
         self._save(_Content())
-        before = _compiled_files(source, cache)
-        try:
-            yield
-        finally:
-            new = [path for path, _ in _compiled_files(source, cache) - before]
-            self._save(_Content(written=self._digests(os.path.relpath(p, self._root) for p in new)))
+        with tempfile.TemporaryDirectory(prefix="ext-", dir=self._path.parent) as aside:
+            for number, name in enumerate(old):
+                shutil.move(self._root / name, Path(aside, str(number)))
+            before = _compiled_files(source, cache)
+            try:
+                yield
+            except BaseException:
+                for number, name in enumerate(old):
+                    if _LIBRARY.search(name):
+                        (self._root / name).parent.mkdir(parents=True, exist_ok=True)
+                        shutil.move(Path(aside, str(number)), self._root / name)
+                raise
+            finally:
+                new = [path for path, _ in _compiled_files(source, cache) - before]
+                written = self._digests(os.path.relpath(path, self._root) for path in new)
+                self._save(_Content(written=written))
 
     def passed(self, key: str, read: Iterable[str]) -> None:
         """Record that the build passed, with its key and the files that it read."""

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from wheelkiln.accelerators.cuda.toolkit import find_toolkit
 from wheelkiln.artifacts.contents import member_names
 from wheelkiln.artifacts.manifest import ManifestEntry, SuiteRun
 from wheelkiln.buildenv.cell_environment import cell_environment
@@ -17,7 +16,6 @@ from wheelkiln.buildenv.script_files import check_called_scripts
 from wheelkiln.buildenv.user_script import ScriptCommand, run_script
 from wheelkiln.config.request import repeat_command
 from wheelkiln.errors import Cancelled, WheelkilnError
-from wheelkiln.frameworks import framework_of
 from wheelkiln.matrix.cells import make_cell
 from wheelkiln.model.cell import Cell
 from wheelkiln.model.results import FAILURES, JobResult, Outcome
@@ -56,10 +54,6 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
             check_called_scripts(folder, table.command, folder)
             environment = _install(run_context, suite, cell, wheel, runtime, folder)
             env = environment.activation()
-            framework = framework_of(cell)
-            if cell.cuda and not (framework and framework.loads_cuda_runtime):
-                # Users of such a wheel have CUDA installed, so the tests get a toolkit too.
-                env["LD_LIBRARY_PATH"] = find_toolkit(runtime, cell.cuda, {}).library_path
             yield ScriptCommand(runtime, ["sh", "-ec", table.command], env, folder)
             environment.check_shared_files()
 

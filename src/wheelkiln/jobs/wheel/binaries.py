@@ -7,6 +7,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from elftools.common.exceptions import ELFError
+from elftools.elf.constants import P_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from wheelkiln.accelerators.cuda import spec as cuda
@@ -27,6 +28,7 @@ class Binary:
     search_path: list[str]
     uses_runpath: bool
     has_device_code: bool
+    has_executable_stack: bool
     is_library: bool
     module: str | None
     """The name to import it by, if it is an extension module."""
@@ -35,6 +37,11 @@ class Binary:
     def installed_name(self) -> str:
         """The file's path below site-packages, once the wheel is installed."""
         return _installed_name(self.name)
+
+
+def is_relocatable(entry: str) -> bool:
+    """Return whether an RPATH entry is relative to the binary's own folder."""
+    return entry.startswith(("$ORIGIN", "${ORIGIN}"))
 
 
 def _installed_name(name: str) -> str:
@@ -106,6 +113,9 @@ def _describe(elf: ELFFile, path: Path, name: str) -> list[Binary]:
             ],
             uses_runpath=bool(values["runpath"]),
             has_device_code=elf.get_section_by_name(cuda.DEVICE_CODE_SECTION) is not None,
+            has_executable_stack=any(
+                segment["p_flags"] & P_FLAGS.PF_X for segment in elf.iter_segments("PT_GNU_STACK")
+            ),
             is_library=elf["e_type"] == "ET_DYN" and ".so" in path.name,
             module=".".join([*package, stem]) if is_module else None,
         )

@@ -1,34 +1,57 @@
 """Builds a wheel with the package's own backend, or with its `build-command`."""
 
+import re
 from pathlib import Path
 
 from wheelkiln.buildenv.cell_build import CellBuild
-from wheelkiln.buildenv.compilers import explain_build
+from wheelkiln.buildenv.failed_build import explain_build, run_build
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.system.process import CommandFailed
+
+_OPTIONAL_FAILURE = re.compile(r"""building extension ["'](\S+)["'] failed""")
 
 
 def build_wheel(cell_build: CellBuild) -> Path:
     """Install the build requirements, build the wheel, and return its path."""
+    job_context = cell_build.job_context
+
+    def explain(failure: CommandFailed, logged: str) -> WheelkilnError:
+        return explain_build(job_context, failure, logged, cell_build.source_folder)
+
     cell_build.install_build_requirements()
+    start = job_context.log.size()
     try:
-        if command := cell_build.target.wheel.before_build:
-            cell_build.job_context.enter("running before-build")
-            argv = ["sh", "-ec", command]
-            cell_build.runtime.run(
-                argv, "before-build", env=cell_build.build_env, cwd=cell_build.source_folder
+        if cell_build.target.wheel.before_build:
+            run_build(
+                lambda: _run_before_build(cell_build), cell_build.compilers, job_context, explain
             )
-        if command := cell_build.target.wheel.build_command:
-            return _run_build_command(cell_build, command)
-        backend = cell_build.backend()
-        if more := backend.extra_requirements("wheel"):
-            cell_build.install(more)
-        cell_build.job_context.enter("building", compiles=True)
-        return backend.build("wheel")
-    except CommandFailed as failure:
-        raise explain_build(cell_build.job_context, failure, cell_build.source_root) from None
+        wheel = run_build(lambda: _build(cell_build), cell_build.compilers, job_context, explain)
     finally:
         cell_build.environment.check_shared_files()
+    for name in dict.fromkeys(_OPTIONAL_FAILURE.findall(job_context.log.read_from(start))):
+        job_context.warn(
+            f"the optional extension {name} failed to compile, so the wheel lacks it. "
+            "The job's log has the error."
+        )
+    return wheel
+
+
+def _run_before_build(cell_build: CellBuild) -> None:
+    cell_build.job_context.enter("running before-build")
+    argv = ["sh", "-ec", cell_build.target.wheel.before_build]
+    cell_build.runtime.run(
+        argv, "before-build", env=cell_build.build_env, cwd=cell_build.source_folder
+    )
+
+
+def _build(cell_build: CellBuild) -> Path:
+    if command := cell_build.target.wheel.build_command:
+        return _run_build_command(cell_build, command)
+    backend = cell_build.backend()
+    if more := backend.extra_requirements("wheel"):
+        cell_build.install(more)
+    cell_build.job_context.enter("building", compiles=True)
+    return backend.build("wheel")
 
 
 def _run_build_command(cell_build: CellBuild, command: str) -> Path:

@@ -10,19 +10,23 @@ from pathlib import Path
 
 from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.device_code import check_device_code
+from wheelkiln.accelerators.cuda.libraries import library_of
 from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.buildenv.script_files import check_called_scripts
 from wheelkiln.buildenv.variables import own_variables
 from wheelkiln.config.globs import PathFilter
-from wheelkiln.errors import WheelkilnError
+from wheelkiln.errors import DiskFull, WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS, framework_of
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.system.files import write_json
+from wheelkiln.system.process import CommandFailed
 from wheelkiln.system.units import counted
 
-from .binaries import Binary, is_provided
-from .repair import Repaired, is_relocatable
+from .binaries import Binary, is_provided, is_relocatable
+from .failures import failed_check
+from .packages import packages_to_import
+from .repair import Repaired
 
 _SYMBOLS_SHOWN = 5
 # std::string under the old ABI is the abbreviation `Ss`; under the new one it is in `__cxx11`.
@@ -37,6 +41,7 @@ class Checks:
         self._wheel = wheel
         self._framework = framework_of(cell_build.target.cell)
         self._binaries = wheel.binaries
+        self._hidden_source = cell_build.work / "src.hidden"
         self.results: dict[str, str] = {}
         self.cxx11_abi: bool | None = None
 
@@ -44,26 +49,43 @@ class Checks:
         """Run the checks that apply, in order, and raise an error at the first failure."""
         cell_build = self._cell_build
         cell_build.job_context.enter("checking")
-        native = bool(self._binaries)
+        native, skipped = bool(self._binaries), cell_build.target.wheel.skip_checks
         checks: list[tuple[str, bool, Callable[[], None]]] = [
             ("libraries", native, self._check_libraries),
             ("rpath", native, self._check_search_paths),
-            ("archs", cell_build.compilers.toolkit is not None, self._check_archs),
+            ("tags", native, self._check_tags),
+            ("archs", self._must_check_archs(), self._check_archs),
             ("twine", True, self._check_metadata),
             ("install", True, self._install),
             ("symbols", native, self._check_symbols),
-            ("import", any(binary.is_library for binary in self._binaries), self._import),
+            ("import", True, self._import),
             ("test-command", bool(cell_build.target.wheel.test_command), self._run_test_command),
         ]
-        for name, applies, check in checks:
-            if applies:
-                try:
-                    check()
-                except WheelkilnError as error:
-                    cell_build.environment.check_shared_files()
-                    raise WheelkilnError(f"check {name!r}: {error}") from None
-            self.results[name] = "passed" if applies else "skipped"
+        if "auditwheel" in skipped:
+            self.results["auditwheel"] = "skipped"
+        try:
+            for name, applies, check in checks:
+                runs = applies and name not in skipped
+                if runs:
+                    self._run_one(name, check)
+                elif name == "install":
+                    # The later checks need the wheel itself.
+                    self._install(with_requirements=False)
+                self.results[name] = "passed" if runs else "skipped"
+        finally:
+            self._show_source()
         cell_build.environment.check_shared_files()
+        if skipped:
+            cell_build.job_context.warn(f"skip-checks leaves out: {', '.join(skipped)}")
+
+    def _run_one(self, name: str, check: Callable[[], None]) -> None:
+        try:
+            check()
+        except DiskFull:
+            raise
+        except WheelkilnError as error:
+            self._cell_build.environment.check_shared_files()
+            raise failed_check(name, str(error)) from None
 
     def _check_libraries(self) -> None:
         bundled = [
@@ -84,10 +106,40 @@ class Checks:
                 if not is_relocatable(entry):
                     raise WheelkilnError(f"{binary.name} has the build path {entry!r} in its RPATH")
 
+    def _check_tags(self) -> None:
+        """Refuse a module whose file name lets fewer Pythons import it than the wheel claims."""
+        abi = self._wheel.wheel.stem.split("-")[-2]
+        for binary in self._binaries:
+            only = re.search(r"\.cpython-(\d+t?)-", binary.path.name)
+            if binary.module and only and abi != f"cp{only[1]}":
+                raise WheelkilnError(
+                    f"the wheel's ABI tag is {abi}, but only cp{only[1]} imports {binary.name}. "
+                    "Build the module for the limited API (py_limited_api=True on the Extension), "
+                    "or remove the wheel's own tag."
+                )
+
+    def _must_check_archs(self) -> bool:
+        """Return False without CUDA, and for bindings that call CUDA but have no kernels."""
+        cell = self._cell_build.target.cell
+        if cell.is_cpu or any(binary.has_device_code for binary in self._binaries):
+            return cell.is_cpu or bool(cell.cuda)
+        needed = (name for binary in self._binaries for name in binary.needed)
+        calls_cuda = any(name == cuda.DRIVER_LIBRARY or library_of(name) for name in needed)
+        # If the source has kernels, a build that links CUDA and leaves them out has gone wrong.
+        sources = self._cell_build.source_folder.rglob("*")
+        has_kernels = calls_cuda and any(path.suffix in cuda.KERNEL_SUFFIXES for path in sources)
+        return bool(cell.cuda) and (has_kernels or not calls_cuda)
+
     def _check_archs(self) -> None:
         cell_build = self._cell_build
-        assert cell_build.compilers.toolkit
         with_kernels = [binary for binary in self._binaries if binary.has_device_code]
+        if not cell_build.compilers.toolkit:
+            if with_kernels:
+                raise WheelkilnError(
+                    f"the cell is for the CPU, but {with_kernels[0].name} holds device code: the "
+                    "build found this machine's own CUDA. Build it in an image that has none."
+                )
+            return
         if not with_kernels:
             raise WheelkilnError(
                 "the cell has CUDA, but the wheel holds no device code. If setup.py compiles its "
@@ -108,14 +160,26 @@ class Checks:
         argv = [sys.executable, "-m", "twine", "--no-color", "check", str(self._wheel.wheel)]
         process.run(argv, self._cell_build.runtime.log, "twine check", cwd=self._cell_build.work)
 
-    def _install(self) -> None:
+    def _install(self, *, with_requirements: bool = True) -> None:
         """Install the wheel in a new environment, with the source and the old one gone."""
         cell_build = self._cell_build
-        cell_build.source_root.rename(cell_build.work / "src.hidden")
+        cell_build.source_root.rename(self._hidden_source)
         cell_build.new_environment()
         cell_build.install_needed_wheels()
-        cell_build.environment.install_wheel(self._wheel.wheel)
+        try:
+            cell_build.environment.install_wheel(
+                self._wheel.wheel, with_requirements=with_requirements
+            )
+        except CommandFailed as failure:
+            raise WheelkilnError(
+                f"{failure}\nIf a requirement is stale, replace-dependencies can loosen it, as in "
+                '{ torch = "torch" }, or remove it.'
+            ) from None
         cell_build.environment.watch()
+
+    def _show_source(self) -> None:
+        if self._hidden_source.exists():
+            self._hidden_source.rename(self._cell_build.source_root)
 
     def _installed(self, binary: Binary) -> Path:
         return self._cell_build.environment.site / binary.installed_name
@@ -130,29 +194,22 @@ class Checks:
         return [binary for binary in libraries if binary.module or binary.soname not in needed]
 
     def _user_env(self) -> dict[str, str]:
-        """Return variables that stand in for a user's GPU driver and system CUDA."""
-        cell_build = self._cell_build
+        """Return a user's variables. Of CUDA they lend the wheel only a stub of the driver."""
+        home = self._cell_build.compilers.cuda_home
         needed = {name for binary in self._binaries for name in binary.needed}
-        folders = []
-        if cell_build.compilers.toolkit and cuda.DRIVER_LIBRARY in needed:
-            folders.append(cell_build.compilers.cuda_home.driver_folder)
-        if cell_build.compilers.toolkit and not (
-            self._framework and self._framework.loads_cuda_runtime
-        ):
-            folders.append(cell_build.compilers.cuda_home.library_folder)
-        return cell_build.environment.activation() | {
-            "LD_LIBRARY_PATH": os.pathsep.join(map(str, folders))
-        }
+        needs_driver = needed & {cuda.DRIVER_LIBRARY, cuda.MANAGEMENT_LIBRARY}
+        driver = str(home.driver_folder) if home and needs_driver else ""
+        return self._cell_build.environment.activation() | {"LD_LIBRARY_PATH": driver}
 
     def _check_symbols(self) -> None:
         cell_build, site = self._cell_build, self._cell_build.environment.site
         env = self._user_env()
-        folders = [
-            *(site / name for known in FRAMEWORKS.values() for name in known.library_folders),
-            *sorted(site.glob(f"{cuda.PACKAGE_FOLDERS}lib")),
-            env["LD_LIBRARY_PATH"],
-        ]
-        env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, map(str, folders)))
+        # A package that imports its framework first finds the framework's libraries loaded.
+        folders = [site / name for known in FRAMEWORKS.values() for name in known.library_folders]
+        if any((site / name).is_dir() for name, f in FRAMEWORKS.items() if f.loads_cuda_runtime):
+            folders += sorted(site.glob(f"{cuda.PACKAGE_FOLDERS}lib"))
+        search_path = [*map(str, folders), env["LD_LIBRARY_PATH"]]
+        env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, search_path))
         for binary in self._entry_points():
             report = cell_build.work / "tmp/ldd.txt"
             argv = [
@@ -165,7 +222,7 @@ class Checks:
             ]
             cell_build.runtime.run(argv, "ldd", env=env)
             text = report.read_text(encoding="utf-8", errors="replace")
-            if libraries := re.findall(r"^\s*(\S+) => not found", text, re.MULTILINE):
+            if libraries := _missing_libraries(text, site):
                 raise WheelkilnError(
                     f"{binary.name} needs {', '.join(dict.fromkeys(libraries))}, which neither the "
                     "wheel nor its requirements provide. Add the package that has it to them."
@@ -194,7 +251,7 @@ class Checks:
         )
 
     def _import(self) -> None:
-        """Import each extension module and load each library, after the framework."""
+        """Import the package, then each extension module, and load each library."""
         cell_build, framework = self._cell_build, self._framework
         # A container sees only the cache, so the scripts are copied into the work folder.
         folder = cell_build.work / "tmp"
@@ -206,6 +263,7 @@ class Checks:
             "probe": str(shutil.copy(framework.probe, folder))
             if framework and framework.probe
             else None,
+            "packages": packages_to_import(self._wheel.contents, self._wheel.wheel.name),
             "modules": [binary.module for binary in entry_points if binary.module],
             "libraries": [str(self._installed(b)) for b in entry_points if not b.module],
         }
@@ -219,7 +277,7 @@ class Checks:
     def _run_test_command(self) -> None:
         cell_build, wheel = self._cell_build, self._cell_build.target.wheel
         cell_build.job_context.enter("running test-command")
-        (cell_build.work / "src.hidden").rename(cell_build.source_root)
+        self._show_source()
         # With the package gone from the copy, the tests can only import the installed one.
         for top in self._wheel.contents.iterdir():
             _remove_importable(cell_build.source_folder / top.name)
@@ -231,6 +289,17 @@ class Checks:
         check_called_scripts(cell_build.source_root, wheel.test_command, cell_build.source_folder)
         argv = ["sh", "-ec", wheel.test_command]
         cell_build.runtime.run(argv, wheel.test_command, env=env, cwd=cell_build.source_folder)
+
+
+def _missing_libraries(ldd_output: str, site: Path) -> list[str]:
+    """Return the libraries that were not found, and those of CUDA's that only this machine has."""
+    return [
+        name
+        for name, path in re.findall(
+            r"^\s*(\S+) => (.+?)(?: \(0x\w+\))?$", ldd_output, re.MULTILINE
+        )
+        if path == "not found" or (library_of(name) and not path.startswith(f"{site}/"))
+    ]
 
 
 def _remove_importable(path: Path) -> None:

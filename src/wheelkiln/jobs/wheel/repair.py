@@ -1,6 +1,7 @@
-"""Makes a built wheel portable: runs auditwheel, drops build paths, and labels it."""
+"""Makes a built wheel portable: runs auditwheel, corrects its search paths, and labels it."""
 
 import os
+import re
 import sys
 import sysconfig
 from importlib.metadata import PackageNotFoundError, version
@@ -10,15 +11,20 @@ from typing import NamedTuple
 from wheelkiln.artifacts import wheelfile
 from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.buildenv.compilers import source_date_epoch
+from wheelkiln.buildenv.failed_build import force_build_advice
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.frameworks import framework_of
 from wheelkiln.launcher.api import linked_folder
 from wheelkiln.system.cache_dir import remove_tree
+from wheelkiln.system.excerpt import excerpt
+from wheelkiln.system.log import redact
+from wheelkiln.system.process import CommandFailed
 from wheelkiln.toolchain.python import find_python
 from wheelkiln.toolchain.venv import Environment
 
-from .binaries import Binary, code_digest, find_binaries, provided_libraries
+from .binaries import Binary, code_digest, find_binaries
+from .failures import failed_check
+from .linking import Linker
 
 _AUDITWHEEL_PYTHON = "3.12"
 
@@ -35,19 +41,14 @@ class Repaired(NamedTuple):
 def repair(cell_build: CellBuild, built: Path) -> Repaired:
     """Return the wheel that users get, made from the one that the build gave."""
     cell_build.job_context.enter("repairing")
-    contents = cell_build.work / "contents"
+    target, contents = cell_build.target, cell_build.work / "contents"
     wheelfile.unpack(built, contents)
+    _replace_dependencies(cell_build, contents)
     binaries = find_binaries(contents)
     if binaries:
-        if cell_build.target.wheel.launcher and not cell_build.target.wheel.dockerfile:
+        if target.wheel.launcher and not target.wheel.dockerfile:
             _refuse_foreign_binaries(cell_build, binaries)
-        python, env = _repair_tools(cell_build)
-        built = _run_auditwheel(cell_build, built, python, env)
-        remove_tree(contents)
-        wheelfile.unpack(built, contents)
-        for binary in find_binaries(contents):
-            _drop_build_paths(cell_build, binary, env)
-    target = cell_build.target
+        built = _repair_binaries(cell_build, built, contents)
     filename, labelled = wheelfile.label(
         contents, built.name, target.cell, target.nightly, target.missing_features
     )
@@ -55,6 +56,38 @@ def repair(cell_build: CellBuild, built: Path) -> Repaired:
     # Repair and the label have changed their paths and their RPATHs.
     repaired = find_binaries(contents) if binaries else []
     return Repaired(cell_build.work / filename, labelled, contents, repaired)
+
+
+def _replace_dependencies(cell_build: CellBuild, contents: Path) -> None:
+    if replaced := cell_build.target.wheel.replace_dependencies:
+        for name in wheelfile.edit_requirements(contents, replaced, []):
+            cell_build.job_context.warn(
+                f"replace-dependencies names {name}, which the wheel doesn't require"
+            )
+
+
+def _repair_binaries(cell_build: CellBuild, built: Path, contents: Path) -> Path:
+    """Make the binaries in `contents` load on users' machines. Return a wheel of the right name."""
+    python, env = _repair_tools(cell_build)
+    wheelfile.make_platform_specific(contents)
+    linker = Linker(cell_build, contents, env)
+    linker.link_siblings()
+    if "auditwheel" not in cell_build.target.wheel.skip_checks:
+        wheelfile.pack(contents, built, int(source_date_epoch()), compress=False)
+        built = _run_auditwheel(cell_build, built, python, env, linker.libraries_left_out())
+        remove_tree(contents)
+        wheelfile.unpack(built, contents)
+    linker.link_requirements()
+    for binary in find_binaries(contents):
+        if binary.has_executable_stack:
+            cell_build.runtime.run(
+                ["patchelf", "--clear-execstack", binary.path], "patchelf", env=env
+            )
+            cell_build.job_context.warn(
+                f"{binary.name} asked for an executable stack, which glibc 2.41 and later refuse, "
+                "so the flag is cleared. An assembly file probably lacks a .note.GNU-stack section."
+            )
+    return built
 
 
 def _refuse_foreign_binaries(cell_build: CellBuild, binaries: list[Binary]) -> None:
@@ -71,8 +104,8 @@ def _refuse_foreign_binaries(cell_build: CellBuild, binaries: list[Binary]) -> N
     if foreign:
         raise WheelkilnError(
             f"this build did not compile {', '.join(foreign)}: it was downloaded, or lay in the "
-            "source. If setup.py fetches a ready-made wheel, set its force-build variable in the "
-            "wheel's env. If the file is meant to be shipped as it is, list it under prebuilt."
+            f"source. {force_build_advice(cell_build.source_folder)} If the file is meant to be "
+            "shipped as it is, list it under prebuilt."
         )
 
 
@@ -105,32 +138,34 @@ def _as_installed_here(name: str) -> str:
         return name
 
 
-def _run_auditwheel(cell_build: CellBuild, built: Path, python: str, env: dict[str, str]) -> Path:
+def _run_auditwheel(
+    cell_build: CellBuild, built: Path, python: str, env: dict[str, str], left_out: list[str]
+) -> Path:
     output = cell_build.work / "repaired"
-    excluded = [
-        f"--exclude={name}" for name in provided_libraries(framework_of(cell_build.target.cell))
-    ]
     # `auto` is the oldest manylinux that the symbols allow. Packing again does the compressing.
-    argv = [python, "-m", "auditwheel", "repair", "--plat=auto", "-z0", *excluded]
+    argv = [python, "-m", "auditwheel", "repair", "--plat=auto", "-z0"]
+    argv += [f"--exclude={name}" for name in left_out]
     search = {
         name: cell_build.build_env[name]
         for name in ("LD_LIBRARY_PATH", "SOURCE_DATE_EPOCH")
         if name in cell_build.build_env
     }
-    cell_build.runtime.run([*argv, "--wheel-dir", output, built], "auditwheel", env=env | search)
+    try:
+        cell_build.runtime.run(
+            [*argv, "--wheel-dir", output, built], "auditwheel", env=env | search
+        )
+    except CommandFailed as failure:
+        raise failed_check("auditwheel", _explain_auditwheel(redact(failure.output))) from None
     return next(output.glob("*.whl"))
 
 
-def _drop_build_paths(cell_build: CellBuild, binary: Binary, env: dict[str, str]) -> None:
-    """Remove the RPATH entries that are not relative to the binary."""
-    kept = [entry for entry in binary.search_path if is_relocatable(entry)]
-    if kept != binary.search_path:
-        # Setting overwrites the old text; removing alone would leave it in the string table.
-        kind = [] if binary.uses_runpath else ["--force-rpath"]
-        argv = ["patchelf", *kind, "--set-rpath", ":".join(kept) or "$ORIGIN", str(binary.path)]
-        cell_build.runtime.run(argv, "patchelf", env=env)
-
-
-def is_relocatable(entry: str) -> bool:
-    """Return whether an RPATH entry is relative to the binary's own folder."""
-    return entry.startswith(("$ORIGIN", "${ORIGIN}"))
+def _explain_auditwheel(output: str) -> str:
+    """Return the cause of auditwheel's failure, without its traceback or usage."""
+    if missing := re.search(r'required library "(.+)" could not be located', output):
+        return (
+            f"a binary needs {missing[1]}, which is not in the wheel, in its requirements or on "
+            "the library path. Add the package that has it to the dependencies, or add its folder "
+            "to env.LD_LIBRARY_PATH to have it copied in."
+        )
+    *_, after_traceback = re.split(r'(?m)^  File ".*\n(?:    .*\n)*|^auditwheel.*: error: ', output)
+    return excerpt(after_traceback)

@@ -26,6 +26,8 @@ from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system import process
 from wheelkiln.system.hashing import make_key
 
+from .shell import kept_on_failure, shell_in_cell
+
 
 class WheelJobs:
     """The wheel jobs of one run."""
@@ -75,18 +77,7 @@ class WheelJobs:
             self._run_context.runtimes.open(image, job_context, work=work) as runtime,
         ):
             cell_build = CellBuild(self._run_context, target, source, runtime, job_context)
-            cell_build.install_build_requirements()
-            # Start-up files would put the machine's own Python and compilers first on PATH.
-            shell = ["bash", "--norc"] if cell_build.runtime.which("bash") else ["sh"]
-            env = cell_build.build_env | {
-                "TERM": os.environ.get("TERM", "dumb"),
-                "PS1": f"({target.name}) $ ",
-            }
-            argv = [*shell, "-c", command] if command else shell
-            try:
-                return cell_build.runtime.interactive(argv, env, cell_build.source_folder)
-            finally:
-                cell_build.environment.check_shared_files()
+            return shell_in_cell(cell_build, command)
 
     def _work_folder(self, target: WheelTarget) -> Path:
         """Return the cell's work folder.
@@ -144,16 +135,16 @@ class WheelJobs:
 
                 times = read_times(self._run_context.project.root / SHARED_FILE)
                 return compile_share(cell_build, frozen, shard, times.get(target.name, {}))
-            if target.wheel.dockerfile:
-                wheel = repair(
-                    cell_build, build_by_dockerfile(cell_build, self._builder(target, job_context))
-                )
-            else:
-                wheel = repair(cell_build, build_wheel(cell_build))
-            # The checks move the copy of the source away, so its links are followed first.
-            files_read = own_files_read(cell_build, source)
-            checks = Checks(cell_build, wheel)
-            checks.run()
+            with kept_on_failure(cell_build, image):
+                if target.wheel.dockerfile:
+                    built = build_by_dockerfile(cell_build, self._builder(target, job_context))
+                else:
+                    built = build_wheel(cell_build)
+                wheel = repair(cell_build, built)
+                # The checks move the copy of the source away, so its links are followed first.
+                files_read = own_files_read(cell_build, source)
+                checks = Checks(cell_build, wheel)
+                checks.run()
             entry = manifest_entry(
                 cell_build, wheel, checks, image, source.origin, inputs, files_read
             )

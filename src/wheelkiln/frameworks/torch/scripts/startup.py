@@ -1,6 +1,8 @@
-"""Makes `torch.cuda.get_device_capability()` answer on a machine with no GPU.
+"""Makes `torch.cuda` describe a GPU to a build's own scripts on a machine that has none.
 
-Some `setup.py` files call it regardless. The answer is the highest architecture being built.
+Many `setup.py` files compile their kernels only if they find a GPU, and for its architecture. They
+are told of one with the highest architecture being built. torch itself and other installed
+packages still get the truth, since they would go on to use the GPU.
 """
 
 from __future__ import annotations
@@ -8,18 +10,38 @@ from __future__ import annotations
 import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Callable
 
 
-def patch_device_capability(cuda: Any) -> None:
-    """Make `get_device_capability` return WHEELKILN_CAPABILITY when there is no GPU."""
-    original = cuda.get_device_capability
-    capability = divmod(int(os.environ["WHEELKILN_CAPABILITY"]), 10)
+def describe_a_gpu(cuda: Any) -> None:
+    """Replace the functions of `torch.cuda` that ask which GPUs there are."""
+    major, minor = divmod(int(os.environ["WHEELKILN_CAPABILITY"]), 10)
+    name = f"GPU of compute capability {major}.{minor}"
+    answers = {
+        "is_available": True,
+        "device_count": 1,
+        "current_device": 0,
+        "get_device_capability": (major, minor),
+        "get_device_name": name,
+        "get_device_properties": SimpleNamespace(major=major, minor=minor, name=name),
+    }
+    has_gpu = cuda.is_available
+    # `__file__` is PACKAGES/torch/cuda/__init__.py.
+    packages = os.path.dirname(os.path.dirname(os.path.dirname(cuda.__file__))) + os.sep
 
-    def get_device_capability(device: object = None) -> object:
-        return original(device) if cuda.is_available() else capability
+    def stand_in(original: Callable[..., object], answer: object) -> Callable[..., object]:
+        def function(*args: object, **kwargs: object) -> object:
+            is_installed = sys._getframe(1).f_code.co_filename.startswith(packages)
+            return original(*args, **kwargs) if is_installed or has_gpu() else answer
 
-    cuda.get_device_capability = get_device_capability
+        # Some of the originals have a cache, which torch clears through an attribute.
+        function.__dict__.update(original.__dict__)
+        return function
+
+    for function, answer in answers.items():
+        if hasattr(cuda, function):
+            setattr(cuda, function, stand_in(getattr(cuda, function), answer))
 
 
 class TorchCudaFinder:
@@ -35,11 +57,11 @@ class TorchCudaFinder:
 
             def exec_module(module: object) -> None:
                 execute(module)
-                patch_device_capability(module)
+                describe_a_gpu(module)
 
             loader.exec_module = exec_module
         return spec
 
 
-if "WHEELKILN_CAPABILITY" in os.environ:
+if "WHEELKILN_CAPABILITY" in os.environ and os.environ.get("WHEELKILN_PRETEND_GPU") != "0":
     sys.meta_path.insert(0, TorchCudaFinder)

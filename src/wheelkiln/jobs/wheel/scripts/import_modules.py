@@ -1,4 +1,4 @@
-"""Import a wheel's extension modules and load its libraries: `REQUEST_FILE ANSWER_FILE`."""
+"""Import a wheel's packages and modules, and load its libraries: `REQUEST_FILE ANSWER_FILE`."""
 
 import ctypes
 import importlib
@@ -11,7 +11,11 @@ if __name__ == "__main__":
     del sys.path[0]
     with open(sys.argv[1], encoding="utf-8") as file:
         request = json.load(file)
-    # As in any program that uses an extension, the framework comes first and loads its libraries.
+    # A user's program may import the package before anything else.
+    for name in request["packages"]:
+        print("import", name, flush=True)
+        importlib.import_module(name)
+    # A bare extension is used together with its framework.
     if request["framework"]:
         importlib.import_module(request["framework"])
     probe = runpy.run_path(request["probe"]) if request["probe"] else {}
