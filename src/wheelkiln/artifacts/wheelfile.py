@@ -138,9 +138,8 @@ def with_local_version(version: str, local: str) -> str:
 def _own_label(version: Version) -> str:
     """Return the package's own local label, such as a commit, without any part for a cell."""
     frameworks = "|".join(framework.short_name for framework in FRAMEWORKS.values())
-    return re.sub(
-        rf"(?:(?:cpu)?(?:cu|{frameworks})\d|cxx11abi|\bcpu$).*", "", version.local or ""
-    ).strip(".")
+    cell = rf"(?:cu|(?:cpu)?(?:{frameworks}))\d|cxx11abi|\bcpu$"
+    return re.sub(rf"(?:{cell}).*", "", version.local or "").strip(".")
 
 
 class _Metadata:

@@ -58,10 +58,9 @@ def explain_build(
         last = excerpt(failure.output).rpartition("\n")[2]
         parts = [error, *_command_behind(error, job_context), last]
     else:
-        missing = first_missing_program(lines)
-        parts = (
-            [missing, str(failure)] if missing and missing not in str(failure) else [str(failure)]
-        )
+        parts = [str(failure)]
+        if (missing := first_missing_program(lines)) and missing not in parts[0]:
+            parts.insert(0, missing)
     return WheelkilnError("\n".join([*parts, *_fixes(logged, source)]).replace(f"{source}/", ""))
 
 
@@ -72,9 +71,7 @@ def force_build_advice(source: Path) -> str:
     if found := re.search(rb"""["'](\w*FORCE_BUILD\w*)["'](?:.*== *["'](\w+)["'])?""", text):
         name, value = found[1].decode(), (found[2] or b"TRUE").decode()
         return f'To compile it, give the wheel env = {{ {name} = "{value}" }}.'
-    return (
-        "If setup.py fetches a ready-made wheel, set its force-build variable in the wheel's env."
-    )
+    return "If setup.py fetches a ready-made wheel, set its force-build variable in env."
 
 
 def _command_behind(error: str, job_context: JobContext) -> list[str]:

@@ -3,10 +3,13 @@
 import os
 import re
 from collections.abc import Iterable
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
 
 from wheelkiln.errors import ConfigError, suggest
+
+from .spec import PROVIDED_LIBRARIES
 
 _NATIVE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hh", ".hpp", ".cuh", ".pyx", ".pxd")
 _BUILD_FILE = re.compile(
@@ -92,8 +95,14 @@ def check_library_names(names: Iterable[str], where: str) -> None:
             raise ConfigError(f"{where}: no library is named {name!r}. {suggest(name, LIBRARIES)}")
 
 
-def library_of(name: str) -> Library | None:
-    """Return the library that a header, a library file or a CMake target belongs to."""
+def library_of_file(name: str) -> Library | None:
+    """Return the library that a shared object with this name belongs to, if it is CUDA's."""
+    is_cudas = any(fnmatch(name, pattern) for pattern in PROVIDED_LIBRARIES)
+    return _library_of(name) if is_cudas else None
+
+
+def _library_of(name: str) -> Library | None:
+    """Return the library that a header, a library's name or a CMake target belongs to."""
     plain = re.sub(r"^(?:lib|-l)", "", name)
     return next((known for known in _ALL if re.match(known.stem, plain, re.IGNORECASE)), None)
 
@@ -118,5 +127,5 @@ def libraries_missed_in(errors: str) -> list[Library]:
 
 
 def _libraries(names: Iterable[str]) -> list[Library]:
-    found = set(map(library_of, names))
+    found = set(map(_library_of, names))
     return [library for library in _ALL if library in found]

@@ -23,7 +23,7 @@ ARCH_LIST_VARIABLE = "TORCH_CUDA_ARCH_LIST"
 _LIBRARY_NAMES = """
     cuda cudart cublas cublasLt cudnn cudnn_* cufft cufftw cufile cufile_* cupti curand cusolver
     cusolverMg cusparse cusparseLt nccl nvJitLink nvrtc nvrtc-builtins nvshmem_* nvToolsExt
-    nvtx3interop nvidia-* nvjpeg npp*
+    nvtx3interop nvidia-* nvjpeg npp* nvfatbin nvblas
 """
 PROVIDED_LIBRARIES = tuple(f"lib{name}.so*" for name in _LIBRARY_NAMES.split())
 """The driver and NVIDIA's packages bring these, so a wheel must not bundle them."""

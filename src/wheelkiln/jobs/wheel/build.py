@@ -1,6 +1,7 @@
 """Builds a wheel with the package's own backend, or with its `build-command`."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 from wheelkiln.buildenv.cell_build import CellBuild
@@ -13,7 +14,7 @@ _OPTIONAL_FAILURE = re.compile(r"""building extension ["'](\S+)["'] failed""")
 
 def build_wheel(cell_build: CellBuild) -> Path:
     """Install the build requirements, build the wheel, and return its path."""
-    job_context = cell_build.job_context
+    job_context, compilers = cell_build.job_context, cell_build.compilers
 
     def explain(failure: CommandFailed, logged: str) -> WheelkilnError:
         return explain_build(job_context, failure, logged, cell_build.source_folder)
@@ -22,10 +23,8 @@ def build_wheel(cell_build: CellBuild) -> Path:
     start = job_context.log.size()
     try:
         if cell_build.target.wheel.before_build:
-            run_build(
-                lambda: _run_before_build(cell_build), cell_build.compilers, job_context, explain
-            )
-        wheel = run_build(lambda: _build(cell_build), cell_build.compilers, job_context, explain)
+            run_build(partial(_run_before_build, cell_build), compilers, job_context, explain)
+        wheel = run_build(partial(_build, cell_build), compilers, job_context, explain)
     finally:
         cell_build.environment.check_shared_files()
     for name in dict.fromkeys(_OPTIONAL_FAILURE.findall(job_context.log.read_from(start))):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.device_code import check_device_code
-from wheelkiln.accelerators.cuda.libraries import library_of
+from wheelkiln.accelerators.cuda.libraries import library_of_file
 from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.buildenv.script_files import check_called_scripts
 from wheelkiln.buildenv.variables import own_variables
@@ -29,6 +29,7 @@ from .packages import packages_to_import
 from .repair import Repaired
 
 _SYMBOLS_SHOWN = 5
+_LDD_LINE = re.compile(r"^\s*(\S+) => (.+?)(?: \(0x\w+\))?$", re.MULTILINE)
 # std::string under the old ABI is the abbreviation `Ss`; under the new one it is in `__cxx11`.
 _STRING_OF_EITHER_ABI = re.compile(r"__cxx11|cxx11|Ss")
 
@@ -124,7 +125,7 @@ class Checks:
         if cell.is_cpu or any(binary.has_device_code for binary in self._binaries):
             return cell.is_cpu or bool(cell.cuda)
         needed = (name for binary in self._binaries for name in binary.needed)
-        calls_cuda = any(name == cuda.DRIVER_LIBRARY or library_of(name) for name in needed)
+        calls_cuda = any(name == cuda.DRIVER_LIBRARY or library_of_file(name) for name in needed)
         # If the source has kernels, a build that links CUDA and leaves them out has gone wrong.
         sources = self._cell_build.source_folder.rglob("*")
         has_kernels = calls_cuda and any(path.suffix in cuda.KERNEL_SUFFIXES for path in sources)
@@ -295,10 +296,8 @@ def _missing_libraries(ldd_output: str, site: Path) -> list[str]:
     """Return the libraries that were not found, and those of CUDA's that only this machine has."""
     return [
         name
-        for name, path in re.findall(
-            r"^\s*(\S+) => (.+?)(?: \(0x\w+\))?$", ldd_output, re.MULTILINE
-        )
-        if path == "not found" or (library_of(name) and not path.startswith(f"{site}/"))
+        for name, path in _LDD_LINE.findall(ldd_output)
+        if path == "not found" or (library_of_file(name) and not path.startswith(f"{site}/"))
     ]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from wheelkiln.accelerators.cuda.libraries import library_of
+from wheelkiln.accelerators.cuda.libraries import library_of_file
 from wheelkiln.accelerators.cuda.requirements import requirement_for
 from wheelkiln.artifacts import wheelfile
 from wheelkiln.buildenv.cell_build import CellBuild
@@ -75,14 +75,14 @@ class Linker:
 
     def _folder_of(self, name: str) -> PurePosixPath | None:
         """Return the folder below site-packages where users will have a library, if they will."""
-        library, cuda = library_of(name), self._cell_build.target.cell.cuda
+        library, cuda = library_of_file(name), self._cell_build.target.cell.cuda
         if library and cuda:
             return PurePosixPath(library.folder(cuda))
         return self._installed_by_requirements.get(name)
 
     def _cuda_requirement(self, name: str) -> str | None:
         """Return the requirement that brings one of CUDA's libraries, unless the framework does."""
-        library, home = library_of(name), self._cell_build.compilers.cuda_home
+        library, home = library_of_file(name), self._cell_build.compilers.cuda_home
         if not (library and home):
             return None
         if self._framework and self._framework.loads_cuda_runtime and library.comes_with_frameworks:

@@ -80,9 +80,8 @@ def _repair_binaries(cell_build: CellBuild, built: Path, contents: Path) -> Path
     linker.link_requirements()
     for binary in find_binaries(contents):
         if binary.has_executable_stack:
-            cell_build.runtime.run(
-                ["patchelf", "--clear-execstack", binary.path], "patchelf", env=env
-            )
+            argv = ["patchelf", "--clear-execstack", str(binary.path)]
+            cell_build.runtime.run(argv, "patchelf", env=env)
             cell_build.job_context.warn(
                 f"{binary.name} asked for an executable stack, which glibc 2.41 and later refuse, "
                 "so the flag is cleared. An assembly file probably lacks a .note.GNU-stack section."
@@ -145,15 +144,14 @@ def _run_auditwheel(
     # `auto` is the oldest manylinux that the symbols allow. Packing again does the compressing.
     argv = [python, "-m", "auditwheel", "repair", "--plat=auto", "-z0"]
     argv += [f"--exclude={name}" for name in left_out]
+    argv += ["--wheel-dir", str(output), str(built)]
     search = {
         name: cell_build.build_env[name]
         for name in ("LD_LIBRARY_PATH", "SOURCE_DATE_EPOCH")
         if name in cell_build.build_env
     }
     try:
-        cell_build.runtime.run(
-            [*argv, "--wheel-dir", output, built], "auditwheel", env=env | search
-        )
+        cell_build.runtime.run(argv, "auditwheel", env=env | search)
     except CommandFailed as failure:
         raise failed_check("auditwheel", _explain_auditwheel(redact(failure.output))) from None
     return next(output.glob("*.whl"))
