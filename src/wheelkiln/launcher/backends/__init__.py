@@ -11,11 +11,13 @@ from typing import Callable
 from ..settings import Settings
 from .base import Backend
 from .http import HttpBackend
+from .s3 import S3Backend
 
 # Maps a URL scheme to a constructor, which takes the settings and a function that shows a warning.
 BACKENDS: dict[str, Callable[[Settings, Callable[[str], None]], Backend]] = {
     "http": HttpBackend,
     "https": HttpBackend,
+    "s3": S3Backend,
 }
 
 

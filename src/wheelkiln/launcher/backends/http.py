@@ -19,6 +19,7 @@ _BASE_SECONDS = 10
 _SLOWEST_BYTES_PER_SECOND = 50_000
 _LONGEST_SECONDS = 300
 _LARGEST_ENTRY = 1 << 30
+_LONGEST_REFUSAL = 1 << 10
 _BLOCK = 1 << 16
 
 
@@ -49,13 +50,30 @@ class HttpBackend:
         """Return a GET's content. After a failure, disable the method and return None."""
         if os.path.exists(self._marker_path("GET")):
             return None
-        transfer = _Transfer(method, f"{self._settings.remote.rstrip('/')}/{key[:2]}/{key}", body)
+        transfer = _Transfer(method, body, lambda: self._address(method, f"{key[:2]}/{key}", body))
         transfer.start()
-        problem = transfer.problem if transfer.ends_in_time() else "it timed out, being too slow"
+        if not transfer.ends_in_time():
+            problem = "it timed out, being too slow"
+        elif transfer.refusal:
+            problem = self._explain(method, *transfer.refusal)
+        else:
+            problem = transfer.problem
         if problem:
             self._disable(method, problem)
             return None
         return transfer.content
+
+    def _address(self, method: str, path: str, body: bytes) -> tuple[str, dict[str, str]]:
+        """Return the URL of a request for an entry, and the headers that authorise it."""
+        url = f"{self._settings.remote.rstrip('/')}/{path}"
+        token = os.environ.get(REMOTE_TOKEN_VARIABLE, "").strip()
+        if ":" in token:
+            return url, {"Authorization": "Basic " + base64.b64encode(token.encode()).decode()}
+        return url, {"Authorization": f"Bearer {token}"} if token else {}
+
+    def _explain(self, method: str, status: int, answer: bytes) -> str:
+        """Return the problem that an error status shows, or nothing for a missing entry."""
+        return "" if (method, status) == ("GET", 404) else f"it answered {method} with {status}"
 
     def _disable(self, method: str, reason: str) -> None:
         """Create the marker file for `method`. Only the launcher that creates it warns."""
@@ -70,14 +88,18 @@ class _Transfer(threading.Thread):
     A socket's timeout restarts with every byte, and doesn't cover looking up the host's name.
     """
 
-    def __init__(self, method: str, url: str, body: bytes) -> None:
+    def __init__(
+        self, method: str, body: bytes, address: Callable[[], tuple[str, dict[str, str]]]
+    ) -> None:
         super().__init__(daemon=True)
         self._method = method
-        self._url = url
+        self._address = address
         self._length = len(body)
         # A PUT reads from this buffer and a GET writes to it, so its position is the progress.
         self._buffer = io.BytesIO(body)
         self.content: bytes | None = None
+        self.refusal: tuple[int, bytes] | None = None
+        """An error status, and the start of the answer."""
         self.problem = ""
 
     def ends_in_time(self) -> bool:
@@ -94,7 +116,7 @@ class _Transfer(threading.Thread):
         return True
 
     def run(self) -> None:
-        """Make the request, and set `content` or `problem`."""
+        """Make the request, and set `content`, `refusal` or `problem`."""
         # Imported late: these double the launcher's start-up time, and most builds have no remote
         # cache.
         import http.client
@@ -103,8 +125,9 @@ class _Transfer(threading.Thread):
         try:
             self._exchange()
         except urllib.error.HTTPError as error:
-            if self._method == "PUT" or error.code != 404:
-                self.problem = f"it answered {self._method} with {error.code}"
+            self.refusal = error.code, b""
+            with suppress(OSError, http.client.HTTPException):
+                self.refusal = error.code, error.read(_LONGEST_REFUSAL)
         except OSError as error:
             self.problem = str(getattr(error, "reason", error))
         except (ValueError, http.client.HTTPException) as error:
@@ -114,17 +137,14 @@ class _Transfer(threading.Thread):
     def _exchange(self) -> None:
         import urllib.request
 
-        request = urllib.request.Request(self._url, method=self._method)
+        url, headers = self._address()
+        request = urllib.request.Request(url, method=self._method)
         request.add_header("Content-Type", "application/octet-stream")
         if self._method == "PUT":
             request.data = self._buffer
             request.add_header("Content-Length", str(self._length))
-        token = os.environ.get(REMOTE_TOKEN_VARIABLE, "").strip()
-        if token:
-            basic = "Basic " + base64.b64encode(token.encode()).decode()
-            request.add_unredirected_header(
-                "Authorization", basic if ":" in token else f"Bearer {token}"
-            )
+        for name, value in headers.items():
+            request.add_unredirected_header(name, value)
         with urllib.request.urlopen(request, timeout=_SILENCE_SECONDS) as response:
             if self._method == "GET":
                 while self._buffer.write(response.read1(_BLOCK)):
