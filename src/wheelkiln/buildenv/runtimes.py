@@ -9,6 +9,7 @@ from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.artifacts.manifest import ImageUsed
 from wheelkiln.launcher.api import Machine
 from wheelkiln.model.cell import Cell, this_platform
+from wheelkiln.repo.ci_event import read_event
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.runtime.buildx import Buildx
 from wheelkiln.runtime.container import Container
@@ -34,7 +35,7 @@ class Runtimes:
         self._cache = cache
         self._indexes = indexes
         self._folder = folder
-        self._chooser = RuntimeChooser(mode)
+        self._chooser = RuntimeChooser(mode, in_ci=read_event() is not None)
         self._containers = RuntimeChooser("container")
         self.buildx = Buildx(
             self._fetch_buildx, max(1, Machine().cores() // _CORES_PER_IMAGE_BUILD)

@@ -20,6 +20,7 @@ from .engines import Engine, Unavailable, find_engine
 _ABSENT = re.compile(r": not found$|manifest unknown|name unknown", re.MULTILINE)
 _REFUSED = re.compile(r"unauthorized|denied|authoriz|authentication|basic auth|forbidden", re.I)
 _RETRIES = 3
+_OLDEST_BUILDX = (0, 15)
 _ANSWER_SECONDS = 120
 
 
@@ -65,9 +66,13 @@ class Buildx:
                     engine = find_engine()
                 except Unavailable as problem:
                     raise WheelkilnError(f"images need Docker, but {problem}.") from None
+                if engine.is_podman:
+                    raise WheelkilnError(
+                        f"images need Docker, and {engine.program} is Podman, whose buildx has no "
+                        "imagetools and no inline cache. Name Docker in WHEELKILN_ENGINE."
+                    )
                 plugin = [engine.program, "buildx"]
-                has_plugin = not process.query([*plugin, "version"]).status
-                self._found = engine, plugin if has_plugin else [str(self._fetch(log))]
+                self._found = engine, plugin if _is_usable(plugin) else [str(self._fetch(log))]
             return self._found
 
     def build(
@@ -162,6 +167,14 @@ class Buildx:
             return retry(attempt, retries, log.write)
         except WheelkilnError as error:
             raise Unavailable(str(error)) from None
+
+
+def _is_usable(buildx: list[str]) -> bool:
+    """Return whether this buildx is installed, and new enough to have `--prefer-index`."""
+    answer = process.query([*buildx, "version"])
+    version = re.search(r"\sv?(\d+)\.(\d+)", answer.output)
+    is_old = version is not None and (int(version[1]), int(version[2])) < _OLDEST_BUILDX
+    return not answer.status and not is_old
 
 
 def _run_with_retries(argv: list[str], log: Log, what: str) -> str:

@@ -1,6 +1,7 @@
 """Finds Docker or Podman, and chooses between a container and the host."""
 
 import os
+import re
 import shutil
 import sys
 import threading
@@ -11,6 +12,7 @@ from wheelkiln.system import process
 from wheelkiln.system.log import Log
 
 _ANSWER_SECONDS = 20
+_OLDEST_PODMAN = (4, 1)
 
 
 class Engine(NamedTuple):
@@ -19,6 +21,8 @@ class Engine(NamedTuple):
     program: str
     user_arguments: tuple[str, ...]
     """The arguments that make the caller the owner of the files that a container writes."""
+    is_podman: bool = False
+    has_containerd_store: bool = False
 
 
 class ContainerImage(NamedTuple):
@@ -42,6 +46,10 @@ class Unavailable(WheelkilnError):
     """An engine, an image or a registry can't be reached."""
 
 
+class PullFailed(Unavailable):
+    """An engine answers, but can't get an image."""
+
+
 def find_engine() -> Engine:
     """Return the engine that WHEELKILN_ENGINE names, or else the first that answers."""
     # Jobs wait for each other here, and after Ctrl-C none should ask a silent daemon again.
@@ -54,10 +62,25 @@ def find_engine() -> Engine:
             continue
         answer = process.query([program, "info", "--format", "{{json .}}"], timeout=_ANSWER_SECONDS)
         if answer.status == 0 and '"ServerErrors":[' not in answer.output:
-            return Engine(program, _user_arguments(answer.output))
+            try:
+                return _describe_engine(program, answer.output)
+            except Unavailable as problem:
+                problems.append(str(problem))
+                continue
         reason = answer.errors.strip().rpartition("\n")[2] or "its daemon is not running"
         problems.append(f"{program} doesn't answer ({reason})")
     raise Unavailable("; ".join(problems))
+
+
+def _describe_engine(program: str, info: str) -> Engine:
+    """Return the engine that gave this `info`. A program named `docker` may be Podman."""
+    is_podman = '"buildahVersion"' in info
+    version = re.search(r'"Version":\s*"(\d+)\.(\d+)', info)
+    if is_podman and version and (int(version[1]), int(version[2])) < _OLDEST_PODMAN:
+        raise Unavailable(
+            f"{program} is Podman {version[1]}.{version[2]}, and its mounts need 4.1 or later"
+        )
+    return Engine(program, _user_arguments(info), is_podman, "io.containerd.snapshotter" in info)
 
 
 def _user_arguments(info: str) -> tuple[str, ...]:
@@ -72,8 +95,9 @@ def _user_arguments(info: str) -> tuple[str, ...]:
 class RuntimeChooser:
     """Chooses between a container and the host. It looks for the engine and each image once."""
 
-    def __init__(self, mode: str) -> None:
+    def __init__(self, mode: str, *, in_ci: bool = False) -> None:
         self._mode = mode
+        self._in_ci = in_ci
         self._lock = threading.Lock()
         self._engine: Engine | Unavailable | None = None
         self._images: dict[str, ContainerImage | Unavailable] = {}
@@ -93,6 +117,11 @@ class RuntimeChooser:
         found = self._images[request.name]
         if isinstance(found, ContainerImage):
             return found, f"{found.engine.program} answers and has the image"
+        if self._mode == "auto" and self._in_ci and isinstance(found, PullFailed):
+            raise WheelkilnError(
+                f"{found}. A wheel from the host may need a newer glibc, so CI doesn't fall back "
+                'to it. Run the job again, name another image, or set runtime = "host".'
+            )
         if self._mode == "auto":
             return _use_host(request, str(found))
         raise WheelkilnError(
@@ -116,7 +145,7 @@ class RuntimeChooser:
             pull = process.run([program, "pull", "--", name], log, "", check=False)
             if pull.status:
                 reason = pull.output.strip().rpartition("\n")[2]
-                raise Unavailable(f"the image {name} can't be pulled ({reason})")
+                raise PullFailed(f"the image {name} can't be pulled ({reason})")
         return ContainerImage(self._engine, name, process.query(inspect).output.strip())
 
 

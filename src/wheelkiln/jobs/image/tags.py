@@ -2,23 +2,21 @@
 
 import base64
 import json
-import os
 import re
 from contextlib import suppress
 from http import HTTPStatus
-from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
 import msgspec
 import requests
 
+from wheelkiln.runtime.docker_config import DOCKER_HUB_HOSTS, config_folder, login_server
 from wheelkiln.runtime.engines import Unavailable
 from wheelkiln.system import http, process
 from wheelkiln.system.log import hide
 
 from .references import parse_reference
 
-_HUB = ("", "docker.io", "index.docker.io")
 _SECONDS = 30
 
 
@@ -34,7 +32,7 @@ class _TokenAnswer(msgspec.Struct):
 def list_tags(repository: str) -> list[str]:
     """Return a repository's tags. Their order differs between registries, and means nothing."""
     reference = parse_reference(repository)
-    host = "registry-1.docker.io" if reference.host in _HUB else reference.host
+    host = "registry-1.docker.io" if reference.host in DOCKER_HUB_HOSTS else reference.host
     scheme = "http" if re.match(r"(?:localhost|127(?:\.\d+){3})(?::|$)", host) else "https"
     url = f"{scheme}://{host}/v2/{reference.path}/tags/list?n=1000"
     try:
@@ -84,11 +82,10 @@ def _authorization(challenge: str, login: str | None) -> str:
 
 def _login(host: str) -> str | None:
     """Return what `docker login` stored for a host, as `user:password` in base 64."""
-    server = "https://index.docker.io/v1/" if host in _HUB else host
-    folder = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
+    server = login_server(host)
     with suppress(OSError, ValueError, KeyError):
-        config = json.loads((folder / "config.json").read_bytes())
-        if helper := config.get("credHelpers", {}).get(server) or config.get("credsStore"):
+        config = json.loads((config_folder() / "config.json").read_bytes())
+        if helper := config.get("credHelpers", {}).get(server, config.get("credsStore")):
             argv = [f"docker-credential-{helper}", "get"]
             found = json.loads(process.query(argv, text=server, timeout=_SECONDS).output)
             return base64.b64encode(f"{found['Username']}:{found['Secret']}".encode()).decode()
