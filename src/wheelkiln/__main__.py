@@ -17,6 +17,7 @@ def main() -> int:
     init = commands.add_parser("init", help="set the project in this folder up")
     init.add_argument("--ci", help="github, github-one-runner, gitlab or none")
     init.add_argument("--source", default="", help="where CI installs wheelkiln from")
+    init.add_argument("--update", action="store_true", help="renew the workflow's files")
     commands.add_parser("schema", help="print the JSON schema of [tool.wheelkiln]")
     arguments = parser.parse_args()
     with handled_errors():
@@ -27,7 +28,8 @@ def main() -> int:
         else:
             from wheelkiln.cli.init.command import initialise
 
-            print_text(initialise(Path.cwd(), arguments.ci, arguments.source))
+            ci, source, update = arguments.ci, arguments.source, arguments.update
+            print_text(initialise(Path.cwd(), ci, source, update=update))
     return 0
 
 

@@ -74,7 +74,7 @@ def run(session: str, root: Path, request: Request) -> bool:
         planned = planned._replace(plan=planned.plan.only(request.distribution.job))
     terminal, pins = Terminal(), planned.context.fields.pins
     with open_run_context(
-        project, request, terminal, pins, may_upload=planned.may_upload
+        planned.context.project, request, terminal, pins, may_upload=planned.may_upload
     ) as run_context:
         local = LocalRun(planned, run_context)
         local.announce()

@@ -6,11 +6,11 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from invoke.context import Context
 from invoke.exceptions import Exit
-from invoke.tasks import task
+from invoke.tasks import Task, task
 
 from wheelkiln.cli.errors import handled_errors
 from wheelkiln.errors import ConfigError, suggest
@@ -18,7 +18,7 @@ from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.system.console import print_json, print_text
 from wheelkiln.system.units import one_line, size
 
-__all__ = ["cache", "doctor", "index", "init", "plan", "publish", "shell"]
+__all__ = ["cache", "doctor", "index", "init", "plan", "publish", "shell", "upgrade"]
 
 # Every task turns automatic short flags off: they would shadow invoke's own -d and -f.
 
@@ -131,15 +131,25 @@ def index(
     help={
         "ci": "github, github-one-runner, gitlab or none",
         "source": "where CI installs wheelkiln from",
+        "update": "renew the workflow's files",
     },
     auto_shortflags=False,
 )
-def init(c: Context, ci: str | None = None, source: str = "") -> None:
+def init(c: Context, ci: str | None = None, source: str = "", update: bool = False) -> None:
     """Add the table, the sessions and a workflow, where they are missing."""
     from wheelkiln.cli.init.command import initialise
 
     with handled_errors(_fail):
-        print_text(initialise(_root(c), ci, source, dry=c.config.run.dry))
+        print_text(initialise(_root(c), ci, source, update=update, dry=c.config.run.dry))
+
+
+@task(help={"check": "only report what is new"}, auto_shortflags=False)
+def upgrade(c: Context, check: bool = False) -> None:
+    """Add torch's new releases to the matrix."""
+    from wheelkiln.cli.upgrade import upgrade as upgrade_table
+
+    with handled_errors(_fail):
+        print_text(upgrade_table(_root(c), check=check or c.config.run.dry))
 
 
 @task(auto_shortflags=False)
@@ -249,6 +259,20 @@ def shell(
             status = open_shell(_root(c), request, command)
     if status:
         raise Exit(code=status)
+
+
+def renamed_task(name: str, new_name: str) -> "Task[Any]":
+    """Return one of these tasks under another name, for a tasks.py that has its own `name`."""
+    if name not in __all__:
+        raise Exit(f"error: wheelkiln has no task {name!r}. {suggest(name, __all__)}", 2)
+    original = globals()[name]
+    return Task(
+        original.body,
+        name=new_name,
+        help=original.help,
+        iterable=original.iterable,
+        auto_shortflags=False,
+    )
 
 
 def _root(c: Context) -> Path:

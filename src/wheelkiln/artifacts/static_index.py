@@ -33,6 +33,13 @@ def update_index(root: Path, output: Path, base_url: str | None, bundle: Path | 
     wheels = _in_bundle(bundle) if bundle else _in_wheelhouse(Wheelhouse(root))
     if not wheels:
         raise WheelkilnError("there is no wheel to list. Run `nox -s wheels`.")
+    return add_to_index(wheels, output, base_url)
+
+
+def add_to_index(
+    wheels: list[tuple[Path, ManifestEntry]], output: Path, base_url: str | None
+) -> str:
+    """Add wheels, each with its manifest entry, to the index. Return a summary."""
     new = {path: _describe(path, entry, base_url) for path, entry in wheels}
     if (output / "index.html").exists() and not (output / _STATE).exists():
         raise ConfigError(f"{output} holds a page that is not ours. Give --output its own folder.")

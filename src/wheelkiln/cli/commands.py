@@ -42,4 +42,4 @@ SESSIONS = {
     ),
 }
 
-TASKS = ["cache", "doctor", "index", "init", "plan", "publish", "shell"]
+TASKS = ["cache", "doctor", "index", "init", "plan", "publish", "shell", "upgrade"]

@@ -10,6 +10,7 @@ from wheelkiln.config.scripts import parse_duration
 from wheelkiln.config.ticket import read_ticket
 from wheelkiln.errors import ConfigError, suggest
 from wheelkiln.matrix.cells import version_axes
+from wheelkiln.model.plan import SPLIT_PLATFORMS
 
 from .commands import SESSIONS
 
@@ -88,8 +89,10 @@ def _switch(text: str) -> dict[str, Any]:
     return {"action": "store_true", "help": text}
 
 
-def _shard(text: str) -> tuple[int, int] | None:
-    """Parse "K/N". Empty text means no shard, as in a CI matrix entry that has none."""
+def _shard(text: str) -> tuple[int, int] | str | None:
+    """Parse a CI matrix entry's shard: "K/N", an image's platform, or empty text for none."""
+    if text in SPLIT_PLATFORMS:
+        return text
     index, _, count = text.partition("/")
     if text and not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
         raise argparse.ArgumentTypeError(f"{text!r} is not a shard like 1/3, 2/3 or 3/3")
@@ -118,6 +121,8 @@ def _make_request(values: dict[str, Any]) -> Request:
     def take(names: Iterable[str]) -> dict[str, Any]:
         return {name: values.pop(name) for name in names if name in values}
 
+    if isinstance(values.get("shard"), str):
+        values["platform"] = values.pop("shard")
     run = RunOptions(**take(RunOptions.__struct_fields__))
     distribution = Distribution(**take(Distribution.__struct_fields__))
     if distribution.job or distribution.gather:

@@ -2,12 +2,15 @@
 
 import shlex
 from collections.abc import Iterable
+from typing import Literal
 
 import msgspec
 
 from wheelkiln.model.cell import Flag
 
 from .ticket import Ticket
+
+ReleasePart = Literal["whole", "prepare", "send"]
 
 
 class RunOptions(msgspec.Struct, kw_only=True):
@@ -28,6 +31,8 @@ class Distribution(msgspec.Struct, kw_only=True):
     executor: str = "local"
     job: list[str] = []
     shard: tuple[int, int] | None = None
+    platform: str | None = None
+    """In place of a shard: the one Docker platform that this runner builds images for."""
     gather: bool = False
     ticket: Ticket | None = None
     common_folder: str | None = None
@@ -40,6 +45,8 @@ class ReleaseOptions(msgspec.Struct, kw_only=True):
     force: bool = False
     dry_run: bool = False
     resume: str | None = None
+    part: ReleasePart = "whole"
+    """On GitHub, one job builds the sdists, and another one sends the release."""
 
 
 class Request(msgspec.Struct, kw_only=True):

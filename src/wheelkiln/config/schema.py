@@ -177,12 +177,29 @@ class Runners(Table):
     arm: str | list[str] = "ubuntu-24.04-arm"
 
 
+class Registry(Table):
+    username: str = ""
+    password_env: str = ""
+
+
+RunKind = Literal["all", "nightly", "nightly-publish", "upgrade", "upgrade-nightly"]
+
+
 class Ci(Table):
     release_branches: list[str] = []
     runners: Runners = msgspec.field(default_factory=Runners)
     self_hosted_forks: bool = False
     deadline: str = "5h30m"
-    schedules: dict[str, Literal["all", "nightly", "nightly-publish"]] = {}
+    schedules: dict[str, RunKind] = {}
+    repository: str = ""
+    release_on: Literal["tag", "release"] = "tag"
+    pull_request_branches: list[str] = []
+    push_branches: list[str] = []
+    callable: bool = False
+    input_descriptions: dict[str, str] = {}
+    registries: dict[str, Registry] = {}
+    runner_per_platform: bool = False
+    pages_branch: str = ""
 
 
 class SlurmTable(Table):

@@ -1,12 +1,21 @@
 """The ticket: what the planning machine decided, so that every runner plans the same jobs."""
 
 import os
+from typing import Any
 
 import msgspec
 
 from wheelkiln.errors import ConfigError
 
 VARIABLE = "WHEELKILN_TICKET"
+
+
+class Trial(msgspec.Struct):
+    """The settings that replace the table's in a run that tries a framework's newest version."""
+
+    matrices: dict[str, dict[str, Any]]
+    """By wheel."""
+    compat: dict[str, dict[str, Any]]
 
 
 class Ticket(msgspec.Struct):
@@ -20,6 +29,7 @@ class Ticket(msgspec.Struct):
     nightly: bool = False
     publish: bool = False
     require_gpus: bool | None = None
+    trial: Trial | msgspec.UnsetType = msgspec.UNSET
 
 
 def read_ticket() -> Ticket | None:

@@ -14,7 +14,7 @@ from wheelkiln.config.ticket import Ticket
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.launcher.api import Store
 from wheelkiln.model.formats import Document
-from wheelkiln.model.image_result import ImageResult
+from wheelkiln.model.image_result import ImageResult, part_id
 from wheelkiln.model.plan import Job
 from wheelkiln.model.results import JobRecord
 from wheelkiln.report.compile_times import Times, record_times, recorded_times
@@ -37,6 +37,8 @@ class RunnerResult(Document):
     tested: list[ManifestEntry]
     images: dict[str, ImageResult]
     times: Times
+    parts: dict[str, ImageResult] = msgspec.field(default_factory=dict)
+    """From a runner that built one platform of its images, each by its `part_id`."""
 
 
 class ResultExchange:
@@ -59,7 +61,7 @@ class ResultExchange:
         # File systems round their times.
         self._started = time.time() - 2
         self._options = options = run_context.request.distribution
-        name = make_key(options.job, options.shard)[:16]
+        name = make_key(options.job, options.shard or options.platform)[:16]
         self.outgoing = (common or root / OUTPUT_FOLDER / "outgoing") / name
 
     def take(
@@ -73,6 +75,7 @@ class ResultExchange:
             _copy_entries(self._kept_by_ci, self._run_context.cache.compile)
         for folder, result in self._results():
             _copy_entries(folder / "compile", self._run_context.cache.compile)
+            self._run_context.images.update(result.parts)
             if self._copies:
                 tested += result.tested
                 if result.times:
@@ -99,7 +102,8 @@ class ResultExchange:
         """Leave this machine's results in `outgoing`. A shard leaves only compiled objects."""
         run_context, folder = self._run_context, self.outgoing
         folder.mkdir(parents=True, exist_ok=True)
-        own = [] if self._options.shard else records
+        platform = self._options.platform
+        own = [] if self._options.shard or platform else records
         ids = [record.id for record in own]
         wheels = {id: run_context.wheels[id] for id in ids if id in run_context.wheels}
         if self._copies:
@@ -116,6 +120,8 @@ class ResultExchange:
             images={id: run_context.images[id] for id in ids if id in run_context.images},
             times=recorded_times(self._root),
         )
+        if platform:
+            result.parts = {part_id(id, platform): i for id, i in run_context.images.items()}
         save_document(folder / _RESULT_FILE, result)
 
     def _results(self) -> Iterator[tuple[Path, RunnerResult]]:

@@ -14,7 +14,7 @@ from wheelkiln.config.scripts import parse_duration
 from wheelkiln.config.ticket import Ticket
 from wheelkiln.errors import ConfigError
 from wheelkiln.model.cell import docker_platform
-from wheelkiln.model.plan import Job, Plan
+from wheelkiln.model.plan import SPLIT_PLATFORMS, Job, Plan
 from wheelkiln.repo.change import config_at
 from wheelkiln.repo.ci_event import is_from_fork
 from wheelkiln.system.hashing import make_key
@@ -34,20 +34,26 @@ class _Entry:
     jobs: list[Job]
     runner: str | list[str]
     shard: str = ""
+    """`K/N` for a share of a wheel's files, or the one platform that its images are built for."""
+
+    @property
+    def is_part(self) -> bool:
+        return self.shard in SPLIT_PLATFORMS
 
     @cached_property
     def id(self) -> str:
         """The name of its artifact and its cache, which stays the same when cells are added."""
         groups = (job.placement.cache_group for job in self.jobs if job.placement.cache_group)
         key = make_key(next(groups, self.jobs[0].id))[:12]
-        return f"shard-{key}-{self.shard.replace('/', 'of')}" if self.shard else f"result-{key}"
+        part = self.shard.removeprefix("linux/").replace("/", "of")
+        return f"shard-{key}-{part}" if part else f"result-{key}"
 
     def to_json(self) -> dict[str, object]:
         name = self.jobs[0].title
         if len(self.jobs) > 1:
             name += f" and {len(self.jobs) - 1} more"
         if self.shard:
-            name += f", shard {self.shard}"
+            name += f", {self.shard}" if self.is_part else f", shard {self.shard}"
         return {"name": name, "job": ",".join(job.id for job in self.jobs), "runner": self.runner}
 
 
@@ -112,11 +118,12 @@ class _Layout:
         stages: list[list[_Entry]] = [[] for _ in range(_STAGES)]
         for jobs in groups.listed():
             stages[0] += [shard for job in jobs for shard in self._shards(job)]
+            stages[0] += self._parts(jobs)
             stages[depths[groups.leader(jobs[0].id)]].append(self._entry(jobs))
         stages = [_packed(entries) for entries in stages]
         makers: dict[str, list[_Entry]] = {}
         for entry in (entry for entries in stages for entry in entries):
-            for job in entry.jobs[-1:] if entry.shard else entry.jobs:
+            for job in entry.jobs[-1:] if entry.shard and not entry.is_part else entry.jobs:
                 makers.setdefault(job.id, []).append(entry)
         return [{"include": [self._to_json(e, makers) for e in s]} if s else None for s in stages]
 
@@ -133,7 +140,8 @@ class _Layout:
         A group that would come after the last stage joins the group that it needs.
         """
         depths = {groups.leader(job.id): 0 for job in self._jobs}
-        depths |= {groups.leader(job.id): 1 for job in self._jobs if self._shards(job)}
+        later = (job for job in self._jobs if job.placement.parts or self._shards(job))
+        depths |= {groups.leader(job.id): 1 for job in later}
         links = [(job.id, need) for job in self._jobs for need in job.needs]
         is_settled = False
         while not is_settled:
@@ -154,12 +162,21 @@ class _Layout:
         count = job.placement.shards if self._cache_fillers.get(job.id) is job else 1
         if count == 1:
             return []
-        jobs = self._with_needs(job)
+        jobs = self._with_needs([job])
         return [_Entry(jobs, self._entry(jobs).runner, f"{k + 1}/{count}") for k in range(count)]
 
-    def _with_needs(self, job: Job) -> list[Job]:
-        """Return a job and all that it needs, in the plan's order."""
-        found, pending = set(), [job.id]
+    def _parts(self, jobs: list[Job]) -> list[_Entry]:
+        """Return the entries that each build one platform of a group's images ahead of it."""
+        runners = zip(SPLIT_PLATFORMS, (self._runners.cpu, self._runners.arm), strict=True)
+        return [
+            _Entry(self._with_needs(split), runner, platform)
+            for platform, runner in runners
+            if (split := [job for job in jobs if platform in job.placement.parts])
+        ]
+
+    def _with_needs(self, jobs: list[Job]) -> list[Job]:
+        """Return some jobs and all that they need, in the plan's order."""
+        found, pending = set(), [job.id for job in jobs]
         while pending:
             position = self._positions[pending.pop()]
             if position not in found:

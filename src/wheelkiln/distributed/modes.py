@@ -20,6 +20,8 @@ from .slurm import Slurm, WorkerTask
 def check_distribution(session: str, options: Distribution) -> None:
     """Refuse options that contradict each other."""
     is_local = options.executor == "local"
+    if options.platform and not (options.job and options.ticket):
+        raise ConfigError(f"--shard {options.platform} is for a runner that has a ticket.")
     if options.gather and (options.job or options.shard or not is_local):
         raise ConfigError("--gather runs after all other runners, and takes no --job or --shard.")
     if options.shard and (not is_local or (session == "ci" and not options.job)):

@@ -17,3 +17,8 @@ class ImageResult(msgspec.Struct, frozen=True):
         if self.digest:
             return f"{self.repository}@{self.digest}"
         return self.local.get(platform) or self.local[""]
+
+
+def part_id(job_id: str, platform: str) -> str:
+    """Return the key of one platform of a job's image, which another runner has built."""
+    return f"{job_id} {platform}"

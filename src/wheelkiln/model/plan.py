@@ -7,6 +7,9 @@ import msgspec
 
 from wheelkiln.errors import ConfigError
 
+SPLIT_PLATFORMS = ("linux/amd64", "linux/arm64")
+"""The platforms that have runners of their own."""
+
 
 class GpuDemand(NamedTuple):
     least: int
@@ -30,6 +33,8 @@ class Placement(NamedTuple):
     """Jobs of one group compile the same device code, so they should share a machine."""
     shards: int = 1
     """Over how many machines the first job of a cache group spreads its compiles."""
+    parts: tuple[str, ...] = ()
+    """The platforms that other runners build ahead of it, each on its own kind of machine."""
     releases: bool = False
     """It needs upload credentials, so it runs where the results are gathered."""
     waits_for_all: bool = False

@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
-from wheelkiln.config.ticket import Ticket
+import msgspec
+
+from wheelkiln.config.ticket import Ticket, Trial
 from wheelkiln.errors import ConfigError
 from wheelkiln.jobs import KINDS
 from wheelkiln.jobs.base import JobKind, PlanContext
@@ -22,6 +24,7 @@ class PlannedRun(NamedTuple):
     owners: dict[str, JobKind]
     """The kind that runs each job, by job id. An image's test belongs to the image kind."""
     may_upload: bool
+    trial: Trial | msgspec.UnsetType = msgspec.UNSET
 
     def ticket(self) -> Ticket:
         """Return what another machine needs in order to plan the same jobs."""
@@ -36,6 +39,7 @@ class PlannedRun(NamedTuple):
             everything=None if self.context.is_nightly else self.context.change.everything,
             nightly=self.context.is_nightly,
             publish=self.may_upload,
+            trial=self.trial,
         )
 
 

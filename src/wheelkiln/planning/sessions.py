@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from wheelkiln.config.project import Project
+from wheelkiln.config.project import Project, overlay
 from wheelkiln.config.request import Request
+from wheelkiln.config.ticket import Trial
 from wheelkiln.errors import ConfigError
 from wheelkiln.jobs.base import ASKED_FOR, PlanContext
 from wheelkiln.matrix.compatibility import check_compat_overrides
@@ -45,6 +46,8 @@ def plan_session(
     if session == "ci" and (publishes := _scheduled_nightly(project, request)) is not None:
         request = msgspec.structs.replace(request, publish=publishes)
         return _plan_nightly(project, request, offline=offline)
+    if session == "ci" and (planned := _plan_trial(project, request, offline=offline)):
+        return planned
     scope = _SCOPES[session]
     if scope.uses_change and not request.release.resume:
         change = _find_change(project, request)
@@ -74,6 +77,39 @@ def _plan_nightly(project: Project, request: Request, *, offline: bool) -> Plann
     fields = read_template_fields(project, request) if offline else pin_nightly(project, request)
     context = PlanContext(project, request, change, fields, only_kind=None, is_nightly=True)
     return make_plan(context, follows_changes=True, may_upload=request.publish)
+
+
+def _plan_trial(project: Project, request: Request, *, offline: bool) -> PlannedRun | None:
+    """Plan a run that builds and tests with a framework's newest version, if one is asked for."""
+    ticket, warnings = request.distribution.ticket, list[str]()
+    asked = "" if ticket or request.base or request.all else asked_run(project.config.ci.schedules)
+    if ticket and ticket.trial is not msgspec.UNSET:
+        trial = ticket.trial
+    elif asked not in ("upgrade", "upgrade-nightly"):
+        return None
+    elif offline:
+        trial = Trial({}, {})
+        warnings.append("the run will ask the indexes for a newer version than this plan shows")
+    else:
+        from .upgrade.trial import find_trial  # late, since it imports requests
+
+        trial = find_trial(project, warnings, nightly=asked == "upgrade-nightly")
+    project, request = _with_trial(project, trial), msgspec.structs.replace(request, push=False)
+    change, fields = everything(project, "a trial"), read_template_fields(project, request)
+    kind = "test" if project.config.tests else "wheel"
+    context = PlanContext(project, request, change, fields, only_kind=kind, is_nightly=False)
+    context.warnings += warnings
+    return make_plan(context, follows_changes=False, may_upload=False)._replace(trial=trial)
+
+
+def _with_trial(project: Project, trial: Trial) -> Project:
+    config = project.config
+    wheels = config.wheels | {
+        name: msgspec.structs.replace(config.wheels[name], matrix=matrix)
+        for name, matrix in trial.matrices.items()
+    }
+    compat = overlay(config.compat, trial.compat)
+    return project._replace(config=msgspec.structs.replace(config, wheels=wheels, compat=compat))
 
 
 def _find_change(project: Project, request: Request) -> Change:

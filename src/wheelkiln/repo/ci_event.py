@@ -5,9 +5,11 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from wheelkiln.config.decode import value_at
+from wheelkiln.config.schema import RunKind
+from wheelkiln.errors import ConfigError, suggest
 
 _FULL_RUN_REASONS = {
     "schedule": "a scheduled run",
@@ -82,17 +84,21 @@ def is_from_fork() -> bool:
 
 
 def asked_run(schedules: Mapping[str, str]) -> str:
-    """Return what a schedule or a manual run asks for: all, nightly or nightly-publish."""
+    """Return what a schedule or a manual run asks for, or a calling workflow: a `RunKind`."""
     if is_pull_request():
         return "all"
+    if asked := _called_inputs().get("run"):
+        if asked not in (known := get_args(RunKind)):
+            raise ConfigError(f"the input run can't be {asked!r}. {suggest(str(asked), known)}")
+        return str(asked)
     if os.environ.get("GITHUB_EVENT_NAME") == "schedule":
         return schedules.get(str(_payload().get("schedule")), "all")
     return manual_inputs().get("run") or os.environ.get("WHEELKILN_SCHEDULE") or "all"
 
 
 def manual_inputs() -> dict[str, str]:
-    """Return the values typed into the form of a manual run on GitHub."""
-    inputs = (
+    """Return the values typed into the form of a manual run on GitHub, or a caller's inputs."""
+    inputs = _called_inputs() or (
         _payload().get("inputs")
         if os.environ.get("GITHUB_EVENT_NAME") == "workflow_dispatch"
         else None
@@ -102,6 +108,14 @@ def manual_inputs() -> dict[str, str]:
         for name, value in (inputs or {}).items()
         if value is not None
     }
+
+
+def _called_inputs() -> dict[str, Any]:
+    """Return the inputs of a workflow that another one called. The event is then the caller's."""
+    try:
+        return dict(json.loads(os.environ.get("WHEELKILN_INPUTS") or "{}") or {})
+    except (ValueError, TypeError):
+        raise ConfigError("WHEELKILN_INPUTS must be ${{ toJSON(inputs) }}, or unset.") from None
 
 
 def _payload() -> dict[str, Any]:

@@ -9,19 +9,19 @@ from wheelkiln.model.results import JobRecord, JobResult
 from wheelkiln.system.files import OUTPUT_FOLDER, write_json
 from wheelkiln.system.hashing import make_key
 
-_FOLDER = f"{OUTPUT_FOLDER}/badges"
+BADGE_FOLDER = f"{OUTPUT_FOLDER}/badges"
 
 
 def remove_badges(root: Path) -> None:
     """Delete an earlier nightly's badges."""
-    for old in (root / _FOLDER).glob("*.json"):
+    for old in (root / BADGE_FOLDER).glob("*.json"):
         old.unlink(missing_ok=True)
 
 
 def write_badges(root: Path, results: Sequence[JobResult]) -> None:
     """Write one badge for the whole run, and one for each name. A test counts for its subject."""
     remove_badges(root)
-    folder = root / _FOLDER
+    folder = root / BADGE_FOLDER
     folder.mkdir(exist_ok=True)
     jobs = {job.id: job for job, _ in results}
     groups = {"nightly": [record for _, record in results]}

@@ -1,4 +1,4 @@
-"""Collects what `init` appends to each file, and writes it only when all of it is valid."""
+"""Collects what `init` writes to each file, and writes it only when all of it is valid."""
 
 import re
 from pathlib import Path
@@ -9,20 +9,28 @@ from wheelkiln.errors import ConfigError, suggest
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.repo.git import git_line
 from wheelkiln.repo.tree import is_package
+from wheelkiln.system.files import write_bytes
 
 from . import front_ends
+from .caller import ACTION
+from .generated import is_unedited, plain_text
+from .source import check_source, own_source, renewed_source
 from .survey import survey, uses_lfs
 from .table import build_system_for, table_for
-from .workflows import FILES, own_source, workflow
+from .workflows import FILES, github_files, gitlab_job
 
 _CHOICES = (*FILES, "none")
+_BESIDE = ".new"
 
 
 class Additions:
-    """The text to append to each of a project's files. Existing content is never changed."""
+    """What to write to each of a project's files. Nothing that a user wrote is ever changed."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, update: bool = False) -> None:
         self._root = root
+        self._update = update
+        self._whole_files: dict[str, bytes] = {}
+        self._removals: list[str] = []
         self._additions: dict[str, bytes] = {}
         self.notes: list[str] = []
 
@@ -39,11 +47,15 @@ class Additions:
         self._add_tasks(tasks)
         if not re.search(rb"(?m)^/?wheelhouse/?\s*$", self._read(".gitignore")):
             self._add(".gitignore", "/wheelhouse/\n")
-        if ci != "none":
-            self._add_workflow(ci or self._default_ci(), source or own_source(), session)
+        check_source(source)
+        kind = ci or self._default_ci()
+        if kind == "gitlab":
+            self._add_gitlab_job(source, session)
+        elif kind != "none":
+            self._add_github_files(kind, source)
 
     def write(self, *, dry: bool) -> list[str]:
-        """Append the additions, and return a line of output for each file."""
+        """Write everything, and return a line of output for each file."""
         lines = []
         for name, addition in self._additions.items():
             path = self._root / name
@@ -52,12 +64,23 @@ class Additions:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("ab") as file:
                     file.write(addition)
+        for name, content in self._whole_files.items():
+            path = self._root / name
+            lines.append(f"{'renewed' if path.exists() else 'wrote'} {name}")
+            if not dry:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                write_bytes(path, content)
+        for name in self._removals:
+            lines.append(f"removed {name}")
+            if not dry:
+                (self._root / name).unlink()
         return lines
 
     def _add_table(self) -> None:
         name, before = "pyproject.toml", self._read("pyproject.toml")
         if "wheelkiln" in parse_toml(before, name).get("tool", {}):
-            self.notes.append(f"{name} has its table already")
+            if not self._update:
+                self.notes.append(f"{name} has its table already")
             return
         found = survey(self._root)
         build_system = build_system_for(found) if found.build_requires else ""
@@ -84,36 +107,81 @@ class Additions:
     def _add_tasks(self, tasks: list[str]) -> None:
         name = "tasks/__init__.py" if (self._root / "tasks/__init__.py").exists() else "tasks.py"
         before = self._read(name)
-        if b"wheelkiln" in before:
+        if b"wheelkiln" in before and not (self._update and b"from wheelkiln.tasks" in before):
             return
-        if (before.strip() or name != "tasks.py") and b"invoke" not in before:
+        if (before.strip() or name != "tasks.py") and not re.search(rb"invoke|wheelkiln", before):
             self.notes.append(
                 f"{name} is not invoke's, and is left alone. Put `from wheelkiln.tasks import *` "
                 "into another module, and name that as tasks.collection_name in invoke.yaml"
             )
             return
         addition = front_ends.for_tasks(before, tasks)
-        self._add(name, addition.text)
+        if addition.text:
+            self._add(name, addition.text)
         for task in addition.clashes:
-            self.notes.append(f"{name} has its own {task}, so our task of that name is left out")
+            self.notes.append(
+                f"your task {task} keeps its name; ours is {front_ends.PREFIX}{task}, "
+                f"also where a message says `invoke {task}`"
+            )
 
     def _default_ci(self) -> str:
+        if workflow := self._read(FILES["github"]):
+            return "github-one-runner" if re.search(rb"(?m)^  ci:", workflow) else "github"
         origin = git_line(self._root, "remote", "get-url", "origin") or ""
         return "gitlab" if "gitlab" in origin or self._read(FILES["gitlab"]) else "github"
 
-    def _add_workflow(self, kind: str, source: str, session: str) -> None:
-        name, before = FILES[kind], self._read(FILES[kind])
-        lfs = uses_lfs(self._root)
-        if before and (kind != "gitlab" or re.search(rb"(?m)^wheelkiln:", before)):
-            self.notes.append(f"{name} has its jobs already; remove them to have them written anew")
-            if lfs and b"lfs" not in before:
-                self.notes.append(f"the project uses Git LFS, and {name} doesn't fetch those files")
+    def _add_gitlab_job(self, source: str, session: str) -> None:
+        name, before = FILES["gitlab"], plain_text(self._read(FILES["gitlab"]))
+        if re.search(r"(?m)^wheelkiln:", before):
+            self._leave_workflow(name, "remove them to have them written anew")
             return
-        pyproject = self._read("pyproject.toml") + self._additions.get("pyproject.toml", b"")
-        config = read_project(self._root, pyproject).config
-        self._add(name, workflow(kind, config, source, session, lfs=lfs))
+        source = source or own_source()
+        self._add(name, gitlab_job(before, source, session, lfs=uses_lfs(self._root)))
         if not source:
             self.notes.append("set the CI variable WHEELKILN_SOURCE to wheelkiln's git+URL@commit")
+        if re.search(r"(?m)^include:", before) and not re.search(r"(?m)^stages:", before):
+            self.notes.append(f"if a file that {name} includes lists stages, give ours one of them")
+
+    def _add_github_files(self, kind: str, source: str) -> None:
+        before = plain_text(self._read(FILES[kind]))
+        if before and not self._update:
+            self._leave_workflow(FILES[kind], "`wheelkiln init --update` renews them")
+            return
+        source = source or renewed_source(before)
+        pyproject = self._read("pyproject.toml") + self._additions.get("pyproject.toml", b"")
+        config = read_project(self._root, pyproject).config
+        files = github_files(kind, config, source, lfs=uses_lfs(self._root))
+        for name, content in files.items():
+            self._replace(name, content)
+        # Otherwise every update would leave one more wheel behind.
+        wheels = (f"{ACTION}/{path.name}" for path in self._root.glob(f"{ACTION}/wheelkiln-*.whl"))
+        if FILES[kind] + _BESIDE not in self._whole_files:
+            self._removals = [name for name in wheels if name not in files and name not in source]
+        if not source and not before:
+            self.notes.append(
+                f"CI installs this wheelkiln from a wheel in {ACTION}, so commit that too. "
+                "--source git+URL@commit does without it"
+            )
+
+    def _leave_workflow(self, name: str, fix: str) -> None:
+        self.notes.append(f"{name} has its jobs already; {fix}")
+        if uses_lfs(self._root) and b"lfs" not in self._read(name):
+            self.notes.append(f"the project uses Git LFS, and {name} doesn't fetch those files")
+
+    def _replace(self, name: str, content: bytes) -> None:
+        """Record a file to write whole. If the present one was edited, it goes beside that."""
+        before, is_text = self._read(name), not name.endswith(".whl")
+        if before == content or (is_text and plain_text(before) == content.decode()):
+            return
+        if is_text and b"\r\n" in before:
+            content = content.replace(b"\n", b"\r\n")
+        if before and is_text and not is_unedited(before):
+            self.notes.append(
+                f"{name} may hold your own edits, and is left alone. Carry them over to "
+                f"{name}{_BESIDE}, and put that in its place"
+            )
+            name += _BESIDE
+        self._whole_files[name] = content
 
     def _read(self, name: str) -> bytes:
         path = self._root / name

@@ -6,17 +6,22 @@ from contextlib import suppress
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from wheelkiln.accelerators.cuda.spec import KERNEL_SUFFIXES
+from wheelkiln.accelerators.cuda.spec import HEADER_SUFFIXES, KERNEL_SUFFIXES
 from wheelkiln.config.schema import Config
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.frameworks.base import Framework
 from wheelkiln.matrix.cells import running_python
+from wheelkiln.matrix.compatibility import why_impossible
 from wheelkiln.repo.backends.base import PackageFolder
 from wheelkiln.system.files import decode_text
 
 from .requirements import DeclaredRequirements, read_requirements
 
 _BINDING_SUFFIXES = (".cc", ".cpp")
+_HEADER_SUFFIXES = (".h", ".hpp", *HEADER_SUFFIXES)
+_BUILD_SCRIPT = re.compile(
+    r"(?:^|/)(?:CMakeLists\.txt|meson\.build|Makefile|BUILD|\w*build\w*\.py)$|\.(?:cmake|bazel|bzl)$"
+)
 _MAX_SOURCES_READ = 200
 _USUAL_PATCHES = range(4)
 
@@ -50,19 +55,55 @@ def choose_cell(
     labels = [specifier.version.partition("+")[2] for specifier in allowed]
     labels += [url.rstrip("/").rpartition("/")[2] for url in requirements.indexes]
     cuda = next(filter(None, map(framework.cuda_in_label, labels)), default_cudas[minor])
+    if not _is_built_against(framework, package, files, sources[:_MAX_SOURCES_READ]):
+        notes.append(
+            f"no source or build file uses {framework.display_name}, so the matrix has no "
+            f"{framework.name} axis, and one wheel serves all its versions"
+        )
+        return {"python": running_python(), "cuda": cuda}
     return {"python": _python_for(framework, minor, config), framework.name: minor, "cuda": cuda}
+
+
+def usable_pythons(
+    cell: dict[str, str], pythons: list[str], config: Config, notes: list[str]
+) -> list[str]:
+    """Return those of the Pythons that the cell's framework is built for."""
+    usable = [python for python in pythons if not why_impossible(cell | {"python": python}, config)]
+    if lacking := [python for python in pythons if python not in usable]:
+        notes.append(f"the matrix's framework has no build for Python {', '.join(lacking)}")
+    return usable
+
+
+def _is_built_against(
+    framework: Framework, package: PackageFolder, files: list[str], sources: list[str]
+) -> bool:
+    """Return False if the sources show that the package only calls the framework from Python."""
+    code = _text_of(package, sources)
+    if not code.strip() or any(source.endswith(framework.kernel_suffixes) for source in sources):
+        return True
+    name = re.escape(framework.name)
+    headers = [file for file in files if file.endswith(_HEADER_SUFFIXES)][:_MAX_SOURCES_READ]
+    scripts = [file for file in files if _BUILD_SCRIPT.search(file)][:_MAX_SOURCES_READ]
+    requires = " ".join(map(str, package.setting("build-system.requires", list) or []))
+    signs = (
+        (rf"""#\s*include\s*["<]{name}/""", code + _text_of(package, headers)),
+        (rf"(?:import|from)\s+{name}\b|\bcpp_extension\b", _text_of(package, ["setup.py"])),
+        (rf"(?im)^[^#\n]*\b{name}", _text_of(package, scripts)),
+        (rf"(?i)\b{name}", requires),
+    )
+    return any(re.search(pattern, text) for pattern, text in signs)
+
+
+def _text_of(package: PackageFolder, names: list[str]) -> str:
+    return "\n".join(decode_text(package.files.read(package.folder / n) or b"") for n in names)
 
 
 def _choose_framework(
     package: PackageFolder, config: Config, sources: list[str], requirements: DeclaredRequirements
 ) -> Framework | None:
     """Return the framework with the strongest sign that the project builds against it."""
-
-    def text_of(names: list[str]) -> str:
-        return "\n".join(decode_text(package.files.read(package.folder / n) or b"") for n in names)
-
-    included = re.findall(r"""(?m)^\s*#\s*include\s*["<](\w+)/""", text_of(sources))
-    build_files = text_of(["setup.py", "pyproject.toml"])
+    included = re.findall(r"""(?m)^\s*#\s*include\s*["<](\w+)/""", _text_of(package, sources))
+    build_files = _text_of(package, ["setup.py", "pyproject.toml"])
     imported = re.findall(r"(?m)^\s*(?:import|from)\s+(\w+)", build_files)
 
     def signs(framework: Framework) -> tuple[bool, ...]:

@@ -25,11 +25,7 @@ def for_noxfile(source: bytes, sessions: Collection[str]) -> Addition:
         for node in module.body
         if isinstance(node, ast.FunctionDef) and node.decorator_list
     }
-    for node in ast.walk(module):
-        match node:
-            case ast.keyword("name", ast.Constant(str(name))):
-                existing.add(name)
-    clashes = sorted(existing.intersection(sessions))
+    clashes = sorted((existing | _given_names(module)).intersection(sessions))
     alias = "wheelkiln_sessions" if "sessions" in _top_level_names(module) else "sessions"
     imported = "sessions" if alias == "sessions" else f"sessions as {alias}"
     comment = "  # noqa: E402" if module.body else ""
@@ -40,17 +36,48 @@ def for_noxfile(source: bytes, sessions: Collection[str]) -> Addition:
 
 
 def for_tasks(source: bytes, tasks: Collection[str]) -> Addition:
-    """Return the lines that import the tasks, except those whose names are taken."""
+    """Return the lines that import the missing tasks. One whose name is taken gets a prefix."""
     module = _parse(source, "tasks.py")
     if not module.body:
         return Addition("from wheelkiln.tasks import *\n", [])
-    taken = _top_level_names(module)
-    free = sorted(set(tasks) - taken)
-    lines = [f"from wheelkiln.tasks import {', '.join(free)}  # noqa: E402, F401"] if free else []
+    taken = _top_level_names(module) | _given_names(module)
+    imported = {
+        alias.name
+        for node in ast.walk(module)
+        if isinstance(node, ast.ImportFrom) and node.module == "wheelkiln.tasks"
+        for alias in node.names
+    }
+    missing = [] if "*" in imported else sorted(set(tasks) - imported)
+    free = [name for name in missing if name not in taken]
+    clashes = [name for name in missing if name in taken and _variable_for(name) not in taken]
+    names = sorted([*free, "renamed_task"] if clashes else free)
+    lines = [f"from wheelkiln.tasks import {', '.join(names)}  # noqa: E402, F401"] if names else []
+    if clashes:
+        lines += [
+            "",
+            *(f'{_variable_for(n)} = renamed_task("{n}", "{PREFIX}{n}")' for n in clashes),
+        ]
     # With a collection of this name, invoke looks at nothing else in the file.
     for collection in sorted(taken & {"ns", "namespace"})[:1]:
-        lines += ["", *(f"{collection}.add_task({name})" for name in free)]
-    return Addition("\n".join(lines) + "\n", sorted(taken.intersection(tasks)))
+        added = [*free, *map(_variable_for, clashes)]
+        lines += ["", *(f"{collection}.add_task({name})" for name in added)]
+    return Addition("\n".join(lines) + "\n" if names else "", clashes)
+
+
+def _variable_for(task: str) -> str:
+    return f"{PREFIX}{task}".replace("-", "_")
+
+
+def _given_names(module: ast.Module) -> set[str]:
+    """Return the names that `name=` and `aliases=` give to sessions or tasks."""
+    names = set()
+    for node in ast.walk(module):
+        match node:
+            case ast.keyword("name", ast.Constant(str(name))):
+                names.add(name)
+            case ast.keyword("aliases", ast.List(items) | ast.Tuple(items)):
+                names |= {str(item.value) for item in items if isinstance(item, ast.Constant)}
+    return names
 
 
 def _parse(source: bytes, name: str) -> ast.Module:

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wheelkiln.config.project import normalise, project_name, read_project
 from wheelkiln.repo import tree
@@ -15,7 +15,8 @@ from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.files import decode_text
 
 from .build_requires import build_requirements
-from .cell import choose_cell
+from .cell import choose_cell, usable_pythons
+from .cibuildwheel import take_over
 from .version import choose_version_file
 
 _DOCKERFILE = re.compile(r"(?:(.+)\.Dockerfile|Dockerfile(?:\.(?!dockerignore)(.+))?)")
@@ -28,7 +29,11 @@ class Survey(NamedTuple):
     name: str
     main_branch: str
     version_file: str | None
+    """Empty if the version comes from tags, and None if it is unknown where it comes from."""
     cell: dict[str, str]
+    matrix: dict[str, list[str]]
+    wheel: dict[str, Any]
+    """More keys for the wheel's table."""
     reads_build_ext: bool
     has_tests: bool
     examples_root: str | None
@@ -49,12 +54,23 @@ def survey(root: Path) -> Survey:
     scripts = [file for file in own if file.endswith("/test_ci.sh") and file.count("/") > 1]
     example_roots = [script.partition("/")[0] for script in scripts]
     notes: list[str] = []
+    # The project's own sources come first, since only the first few are read.
+    cell = choose_cell(package, config, list(dict.fromkeys(own + files)), notes)
+    taken = take_over(package.document, notes)
+    matrix = {axis: [value] for axis, value in cell.items()}
+    if pythons := usable_pythons(cell, taken.pythons, config, notes):
+        matrix = {"python": pythons} | {a: v for a, v in matrix.items() if a != "python"}
+    if taken.platforms:
+        matrix["platform"] = taken.platforms
+    if not cell:
+        taken.wheel.pop("archs", None)
     return Survey(
         name=_package_name(package),
         main_branch=_main_branch(root),
         version_file=choose_version_file(root, own, notes),
-        # The project's own sources come first, since only the first few are read.
-        cell=choose_cell(package, config, list(dict.fromkeys(own + files)), notes),
+        cell=cell,
+        matrix=matrix,
+        wheel=taken.wheel,
         reads_build_ext=b"BUILD_EXT" in _read(root / "setup.py"),
         has_tests=any(re.match(r"tests/(?:.*/)?test_\w+\.py$", file) for file in own),
         examples_root=max(sorted(example_roots), key=example_roots.count, default=None),

@@ -11,14 +11,21 @@ from wheelkiln.config.release import PUBLISH_TABLE
 from wheelkiln.errors import ConfigError
 from wheelkiln.repo.backends import backend_version
 from wheelkiln.repo.backends.base import PackageFolder, UnreadableVersion
+from wheelkiln.repo.backends.git_plugins import is_git_plugin
 from wheelkiln.repo.backends.single_file import version_in_file
 from wheelkiln.repo.snapshot import Snapshot
+from wheelkiln.system.files import decode_text
 
+_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_TAG_SETTINGS = ("use_scm_version", "scm", "vcs", "poetry-dynamic-versioning")
 _USUAL_NAME = re.compile(r"(?i)_*(?:version|about|init|meta(?:data)?|package_info)_*(?:\.\w+)?")
 
 
 def choose_version_file(root: Path, files: list[str], notes: list[str]) -> str | None:
-    """Return the file's path, or None. What the user should check is added to `notes`."""
+    """Return the file's path, an empty string if the version comes from tags, or else None.
+
+    What the user should check is added to `notes`.
+    """
     snapshot = Snapshot(root)
     package = PackageFolder(snapshot, snapshot.root)
     try:
@@ -30,6 +37,8 @@ def choose_version_file(root: Path, files: list[str], notes: list[str]) -> str |
         else:
             notes.append(f"there is no publish table, because {error}")
         return file
+    if found is None and _uses_tags(package):
+        return ""
     if found is None:
         notes.append(
             "the build reads its version from no file, so there is no publish table. "
@@ -42,6 +51,13 @@ def choose_version_file(root: Path, files: list[str], notes: list[str]) -> str |
             if _version_in(package, path) == Version(found.version.public):
                 return snapshot.name(path)
     return snapshot.name(found.file)
+
+
+def _uses_tags(package: PackageFolder) -> bool:
+    """Return whether the build files name a plug-in that makes the version from git's tags."""
+    texts = (package.files.read(package.folder / name) or b"" for name in _BUILD_FILES)
+    words = re.findall(r"[\w-]+", " ".join(map(decode_text, texts)))
+    return any(is_git_plugin(word) or word in _TAG_SETTINGS for word in words)
 
 
 def _file_that_setup_py_uses(package: PackageFolder, files: list[str]) -> str | None:

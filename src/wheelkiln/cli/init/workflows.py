@@ -1,52 +1,67 @@
-"""Fills in the CI templates. They name no cell, so they stay valid when the matrix changes."""
+"""Says which CI files a project gets. They name no cell, so they outlast a change of the matrix."""
 
 import json
 import re
 from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 
+import yaml
+
 from wheelkiln.config.schema import Config
-from wheelkiln.errors import ConfigError
+
+from .caller import ACTION, JOBS, Caller
+from .generated import stamped
+from .source import OWN_WHEEL, on_github, own_wheel
 
 FILES = {
     "github": ".github/workflows/wheelkiln.yml",
     "github-one-runner": ".github/workflows/wheelkiln.yml",
     "gitlab": ".gitlab-ci.yml",
 }
-_LFS = {
-    "LFS_INPUT": ", lfs: true",
-    # GitLab's runner fetches the files, but without git-lfs the job's git sees them as changed.
-    "LFS_STEP": "- apt-get update && apt-get install --yes git-lfs && git lfs pull",
-}
+_FOLDER = Path(__file__).parent
+# GitLab's runner fetches the files, but without git-lfs the job's git sees them as changed.
+_LFS_STEP = "- apt-get update && apt-get install --yes git-lfs && git lfs pull"
 
 
-def workflow(kind: str, config: Config, source: str, session: str, *, lfs: bool = False) -> str:
-    """Return the text of a CI file.
+def github_files(kind: str, config: Config, source: str, *, lfs: bool = False) -> dict[str, bytes]:
+    """Return the workflow, and the machinery too unless it can be called where `source` is.
 
-    `source` is what pip installs wheelkiln from. If it is empty, a CI variable is used.
+    `source` is what pip installs wheelkiln from. If it is empty, this wheelkiln is among the files.
     With `lfs`, jobs fetch the files that are in Git LFS, for which a runner needs git-lfs.
     """
-    if "${{" in source or re.search(r"://[^/]*:[^/]*@|https?://[^/]*@", source):
-        raise ConfigError("--source would put credentials or an expression into the workflow.")
-    variable = "$WHEELKILN_SOURCE" if kind == "gitlab" else "${{ vars.WHEELKILN_SOURCE }}"
-    crons = [{"cron": cron} for cron in config.ci.schedules]
+    caller = Caller(config, source, lfs=lfs)
+    texts = {FILES[kind]: caller.on_many_runners() if kind == "github" else caller.on_one_runner()}
+    if not on_github(source):
+        machinery = {f"{ACTION}/{name}": name for name in ("action.yml", "requirements.txt")}
+        machinery |= {JOBS: "jobs.yml"} if kind == "github" else {}
+        for path, name in machinery.items():
+            texts[path] = (_FOLDER / "machinery" / name).read_text(encoding="utf-8")
+    if not source:
+        texts[f"{ACTION}/.gitignore"] = "!*.whl\n"
+    files = {path: stamped(text).encode() for path, text in texts.items()}
+    return files if source else files | {f"{ACTION}/{OWN_WHEEL}": own_wheel()}
+
+
+def gitlab_job(pipeline: str, source: str, session: str, *, lfs: bool = False) -> str:
+    """Return the job to add to the text of a `.gitlab-ci.yml`. No `source` means a CI variable."""
     values = {
-        "SOURCE": json.dumps(source or variable),
-        "BRANCHES": json.dumps([config.main_branch, *config.ci.release_branches]),
-        "SCHEDULE": f"schedule: {json.dumps(crons)}" if crons else "",
+        "STAGE": json.dumps(_stage(pipeline), ensure_ascii=False),
+        "SOURCE": json.dumps(source or "$WHEELKILN_SOURCE"),
         "SESSION": session,
-        **(_LFS if lfs else dict.fromkeys(_LFS, "")),
+        "LFS_STEP": _LFS_STEP if lfs else "",
     }
-    template = Path(__file__).with_name(f"{kind}.yml").read_text(encoding="utf-8")
+    template = (_FOLDER / "gitlab.yml").read_text(encoding="utf-8")
     text = re.sub(r"<(\w+)>", lambda match: values[match[1]], template)
     return re.sub(r"(?m)^ +\n", "", text)
 
 
-def own_source() -> str:
-    """Return the git URL and commit that wheelkiln was installed from, or an empty string."""
-    with suppress(PackageNotFoundError, ValueError, KeyError):
-        origin = json.loads(distribution("wheelkiln").read_text("direct_url.json") or "")
-        if re.match(r"https://[^@]*$", origin["url"]):
-            return f"git+{origin['url']}@{origin['vcs_info']['commit_id']}"
-    return ""
+def _stage(pipeline: str) -> str:
+    """Return a stage that the pipeline has: `test`, or else its last."""
+    stages: list[str] = []
+    # This loader takes GitLab's own tags, such as `!reference`. A header may precede the jobs.
+    with suppress(yaml.YAMLError, RecursionError):
+        for document in yaml.load_all(pipeline, yaml.BaseLoader):
+            listed = document.get("stages") if isinstance(document, dict) else None
+            stages += [stage for stage in listed or [] if isinstance(stage, str)]
+    own = [stage for stage in stages if stage not in (".pre", ".post")]
+    return own[-1] if own and "test" not in own else "test"

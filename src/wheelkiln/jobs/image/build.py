@@ -45,6 +45,8 @@ class ImageBuild:
     ) -> None:
         """Build the image for one platform, and load it into the engine."""
         spec, table, job_context = self._spec, self._spec.table, self._job_context
+        if any(not (b.digest or b.local.keys() & {platform, ""}) for b in bases.values()):
+            raise WheelkilnError(f"it failed on the runner for {platform}. See that runner's log.")
         self._warn_of_a_full_disk(bases)
         job_context.enter(f"building for {platform}" if len(spec.platforms) > 1 else "building")
         options = ["--load", f"--platform={platform}"]

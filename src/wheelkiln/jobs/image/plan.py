@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from wheelkiln.config.globs import PathFilter
 from wheelkiln.config.project import TABLE, Project
 from wheelkiln.config.request import Request
 from wheelkiln.config.schema import Config
@@ -16,11 +17,12 @@ from wheelkiln.jobs.selection import Selection
 from wheelkiln.matrix.cells import make_cell
 from wheelkiln.matrix.matching import CellMatcher
 from wheelkiln.model.cell import docker_platform
-from wheelkiln.model.plan import Job, Placement, Skipped
+from wheelkiln.model.plan import SPLIT_PLATFORMS, Job, Placement, Skipped
 from wheelkiln.repo.ci_event import read_event, why_untrusted
 from wheelkiln.repo.git import current_branch
 
 from .graph import ImageSpec, read_graph
+from .splitting import splittable
 from .tables import bases_of, test_settings, where_of
 
 if TYPE_CHECKING:
@@ -164,9 +166,25 @@ class ImageKind(JobKind):
             conditional=reason is None,
             tags=spec.references,
             title=f"{spec.name} {tag}".strip(),
-            placement=Placement(platforms=spec.platforms, portable=is_in_registry),
+            placement=Placement(
+                platforms=spec.platforms,
+                portable=is_in_registry,
+                parts=self._parts(spec, is_pushed=is_in_registry),
+            ),
             on_demand=reason is None,
         )
+
+    def _parts(self, spec: ImageSpec, *, is_pushed: bool) -> tuple[str, ...]:
+        """Return the platforms of an image that get runners of their own."""
+        is_asked = self.context.project.config.ci.runner_per_platform
+        if not is_asked or spec.id not in self._splittable:
+            return ()
+        # An image that isn't pushed can't travel, so its own runner builds what it tests.
+        return SPLIT_PLATFORMS if is_pushed else SPLIT_PLATFORMS[1:]
+
+    @cached_property
+    def _splittable(self) -> set[str]:
+        return splittable(self._specs.values())
 
     def _test_job(self, image: Job) -> Job | None:
         table = self._specs[image.id].table
@@ -184,7 +202,9 @@ class ImageKind(JobKind):
             kind="test",
             needs=[image.id],
             title=f"{image.title} tests",
-            placement=image.placement._replace(gpus=settings.gpus, time_limit=settings.longest),
+            placement=image.placement._replace(
+                gpus=settings.gpus, time_limit=settings.longest, parts=()
+            ),
             verifies=image.id,
         )
 
@@ -199,11 +219,12 @@ def _check_names(project: Project, names: list[str]) -> None:
 
 
 def _should_push(project: Project, request: Request) -> bool:
-    """Return whether images are pushed: on request, or by default in CI on the main branch."""
+    """Return whether images are pushed: on request, or by default in CI on certain branches."""
     event = read_event()
     is_proposed = why_untrusted(event) is not None
     if request.push and is_proposed:
         raise ConfigError("a pull request pushes nothing. Remove --push or --publish.")
     if request.push is not None or not event or is_proposed or event.tag:
         return bool(request.push)
-    return (event.branch or current_branch(project.root)) == project.config.main_branch
+    branch, config = event.branch or current_branch(project.root), project.config
+    return branch == config.main_branch or PathFilter(config.ci.push_branches).matches(branch)

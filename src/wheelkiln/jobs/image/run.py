@@ -10,11 +10,12 @@ from wheelkiln.config.request import repeat_command
 from wheelkiln.config.templates import TemplateFields
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.model.cell import docker_platform
-from wheelkiln.model.image_result import ImageResult
+from wheelkiln.model.image_result import ImageResult, part_id
 from wheelkiln.model.results import ImageSummary, Outcome
 from wheelkiln.repo import tree
 from wheelkiln.runtime.engines import Unavailable
 from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.system.log import Log
 
 from .build import ImageBuild
 from .graph import ImageSpec
@@ -41,6 +42,7 @@ class ImageJobs:
         self._run_context = run_context
         self._fields = fields
         self._pushes = pushes
+        self._only_platform = run_context.request.distribution.platform
         self._resolving = threading.Lock()
         self._outside: dict[str, ImageResult] = {}
 
@@ -62,9 +64,10 @@ class ImageJobs:
         self._run_context.images[spec.id] = built
         job_context.details.image = self._describe(built, job_context, reused=reused)
         # A base that is only needed keeps its tags where they are.
-        if not spec.table.test and not (reused and job_context.job.conditional):
+        is_only_needed = reused and job_context.job.conditional
+        if not (spec.table.test or is_only_needed or self._only_platform):
             self._move_tags(spec, job_context)
-        shown = built.reference(spec.platforms[0] if spec.platforms else "")
+        shown = built.reference(next(iter(built.local), ""))
         if reused:
             return Outcome(
                 "skipped", f"{'given' if spec.given else 'reused'} {shown}", up_to_date=True
@@ -104,8 +107,13 @@ class ImageJobs:
         inputs = hash_inputs(
             run_context.project, self._files, spec, [others, [w.sha256 for w in wheels], date]
         )
-        local = {platform: inputs_tag(spec, inputs, platform) for platform in spec.platforms}
         pushes = self._pushes and not spec.is_local
+        elsewhere = self._built_elsewhere(spec, inputs, pushes=pushes)
+        local = {
+            platform: inputs_tag(spec, inputs, platform)
+            for platform in spec.platforms
+            if self._only_platform in (None, platform) and platform not in elsewhere
+        }
         if self._pushes and spec.is_local and run_context.request.push:
             job_context.warn(
                 f"{spec.name} is not pushed: {where_of(spec.name)} names no repository"
@@ -124,9 +132,18 @@ class ImageJobs:
             build.run(platform, bases, files, pushes=pushes)
         if not pushes:
             return ImageResult(spec.repository, inputs, local=local), not missing
-        return ImageResult(
-            spec.repository, inputs, self._push(spec, inputs, build, job_context)
-        ), False
+        job_context.enter("pushing")
+        digests = elsewhere | {p: self._push(spec, tag, p, build, log) for p, tag in local.items()}
+        return ImageResult(spec.repository, inputs, self._join(spec, inputs, digests, log)), False
+
+    def _built_elsewhere(self, spec: ImageSpec, inputs: str, *, pushes: bool) -> dict[str, str]:
+        """Return the digest of each platform that another runner of this run has built."""
+        parts = {p: self._run_context.images.get(part_id(spec.id, p)) for p in spec.platforms}
+        return {
+            platform: part.digest
+            for platform, part in parts.items()
+            if part and part.identity == inputs and (pushes or platform != native_platform())
+        }
 
     @cached_property
     def _files(self) -> list[str]:
@@ -157,19 +174,21 @@ class ImageJobs:
             return None
         return found.digest if found else None
 
-    def _push(
-        self, spec: ImageSpec, inputs: str, build: ImageBuild, job_context: JobContext
-    ) -> str:
-        """Push each platform's image, and return the digest of the whole."""
-        buildx, log, parts = self._run_context.runtimes.buildx, job_context.log, []
-        job_context.enter("pushing")
-        for platform in spec.platforms:
-            tag = inputs_tag(spec, inputs, platform)
-            output = buildx.docker(log, f"pushing {tag}", "push", "--", tag)
-            digest = re.findall(r"digest: (sha256:\w{64})", output)[-1]
-            parts.append(f"{spec.repository}@{digest}")
-            if build.wants_cache_tag:
-                buildx.point([build.cache_tag(platform)], parts[-1:], log)
+    def _push(self, spec: ImageSpec, tag: str, platform: str, build: ImageBuild, log: Log) -> str:
+        """Push one platform's image, and return its digest."""
+        buildx = self._run_context.runtimes.buildx
+        output = buildx.docker(log, f"pushing {tag}", "push", "--", tag)
+        digest: str = re.findall(r"digest: (sha256:\w{64})", output)[-1]
+        if build.wants_cache_tag:
+            buildx.point([build.cache_tag(platform)], [f"{spec.repository}@{digest}"], log)
+        return digest
+
+    def _join(self, spec: ImageSpec, inputs: str, digests: Mapping[str, str], log: Log) -> str:
+        """Make one image of the platforms' images, and return its digest."""
+        if self._only_platform:
+            return digests[self._only_platform]
+        buildx = self._run_context.runtimes.buildx
+        parts = [f"{spec.repository}@{digests[platform]}" for platform in spec.platforms]
         if len(parts) > 1:
             buildx.point([inputs_tag(spec, inputs)], parts, log)
         found = buildx.remote(inputs_tag(spec, inputs), log)
@@ -219,7 +238,9 @@ class ImageJobs:
         if not digest and (local := buildx.local(name, log)):
             short = repository.removeprefix("docker.io/").removeprefix("library/")
             known = [text for text in local["RepoDigests"] or [] if text.startswith(f"{short}@")]
-            if not known:
+            # The containerd store gives a digest to an image that no registry has, too.
+            is_in_doubt = buildx.engine(log).has_containerd_store
+            if not known or (is_in_doubt and not self._exists(known[0], log)):
                 return ImageResult(repository, local["Id"], local={"": name})
             digest = "" if self._nightly else known[0].partition("@")[2]
         if not digest:
@@ -228,6 +249,13 @@ class ImageJobs:
                 raise WheelkilnError(f"there is no image {name}. Check its name and its tag.")
             digest = found.digest
         return ImageResult(repository, digest, digest)
+
+    def _exists(self, name: str, log: Log) -> bool:
+        """Return whether a registry can be seen to have an image."""
+        try:
+            return self._run_context.runtimes.buildx.remote(name, log, patient=False) is not None
+        except Unavailable:
+            return False
 
     def _describe(
         self, built: ImageResult, job_context: JobContext, *, reused: bool

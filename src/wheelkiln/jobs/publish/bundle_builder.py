@@ -9,7 +9,7 @@ from wheelkiln.artifacts.contents import missing_from_sdist
 from wheelkiln.artifacts.manifest import ManifestEntry
 from wheelkiln.artifacts.wheelfile import without_cell
 from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.buildenv.sdist import HOW_TO_ADD_FILES, build_sdist
+from wheelkiln.buildenv.sdist import HOW_TO_ADD_FILES
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.scheduler.job_context import JobContext
@@ -17,6 +17,7 @@ from wheelkiln.system.hashing import file_digest
 from wheelkiln.system.units import counted
 
 from .rules import abridged
+from .sdists import obtain_sdist
 from .settings import TargetSettings
 
 
@@ -48,11 +49,9 @@ class BundleBuilder:
         """Build a package's sdist, once, and return its file name. Add its wheels first."""
         name, run_context = wheel.name, self._run_context
         if name not in self._sdists:
-            job_context.enter("building the sdist")
+            source = run_context.sources.get(wheel.source, job_context.log)
             with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-                source = run_context.sources.get(wheel.source, job_context.log)
-                frozen = run_context.sources.frozen(source, run_context.folder)
-                sdist = build_sdist(run_context, wheel, frozen, Path(scratch), job_context)
+                sdist = obtain_sdist(run_context, wheel, Path(scratch), job_context)
                 self._sdists[name] = self._add(sdist, name, None, optional=False)
             self._check_sdist(name, self.files[sdist.name], source.hash)
         return self._sdists[name]

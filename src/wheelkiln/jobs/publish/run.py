@@ -8,6 +8,7 @@ from pathlib import Path
 from wheelkiln.artifacts.bundle import Bundle, BundleTarget, open_bundle
 from wheelkiln.artifacts.manifest import ManifestEntry
 from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.buildenv.runtimes import image_request
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.matrix.cells import cell_title
 from wheelkiln.matrix.wheel_targets import WheelTarget
@@ -23,6 +24,7 @@ from .bundle_builder import BundleBuilder
 from .index_status import IndexStatus
 from .missing_release import missing_release_warning
 from .release_plan import ReleasePlan
+from .sdists import prepare_sdists, sdist_cells
 from .selection import select
 from .sending import BEGUN_MARKER, RELEASES_FOLDER, Sender, begun_bundle, shown_path
 from .tables import read_publishing
@@ -46,6 +48,9 @@ def run_publish(
         return Outcome("skipped", "outside CI, only `invoke publish` uploads")
     if release is None:
         return _resume(run_context, Path(run_context.request.release.resume or ""), job_context)
+    if run_context.request.release.part == "prepare":
+        prepare_sdists(run_context, release, job_context)
+        return Outcome("skipped", "the release job takes over from here", up_to_date=True)
     releases = run_context.project.root / RELEASES_FOLDER
     releases.mkdir(parents=True, exist_ok=True)
     job_context.repeat = "invoke publish"
@@ -190,7 +195,27 @@ class _ReleaseRun:
         titles = [title for id, title in untested.items() if entries[id].name in released]
         if titles and run_context.project.config.tests:
             self._job_context.warn(f"`nox -s tests` has not run for {', '.join(titles)}")
+        self._warn_of_host_builds(wheels, entries)
         return entries
+
+    def _warn_of_host_builds(
+        self, wheels: list[WheelTarget], entries: Mapping[str, ManifestEntry]
+    ) -> None:
+        """Warn of wheels that were meant for an image, whose glibc is older than most hosts'."""
+        if self._run_context.project.config.runtime == "host":
+            return
+        files = dict.fromkeys(
+            entries[wheel.id].file
+            for wheel in wheels
+            if entries[wheel.id].runtime == "host"
+            and not wheel.wheel.dockerfile
+            and image_request(wheel.image, wheel.cell).prefers_container
+        )
+        if files:
+            self._job_context.warn(
+                f"built on a host and not in their image, so they may need a newer glibc: "
+                f'{rules.abridged([*files])}. If that is meant, set runtime = "host"'
+            )
 
     def _build_bundle(self, folder: Path, cells: CellsByTarget, *, adding: bool) -> Bundle:
         release, released = self._release, self._release.publishing.released
@@ -204,11 +229,8 @@ class _ReleaseRun:
                 )
                 for wheel in cells[target.name]
             ]
-            # A nightly's sdist would build a wheel of another version.
-            if target.table.sdist and not (adding or release.nightly):
-                for name in (name for name in target.wheels if name in released):
-                    first_cell = next(wheel for wheel in release.cells if wheel.name == name)
-                    files.append(builder.add_sdist(first_cell, self._job_context))
+            for wheel in [] if adding else sdist_cells(release, target):
+                files.append(builder.add_sdist(wheel, self._job_context))
             url = self._sender.connect(target).url
             bundle_targets[target.name] = BundleTarget(url, sorted(set(files)))
         version, commit, tag = self._identity

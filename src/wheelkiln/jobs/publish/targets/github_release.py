@@ -58,6 +58,13 @@ class _ApiAsset(msgspec.Struct):
         return digest if algorithm == "sha256" else None
 
 
+def release_tag(template: str, version: str | None, pushed_tag: str) -> str:
+    """Return a release's tag. One that started the run may spell the version in its own way."""
+    if pushed_tag and "{version}" in template:
+        return pushed_tag
+    return template.format(version=version)
+
+
 class GitHubRelease(PublishTarget):
     """One release of a repository. A new one stays a draft until it has every file.
 
@@ -76,10 +83,7 @@ class GitHubRelease(PublishTarget):
             )
         self.url = f"{env.get('GITHUB_API_URL') or 'https://api.github.com'}/repos/{repository}"
         self._is_own_repository = repository.lower() == own.lower()
-        self._tag = table.github_release.format(version=context.release.version)
-        # The tag that started the run may spell the version in its own way.
-        if context.release.tag and "{version}" in table.github_release:
-            self._tag = context.release.tag
+        self._tag = release_tag(table.github_release, context.release.version, context.release.tag)
         self._release: _ApiRelease | None = None
         self._assets: list[_ApiAsset] = []
         self._attempted: set[str] = set()

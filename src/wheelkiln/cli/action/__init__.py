@@ -1,0 +1,1 @@
+"""What the GitHub action in `cli/init/machinery` runs."""

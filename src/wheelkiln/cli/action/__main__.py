@@ -1,0 +1,108 @@
+"""Runs one step of the GitHub action: `python -m wheelkiln.cli.action STEP`.
+
+It reads neither noxfile.py nor tasks.py, whose other imports a runner doesn't have. A project may
+hold an older copy of the action, so the steps and their variables must keep working.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from wheelkiln import pipeline
+from wheelkiln.cli.errors import handled_errors
+from wheelkiln.cli.options import session_parser
+from wheelkiln.config.project import Project
+from wheelkiln.config.request import ReleasePart
+from wheelkiln.errors import ConfigError, suggest
+from wheelkiln.report.github import annotate_warning, write_outputs
+from wheelkiln.report.text import format_plan
+from wheelkiln.system.console import print_text
+
+from . import pages
+from .last_run import release_record
+from .logins import registry_logins
+from .secrets import GivenSecrets, take_secrets
+
+
+class _StageEntry(msgspec.Struct):
+    job: str
+    shard: str
+    deadline: str
+
+
+def main(step: str) -> int:
+    """Run a step, and return the exit status."""
+    with handled_errors():
+        if step not in _STEPS:
+            raise ConfigError(f"the action has no step {step!r}. {suggest(step, _STEPS)}")
+        project = pipeline.open_project(Path.cwd())
+        succeeded = _STEPS[step](project, take_secrets())
+    return 0 if succeeded else 1
+
+
+def _plan(project: Project, _: GivenSecrets) -> bool:
+    plan, outputs = pipeline.plan_for_github(project.root, None, False)
+    write_outputs(os.environ["GITHUB_OUTPUT"], outputs)
+    for warning in plan.warnings:
+        annotate_warning("plan", warning)
+    print_text(format_plan(plan))
+    return True
+
+
+def _run(project: Project, secrets: GivenSecrets) -> bool:
+    entry = msgspec.json.decode(os.environ.pop("WHEELKILN_ENTRY"), type=_StageEntry)
+    options = [f"--job={entry.job}", f"--shard={entry.shard}", f"--deadline={entry.deadline}"]
+    return _build(project, secrets, options)
+
+
+def _report(project: Project, secrets: GivenSecrets) -> bool:
+    """Gather the results, and do the part of a release that runs the package's own code."""
+    secrets.export_for_builds(project.config)
+    secrets.export_job_token(project.config)
+    succeeded = _run_ci(project, ["--gather"], "prepare")
+    record = release_record(project.root)
+    if (record and record.is_ok) or pages.has_badges(project):
+        write_outputs(os.environ["GITHUB_OUTPUT"], {"release": "true"})
+    return succeeded
+
+
+def _release(project: Project, secrets: GivenSecrets) -> bool:
+    secrets.export_job_token(project.config)
+    succeeded = _run_ci(project, ["--gather"], "send")
+    pages.deploy(project, secrets.job_token)
+    return succeeded
+
+
+def _all(project: Project, secrets: GivenSecrets) -> bool:
+    secrets.export_job_token(project.config)
+    succeeded = _build(project, secrets, [f"--deadline={project.config.ci.deadline}"])
+    pages.deploy(project, secrets.job_token)
+    return succeeded
+
+
+def _build(project: Project, secrets: GivenSecrets, options: list[str]) -> bool:
+    secrets.warn_of_missing(project.config)
+    secrets.export_for_builds(project.config)
+    with registry_logins(project.config, secrets):
+        return _run_ci(project, options)
+
+
+def _run_ci(project: Project, options: list[str], part: ReleasePart = "whole") -> bool:
+    request = session_parser("ci").read(options)
+    request.release.part = part
+    return pipeline.run("ci", project.root, request)
+
+
+_STEPS: dict[str, Callable[[Project, GivenSecrets], bool]] = {
+    "plan": _plan,
+    "run": _run,
+    "report": _report,
+    "release": _release,
+    "all": _all,
+}
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

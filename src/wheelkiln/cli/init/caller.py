@@ -1,0 +1,184 @@
+"""Writes the workflow that a project owns: its triggers, one call, and the release job."""
+
+import re
+from typing import Any
+
+import yaml
+
+from wheelkiln.cli.action.secrets import registries_of, secret_names
+from wheelkiln.config.project import TABLE, check_variables
+from wheelkiln.config.schema import Config, Destination
+from wheelkiln.errors import ConfigError
+
+from .source import OWN_WHEEL, on_github
+from .triggers import triggers
+
+ACTION = ".github/actions/wheelkiln"
+JOBS = ".github/workflows/wheelkiln-jobs.yml"
+
+_CHECKOUT = "actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd"
+_CHECKOUT_VERSION = "v6.0.2"
+_DECLARED_SECRETS = (
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "WHEELKILN_REMOTE_TOKEN", "REGISTRY_TOKEN"),
+)
+_TRUSTED = "github.event_name != 'pull_request'"
+_LONGEST_LINE = 120
+# YAML folds a line at the first space after this column.
+_FOLD_AFTER = 105
+
+Section = dict[str, Any]
+
+
+class Caller:
+    """A project's workflow. With no `source`, it installs a wheel that lies beside the action."""
+
+    def __init__(self, config: Config, source: str, *, lfs: bool) -> None:
+        self._config = config
+        self._remote = on_github(source)
+        self._lfs = {"lfs": True} if lfs else {}
+        # A pull request from a fork gets no variables, and takes the wheel.
+        bundled = f"${{{{ vars.WHEELKILN_SOURCE || '{ACTION}/{OWN_WHEEL}' }}}}"
+        self._source = {} if self._remote else {"source": source or bundled}
+
+    def on_many_runners(self) -> str:
+        """Return the workflow that calls the reusable one."""
+        return self._workflow({"build": self._call(), "release": self._release()})
+
+    def on_one_runner(self) -> str:
+        """Return the workflow that does everything in one job."""
+        config, inputs = self._config, {"step": "all", **self._source, **self._called_inputs()}
+        lines = [_secret_line(name) for name in self._secret_names()]
+        if self._names_a_registry():
+            lines += [_secret_line(name, "vars") for name in ("REGISTRY", "REGISTRY_USER")]
+        if lines:
+            inputs["secrets"] = "".join(lines)
+        job: Section = {
+            **self._guard(),
+            "runs-on": "ubuntu-latest",
+            "environment": f"${{{{ {_TRUSTED} && 'release' || '' }}}}",
+        }
+        writes = config.ci.pages_branch or any(target.github_release for target in _targets(config))
+        job["permissions"] = {"contents": "write" if writes else "read"}
+        job["permissions"] |= self._packages() | self._pages()
+        job["steps"] = self._steps("Build, test and publish", inputs, f"{_TRUSTED} && {{}} || ''")
+        return self._workflow({"ci": job})
+
+    def _workflow(self, jobs: Section) -> str:
+        # Only a pull request's runs share a group.
+        group = "${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}"
+        sections = {
+            "name": "wheelkiln",
+            "on": triggers(self._config),
+            "permissions": {"contents": "read"},
+            "concurrency": {"group": f"wheelkiln-{group}", "cancel-in-progress": True},
+            "jobs": jobs,
+        }
+        text = "\n".join(_dump({key: value}) for key, value in sections.items())
+        text = re.sub(r"\n(?=  release:\n    needs)", "\n\n", text).replace("\n'on':", "\non:")
+        return text.replace(_CHECKOUT, f"{_CHECKOUT} # {_CHECKOUT_VERSION}")
+
+    def _call(self) -> Section:
+        job = self._guard()
+        if packages := self._packages():
+            job["permissions"] = {"contents": "read", **packages}
+        job["uses"] = self._path(JOBS)
+        job["with"] = self._remote._asdict() if self._remote else dict(self._source)
+        job["with"] |= self._lfs | self._called_inputs()
+        # `secrets: inherit` doesn't reach another organisation, and would hand over every secret.
+        names = self._secret_names()
+        secrets = {
+            name: f"${{{{ secrets.{name} }}}}" for name in names if name in _DECLARED_SECRETS
+        }
+        if others := [_secret_line(name) for name in names if name not in _DECLARED_SECRETS]:
+            secrets["others"] = "".join(others)
+        return job | {"secrets": secrets} if secrets else job
+
+    def _release(self) -> Section:
+        inputs = {"step": "release", **self._source, "ticket": "${{ needs.build.outputs.ticket }}"}
+        return {
+            "needs": "build",
+            "if": f"${{{{ !cancelled() && {_TRUSTED} && needs.build.outputs.release == 'true' }}}}",
+            "runs-on": "ubuntu-latest",
+            "environment": "release",
+            "permissions": {"contents": "write", "id-token": "write", **self._pages()},
+            "steps": self._steps("Publish", inputs, "{}"),
+        }
+
+    def _steps(self, name: str, inputs: Section, guard: str) -> list[Section]:
+        """Return the steps of a job that publishes. `guard` wraps each password's expression."""
+        settings = {"fetch-depth": 0, "submodules": "recursive", "persist-credentials": False}
+        passwords = {"TWINE_PASSWORD": "PYPI_TOKEN"}
+        for target in _targets(self._config):
+            if target.password_env:
+                check_variables([target.password_env], f"{TABLE}.publish.targets")
+                passwords.setdefault(target.password_env, target.password_env)
+        env = {key: f"${{{{ {guard.format(f'secrets.{n}')} }}}}" for key, n in passwords.items()}
+        return [
+            {"name": "Check out", "uses": _CHECKOUT, "with": settings | self._lfs},
+            {"name": name, "uses": self._path(ACTION), "with": inputs, "env": env},
+        ]
+
+    def _path(self, path: str) -> str:
+        return (
+            f"{self._remote.repository}/{path}@{self._remote.ref}" if self._remote else f"./{path}"
+        )
+
+    def _guard(self) -> Section:
+        repository = self._config.ci.repository
+        if repository and not re.fullmatch(r"[\w-]+/[\w.-]+", repository, re.ASCII):
+            raise ConfigError(f"{TABLE}.ci.repository must be like 'owner/name'.")
+        return {"if": f"github.repository == '{repository}'"} if repository else {}
+
+    def _called_inputs(self) -> Section:
+        return {"inputs": "${{ toJSON(inputs) }}"} if self._config.ci.callable else {}
+
+    def _packages(self) -> Section:
+        uses_own_token = any(not r.password_env for r in registries_of(self._config).values())
+        return {"packages": "write"} if uses_own_token else {}
+
+    def _pages(self) -> Section:
+        return {"pages": "write"} if self._config.ci.pages_branch else {}
+
+    def _names_a_registry(self) -> bool:
+        return any(image.repository for image in self._config.images.values())
+
+    def _secret_names(self) -> list[str]:
+        default = ["REGISTRY_TOKEN"] if self._names_a_registry() else []
+        return sorted({*secret_names(self._config), *default})
+
+
+def _targets(config: Config) -> list[Destination]:
+    return list(config.publish.targets.values()) if config.publish else []
+
+
+def _secret_line(name: str, context: str = "secrets") -> str:
+    return f"{name}=${{{{ toJSON({context}.{name}) }}}}\n"
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes YAML as people do: lists of words on one line, other lists indented, no anchors."""
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)
+
+    def represent_text(self, text: str) -> yaml.Node:
+        return self.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
+
+    def represent_items(self, items: list[object]) -> yaml.Node:
+        are_words = all(isinstance(item, str) for item in items)
+        return self.represent_sequence("tag:yaml.org,2002:seq", items, are_words)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(list, _Dumper.represent_items)
+
+
+def _dump(section: Section) -> str:
+    text = yaml.dump(
+        section, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=_FOLD_AFTER
+    )
+    # A long repository or URL has no space to fold at, so it gets a line of its own.
+    return re.sub(rf"(?m)^(?=.{{{_LONGEST_LINE + 1}}})( +)(uses|source): ", r"\1\2:\n\1  ", text)
