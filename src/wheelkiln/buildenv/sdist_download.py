@@ -49,7 +49,7 @@ def download_sdist(release: Release, indexes: Indexes, folder: Path) -> None:
     others = set()
     for index in map(bare_url, filter(None, [*indexes.extra, indexes.default])):
         url = re.sub(r"(?<=://)[^/]*@", "", index).rstrip("/")
-        client = _client(index, indexes)
+        client = index_client(index, indexes)
         try:
             page_url = f"{url}/{canonicalize_name(release.name)}/"
             response = client.request("GET", page_url, headers=PAGE_HEADERS)
@@ -82,7 +82,7 @@ def _version_of(filename: str, release: Release) -> Version | None:
     return version if name == canonicalize_name(release.name) else None
 
 
-def _client(index: str, indexes: Indexes) -> "HttpClient":
+def index_client(index: str, indexes: Indexes) -> "HttpClient":
     """Return a client with the index's credentials and certificates."""
     import requests
 
