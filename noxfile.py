@@ -15,6 +15,12 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session(venv_backend="none", default=False)
+def corpus(session: nox.Session) -> None:
+    """Build the public packages of the corpus (options: -- --help)."""
+    session.run(sys.executable, "-m", "benchmarks.corpus", *session.posargs)
+
+
+@nox.session(venv_backend="none", default=False)
 def lint(session: nox.Session) -> None:
     """Check style, formatting, types and the layers of imports."""
     session.run(sys.executable, "-m", "ruff", "check", ".")

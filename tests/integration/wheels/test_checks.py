@@ -109,7 +109,8 @@ def test_other_libraries_are_copied_in_and_cuda_and_build_paths_are_left_out(pro
     paths = [
         getattr(tag, kind) for tag in tags for kind in ("rpath", "runpath") if hasattr(tag, kind)
     ]
-    assert paths == ["$ORIGIN/../tiny.libs"]
+    assert paths == ["$ORIGIN/../tiny.libs:$ORIGIN/../nvidia/cu13/lib"]
+    assert b"Requires-Dist: nvidia-cuda-runtime>=13.0,<14\n" in project.in_wheel("METADATA")
 
 
 def test_a_build_path_alone_is_dropped_and_the_tag_is_honest(project):

@@ -1,5 +1,6 @@
 """The CUDA_HOME that a build sees: one folder of links to the toolkit and CUDA's libraries."""
 
+import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from .toolkit import Toolkit
 
 # An image's own toolkit is visible only inside the runtime, so a shell there lists its files.
 _LIST = 'for f in "$@"; do for g in "$f"/*; do if [ -e "$g" ]; then echo "$g"; fi; done; done'
+_DRIVER_HEADER = re.compile(r"cuda(?:[A-Z]\w*)?\.h")
 _HOME_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAToolkit_ROOT")
 
 
@@ -102,8 +104,11 @@ class CudaHome:
     def _make_driver_stub(self) -> None:
         """Build a libcuda to link and import against without a driver. All its calls fail."""
         runtime = self._runtime
-        header = runtime.work / "tmp/cuda.h"
-        runtime.run(["cp", self.path / "include/cuda.h", header], "reading cuda.h")
+        header, include = runtime.work / "tmp/driver.h", self.path / "include"
+        # The driver's API is in cuda.h, and in cudaGL.h, cudaProfiler.h and the like.
+        parts = [include / name for name in os.listdir(include) if _DRIVER_HEADER.fullmatch(name)]
+        join = ["sh", "-c", 'out=$1; shift; cat "$@" > "$out"', "sh", str(header)]
+        runtime.run([*join, *parts], "reading the driver's headers")
         names = set(re.findall(r"\bcu[A-Z]\w+", read_text(header)))
         # 34 is CUDA_ERROR_STUB_LIBRARY. Aliases compile at once; thousands of functions would not.
         lines = ["int stub(void) { return 34; }"] + [

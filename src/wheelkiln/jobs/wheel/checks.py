@@ -172,6 +172,8 @@ class Checks:
                 self._wheel.wheel, with_requirements=with_requirements
             )
         except CommandFailed as failure:
+            if "No solution found" not in failure.output:
+                raise
             raise WheelkilnError(
                 f"{failure}\nIf a requirement is stale, replace-dependencies can loosen it, as in "
                 '{ torch = "torch" }, or remove it.'
