@@ -1,12 +1,14 @@
 """Records the settings that a wheel is built under, so that a release can compare them."""
 
+import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
 
+from wheelkiln.config.patches import Patch, read_patches
 from wheelkiln.config.project import Project
 from wheelkiln.config.schema import Config, Wheel
 from wheelkiln.config.sources import Folder, Sdist
@@ -40,10 +42,16 @@ def settings_record(project: Project, target: WheelTarget) -> dict[str, str]:
         "image": target.image,
         "builder": target.builder,
         "build-args": _build_args(project.config, target),
+        "patches": patch_digests(read_patches(project, target.name, target.wheel)),
     }
     values = {key: value for key, value in values.items() if key not in resolved}
     values |= {key: value for key, value in resolved.items() if value}
     return {key: _digest(value) for key, value in sorted(values.items())}
+
+
+def patch_digests(patches: Iterable[Patch]) -> list[str]:
+    """Return a digest of each patch's content."""
+    return [hashlib.sha256(patch.content).hexdigest() for patch in patches]
 
 
 def differing_settings(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:

@@ -64,7 +64,7 @@ def open_run_context(
         cache,
         folder,
         runtimes,
-        Sources(cache, indexes, terminal.warn, pins),
+        Sources(cache, indexes, terminal.warn, pins, project.root),
         DevEnvironments(project, cache, runtimes),
         Wheelhouse(project.root),
         may_upload,

@@ -3,6 +3,7 @@
 import gzip
 import sys
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.metadata import parse_email
@@ -10,6 +11,7 @@ from packaging.metadata import parse_email
 from wheelkiln.accelerators.cuda.spec import KERNEL_SUFFIXES
 from wheelkiln.artifacts.contents import member_names
 from wheelkiln.artifacts.filenames import identify_own, read_metadata, sdist_stem
+from wheelkiln.config.patches import read_patches
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.matrix.wheel_targets import WheelTarget
@@ -44,6 +46,8 @@ def build_sdist(
     job_context: JobContext,
 ) -> Path:
     """Build the sdist into `folder`, and return its path. The cell is set up only if needed."""
+    patches = read_patches(run_context.project, target.name, target.wheel)
+    source = replace(source, patches=patches, inlines_links=True)
     try:
         sdist = _build_on_host(run_context, target, source, folder, job_context)
     except CommandFailed:
@@ -54,7 +58,8 @@ def build_sdist(
         )
         sdist = _build_in_cell(run_context, target, source, folder, job_context)
     packed = member_names(sdist)
-    native = [name for name in source.files if name.endswith(_NATIVE_SUFFIXES)]
+    own = source.tree.own_files if source.tree else source.files
+    native = [name for name in own if name.endswith(_NATIVE_SUFFIXES)]
     if target.cell.cuda and native and not any(name.endswith(_NATIVE_SUFFIXES) for name in packed):
         job_context.warn(
             f"{sdist.name} holds no native source, such as {native[0]}: see MANIFEST.in"

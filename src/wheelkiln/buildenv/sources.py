@@ -1,17 +1,21 @@
 """Turns any kind of source into a folder of files, from which each cell takes its own copy."""
 
 import os
-import re
+import shutil
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
+
 from wheelkiln.artifacts.manifest import FolderOrigin, GitOrigin, IndexOrigin, Origin, SdistOrigin
+from wheelkiln.config.patches import Patch
 from wheelkiln.config.sources import Folder, GitRef, Release, Sdist, SourceSpec
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.repo import tree
-from wheelkiln.repo.git import commit_of, git_line, git_paths
+from wheelkiln.repo.git import commit_of, git_paths
+from wheelkiln.repo.git_copy import link_or_copy, unnoticed_by_git
 from wheelkiln.repo.paths import changed_paths
 from wheelkiln.repo.refs import resolve_ref, without_prompts
 from wheelkiln.runtime.indexes import Indexes
@@ -20,11 +24,9 @@ from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.hashing import file_digest, make_key
 from wheelkiln.system.log import Log, redact
 
-_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
-_ASKS_GIT = re.compile(
-    rb"setuptools.scm|hatch.vcs|versioneer|versioningit|dunamai|dynamic.versioning|git.versioning"
-    rb"|git\W{1,5}(?:describe|rev-parse)"
-)
+from .patching import apply_patch
+from .source_reads import mark_unread
+from .source_tree import SourceTree, outermost_folder
 
 
 @dataclass(frozen=True)
@@ -32,38 +34,86 @@ class Source:
     """The files of a source, and where they came from."""
 
     root: Path
-    files: list[str]
+    """The top of what is copied. The package is in its `subdirectory`."""
     origin: Origin
     """For the manifest."""
     subdirectory: str = ""
-    git_state: tuple[str, str] | None = None
-    """The commit and its description, if the build takes its version from git."""
+    archived: Sequence[str] = ()
+    """An archive's files."""
+    tree: SourceTree | None = None
+    """The files of a folder or a checkout."""
     snapshot: Path | None = None
-    """A copy of the files that nobody edits, if `root` is the user's."""
+    """A copy of `tree` that nobody edits."""
+    patches: Sequence[Patch] = ()
+    inlines_links: bool = False
+    """Whether links that leave the package become files, for a tool that packs only its folder."""
 
     @property
     def hash(self) -> str:
-        """A digest of the source's files."""
+        """A digest of the package's files, or of the whole archive."""
         return self.origin.hash
+
+    @property
+    def files(self) -> Sequence[str]:
+        """The paths from `root` of the files that a copy holds."""
+        return self.tree.files if self.tree else self.archived
+
+    @property
+    def parts(self) -> list[str]:
+        """What a copy holds that `hash` doesn't cover. See `SourceTree`."""
+        return self.tree.parts if self.tree else []
+
+    def digests(self, parts: Sequence[str]) -> dict[str, str]:
+        """Return a digest of each of these parts, as a copy would hold it."""
+        return self.tree.digests(parts, self.snapshot or self.root) if self.tree else {}
+
+    def origin_with(self, parts: Sequence[str]) -> Origin:
+        """Return the origin of a wheel whose build read these parts too."""
+        origin = self.origin
+        is_clean = isinstance(origin, FolderOrigin) and origin.dirty is False
+        if is_clean and self.tree and self.tree.is_dirty(parts):
+            return msgspec.structs.replace(origin, dirty=True)
+        return origin
 
     def stage(self, destination: Path, log: Log) -> Path:
         """Copy the source to `destination`, and return the folder to build in."""
-        if self.git_state:
-            clone = [
-                "git",
-                "clone",
-                "--quiet",
-                "--no-checkout",
-                "--",
-                str(self.root),
-                str(destination),
-            ]
-            process.run(clone, log, "copying the git history")
-        tree.copy_files(self.snapshot or self.root, self.files, destination)
-        if self.git_state:
-            reset = ["git", "reset", "--quiet", self.git_state[0]]
-            process.run(reset, log, "copying the git history", cwd=destination)
+        if self.snapshot:
+            shutil.copytree(self.snapshot, destination, symlinks=True, copy_function=_copy_file)
+        elif self.tree:
+            self.tree.copy_to(destination)
+        else:
+            tree.copy_files(self.root, self.files, destination)
+        if self.patches or self.inlines_links:
+            self._edit(destination, log)
+        mark_unread(destination, self.parts)
         return destination / self.subdirectory
+
+    def _edit(self, copy: Path, log: Log) -> None:
+        """Make our own changes to a copy. A version that comes from git stays as it is."""
+        repositories = self.tree.repositories if self.tree else []
+        with unnoticed_by_git([copy / folder for folder in repositories]):
+            for patch in self.patches:
+                log.write(f"applying {patch.name}")
+                apply_patch(patch, self._patch_folders(patch, copy))
+            if self.inlines_links and self.tree:
+                tree.inline_links(copy / self.subdirectory)
+
+    def _patch_folders(self, patch: Patch, copy: Path) -> list[Path]:
+        """Return the folders that a patch's paths may start at, the likeliest first."""
+        package = copy / self.subdirectory
+        # `git diff` writes paths from the top of the repository, wherever it is run.
+        names_package = os.fsencode(f" b/{self.subdirectory}/") in patch.content
+        if isinstance(self.origin, FolderOrigin) and not names_package:
+            return list(dict.fromkeys([package, copy]))
+        return list(dict.fromkeys([copy, package]))
+
+
+def _copy_file(file: str, copy: str) -> None:
+    process.check_cancelled()
+    if "/.git/objects/" in file:
+        link_or_copy(file, copy)
+    else:
+        shutil.copy2(file, copy)
 
 
 class Sources:
@@ -75,7 +125,9 @@ class Sources:
         indexes: Indexes,
         warn: Callable[[str], None],
         pins: Mapping[str, str] = {},
+        project: Path | None = None,
     ) -> None:
+        self._project = project and project.resolve()
         self._pins = pins
         self._cache = cache
         self._indexes = indexes
@@ -93,20 +145,25 @@ class Sources:
 
     def frozen(self, source: Source, folder: Path) -> Source:
         """Return a source with a snapshot in `folder`, so that later cells don't see new edits."""
-        if not isinstance(source.origin, FolderOrigin):
+        files = source.tree
+        if not files:
             return source
 
         def copy(into: Path) -> None:
-            tree.copy_files(source.root, source.files, into)
-            if tree.hash_files(into, source.files) != source.hash:
-                raise WheelkilnError(f"{source.root} changed while it was being read. Run again.")
+            files.read_git()
+            files.copy_to(into)
+            if files.own_hash(into) != source.hash:
+                package = source.root / source.subdirectory
+                raise WheelkilnError(f"{package} changed while it was being read. Run again.")
 
-        return replace(source, snapshot=self._cache.made_once(folder / source.hash[:24], copy))
+        name = make_key(str(source.root), source.subdirectory, source.hash)[:24]
+        return replace(source, snapshot=self._cache.made_once(folder / name, copy))
 
     def _resolve(self, spec: SourceSpec, log: Log) -> Source:
         match spec:
             case Folder(path):
-                return self._from_folder(path, "", _folder_origin(path))
+                root = outermost_folder(path, self._project or path)
+                return self._from_folder(root, os.path.relpath(path, root), _folder_origin(path))
             case Sdist(path):
                 return self._from_archive(path, SdistOrigin)
             case Release():
@@ -121,23 +178,13 @@ class Sources:
     def _from_folder(
         self, root: Path, subdirectory: str, origin: FolderOrigin | GitOrigin
     ) -> Source:
-        """List and hash a folder's files. The hash is filled into `origin`."""
-        project = root / subdirectory
-        _require_project(project)
-        git_state = None
-        texts = (file.read_bytes() for name in _BUILD_FILES if (file := project / name).is_file())
-        if origin.commit and any(map(_ASKS_GIT.search, texts)):
-            # git would call a copy of a mere subfolder dirty.
-            root = Path(git_line(project, "rev-parse", "--show-toplevel") or root)
-            subdirectory = os.path.relpath(project, root)
-            described = git_line(root, "describe", "--tags", "--always", "--long", "--dirty")
-            git_state = origin.commit, described or ""
-            if isinstance(origin, FolderOrigin):
-                # The whole repository enters the build, so an edit anywhere in it counts.
-                origin = _folder_origin(root)
-        files = tree.list_files(root, self._cache.root, self._warn)
-        origin.hash = tree.hash_files(root, files)
-        return Source(root, files, origin, subdirectory, git_state)
+        """List and hash a package's files. The hash is filled into `origin`."""
+        package = Path(os.path.normpath(root / subdirectory))
+        _require_project(package)
+        subdirectory = "/".join(package.relative_to(root).parts)
+        files = SourceTree(root, subdirectory, self._cache.root, self._warn)
+        origin.hash = files.own_hash(root)
+        return Source(root, origin, subdirectory, tree=files)
 
     def _from_archive(self, archive: Path, kind: type[SdistOrigin | IndexOrigin]) -> Source:
         from .sdist_download import unpack_sdist
@@ -153,7 +200,7 @@ class Sources:
             for parent, folders, names in os.walk(root)
             for name in (*names, *(f for f in folders if Path(parent, f).is_symlink()))
         ]
-        return Source(root, sorted(files), kind(hash=sha256, file=archive.name))
+        return Source(root, kind(hash=sha256, file=archive.name), archived=sorted(files))
 
     def _download(self, release: Release) -> Path:
         from .sdist_download import download_sdist
@@ -185,7 +232,15 @@ class Sources:
             git(*allow, "submodule", "update", "--quiet", "--init", "--recursive")
 
         folder = self._cache.sources / f"git-{make_key(spec.url, spec.ref, commit)[:24]}"
-        return self._cache.made_once(folder, clone)
+        is_old = folder.exists()
+        self._cache.made_once(folder, clone)
+        if is_old and commit != spec.ref:
+            # A commit that was checked out before may have been tagged since.
+            argv = ["git", "fetch", "--quiet", "--force", "--prune", "--no-recurse-submodules"]
+            with self._cache.locked(folder):
+                argv += ["origin", "refs/tags/*:refs/tags/*"]
+                process.run(argv, log, f"fetching the tags of {spec.url}", env=env, cwd=folder)
+        return folder
 
 
 def _folder_origin(folder: Path) -> FolderOrigin:

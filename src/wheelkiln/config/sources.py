@@ -1,5 +1,6 @@
 """Parses a wheel's `source`, without using the network."""
 
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -77,9 +78,13 @@ def guess_name(spec: SourceSpec) -> str:
 
 def watched_paths(project: Project, wheel: Wheel, source: SourceSpec) -> list[str]:
     """Return the patterns of the paths whose changes select a wheel."""
+    own = _source_paths(project, source) if wheel.paths is None else wheel.paths
+    patches = (os.path.relpath(project.root / path, project.root) for path in wheel.patches)
+    return [*own, *map(escape, patches)]
+
+
+def _source_paths(project: Project, source: SourceSpec) -> list[str]:
     root = project.root.resolve()
-    if wheel.paths is not None:
-        return wheel.paths
     if not isinstance(source, Folder | Sdist):
         return []
     if not source.path.is_relative_to(root):

@@ -27,20 +27,25 @@ def is_package(folder: Path) -> bool:
     return any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
 
 
-def list_files(root: Path, cache: Path, warn: Callable[[str], None]) -> list[str]:
+def list_files(
+    root: Path, cache: Path, warn: Callable[[str], None], top: Path | None = None
+) -> list[str]:
     """Return the files that git tracks, in submodules too, and those that it doesn't ignore.
 
-    Outside git, return every file but the leftovers of earlier builds.
+    Outside git, return every file but the leftovers of earlier builds. A link is listed as one
+    file if it stays within `top`, which is `root` unless more is copied with it.
     """
-    return sorted(set(_list(root, "", cache, warn)))
+    return sorted(set(_list(root, "", cache, warn, top or root)))
 
 
-def _list(root: Path, below: str, cache: Path, warn: Callable[[str], None]) -> Iterator[str]:
+def _list(
+    root: Path, below: str, cache: Path, warn: Callable[[str], None], top: Path
+) -> Iterator[str]:
     """Yield the files below one folder, as git lists them."""
     folder = root / below
     tracked = git_paths(folder, "ls-files", "--cached")
     if not tracked:
-        yield from _walk(root, below, cache)
+        yield from _walk(root, below, cache, top)
         return
     listing = git_paths(folder, "ls-files", "--others", "--exclude-standard") or []
     environments = tuple(p.removesuffix("pyvenv.cfg") for p in listing if p.endswith("/pyvenv.cfg"))
@@ -53,29 +58,29 @@ def _list(root: Path, below: str, cache: Path, warn: Callable[[str], None]) -> I
     for name in (below + path.rstrip("/") for path in tracked + untracked):
         check_folder_depth(name)
         path = root / name
-        if _is_folder_to_enter(root, path):
+        if _is_folder_to_enter(top, path):
             if not any(path.iterdir()):
                 warn(
                     f"the submodule {name} is empty: run `git submodule update --init --recursive`"
                 )
             else:
-                yield from _list(root, name + "/", cache, warn)
+                yield from _list(root, name + "/", cache, warn, top)
         elif os.path.lexists(path) and not name.startswith(("wheelhouse/", ".wheelkiln/")):
             yield name
 
 
-def _walk(root: Path, below: str, cache: Path) -> Iterator[str]:
+def _walk(root: Path, below: str, cache: Path, top: Path) -> Iterator[str]:
     """Yield the files below a folder that git doesn't know."""
     check_folder_depth(below)
     for path in (root / below).iterdir():
         name = below + path.name
         if _LEFTOVER.search(name):
             continue
-        if not _is_folder_to_enter(root, path):
+        if not _is_folder_to_enter(top, path):
             if path.is_file() or path.is_symlink():
                 yield name
         elif path != cache and not (path / "pyvenv.cfg").exists():
-            yield from _walk(root, name + "/", cache)
+            yield from _walk(root, name + "/", cache, top)
 
 
 def _is_folder_to_enter(root: Path, path: Path) -> bool:
@@ -129,6 +134,22 @@ def copy_files(root: Path, files: Sequence[str], destination: Path) -> None:
         if copy.name == "pyproject.toml":
             # Build backends refuse a byte order mark.
             copy.write_bytes(copy.read_bytes().removeprefix(codecs.BOM_UTF8))
+
+
+def inline_links(folder: Path) -> None:
+    """Replace each link that leads out of a folder with a copy of what it leads to."""
+    for parent, folders, files in os.walk(folder):
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            if _stays_a_link(folder, path) or not path.is_symlink():
+                continue
+            target = path.resolve()
+            if target.is_file():
+                path.unlink()
+                shutil.copy2(target, path)
+            elif _is_folder_to_enter(folder, path):
+                path.unlink()
+                names = list_files(target, target / ".git", lambda _: None)
+                copy_files(target, names, path)
 
 
 def _is_executable(path: Path) -> bool:
