@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import msgspec
+
 from wheelkiln.errors import ConfigError, WheelkilnError
 from wheelkiln.model.formats import Document, Extensible
 from wheelkiln.system.formats import load_document, save_document
@@ -23,6 +25,8 @@ class BundleFile(Extensible):
     """Whether the file is left out for a target that has another build of the same cell."""
     built: ManifestEntry | None = None
     """A wheel's entry in the wheelhouse's manifest."""
+    other_cells: list[dict[str, str]] = msgspec.field(default_factory=list)
+    """The cells that the wheel is released for, besides that of `built`."""
 
     @property
     def identity(self) -> FileIdentity:

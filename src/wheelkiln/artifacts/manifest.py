@@ -78,6 +78,13 @@ def _place(run: SuiteRun) -> object:
     return run.runtime, run.image.name if run.image else None, run.gpus
 
 
+class ListedFile(Extensible, kw_only=True):
+    """A wheel file. In the manifest, the other fields of a `ManifestEntry` are in its `extra`."""
+
+    file: str
+    sha256: str
+
+
 class ManifestEntry(Extensible, kw_only=True):
     """A wheel that passed its checks. `extra` has its framework's version, under the axis."""
 
@@ -102,14 +109,20 @@ class ManifestEntry(Extensible, kw_only=True):
     """A digest of each setting that it was built under. None in the oldest manifests."""
     files_read: list[str] = msgspec.field(default_factory=list)
     """The package's own files that its compilers read, relative to the package's folder."""
+    also_read: list[str] = msgspec.field(default_factory=list)
+    """What its build read around the package: files, lists of names (`csrc/`), `.git`, or `**`."""
+    needs: list[ListedFile] = msgspec.field(default_factory=list)
+    """The other wheels of its table that were installed for it, each after those it needs."""
+    built_for: dict[str, str] | None = None
+    """The cell that built the file, if this cell only checked it."""
+    skipped_checks: list[str] = msgspec.field(default_factory=list)
+    """The checks that `skip-checks` left out."""
     tested: list[SuiteRun] = msgspec.field(default_factory=list)
 
-
-class ListedFile(Extensible, kw_only=True):
-    """The least that an entry must have. The fields of a `ManifestEntry` are in its `extra`."""
-
-    file: str
-    sha256: str
+    @property
+    def listed(self) -> ListedFile:
+        """The wheel's file name and sha256."""
+        return ListedFile(file=self.file, sha256=self.sha256)
 
 
 class Manifest(Document):

@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 from urllib.parse import quote
 
+import msgspec
 from packaging.metadata import parse_email
 
 from wheelkiln.config.project import check_url
@@ -33,28 +34,30 @@ def update_index(root: Path, output: Path, base_url: str | None, bundle: Path | 
     wheels = _in_bundle(bundle) if bundle else _in_wheelhouse(Wheelhouse(root))
     if not wheels:
         raise WheelkilnError("there is no wheel to list. Run `nox -s wheels`.")
-    new = {path: _describe(path, entry, base_url) for path, entry in wheels}
+    new = [(path, _describe(path, entry, base_url)) for path, entry in wheels]
     if (output / "index.html").exists() and not (output / _STATE).exists():
         raise ConfigError(f"{output} holds a page that is not ours. Give --output its own folder.")
     (output / "files").mkdir(parents=True, exist_ok=True)
     with Lock(str(output / ".lock")):
         state = _load_state(output)
-        listed = {wheel.file: wheel for wheel in state.wheels}
-        count = len(listed)
-        for wheel in new.values():
-            if listed.get(wheel.file, wheel).sha256 != wheel.sha256:
+        # A wheel on a framework's stable ABI is listed under several variants.
+        listed = {(wheel.file, wheel.variant): wheel for wheel in state.wheels}
+        before = {wheel.file: wheel.sha256 for wheel in state.wheels}
+        for _, wheel in new:
+            if before.get(wheel.file, wheel.sha256) != wheel.sha256:
                 raise WheelkilnError(
                     f"the index lists {wheel.file} with other bytes, and lock files may hold that "
                     "hash. Build a new version."
                 )
-        for path, wheel in new.items():
+        for path, wheel in new:
             if not base_url:
                 _store(path, output / "files", wheel.sha256)
-            listed[wheel.file] = wheel
+            listed[wheel.file, wheel.variant] = wheel
         state.wheels = sorted(listed.values(), key=_sort_key)
         save_document(output / _STATE, state)
         write_pages(output, state.wheels)
-    return f"{output} lists {len(listed)} wheels, {len(listed) - count} of them new"
+    count = len({file for file, _ in listed})
+    return f"{output} lists {count} wheels, {count - len(before)} of them new"
 
 
 def _in_wheelhouse(wheelhouse: Wheelhouse) -> list[tuple[Path, ManifestEntry]]:
@@ -73,11 +76,16 @@ def _in_wheelhouse(wheelhouse: Wheelhouse) -> list[tuple[Path, ManifestEntry]]:
 def _in_bundle(folder: Path) -> list[tuple[Path, ManifestEntry]]:
     """Return each wheel's path and manifest entry, without the copies renamed for PyPI."""
     files = open_bundle(folder).files
-    return [(folder / f.file, f.built) for f in files if f.built and f.built.file == f.file]
+    return [
+        (folder / file.file, msgspec.structs.replace(file.built, cell=cell))
+        for file in files
+        if file.built and file.built.file == file.file
+        for cell in (file.built.cell, *file.other_cells)
+    ]
 
 
 def _sort_key(wheel: IndexedWheel) -> tuple[object, ...]:
-    return *identify_own(wheel.file)[:2], wheel.file
+    return *identify_own(wheel.file)[:2], wheel.file, wheel.variant
 
 
 def _describe(path: Path, entry: ManifestEntry, base_url: str | None) -> IndexedWheel:

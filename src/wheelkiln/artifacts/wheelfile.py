@@ -23,6 +23,7 @@ from wheelkiln.model.cell import Cell
 from wheelkiln.model.nightly import Nightly
 
 from .filenames import name_in_files
+from .portability import uses_stable_abi
 
 _ZIP_EPOCH = 315532800
 
@@ -45,18 +46,23 @@ def label(
     """Write the cell into an unpacked wheel's version and requirements.
 
     Return the wheel's new file name and version. `local_prefix` goes before the cell in the local
-    version.
+    version. A wheel on the framework's stable ABI is pinned only from below, and its version
+    doesn't name the framework.
     """
-    metadata = _Metadata(folder)
+    metadata, axis = _Metadata(folder), cell.framework
     own = metadata.get("Version")
+    if axis and uses_stable_abi(folder, requirements_of(folder), axis):
+        is_prerelease = Version(axis.version).is_prerelease
+        metadata.pin(axis.name, f">={axis.version if is_prerelease else axis.minor}")
+        cell = cell._replace(framework=None)
+    elif axis:
+        metadata.pin(axis.name, f"=={axis.minor}.*")
     local = ".".join(filter(None, (local_prefix, cell.local_version)))
     version = with_local_version(nightly.version(own) if nightly else own, local)
     # Older backends keep the capitals and dots of a project's name, which PyPI refuses.
     is_normalized = filename.startswith(name_in_files(metadata.get("Name")) + "-")
-    if is_normalized and not (local or nightly):
+    if is_normalized and not (local or nightly or axis):
         return filename, version
-    if cell.framework:
-        metadata.pin(cell.framework.name, f"=={cell.framework.minor}.*")
     if nightly:
         metadata.rename(nightly.name(metadata.get("Name")))
     return metadata.save(filename, version), version

@@ -58,13 +58,14 @@ class Wheelhouse:
         """Return the failed tests of every wheel that is here, or ever was."""
         return FailedTests.load(self.root).updated(self.complete_entries())
 
-    def reuse(self, inputs: str, origin: Origin, settings: dict[str, str]) -> ManifestEntry | None:
-        """Return the intact wheel that was built from these inputs, if there is one.
+    def reuse(
+        self, found: ManifestEntry, origin: Origin, settings: dict[str, str]
+    ) -> ManifestEntry | None:
+        """Return an up-to-date entry for this run to use, or None if its wheel is not intact.
 
-        Its entry takes the given origin and settings, since building them would give this wheel.
+        The entry takes the given origin and settings, since building them would give this wheel.
         """
-        found = next((entry for entry in self.complete_entries() if entry.inputs == inputs), None)
-        if found is None or not self.is_intact(found):
+        if not self.is_intact(found):
             return None
         source = msgspec.structs.replace(origin, extra=found.source.extra)
         current = msgspec.structs.replace(found, source=source, settings=settings)
@@ -85,7 +86,7 @@ class Wheelhouse:
                 if other.file == entry.file and other.sha256 != entry.sha256:
                     raise WheelkilnError(
                         f"{cell_title(other.name, other.cell)} also gave {entry.file}, with other "
-                        "bytes. If this wheel serves every Python, build it for one only."
+                        "bytes. If this wheel serves both cells, build it for one only."
                     )
             copy_file(wheel, self.folder / entry.file)
             same = [other for other in entries if _tested_as(other) == _tested_as(entry)]

@@ -88,7 +88,7 @@ class SourceTree:
 
     def copy_to(self, destination: Path) -> None:
         """Copy the files and git's state."""
-        # git reads every file that is as new as its index, which would count as the build's reading.
+        # git reads every file that is as new as its index, and the build would seem to need it.
         earlier = time.time() - 2
         for name in self.files:
             # Another package's file may be unreadable, or be deleted meanwhile.

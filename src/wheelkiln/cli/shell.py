@@ -28,13 +28,17 @@ def open_shell(root: Path, request: Request, command: str | None) -> int:
     job = next((job for job in jobs if job.cell["platform"] == this_platform()), None)
     if job is None:
         raise ConfigError("no wheel has a cell for this machine. Choose a wheel with --name.")
-    if builder := kind.targets[job.id].builder:
+    own_jobs = [other for other in planned.plan.only([job.id]).jobs if other.id in kind.targets]
+    if builder := next(filter(None, (kind.targets[other.id].builder for other in own_jobs)), None):
         raise ConfigError(f"run `nox -s images -- {builder}`, and name its tag with --image.")
     terminal = Terminal(stderr=True)
     log = Log(new_log_folder(root / OUTPUT_FOLDER) / "shell.log")
     terminal.say(f"setting up {job.title}, on a copy of the source that is removed on exit")
     with open_run_context(planned.context.project, request, terminal) as run_context:
-        wheels = WheelJobs(run_context, kind.targets)
+        wheels = WheelJobs(run_context, kind.targets, kind.needs)
+        for needed in own_jobs[:-1]:
+            terminal.say(f"it needs {needed.title}")
+            wheels.run(JobContext(needed, log, terminal))
         return wheels.open_shell(JobContext(job, log, terminal), command)
 
 

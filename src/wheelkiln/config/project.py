@@ -16,7 +16,17 @@ from .schema import Config, Wheel
 
 TABLE = "tool.wheelkiln"
 PACKAGE_NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?")
-_ADDED_TO_RECIPE = ("requires", "nvcc-flags", "cxx-flags", "pass-env", "prebuilt")
+_ADDED_TO_RECIPE = (
+    "requires",
+    "nvcc-flags",
+    "cxx-flags",
+    "pass-env",
+    "prebuilt",
+    "patches",
+    "needs",
+    "cuda-libraries",
+    "skip-checks",
+)
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {f"{prefix}i": 1024 ** (power + 1) for power, prefix in enumerate("kmgt")}
 

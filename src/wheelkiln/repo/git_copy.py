@@ -149,9 +149,7 @@ def _ask(checkout: Path, *arguments: str) -> str:
 def _change(copy: Path, *arguments: str, text: str = "") -> str:
     finished = git_in_copy(copy, *arguments, text=text)
     if finished.status:
-        raise process.failure_of(
-            "copying git's state", finished._replace(output=finished.errors)
-        )
+        raise process.failure_of("copying git's state", finished._replace(output=finished.errors))
     return finished.output
 
 

@@ -21,7 +21,7 @@ from wheelkiln.system.log import Log, is_debugging
 
 from .admission import Admission
 from .history import History
-from .job_context import JobContext, JobRunner
+from .job_context import JobContext, JobRunner, Postponed
 
 _POLL_SECONDS = 0.2
 
@@ -55,7 +55,12 @@ class Executor:
         demands = {job.id: job.placement.gpus for job in own if job.placement.gpus}
         self._admission = Admission(demands, options.require_gpus)
         logs = new_log_folder(options.output)
-        self._job_contexts = [JobContext(job, Log(logs / f"{job.id}.log"), terminal) for job in own]
+        self._unfinished = {job.id for job in own}
+        self._job_contexts = [
+            JobContext(job, Log(logs / f"{job.id}.log"), terminal, unfinished=self._unfinished)
+            for job in own
+        ]
+        self._postponed_for: dict[str, str] = {}
         self._waiting = self._admission.in_order(self._job_contexts, history.read())
         self._running: dict[Future[Outcome], JobContext] = {}
         self._outcomes = {
@@ -82,7 +87,7 @@ class Executor:
                     if not self._running and self._waiting:
                         time.sleep(_POLL_SECONDS)
                     for future in wait(self._running, _POLL_SECONDS, FIRST_COMPLETED).done:
-                        self._finish(self._running.pop(future), future.result())
+                        self._collect(future)
                     progress = [job_context.progress() for job_context in self._running.values()]
                     self._terminal.show(progress, len(self._waiting))
             except BaseException:
@@ -95,6 +100,17 @@ class Executor:
                 self._not_run = Outcome("blocked", "another job failed, and --fail-fast was given")
                 self._stop(self._not_run)
 
+    def _collect(self, future: Future[Outcome]) -> None:
+        """Finish a job that has returned, or put a postponed one back among the waiting."""
+        job_context = self._running.pop(future)
+        try:
+            self._finish(job_context, future.result())
+        except Postponed as postponed:
+            job_context.reservation.release()
+            job_context.log.write(f"==> waiting for {postponed.job_id}")
+            self._postponed_for[job_context.job.id] = postponed.job_id
+            self._waiting.append(job_context)
+
     def _must_stop(self) -> bool:
         has_failed = any(outcome.status in FAILURES for outcome in self._outcomes.values())
         return self._is_late() or (self._options.fail_fast and has_failed)
@@ -104,6 +120,8 @@ class Executor:
 
     def _start_ready_jobs(self, pool: ThreadPoolExecutor, runner: JobRunner) -> None:
         for job_context in list(self._waiting):
+            if self._postponed_for.get(job_context.job.id) in self._unfinished:
+                continue
             is_ready = all(need in self._outcomes for need in self._prerequisites(job_context.job))
             if outcome := self._admission.refusal(job_context) or (
                 is_ready and self._outcome_if_needs_unmet(job_context)
@@ -143,6 +161,7 @@ class Executor:
     def _finish(self, job_context: JobContext, outcome: Outcome) -> None:
         job_context.reservation.release()
         self._outcomes[job_context.job.id] = outcome
+        self._unfinished.discard(job_context.job.id)
         job_context.log.write(f"==> {outcome.status}: {outcome.detail}")
         job_context.progress()
         self._terminal.finished(JobResult(job_context.job, job_context.record(self._root, outcome)))
@@ -179,7 +198,7 @@ def _run_job(runner: JobRunner, job_context: JobContext) -> Outcome:
     job_context.started = time.time()
     try:
         return runner(job_context)
-    except Cancelled:
+    except (Cancelled, Postponed):
         raise
     except Exception as error:
         job_context.log.write(traceback.format_exc())

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,14 @@ from wheelkiln.system.log import Log, redact
 from .reservations import GpuReservation
 
 
+class Postponed(Exception):
+    """Ends a job for now. It starts again once another job has ended, with whatever result."""
+
+    def __init__(self, job_id: str) -> None:
+        super().__init__(job_id)
+        self.job_id = job_id
+
+
 @dataclass
 class JobContext:
     """What a running job writes to: its log, its current phase, and its part of the report."""
@@ -33,6 +41,8 @@ class JobContext:
     reservation: GpuReservation = field(default_factory=lambda: GpuReservation({}))
     warnings: list[str] = field(default_factory=list)
     details: JobDetails = field(default_factory=JobDetails)
+    unfinished: Container[str] = ()
+    """The ids of this machine's jobs that have not ended."""
     started: float = 0
     ended: float = 0
     _phases: list[tuple[str, float]] = field(default_factory=list)
@@ -44,6 +54,11 @@ class JobContext:
         self._phases.append((phase, time.time()))
         self._is_compiling = compiles
         self.log.write(f"==> {phase}")
+
+    def wait_for(self, job_id: str) -> None:
+        """Postpone this job if another has yet to end. Blocking would hold the place it needs."""
+        if job_id in self.unfinished:
+            raise Postponed(job_id)
 
     def note(self, message: str) -> None:
         """Log a decision, and show it once however many jobs make it."""

@@ -99,6 +99,7 @@ def test_a_version_that_comes_from_git(project):
     git(project.root, "tag", "v3.4")
     project.build()
     assert [wheel.name for wheel in project.wheels] == ["tiny-3.4-py3-none-any.whl"]
+    assert project.manifest[0]["also_read"] == [".git"]
 
 
 def test_an_edit_during_a_run_reaches_none_of_its_later_cells(project, tmp_path):

@@ -92,6 +92,8 @@ class BundleBuilder:
                     "with different bytes. Publish only one of them."
                 )
         self._titles.setdefault(file.file, title)
-        self.files.setdefault(file.file, file)
+        first = self.files.setdefault(file.file, file)
+        if built and first.built and built.cell not in (first.built.cell, *first.other_cells):
+            first.other_cells.append(built.cell)
         path.replace(self._folder / file.file)
         return file.file

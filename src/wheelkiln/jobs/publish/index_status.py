@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from functools import cache
 
+from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelkiln.artifacts.filenames import FileIdentity, identify_own
+from wheelkiln.artifacts.portability import fits_python
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.config.sources import own_folder
 from wheelkiln.matrix.wheel_targets import WheelTarget
+from wheelkiln.model.cell import Cell
 from wheelkiln.repo.backends.base import PackageFolder
 from wheelkiln.repo.backends.name import declared_name
 from wheelkiln.repo.snapshot import Snapshot
@@ -111,13 +114,14 @@ class IndexStatus:
 
     def _has_cell(self, target: TargetSettings, wheel: WheelTarget) -> bool:
         cell = wheel.cell
-        python = "cp" + cell.python.replace(".", "")
-        local = "" if target.is_main else cell.local_version
         for file in self._current_files(target.name, wheel.name):
-            for _, abi, platform in (tag.split("-") for tag in file.tags):
-                fits = abi in (python, "abi3", "none") and platform.endswith(("any", cell.platform))
-                if fits and (file.version.local or "").endswith(local):
-                    return True
+            tags = (Tag(*text.split("-")) for text in file.tags)
+            fits = any(
+                fits_python(tag, cell.python) and tag.platform.endswith(("any", cell.platform))
+                for tag in tags
+            )
+            if fits and (target.is_main or _is_labelled_for(file.version.local or "", cell)):
+                return True
         return False
 
     def _list_current_files(self, target_name: str, wheel_name: str) -> list[FileIdentity]:
@@ -140,3 +144,10 @@ class IndexStatus:
             if entry.name == name and not Version(entry.version).is_devrelease:
                 return identify_own(entry.file).project
         return canonicalize_name(name)
+
+
+def _is_labelled_for(local: str, cell: Cell) -> bool:
+    """Return whether a local version is a cell's. A wheel on a stable ABI names no framework."""
+    if cell.framework and cell.framework.short_name not in local:
+        cell = cell._replace(framework=None)
+    return local.endswith(cell.local_version)

@@ -33,6 +33,7 @@ def select(
 ) -> dict[str, ManifestEntry]:
     """Return the manifest entry of each wheel, by job id. Every problem is reported at once."""
     entries, failed = wheelhouse.entries(), wheelhouse.failed_tests()
+    by_sha256 = {entry.sha256: entry for entry in entries}
     by_name_and_cell = defaultdict(list)
     for entry in entries:
         by_name_and_cell[entry.name, frozenset(entry.cell.items())].append(entry)
@@ -44,6 +45,7 @@ def select(
             chosen[key] = _find(found, release, target)
             _check(wheelhouse, chosen[key], target)
             _check_settings(project, chosen[key], target)
+            _check_needs(chosen[key], by_sha256)
             if why := failed.explain(chosen[key]):
                 raise _NotReleasable(why)
         except _NotReleasable as problem:
@@ -72,6 +74,8 @@ def _find(found: list[ManifestEntry], release: ReleasePlan, target: WheelTarget)
         commit = source.commit if isinstance(source, FolderOrigin | GitOrigin) else None
         origin = f"the commit {commit[:12]}" if commit else "another source"
         raise _NotReleasable(f"it was built from {origin}")
+    # A run for this cell alone may have left a wheel that the shared one now replaces.
+    current = [entry for entry in current if entry.built_for] or current
     if len(current) > 1:
         files = ", ".join(entry.file for entry in current)
         raise _NotReleasable(f"several files could be it; delete all but one of {files}")
@@ -112,9 +116,20 @@ def _check(wheelhouse: Wheelhouse, entry: ManifestEntry, target: WheelTarget) ->
         built = " ".join(entry.archs or ["no arch"])
         raise _NotReleasable(f"it was built for {built}, and not for {' '.join(archs)}")
     checks = dict.fromkeys(_REQUIRED_CHECKS) | entry.checks
+    required = set(_REQUIRED_CHECKS).difference(target.wheel.skip_checks)
     for name, status in checks.items():
-        if status != "passed" and (status != "skipped" or name in _REQUIRED_CHECKS):
+        if status != "passed" and (status != "skipped" or name in required):
             raise _NotReleasable(f"it did not pass the check {name!r}")
+
+
+def _check_needs(entry: ManifestEntry, by_sha256: dict[str, ManifestEntry]) -> None:
+    """Raise an error unless the wheels that it was built with are current, and from clean trees."""
+    for needed in entry.needs:
+        other = by_sha256.get(needed.sha256)
+        if other is None:
+            raise _NotReleasable(f"it was built with a {needed.file} that is gone or rebuilt")
+        if isinstance(other.source, FolderOrigin) and other.source.dirty:
+            raise _NotReleasable(f"it was built with {needed.file}, which is from a dirty tree")
 
 
 def _check_settings(project: Project, entry: ManifestEntry, target: WheelTarget) -> None:

@@ -62,13 +62,15 @@ class WheelTestKind(JobKind):
         if not self._suite or self._withheld:
             return []
         settings = self._suite.settings
+        wheel_ids = {job.id for job in earlier if job.kind == "wheel"}
         return [
             Job(
                 id="test" + wheel.id.removeprefix("wheel"),
                 kind=self.name,
                 name=wheel.name,
                 cell=wheel.cell,
-                needs=[wheel.id],
+                # On a runner of their own, the tests must be sent the needed wheels too.
+                needs=[wheel.id, *(id for id in wheel.needs if id in wheel_ids)],
                 reason=self._reason or wheel.reason,
                 title=f"{wheel.title} tests",
                 placement=Placement(settings.gpus, settings.longest, wheel.placement.platforms),

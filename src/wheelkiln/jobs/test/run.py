@@ -8,21 +8,21 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from wheelkiln.artifacts.contents import member_names
-from wheelkiln.artifacts.manifest import ManifestEntry, SuiteRun
+from wheelkiln.artifacts.manifest import SuiteRun
 from wheelkiln.buildenv.cell_environment import cell_environment
+from wheelkiln.buildenv.needed_wheels import asked_for, copy_wheels
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.buildenv.runtimes import describe_runtime
 from wheelkiln.buildenv.script_files import check_called_scripts
 from wheelkiln.buildenv.user_script import ScriptCommand, run_script
 from wheelkiln.config.request import repeat_command
-from wheelkiln.errors import Cancelled, WheelkilnError
+from wheelkiln.errors import Cancelled
 from wheelkiln.matrix.cells import make_cell
 from wheelkiln.model.cell import Cell
 from wheelkiln.model.results import FAILURES, JobResult, Outcome
 from wheelkiln.repo import tree
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.scheduler.job_context import JobContext
-from wheelkiln.system.hashing import file_digest
 from wheelkiln.toolchain.python import find_python
 from wheelkiln.toolchain.venv import Environment
 
@@ -49,10 +49,11 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
     def set_up(container_args: list[str]) -> Iterator[ScriptCommand]:
         with run_context.runtimes.open(image, job_context, container_args) as runtime:
             job_context.enter("installing the wheel")
-            wheel = _copy_wheel(run_context, entry, runtime)
+            wheels = copy_wheels(run_context.wheelhouse, [*entry.needs, entry.listed], runtime.work)
+            wheel = wheels[-1]
             folder = _copy_project(run_context, job.name, wheel, runtime, job_context)
             check_called_scripts(folder, table.command, folder)
-            environment = _install(run_context, suite, cell, wheel, runtime, folder)
+            environment = _install(run_context, suite, cell, wheels, runtime, folder)
             env = environment.activation()
             yield ScriptCommand(runtime, ["sh", "-ec", table.command], env, folder)
             environment.check_shared_files()
@@ -101,15 +102,6 @@ def record_failures_to_start(
                 wheelhouse.record_test(entry, run)
 
 
-def _copy_wheel(run_context: RunContext, entry: ManifestEntry, runtime: Runtime) -> Path:
-    """Copy the wheel into the work folder, where a container sees it and no run replaces it."""
-    tree.copy_files(run_context.wheelhouse.folder, [entry.file], runtime.work)
-    copy = runtime.work / entry.file
-    if file_digest(copy) != entry.sha256:
-        raise WheelkilnError(f"{entry.file} was replaced before it was tested. Run again.")
-    return copy
-
-
 def _copy_project(
     run_context: RunContext, name: str, wheel: Path, runtime: Runtime, job_context: JobContext
 ) -> Path:
@@ -125,12 +117,19 @@ def _copy_project(
 
 
 def _install(
-    run_context: RunContext, suite: Suite, cell: Cell, wheel: Path, runtime: Runtime, folder: Path
+    run_context: RunContext,
+    suite: Suite,
+    cell: Cell,
+    wheels: list[Path],
+    runtime: Runtime,
+    folder: Path,
 ) -> Environment:
-    """Return a new environment with the wheel, pytest and the tests' requirements."""
+    """Return a new environment with the last wheel, what it needs, and the tests' requirements."""
+    *needed, wheel = wheels
     python = find_python(runtime, cell.python)
     config = run_context.project.config
     environment, _ = cell_environment(runtime, config, cell, python, runtime.work / "env")
+    environment.install_pinned_wheels(asked_for(needed, wheel, suite.table.requires))
     environment.install_wheel(wheel)
     environment.install(["pytest", "pip", *suite.table.requires], "installing pytest", cwd=folder)
     environment.make_private()

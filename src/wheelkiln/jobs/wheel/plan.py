@@ -1,13 +1,15 @@
 """Plans wheel jobs: which wheels to build, for which cells, and why."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from wheelkiln.config.limits import check_cell_count
+from wheelkiln.config.patches import read_patches
 from wheelkiln.config.project import TABLE
 from wheelkiln.config.request import Request
 from wheelkiln.config.schema import Config
@@ -21,10 +23,17 @@ from wheelkiln.jobs.selection import Selection
 from wheelkiln.matrix.cells import cell_title
 from wheelkiln.matrix.expand import count_cells
 from wheelkiln.matrix.matching import CellMatcher
-from wheelkiln.matrix.wheel_targets import WheelTarget, read_wheel_matrix, read_wheel_source
+from wheelkiln.matrix.wheel_targets import (
+    WheelMatrix,
+    WheelTarget,
+    read_wheel_matrix,
+    read_wheel_source,
+)
 from wheelkiln.model.cell import docker_platform
 from wheelkiln.model.plan import Job, Placement, Skipped
 from wheelkiln.repo.nightly_labels import nightly_labels
+
+from .needs import Need, NeededCells, Needs, all_needed, read_needs
 
 if TYPE_CHECKING:
     from wheelkiln.buildenv.run_context import RunContext
@@ -41,6 +50,10 @@ class WheelKind(JobKind):
         super().__init__(context)
         self.targets: dict[str, WheelTarget] = {}
         """By job id."""
+        self.needs: Needs = {}
+        """The wheel jobs that each job needs directly, by its id."""
+        self._wanted: list[str] = []
+        """The ids of the jobs that run whether or not another needs them."""
         self._chosen: set[str] = set()
         """The wheels that the session is about. Their mistakes show even if none is selected."""
         self._dropped: list[Skipped] = []
@@ -68,6 +81,10 @@ class WheelKind(JobKind):
         for name, wheel in self.context.project.config.wheels.items():
             if wheel.default and wheel.builder in selection.selected("image"):
                 selection.select(self.name, name, f"its builder {wheel.builder} is selected")
+            selected = selection.selected(self.name)
+            for need in self._needs_by_name[name]:
+                if wheel.default and need.name in selected:
+                    selection.select(self.name, name, f"it needs {need.name}, which is selected")
 
     def require(self, selection: Selection) -> None:
         project = self.context.project
@@ -75,6 +92,8 @@ class WheelKind(JobKind):
             builder = find_wheel(project, name, self._request_for(name).source).builder
             if builder in project.config.images:
                 selection.offer("image", builder)
+            for need in self._needs_by_name.get(name, []):
+                selection.offer(self.name, need.name)
 
     def candidates(self, selection: Selection, earlier: Sequence[Job]) -> list[Job]:
         context, listed = self.context, selection.names(self.name)
@@ -83,11 +102,9 @@ class WheelKind(JobKind):
         to_read = [name for name in in_order if name in names or name in self._chosen]
         self._check_size(to_read)
         labels = nightly_labels(context.project) if context.request.nightly else {}
-        jobs = []
         for name in to_read:
-            matrix = read_wheel_matrix(
-                context.project, self._request_for(name), context.fields, name
-            )
+            is_only_needed = name not in self._chosen and not selection.reason(self.name, name)
+            matrix = self._read_matrix(name, is_only_needed=is_only_needed)
             context.warnings += matrix.warnings
             self._dropped += [
                 Skipped(self.name, name, reason, cell_title(name, cell), cell)
@@ -95,7 +112,12 @@ class WheelKind(JobKind):
             ]
             for target in matrix.targets if name in names else []:
                 self.targets[target.id] = target._replace(nightly=labels.get(name))
-                jobs.append(_job(target, selection.reason(self.name, name)))
+        self._pair_cells()
+        jobs = [
+            _job(target, selection.reason(self.name, target.name), all_needed(self.needs, id))
+            for id, target in self.targets.items()
+        ]
+        self._wanted = [job.id for job in jobs if not job.on_demand]
         return jobs
 
     def link(self, job: Job, candidates: JobsByName) -> Job:
@@ -120,7 +142,7 @@ class WheelKind(JobKind):
             )
         # The wheel's tests run in its builder image, so the wheel travels only if that does.
         placement = job.placement._replace(portable=found[0].placement.portable)
-        return msgspec.structs.replace(job, needs=[found[0].id], placement=placement)
+        return msgspec.structs.replace(job, needs=[found[0].id, *job.needs], placement=placement)
 
     def skipped(self, planned: Sequence[Job]) -> list[Skipped]:
         if self.context.only_kind:
@@ -135,13 +157,71 @@ class WheelKind(JobKind):
 
         # A damaged manifest should stop the run before anything is built.
         run_context.wheelhouse.complete_entries()
+        own = self.context.request.distribution.job or self._wanted
+        needed = {other for id in own for other in all_needed(self.needs, id)}
         try:
-            yield WheelJobs(run_context, self.targets).run
+            yield WheelJobs(run_context, self.targets, self.needs, unsharded=needed).run
         finally:
             for name in run_context.wheelhouse.reconcile():
                 run_context.terminal.warn(
                     f"wheelhouse/{name} is not in the manifest: no check vouches for it"
                 )
+
+    @cached_property
+    def _needs_by_name(self) -> Needs:
+        project = self.context.project
+        names = dict.fromkeys([*project.config.wheels, *sorted(self._chosen)])
+        wheels = {name: find_wheel(project, name, self._request_for(name).source) for name in names}
+        return read_needs(project, wheels)
+
+    def _read_matrix(self, name: str, *, is_only_needed: bool) -> WheelMatrix:
+        """Expand a wheel's matrix, and check its patches."""
+        project, request = self.context.project, self._request_for(name)
+        wheel = find_wheel(project, name, request.source)
+        read_patches(project, name, wheel)
+        if not is_only_needed:
+            return read_wheel_matrix(project, request, self.context.fields, name)
+        # The flags are for the wheel that needs this one, so they give this one no new axis.
+        matrix = project.config.matrix if wheel.matrix is None else wheel.matrix
+        entries = matrix.get("include")
+        tables = [matrix, *(entries if isinstance(entries, list) else [])]
+        known = {"python", *(axis for t in tables if isinstance(t, dict) for axis in t)}
+        axes = {axis: values for axis, values in request.axes.items() if axis in known}
+        archs = request.archs if "cuda" in known else Request().archs
+        request = msgspec.structs.replace(request, axes=axes, archs=archs)
+        try:
+            return read_wheel_matrix(project, request, self.context.fields, name)
+        except ConfigError:
+            if not axes:
+                raise
+            # It has no cell for these flags. `_pair_cells` says what that means.
+            return WheelMatrix([], [], [])
+
+    def _pair_cells(self) -> None:
+        """Fill `needs` with the matching cell of each needed wheel."""
+        by_name: defaultdict[str, list[WheelTarget]] = defaultdict(list)
+        for target in self.targets.values():
+            by_name[target.name].append(target)
+        for name, targets in list(by_name.items()):
+            for need in self._needs_by_name.get(name, []):
+                cells = NeededCells(by_name[need.name])
+                for target in targets:
+                    self._pair(target, need, cells)
+
+    def _pair(self, target: WheelTarget, need: Need, cells: NeededCells) -> None:
+        found = cells.matching(target.cell, any_python=need.requirement is None)
+        problem = f"{len(found)} cells of {need.name} match {target.cell.label}, and one must"
+        if len(found) == 1:
+            self.needs.setdefault(target.id, []).append(need._replace(name=found[0].id))
+        elif need.requirement is None:
+            raise ConfigError(
+                f"{wheel_key(target.name)}.needs: {problem}. They are compared on the axes that "
+                "both have, and on the platform."
+            )
+        else:
+            self.context.warnings.append(
+                f"{target.name} gets {need.requirement!r} from the index: {problem}"
+            )
 
     def _check_size(self, names: list[str]) -> None:
         """Refuse too many cells before any matrix is expanded."""
@@ -165,7 +245,7 @@ class WheelKind(JobKind):
         return change.touches(paths) or change.edits(settings) or chosen
 
 
-def _job(target: WheelTarget, reason: str | None) -> Job:
+def _job(target: WheelTarget, reason: str | None, needs: list[str]) -> Job:
     cell = target.cell
     placement = Placement(
         platforms=(docker_platform(cell.platform),),
@@ -178,7 +258,7 @@ def _job(target: WheelTarget, reason: str | None) -> Job:
         kind=WheelKind.name,
         name=target.name,
         cell=cell.to_json(),
-        needs=[],
+        needs=needs,
         reason=reason or NEEDED,
         title=target.title,
         placement=placement,

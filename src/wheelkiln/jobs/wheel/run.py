@@ -1,66 +1,78 @@
 """Runs wheel jobs: skips what is up to date, and builds, repairs and checks the rest."""
 
-import os
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import msgspec
-
-from wheelkiln import __version__
-from wheelkiln.artifacts.build_settings import direct_settings, settings_record
+from wheelkiln.artifacts.build_settings import settings_record
+from wheelkiln.artifacts.manifest import ManifestEntry
 from wheelkiln.buildenv.cell_build import CellBuild
-from wheelkiln.buildenv.compilers import source_date_epoch
+from wheelkiln.buildenv.needed_wheels import asked_for, copy_wheels
 from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.buildenv.sources import Source
-from wheelkiln.buildenv.variables import input_variables
+from wheelkiln.config.patches import read_patches
 from wheelkiln.config.request import Request, repeat_command
-from wheelkiln.frameworks import install_settings
+from wheelkiln.matrix.cells import cell_title
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.cell import docker_platform, this_platform
 from wheelkiln.model.image_result import ImageResult
 from wheelkiln.model.results import Outcome
 from wheelkiln.report.compile_times import SHARED_FILE, read_times, record_times, seconds_by_file
 from wheelkiln.runtime.engines import ContainerImage
-from wheelkiln.runtime.host import BUILD_VARIABLES
 from wheelkiln.scheduler.job_context import JobContext
-from wheelkiln.system import process
-from wheelkiln.system.hashing import make_key
 
+from .inputs import WheelInputs, needed_wheels
+from .needs import Needs
+from .sharing import SharedWheels
 from .shell import kept_on_failure, shell_in_cell
+
+if TYPE_CHECKING:
+    from .repair import Repaired
 
 
 class WheelJobs:
-    """The wheel jobs of one run."""
+    """The wheel jobs of one run.
 
-    def __init__(self, run_context: RunContext, targets: Mapping[str, WheelTarget]) -> None:
+    `needs` has each job's needs by its id. The jobs in `unsharded` give a wheel even in a shard.
+    """
+
+    def __init__(
+        self,
+        run_context: RunContext,
+        targets: Mapping[str, WheelTarget],
+        needs: Needs,
+        unsharded: Collection[str] = (),
+    ) -> None:
         self._run_context = run_context
         self._targets = targets
+        self._needs = needs
+        self._unsharded = unsharded
+        self._shared = SharedWheels(run_context, targets.values())
 
     def run(self, job_context: JobContext) -> Outcome:
-        """Build one cell's wheel into the wheelhouse, unless it is up to date."""
-        target = self._targets[job_context.job.id]
-        job_context.repeat = _repeat_command(target, self._run_context.request)
+        """Put one cell's wheel into the wheelhouse, unless it is up to date."""
+        target, request = self._targets[job_context.job.id], self._run_context.request
+        job_context.repeat = _repeat_command(target, request, self._shard(target))
         if target.cell.platform != this_platform():
             return Outcome(
                 "skipped",
                 f"it is for {target.cell.platform}, and this machine is {this_platform()}",
             )
-        image, source = self._image_and_source(target, job_context)
-        inputs = self._inputs(target, source, image)
-        work = self._work_folder(target)
+        inputs, shard = self._inputs(target, job_context), self._shard(target)
+        shared = None if shard else self._shared.find(inputs, job_context)
         with self._run_context.cache.locked(
-            work, lambda: job_context.enter("waiting for another run of this cell")
+            self._work_folder(target),
+            lambda: job_context.enter("waiting for another run of this cell"),
         ):
-            request = self._run_context.request
-            must_build = request.run.verify_cache or request.distribution.shard
-            settings = settings_record(self._run_context.project, target)
-            if not must_build and (
-                entry := self._run_context.wheelhouse.reuse(inputs, source.origin, settings)
-            ):
+            if not (request.run.verify_cache or shard) and (entry := self._reuse(inputs, shared)):
                 self._run_context.wheels[target.id] = entry
                 return Outcome("skipped", f"{entry.file} is up to date", up_to_date=True)
             try:
-                return self._build(target, source, image, job_context, inputs)
+                with self._set_up(inputs, job_context) as (cell_build, frozen):
+                    if shard:
+                        return self._compile_share(cell_build, frozen, shard)
+                    return self._make(cell_build, frozen, shared)
             finally:
                 if seconds := seconds_by_file(
                     job_context.compile_stats.spans if job_context.compile_stats else []
@@ -70,114 +82,149 @@ class WheelJobs:
     def open_shell(self, job_context: JobContext, command: str | None) -> int:
         """Run a shell, or one command, in a cell's build environment. Return its status."""
         target = self._targets[job_context.job.id]
-        image, source = self._image_and_source(target, job_context)
-        work = self._work_folder(target)
+        inputs = self._inputs(target, job_context)
         with (
-            self._run_context.cache.locked(work),
-            self._run_context.runtimes.open(image, job_context, work=work) as runtime,
+            self._run_context.cache.locked(self._work_folder(target)),
+            self._set_up(inputs, job_context) as (cell_build, _),
         ):
-            cell_build = CellBuild(self._run_context, target, source, runtime, job_context)
             return shell_in_cell(cell_build, command)
+
+    def _shard(self, target: WheelTarget) -> tuple[int, int] | None:
+        shard = self._run_context.request.distribution.shard
+        return None if target.id in self._unsharded else shard
 
     def _work_folder(self, target: WheelTarget) -> Path:
         """Return the cell's work folder.
 
         It is the same in every run, in case a build writes the path into a binary.
         """
-        shard = self._run_context.request.distribution.shard
+        shard = self._shard(target)
         return self._run_context.cache.work / (f"{target.id}-{shard[0]}" if shard else target.id)
 
     def _builder(self, target: WheelTarget, job_context: JobContext) -> ImageResult | None:
         """Return the image that this run built for the wheel's `builder`, if it has one."""
         return self._run_context.images[job_context.job.needs[0]] if target.builder else None
 
-    def _image_and_source(
-        self, target: WheelTarget, job_context: JobContext
-    ) -> tuple[ContainerImage | None, Source]:
-        """Return the image to build in, or None for the host, and the source."""
-        cell = target.cell
+    def _inputs(self, target: WheelTarget, job_context: JobContext) -> WheelInputs:
+        """Find the image to build in, the source, and the wheels that the cell needs."""
+        run_context, cell = self._run_context, target.cell
         image: ContainerImage | None
         if builder := self._builder(target, job_context):
             reference = builder.reference(docker_platform(cell.platform))
-            image = self._run_context.runtimes.require_image(reference, job_context)
+            image = run_context.runtimes.require_image(reference, job_context)
         else:
-            image = self._run_context.runtimes.choose_image(target.image, cell, job_context)
+            image = run_context.runtimes.choose_image(target.image, cell, job_context)
         if target.archs and target.default_archs:
             archs = " ".join(map(str, target.archs))
             job_context.note(
                 f"archs: {archs}, the default for CUDA {cell.cuda}, since none are configured"
             )
-        return image, self._run_context.sources.get(target.source, job_context.log)
+        source = replace(
+            run_context.sources.get(target.source, job_context.log),
+            patches=read_patches(run_context.project, target.name, target.wheel),
+            inlines_links=bool(target.wheel.dockerfile),
+        )
+        needed = needed_wheels(run_context, self._needs.get(target.id, []), cell, job_context)
+        return WheelInputs(run_context, target, source, image, needed)
 
-    def _build(
-        self,
-        target: WheelTarget,
-        source: Source,
-        image: ContainerImage | None,
-        job_context: JobContext,
-        inputs: str,
+    def _reuse(self, inputs: WheelInputs, shared: ManifestEntry | None) -> ManifestEntry | None:
+        """Return the cell's entry if it is up to date, and is for the shared wheel if any."""
+        wheelhouse, target = self._run_context.wheelhouse, inputs.target
+        settings = settings_record(self._run_context.project, target)
+        for entry in wheelhouse.complete_entries():
+            if inputs.match(entry, target.cell) and (shared or entry).sha256 == entry.sha256:
+                origin = inputs.source.origin_with(entry.also_read)
+                if current := wheelhouse.reuse(entry, origin, settings):
+                    return current
+        return None
+
+    @contextmanager
+    def _set_up(
+        self, inputs: WheelInputs, job_context: JobContext
+    ) -> Iterator[tuple[CellBuild, WheelInputs]]:
+        """Yield a prepared cell, and its inputs with a snapshot of the source."""
+        run_context, target = self._run_context, inputs.target
+        work = self._work_folder(target)
+        with run_context.runtimes.open(inputs.image, job_context, work=work) as runtime:
+            frozen = run_context.sources.frozen(inputs.source, run_context.folder)
+            needed = copy_wheels(run_context.wheelhouse, inputs.needed, work)
+            cell_build = CellBuild(run_context, target, frozen, runtime, job_context, needed)
+            yield cell_build, replace(inputs, source=frozen)
+
+    def _compile_share(
+        self, cell_build: CellBuild, inputs: WheelInputs, shard: tuple[int, int]
     ) -> Outcome:
+        from .shards import compile_share
+
+        times = read_times(self._run_context.project.root / SHARED_FILE)
+        return compile_share(cell_build, inputs.source, shard, times.get(inputs.target.name, {}))
+
+    def _make(
+        self, cell_build: CellBuild, inputs: WheelInputs, shared: ManifestEntry | None
+    ) -> Outcome:
+        """Build the wheel or take the shared one, check it, and add it to the wheelhouse."""
         # Imported late: a run with nothing to do should not pay for them.
-        from .build import build_wheel
         from .checks import Checks
-        from .dockerfile import build_by_dockerfile
         from .installer_copy import write_installer_copy
-        from .record import manifest_entry, own_files_read
+        from .record import as_shared, manifest_entry, own_files_read, warn_of_unwatched_files
+
+        target, wheelhouse = inputs.target, self._run_context.wheelhouse
+        with kept_on_failure(cell_build, inputs.image):
+            wheel = self._unpack(cell_build, shared) if shared else self._build(cell_build)
+            # The checks remove files from the copy of the source, so its links are followed first.
+            files_read = own_files_read(cell_build, inputs.source)
+            cell_build.needed_wheels = asked_for(
+                cell_build.needed_wheels, wheel.wheel, target.wheel.test_requires
+            )
+            checks = Checks(cell_build, wheel)
+            checks.run()
+        entry = manifest_entry(cell_build, wheel, checks, inputs, files_read)
+        detail = f"wheelhouse/{entry.file}"
+        if shared:
+            entry = as_shared(entry, shared, inputs)
+            detail += f", built for {cell_title('', entry.built_for or {}).strip()}"
+        else:
+            warn_of_unwatched_files(cell_build, inputs.source, entry.also_read)
+        wheelhouse.add(wheel.wheel, entry)
+        self._run_context.wheels[target.id] = entry
+        placed = wheelhouse.folder / entry.file
+        write_installer_copy(target, placed, checks.cxx11_abi, cell_build.work)
+        return Outcome("passed", detail)
+
+    def _build(self, cell_build: CellBuild) -> "Repaired":
+        from .build import build_wheel
+        from .dockerfile import build_by_dockerfile
         from .repair import repair
 
-        with self._run_context.runtimes.open(
-            image, job_context, work=self._work_folder(target)
-        ) as runtime:
-            frozen = self._run_context.sources.frozen(source, self._run_context.folder)
-            cell_build = CellBuild(self._run_context, target, frozen, runtime, job_context)
-            if shard := self._run_context.request.distribution.shard:
-                from .shards import compile_share
-
-                times = read_times(self._run_context.project.root / SHARED_FILE)
-                return compile_share(cell_build, frozen, shard, times.get(target.name, {}))
-            with kept_on_failure(cell_build, image):
-                if target.wheel.dockerfile:
-                    built = build_by_dockerfile(cell_build, self._builder(target, job_context))
-                else:
-                    built = build_wheel(cell_build)
-                wheel = repair(cell_build, built)
-                # The checks move the copy of the source away, so its links are followed first.
-                files_read = own_files_read(cell_build, source)
-                checks = Checks(cell_build, wheel)
-                checks.run()
-            entry = manifest_entry(
-                cell_build, wheel, checks, image, source.origin, inputs, files_read
-            )
-            self._run_context.wheelhouse.add(wheel.wheel, entry)
-            self._run_context.wheels[target.id] = entry
-            placed = self._run_context.wheelhouse.folder / wheel.wheel.name
-            write_installer_copy(target, placed, checks.cxx11_abi, cell_build.work)
-        return Outcome("passed", f"wheelhouse/{wheel.wheel.name}")
-
-    def _inputs(self, target: WheelTarget, source: Source, image: ContainerImage | None) -> str:
-        """Return a digest of all that affects a wheel and is known without setting its cell up."""
-        config = self._run_context.project.config
-        wheel = direct_settings(target.wheel)
-        variables = input_variables(target.wheel, self._run_context.cache)
-        if image:
-            system: object = [image.id, config.container_args]
+        target = cell_build.target
+        if target.wheel.dockerfile:
+            built = build_by_dockerfile(cell_build, self._builder(target, cell_build.job_context))
         else:
-            compiler = process.query([os.environ.get("CXX") or "g++", "--version"]).output
-            system = [compiler, [os.environ.get(name) for name in BUILD_VARIABLES]]
-        return make_key(
-            __version__,
-            [target.name, target.cell, target.archs, msgspec.to_builtins(wheel), variables],
-            [source.hash, source.subdirectory, source.git_state, source_date_epoch()],
-            [system, install_settings(config), config.cache.fingerprints, target.nightly],
-            dict(target.build_args),
-        )
+            built = build_wheel(cell_build)
+        wheel = repair(cell_build, built)
+        self._shared.give_way(target, wheel.wheel)
+        return wheel
+
+    def _unpack(self, cell_build: CellBuild, shared: ManifestEntry) -> "Repaired":
+        """Return another cell's wheel as the checks take it."""
+        from wheelkiln.artifacts.wheelfile import unpack
+
+        from .binaries import find_binaries
+        from .repair import Repaired
+
+        [wheel] = copy_wheels(self._run_context.wheelhouse, [shared.listed], cell_build.work)
+        contents = cell_build.work / "contents"
+        unpack(wheel, contents)
+        # The checks may need the driver's stub, which a build would have made.
+        cell_build.compilers.link_cuda_home([], cell_build.source_folder)
+        return Repaired(wheel, shared.version, contents, find_binaries(contents))
 
 
-def _repeat_command(target: WheelTarget, request: Request) -> str:
+def _repeat_command(target: WheelTarget, request: Request, shard: tuple[int, int] | None) -> str:
     flags = [*target.cell.flags, *request.build_flags]
     flags += [("source", request.source), ("verify-cache", request.run.verify_cache)]
     flags += [
         ("nightly", request.nightly),
-        ("shard", "/".join(map(str, request.distribution.shard or ()))),
+        ("shard", "/".join(map(str, shard or ()))),
     ]
     return repeat_command("wheels", target.name, flags)

@@ -1,0 +1,137 @@
+"""Finds which wheels of a table need each other, and pairs their cells."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from wheelkiln.config.decode import read_pyproject, value_at
+from wheelkiln.config.project import PACKAGE_NAME, Project, normalise
+from wheelkiln.config.schema import Wheel
+from wheelkiln.config.wheels import wheel_key
+from wheelkiln.errors import ConfigError, suggest
+from wheelkiln.matrix.wheel_targets import WheelTarget
+from wheelkiln.model.cell import Cell
+
+_ANY = "*"
+
+
+class Need(NamedTuple):
+    """Another wheel that a wheel needs."""
+
+    name: str
+    """The other wheel's name, or its job's id once cells are paired."""
+    requirement: str | None
+    """The requirement that it was inferred from, or None if `needs` lists it."""
+
+
+Needs = dict[str, list[Need]]
+
+
+def read_needs(project: Project, wheels: Mapping[str, Wheel]) -> Needs:
+    """Return what each wheel needs. An inferred need that would form a cycle is left out."""
+    needs = {name: _listed(project, name, wheel) for name, wheel in wheels.items()}
+    for name, listed in needs.items():
+        if other := next((n.name for n in listed if _leads_to(needs, n.name, name)), None):
+            raise ConfigError(
+                f"{wheel_key(name)}.needs: there is a cycle, since {other} needs {name} first. "
+                "Remove one of these links."
+            )
+    if len(wheels) < 2:
+        return needs
+    documents = {name: _pyproject(project.root / wheel.source) for name, wheel in wheels.items()}
+    # A wheel that is built only when named may take hours, so only `needs` brings it in.
+    by_package = {
+        normalise(str(value_at(documents[name], "project.name") or name)): name
+        for name, wheel in project.config.wheels.items()
+        if wheel.default
+    }
+    # What a build needs comes first, so that it survives a cycle through run-time dependencies.
+    for key in ("build-system.requires", "project.dependencies"):
+        with_inferred = {}
+        for name, wheel in wheels.items():
+            own = wheel.requires if key == "build-system.requires" else []
+            found = _inferred([*own, *_texts(documents[name], key)], by_package)
+            with_inferred[name] = list(({n.name: n for n in (*found, *needs[name])}).values())
+        needs = {
+            name: [
+                n for n in found if n in needs[name] or not _leads_to(with_inferred, n.name, name)
+            ]
+            for name, found in with_inferred.items()
+        }
+    return needs
+
+
+def _listed(project: Project, name: str, wheel: Wheel) -> list[Need]:
+    spelling = {normalise(other): other for other in project.config.wheels}
+    for other in wheel.needs:
+        if normalise(other) not in spelling:
+            raise ConfigError(
+                f"{wheel_key(name)}.needs: no wheel of the table is named {other!r}. "
+                f"{suggest(other, project.config.wheels)} A package from an index goes in requires."
+            )
+    return [Need(spelling[other], None) for other in dict.fromkeys(map(normalise, wheel.needs))]
+
+
+def _inferred(requirements: Sequence[str], by_package: Mapping[str, str]) -> Iterator[Need]:
+    for text in requirements:
+        package = PACKAGE_NAME.match(text.strip())
+        has_url = re.match(r"[^;]*@", text)
+        if package and not has_url and (name := by_package.get(normalise(package[0]))):
+            yield Need(name, text)
+
+
+def _pyproject(folder: Path) -> dict[str, Any]:
+    """Return a folder's pyproject.toml. Its own build reports one that can't be read."""
+    with suppress(ConfigError, OSError):
+        return read_pyproject(folder)
+    return {}
+
+
+def _texts(document: dict[str, Any], key: str) -> list[str]:
+    value = value_at(document, key)
+    return [text for text in value if isinstance(text, str)] if isinstance(value, list) else []
+
+
+def _leads_to(needs: Needs, start: str, goal: str) -> bool:
+    return goal in (start, *all_needed(needs, start))
+
+
+def all_needed(needs: Needs, start: str) -> list[str]:
+    """Return all that `start` needs, directly or not."""
+    found: dict[str, None] = {}
+    pending = [start]
+    while pending:
+        new = [need.name for need in needs.get(pending.pop(), []) if need.name not in found]
+        found |= dict.fromkeys(new)
+        pending += new
+    return list(found)
+
+
+class NeededCells:
+    """The cells of one wheel, indexed so that finding a match for many cells is not quadratic."""
+
+    def __init__(self, targets: Sequence[WheelTarget]) -> None:
+        self._by_key: defaultdict[tuple[object, ...], dict[str, WheelTarget]] = defaultdict(dict)
+        for target in targets:
+            platform, *axes = _axes(target.cell)
+            for key in product([platform], *([value, _ANY] for value in axes)):
+                self._by_key[key].setdefault(target.cell.local_version, target)
+
+    def matching(self, cell: Cell, *, any_python: bool) -> list[WheelTarget]:
+        """Return the cells that agree best with `cell` on the platform and the axes of both.
+
+        With `any_python`, another Python's cell will do, as it does for a pure wheel.
+        """
+        platform, python, *variant = _axes(cell)
+        choices = [[value, None] if value else [None, _ANY] for value in variant]
+        keys = product([platform], [python, _ANY] if any_python else [python], *choices)
+        return next((list(self._by_key[key].values()) for key in keys if key in self._by_key), [])
+
+
+def _axes(cell: Cell) -> list[str | None]:
+    framework = cell.framework.name + cell.framework.minor if cell.framework else None
+    return [cell.platform, cell.python, framework, cell.to_json().get("cuda")]
