@@ -1,6 +1,6 @@
 """Stands in for GitHub's own actions, which a runner with no network can't fetch.
 
-`python stand_in_actions.py NAME` does what the action of that name does, with the inputs in `WITH_*`.
+`python stand_in_actions.py NAME` does what that action does, with the inputs in `WITH_*`.
 Repositories, artifacts and caches are folders below `STAND_IN_GITHUB`.
 """
 
@@ -14,7 +14,8 @@ from pathlib import Path
 
 # Each action's inputs that the workflows use.
 INPUTS = {
-    "checkout": "repository ref path fetch-depth submodules lfs sparse-checkout persist-credentials",
+    "checkout": "repository ref path fetch-depth submodules lfs sparse-checkout "
+    "persist-credentials",
     "setup-python": "python-version",
     "upload-artifact": "name path include-hidden-files overwrite if-no-files-found",
     "download-artifact": "pattern path merge-multiple",

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from wheelkiln.errors import ConfigError, closest, suggest
 
@@ -209,11 +209,21 @@ def _check_remote(url: str, where: str) -> None:
     """Refuse a shared cache's URL unless it is an HTTP server's or an S3 bucket's."""
     if not url.startswith("s3://"):
         check_url(url, where, "WHEELKILN_REMOTE_TOKEN")
-    elif not re.fullmatch(r"s3://[a-z0-9][a-z0-9._-]+(?:/[^\s?#]*)?", url):
+        return
+    bucket, _, query = url.partition("?")
+    options = dict(parse_qsl(query, keep_blank_values=True))
+    is_valid = (
+        re.fullmatch(r"s3://[a-z0-9][a-z0-9._-]+(?:/[^\s#]*)?", bucket)
+        and options.keys() <= {"region", "endpoint"}
+        and re.fullmatch(r"[\w-]*", options.get("region", ""), re.ASCII)
+    )
+    if not is_valid:
+        # The message leaves the URL out, since someone may have put a key into it.
         raise ConfigError(
-            f"{where} must be like 's3://bucket/folder'. Credentials go in AWS_ACCESS_KEY_ID and "
-            "AWS_SECRET_ACCESS_KEY, and another server than Amazon's in AWS_ENDPOINT_URL."
+            f"{where} must be like 's3://bucket/folder', to which '?region=REGION&endpoint=URL' "
+            "may be added. Credentials go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         )
+    check_url(options.get("endpoint", ""), f"the endpoint in {where}", "AWS_SECRET_ACCESS_KEY")
 
 
 def check_url(url: str, where: str, secret_variable: str) -> None:

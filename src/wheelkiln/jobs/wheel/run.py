@@ -109,6 +109,9 @@ class WheelJobs:
         """Find the image to build in, the source, and the wheels that the cell needs."""
         run_context, cell = self._run_context, target.cell
         image: ContainerImage | None
+        if target.wheel.dockerfile:
+            # Podman is refused here, before an image is pulled or a toolkit is fetched.
+            run_context.runtimes.buildx.engine(job_context.log)
         if builder := self._builder(target, job_context):
             reference = builder.reference(docker_platform(cell.platform))
             image = run_context.runtimes.require_image(reference, job_context)

@@ -71,7 +71,7 @@ class SimpleIndex:
         return parse_email(metadata)[0].get("requires_dist", [])
 
     def _metadata_in(self, url: str) -> bytes:
-        with zipfile.ZipFile(io.BufferedReader(_RemoteFile(self._client, url), _BLOCK)) as wheel:
+        with zipfile.ZipFile(io.BufferedReader(_RangedFile(self._client, url), _BLOCK)) as wheel:
             names = (n for n in wheel.namelist() if re.fullmatch(r"[^/]+-info/METADATA", n))
             return wheel.read(next(names))
 
@@ -79,7 +79,7 @@ class SimpleIndex:
         return WheelkilnError(f"{self.url} can't be read: {describe_failure(error)}. {_ADVICE}")
 
 
-class _RemoteFile(io.RawIOBase):
+class _RangedFile(io.RawIOBase):
     """A file on a server, read by ranges. A server that knows no ranges sends all of it, once."""
 
     def __init__(self, client: HttpClient, url: str) -> None:
