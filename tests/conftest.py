@@ -28,6 +28,7 @@ OFFLINE = (
     "integration/ports",
     "integration/scripts/test_examples.py",
     "integration/scripts/test_gpus.py",
+    "integration/upgrade/test_upgrade.py",
 )
 DOWNLOADING_FIXTURES = {"toolkit_for", "base_image"}
 

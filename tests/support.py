@@ -20,6 +20,13 @@ from pathlib import Path
 import platformdirs
 import psutil
 
+from wheelkiln.model.cell import this_platform
+from wheelkiln.runtime.host import Host
+from wheelkiln.runtime.indexes import read_indexes
+from wheelkiln.system.cache_dir import Cache
+from wheelkiln.system.log import Log
+from wheelkiln.toolchain.conda import conda_prefix
+
 REPOSITORY = Path(__file__).parents[1]
 # Toolchains and torch stay between sessions; compiled objects never outlive a test.
 CACHE = Path(
@@ -94,6 +101,12 @@ def github_event(monkeypatch, folder, name, **payload):
     (folder / "event.json").write_text(json.dumps(payload))
     monkeypatch.setenv("GITHUB_EVENT_NAME", name)
     monkeypatch.setenv("GITHUB_EVENT_PATH", str(folder / "event.json"))
+
+
+def from_conda_forge(name, work, *specs):
+    """Return the `bin` folder of a package, which is fetched once into the cache."""
+    host = Host(Cache(), read_indexes(), Log(), work, this_platform())
+    return conda_prefix(host, name, specs or [name]) / "bin"
 
 
 @contextmanager

@@ -10,10 +10,16 @@ import sys
 from pathlib import Path
 
 import yaml
-from support import git
+from support import REPOSITORY, git
 
 _TOKEN = re.compile(r"'[^']*'|&&|\|\||!=|!|\.[a-zA-Z][\w-]*")
 _OPERATORS = {"&&": " and ", "||": " or ", "!": " not "}
+
+
+def add_first_workflow(project, name):
+    """Give a project one of the workflows that the first release's `init` wrote."""
+    stored = REPOSITORY / f"tests/golden/data/workflows/{name}.yml"
+    return project.write({".github/workflows/wheelkiln.yml": stored.read_bytes()})
 
 
 class Context(dict):

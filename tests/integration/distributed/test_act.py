@@ -13,14 +13,9 @@ import pytest
 import stand_in_actions
 from indexes import TOKEN, digests
 from passlib.apache import HtpasswdFile
-from support import REPOSITORY, commit_all, git, wait_until
+from support import REPOSITORY, commit_all, from_conda_forge, git, wait_until
 
-from wheelkiln.model.cell import this_platform
-from wheelkiln.runtime.host import Host
-from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.system.cache_dir import Cache
-from wheelkiln.system.log import Log
-from wheelkiln.toolchain.conda import conda_prefix
 
 pytestmark = pytest.mark.exhaustive
 
@@ -55,9 +50,8 @@ class GitHub:
 
     def __init__(self, folder, inside):
         self.folder, self._inside, self._runs = folder, inside, 0
-        host = Host(Cache(), read_indexes(), Log(), folder, this_platform())
-        self._act = conda_prefix(host, "act", ["act"]) / "bin/act"
-        python = conda_prefix(host, "runner-python", ["python 3.12.*", "pip"]) / "bin/python"
+        self._act = from_conda_forge("act", folder) / "act"
+        python = from_conda_forge("runner-python", folder, "python 3.12.*", "pip") / "python"
         (folder / "python3.12").symlink_to(python)
         self._packages = Cache().root / "runner-packages"
         download = [python, "-m", "pip", "download", "-q", "-d", self._packages]

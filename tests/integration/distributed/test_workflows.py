@@ -1,27 +1,13 @@
+"""The workflows that the first release's `init` wrote, played with today's wheelkiln."""
+
 import json
 import os
-import shutil
-import subprocess
-import sys
 import zipfile
-from pathlib import Path
 
-import pytest
-import yaml
 from indexes import TOKEN, digests, pypiserver
-from support import REPOSITORY, commit_all, git, stand_in_torch
-from workflow_player import Player
+from support import commit_all, from_conda_forge, git, stand_in_torch
+from workflow_player import Player, add_first_workflow
 
-from wheelkiln.cli.init.workflows import workflow
-from wheelkiln.config.project import load_project
-from wheelkiln.model.cell import this_platform
-from wheelkiln.runtime.host import Host
-from wheelkiln.runtime.indexes import read_indexes
-from wheelkiln.system.cache_dir import Cache
-from wheelkiln.system.log import Log
-from wheelkiln.toolchain.conda import conda_prefix
-
-WORKFLOW = ".github/workflows/wheelkiln.yml"
 TABLES = """
 matrix.torch = ["2.13.0", "2.14.1"]
 shards = 2
@@ -47,34 +33,6 @@ def report_of(runner):
     return json.loads((runner["root"] / ".wheelkiln/report.json").read_text())["jobs"]
 
 
-def lint_workflows(root, work):
-    host = Host(Cache(), read_indexes(), Log(), work, this_platform())
-    actionlint = conda_prefix(host, "actionlint", ["actionlint"]) / "bin/actionlint"
-    subprocess.run([actionlint], cwd=root, check=True)
-    zizmor = Path(sys.executable).with_name("zizmor")
-    subprocess.run([zizmor, "--offline", "--strict-collection", "."], cwd=root, check=True)
-
-
-@pytest.mark.parametrize(("kind", "most_lines"), [("github", 70), ("github-one-runner", 20)])
-def test_workflows_are_short_and_pass_actionlint_and_zizmor(project, tmp_path, kind, most_lines):
-    project.configure('[tool.wheelkiln.ci.schedules]\n"30 9 * * *" = "nightly"')
-    assert project.invoke("init", "--ci", kind).returncode == 0
-    commit_all(project.root)
-    assert len((project.root / WORKFLOW).read_text().splitlines()) <= most_lines
-    lint_workflows(project.root, tmp_path)
-
-
-def test_our_own_checks_pass_actionlint_and_zizmor(project, tmp_path):
-    checks = ".github/workflows/checks.yml"
-    commit_all(project.write({checks: (REPOSITORY / checks).read_bytes()}).root)
-    lint_workflows(project.root, tmp_path)
-
-
-def test_this_repository_uses_the_generated_workflow():
-    expected = workflow("github", load_project(REPOSITORY).config, ".", "ci")
-    assert (REPOSITORY / WORKFLOW).read_text() == expected
-
-
 def test_a_pull_request_and_then_its_release_on_many_runners(project, tmp_path, monkeypatch):
     for version in ("2.13.0", "2.14.1"):
         stand_in_torch(tmp_path / "torches", f"{version}+standin", None)
@@ -82,8 +40,8 @@ def test_a_pull_request_and_then_its_release_on_many_runners(project, tmp_path, 
     player = Player(project.root, tmp_path / "github", {"release": {"PYPI_TOKEN": TOKEN}})
     with pypiserver(tmp_path / "index") as url:
         project.package("c").configure(TABLES.format(url=url)).examples({"a": "python -V"})
-        project.invoke("init")
-        before = commit_all(project.write({".gitignore": "__pycache__"}).root)
+        add_first_workflow(project, "many-runners")
+        before = commit_all(project.write({".gitignore": "__pycache__\nwheelhouse"}).root)
         git(project.root, "checkout", "-qb", "bump")
         setup = (project.root / "setup.py").read_text().replace('"1.0"', '"1.1"')
         commit_all(project.write({"setup.py": setup, "examples/a/new": ""}).root)
@@ -133,8 +91,8 @@ def test_a_schedule_on_many_runners_and_a_release_on_one(project, tmp_path):
     with pypiserver(tmp_path / "index") as url:
         tables = TABLES.format(url=url)
         project.package("pure").configure(tables[tables.index("[tool.wheelkiln.ci]") :])
-        project.invoke("init")
-        commit_all(project.write({".gitignore": "__pycache__"}).root)
+        add_first_workflow(project, "many-runners")
+        commit_all(project.write({".gitignore": "__pycache__\nwheelhouse"}).root)
         results = player.play("schedule", {"schedule": "30 9 * * *", "ref": "refs/heads/main"})
         assert results == dict.fromkeys(["plan", "first", "report"], "success")
         root = player.runners[-1]["root"]
@@ -142,33 +100,24 @@ def test_a_schedule_on_many_runners_and_a_release_on_one(project, tmp_path):
             list(root.glob("wheelhouse/tiny-1.0.dev2*")) and (root / ".wheelkiln/badges").is_dir()
         )
 
-        shutil.rmtree(project.root / ".github")
-        project.invoke("init", "--ci", "github-one-runner")
+        add_first_workflow(project, "one-runner")
         commit_all(project.root)
         assert player.play("push", {"ref": "refs/tags/v1.0"}) == {"ci": "success"}
     assert len(list((tmp_path / "index").iterdir())) == 2
 
 
-def test_gitlabs_job_is_added_to_the_file_that_is_there(project):
-    project.configure().write({".gitlab-ci.yml": "lint: { script: [ruff check] }"})
-    project.invoke("init", "--source", "git+https://example.com/wheelkiln@abc")
-    jobs = yaml.safe_load((project.root / ".gitlab-ci.yml").read_text())
-    assert list(jobs) == ["lint", "wheelkiln"] and jobs["wheelkiln"]["script"][-1] == "nox -s ci"
-
-
 def test_a_release_holds_the_files_that_are_in_lfs(project, tmp_path, monkeypatch):
-    host = Host(Cache(), read_indexes(), Log(), tmp_path, this_platform())
-    git_lfs = conda_prefix(host, "git-lfs", ["git-lfs"]) / "bin"
+    git_lfs = from_conda_forge("git-lfs", tmp_path)
     monkeypatch.setenv("PATH", str(git_lfs), prepend=os.pathsep)
     # Otherwise a machine's own settings could fetch the files, whatever the workflow says.
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     player = Player(project.root, tmp_path / "github", {"release": {"PYPI_TOKEN": TOKEN}})
     with pypiserver(tmp_path / "index") as url:
         project.package("pure").configure(f'[tool.wheelkiln.publish]\nrepository-url = "{url}"')
-        commit_all(project.write({".gitignore": "__pycache__"}).root)
+        commit_all(project.write({".gitignore": "__pycache__\nwheelhouse"}).root)
         git(project.root, "lfs", "install", "--local")
         git(project.root, "lfs", "track", "tiny/weights.txt")
-        project.write({"tiny/weights.txt": "heavy"}).invoke("init", "--ci", "github-one-runner")
+        add_first_workflow(project.write({"tiny/weights.txt": "heavy"}), "one-runner-lfs")
         commit_all(project.root)
         assert git(project.root, "show", "HEAD:tiny/weights.txt").startswith("version https://")
         assert player.play("push", {"ref": "refs/tags/v1.0"}) == {"ci": "success"}

@@ -66,13 +66,14 @@ def test_it_appends_and_reports_clashes(tmp_path):
         b"ns = Collection(publish)",
     }
     write_files(tmp_path, before)
-    output = init(tmp_path)
-    assert "ours is kiln-ci" in output and "has its own publish" in output
+    output = init(tmp_path, "--ci", "gitlab")
+    assert "ours is kiln-ci" in output and "ours is kiln-publish" in output
     assert all((tmp_path / name).read_bytes().startswith(old) for name, old in before.items())
     assert b"\n" not in (tmp_path / "pyproject.toml").read_bytes().replace(b"\r\n", b"")
-    assert "nox -s kiln-ci" in (tmp_path / ".github/workflows/wheelkiln.yml").read_text()
+    assert "nox -s kiln-ci" in (tmp_path / ".gitlab-ci.yml").read_text()
     for command, said in [
         ("invoke publish", "mine"),
+        ("invoke kiln-publish --help", "--resume"),
         ("invoke plan --all", "1 job"),
         ("nox --no-venv -s ci", "mine"),
         ("nox -s kiln-ci -- --help", "--gather"),

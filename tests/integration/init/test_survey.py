@@ -53,13 +53,19 @@ LOADS = "import os\nv = load(os.path.join('python', 'deep/dm', 'version.py'))"
          None),
         (script("", "version=f(open('CUDA_VERSION'))", {"CUDA_VERSION": "12.4"}), None),
         (script("", "version=today()", {}), None),
-        (IN_TAGS["use_scm_version"], None),
     ],
 )  # fmt: skip
 def test_the_version_file_is_the_one_that_setup_py_reads(init, files, chosen):
     document, output = init({"VERSION.txt": "9"} | files)
     assert document["tool"]["wheelkiln"].get("publish", {}).get("version-file") == chosen
     assert ("no publish table" in output) == (chosen is None)
+
+
+@pytest.mark.parametrize("case", IN_TAGS)
+def test_a_version_from_tags_gets_a_publish_table_and_their_trigger(init, tmp_path, case):
+    document, _ = init(IN_TAGS[case], "github")
+    assert document["tool"]["wheelkiln"]["publish"] == {}
+    assert "[0-9]*.*" in (tmp_path / FILES["github"]).read_text()
 
 
 def matrix_of(init, files):
@@ -125,7 +131,16 @@ def test_a_pin_that_fits_no_known_version_is_reported(init):
          {"tensorflow": "2.20", "cuda": "12.5"}),
         ({"a.cu": "", "setup.py": "import torch", "requirements.txt": f"tensorflow\n{PINNED}"},
          {"torch": "2.8", "cuda": "12.8"}),
-        ({"a.cu.cc": ""}, {"cuda": "13.0"}),
+        ({"a.cu.cc": ""}, {"cuda": "13.2"}),
+        ({"a.cu": '#include "xla/ffi/api/ffi.h"', "setup.py": "import jax",
+          "requirements.txt": "jax==0.7.2"}, {"jax": "0.7", "cuda": "12.8"}),
+        ({"a.cu": "#include <cuda.h>", "requirements.txt": PINNED}, {"cuda": "12.8"}),
+        ({"a.cu": '#include "a.h"', "a.h": "#include <torch/types.h>", "requirements.txt": PINNED},
+         {"torch": "2.8", "cuda": "12.8"}),
+        ({"a.cu": "#include <ATen/ATen.h>", "requirements.txt": PINNED},
+         {"torch": "2.8", "cuda": "12.8"}),
+        ({"a.cu": "int a;", "CMakeLists.txt": "find_package(Torch)", "requirements.txt": PINNED},
+         {"torch": "2.8", "cuda": "12.8"}),
     ],
 )  # fmt: skip
 def test_the_framework_is_the_one_that_the_kernels_are_built_against(init, files, matrix):
@@ -181,8 +196,9 @@ def test_the_workflow_fetches_lfs_files_where_there_are_any(init, tmp_path, kind
     if kind == "gitlab":
         fetches = ["git lfs pull" in document["wheelkiln"]["script"][0]]
     else:
-        steps = [step for job in document["jobs"].values() for step in job["steps"]]
-        fetches = ["lfs" in s["with"] for s in steps if "checkout" in s.get("uses", "")]
+        # A job either calls the reusable workflow, or starts with a checkout.
+        firsts = [job.get("steps", [job])[0] for job in document["jobs"].values()]
+        fetches = ["lfs" in first["with"] for first in firsts]
     assert set(fetches) == {not rule.startswith("#")}
 
 
@@ -194,3 +210,58 @@ def test_a_workflow_from_before_lfs_is_reported(init):
 def test_an_empty_name_in_setup_cfg_is_not_the_next_line(init):
     document, _ = init({"setup.py": "", "setup.cfg": "[metadata]\nname =\nversion = 1"})
     assert "version" not in document["tool"]["wheelkiln"]["wheels"]
+
+
+@pytest.mark.parametrize(("torch", "is_small"), [("2.8.0", True), ("2.6.0+cu118", False)])
+def test_the_image_is_small_where_nvcc_can_be_fetched(init, torch, is_small):
+    document, _ = init({"setup.py": "", "a.cu": "", "requirements.txt": f"torch=={torch}"})
+    image = document["tool"]["wheelkiln"].get("image")
+    assert image == ("quay.io/pypa/manylinux_2_28_{platform}" if is_small else None)
+
+
+CIBUILDWHEEL = """
+[project]
+name = "ops"
+version = "1"
+requires-python = ">=3.10"
+dependencies = ["torch==2.8.0"]
+optional-dependencies.test = ["numpy"]
+
+[tool.cibuildwheel]
+build = "cp3{9..12}-* cp314-*"
+skip = ["cp311-*", "*-musllinux*"]
+build-verbosity = 1
+test-command = "pytest {project}/tests"
+test-requires = "pytest"
+test-extras = ["test"]
+before-build = ["make -C {package} protos", "echo done"]
+config-settings = "setup-args=-Da=1 setup-args=-Db=2"
+environment = { A = "replaced for Linux" }
+macos.archs = ["arm64"]
+
+[tool.cibuildwheel.linux]
+archs = ["auto", "aarch64"]
+before-all = "dnf install -y cuda-toolkit"
+manylinux-x86_64-image = "manylinux_2_34"
+environment-pass = ["TOKEN"]
+environment = 'TORCH_CUDA_ARCH_LIST="9.0;8.0" MODE="a b" PATH=$PATH:/x CUDA_HOME=/usr/local/cuda'
+"""
+
+
+def test_cibuildwheels_settings_are_taken_over_or_named(init):
+    document, output = init({"pyproject.toml": CIBUILDWHEEL, "a.cu": ""})
+    table = document["tool"]["wheelkiln"]
+    assert table["matrix"]["python"] == ["3.10", "3.12"] and "Python 3.14" in output
+    assert table["matrix"]["platform"] == ["x86_64", "aarch64"]
+    assert table["wheels"]["ops"] == {
+        "source": ".",
+        "image": "quay.io/pypa/manylinux_2_34_{platform}",
+        "archs": ["8.0", "9.0"],
+        "env": {"MODE": "a b"},
+        "pass-env": ["TOKEN"],
+        "config-settings": {"setup-args": ["-Da=1", "-Db=2"]},
+        "before-build": "make -C . protos && echo done",
+        "test-command": "pytest ./tests",
+        "test-requires": ["pytest", "numpy"],
+    }
+    assert "need them: environment.PATH, environment.CUDA_HOME, before-all\n" in output

@@ -6,15 +6,17 @@ from pathlib import Path
 import pytest
 from support import REPOSITORY
 
-from wheelkiln.cli.init.workflows import workflow
+from wheelkiln.cli.init.workflows import github_files
 from wheelkiln.config.project import load_project
 
 PORTS = sorted(script.parent for script in REPOSITORY.glob("examples/ports/*/test_ci.sh"))
+SOURCE = "git+https://github.com/OWNER/wheelkiln@" + "0" * 40
 
 
 @pytest.mark.parametrize("port", PORTS, ids=lambda port: port.name)
 def test_a_ports_plan_and_workflow(port, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     subprocess.run(["bash", "test_ci.sh"], cwd=port, check=True)
-    written = (port / ".github/workflows/wheelkiln.yml").read_text()
-    assert written == workflow("github", load_project(port).config, "", "ci")
+    [(name, content)] = github_files("github", load_project(port).config, SOURCE).items()
+    assert (port / name).read_bytes() == content
+    assert len(content) <= 2500 and max(map(len, content.splitlines())) <= 120

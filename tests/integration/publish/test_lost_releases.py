@@ -7,7 +7,7 @@ import shutil
 import pytest
 from indexes import SIGN_IN_PAGE, TOKEN
 from support import git, write_files
-from workflow_player import Player
+from workflow_player import Player, add_first_workflow
 
 GITHUB = 'targets.github = { github-release = "v{version}" }\n'
 OTHER_OWNER = {"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1", "GIT_CONFIG_NOSYSTEM": "1"}
@@ -67,8 +67,8 @@ def test_only_ci_on_a_release_branch_asks_the_index(pure, index):
     assert "whether 1.1 is on pypi is unknown" in pure.nox("ci") and len(index.requests) == 1
 
 
-def test_the_generated_workflow_warns_in_its_report_job(pure, tmp_path):
-    pure.invoke("init")
+def test_the_first_releases_workflow_warns_in_its_report_job(pure, tmp_path):
+    add_first_workflow(pure, "many-runners")
     lose(pure, "1.1")
     player = Player(pure.root, tmp_path / "github", {"release": {"PYPI_TOKEN": TOKEN}})
     results = player.play("push", {"ref": "refs/heads/main", "before": pure.pushed})

@@ -26,7 +26,7 @@ def registries_of(config: Config) -> dict[str, Registry]:
             raise ConfigError(f"{where}: name a registry by its host alone, such as 'quay.io'.")
         if bool(registry.username) != bool(registry.password_env):
             raise ConfigError(f"{where} needs both a username and a password-env.")
-        if not registry.username and not host.endswith((GITHUB_REGISTRY, ".ghe.com")):
+        if not (registry.username or host == GITHUB_REGISTRY or host.endswith(".ghe.com")):
             raise ConfigError(
                 f"{where} needs a username and a password-env: the job's own token is for GitHub."
             )

@@ -19,7 +19,10 @@ JOBS = ".github/workflows/wheelkiln-jobs.yml"
 _CHECKOUT = "actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd"
 _CHECKOUT_VERSION = "v6.0.2"
 _DECLARED_SECRETS = (
-    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "WHEELKILN_REMOTE_TOKEN", "REGISTRY_TOKEN"),
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "WHEELKILN_REMOTE_TOKEN",
+    "REGISTRY_TOKEN",
 )
 _TRUSTED = "github.event_name != 'pull_request'"
 _LONGEST_LINE = 120

@@ -1,0 +1,71 @@
+# From `wheelkiln init`. `wheelkiln init --update` renews it, unless it was edited (1cab63bd).
+name: wheelkiln
+
+on:
+  push:
+    branches: [main, '**']
+    tags: [v*]
+  pull_request:
+    types: [opened, synchronize, reopened, ready_for_review]
+  workflow_dispatch:
+    inputs:
+      run:
+        description: What to run
+        type: choice
+        options: [all, nightly, nightly-publish, upgrade, upgrade-nightly]
+      image-name:
+        description: The repository to push to
+      tag-suffix:
+        description: The tag, after the commit
+      base-image:
+        description: One base, in place of the newest ones
+  workflow_call:
+    inputs:
+      run:
+        type: string
+      image-name:
+        type: string
+      tag-suffix:
+        type: string
+      base-image:
+        type: string
+
+permissions:
+  contents: read
+
+concurrency:
+  group: wheelkiln-${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}
+  cancel-in-progress: true
+
+jobs:
+  build:
+    uses: OWNER/wheelkiln/.github/workflows/wheelkiln-jobs.yml@0000000000000000000000000000000000000000
+    with:
+      repository: OWNER/wheelkiln
+      ref: '0000000000000000000000000000000000000000'
+      inputs: ${{ toJSON(inputs) }}
+    secrets:
+      REGISTRY_TOKEN: ${{ secrets.REGISTRY_TOKEN }}
+
+  release:
+    needs: build
+    if: ${{ !cancelled() && github.event_name != 'pull_request' && needs.build.outputs.release == 'true' }}
+    runs-on: ubuntu-latest
+    environment: release
+    permissions:
+      contents: write
+      id-token: write
+    steps:
+      - name: Check out
+        uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          fetch-depth: 0
+          submodules: recursive
+          persist-credentials: false
+      - name: Publish
+        uses: OWNER/wheelkiln/.github/actions/wheelkiln@0000000000000000000000000000000000000000
+        with:
+          step: release
+          ticket: ${{ needs.build.outputs.ticket }}
+        env:
+          TWINE_PASSWORD: ${{ secrets.PYPI_TOKEN }}

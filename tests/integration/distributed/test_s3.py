@@ -1,0 +1,140 @@
+"""The shared compile cache in a bucket of SeaweedFS, a real S3 server, on loopback."""
+
+import json
+import shutil
+
+import pytest
+import requests
+from support import (
+    SIDE_CACHE,
+    free_port,
+    from_conda_forge,
+    github_event,
+    isolate,
+    listening,
+    wait_until,
+)
+
+from wheelkiln.config.project import read_project
+from wheelkiln.errors import ConfigError
+from wheelkiln.launcher.backends import open_backend
+from wheelkiln.launcher.settings import Settings
+
+KEY = "0123abcd"
+SECRET = "only/for+tests"
+RIGHTS = {"writer": ["Read", "List", "Write"], "reader": ["Read", "List"]}
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    """Yield the URL of a server that has the bucket `team`."""
+    folder = tmp_path_factory.mktemp("s3")
+    with pytest.MonkeyPatch.context() as patch:
+        isolate(patch, folder, SIDE_CACHE)
+        weed = from_conda_forge("seaweedfs", folder) / "weed"
+    identities = [
+        {"name": name, "actions": rights, "credentials": [{"accessKey": name, "secretKey": SECRET}]}
+        for name, rights in RIGHTS.items()
+    ]
+    (folder / "users.json").write_text(json.dumps({"identities": identities}))
+    argv = [weed, "server", "-dir=.", "-ip=127.0.0.1", "-master.telemetry=false", "-s3"]
+    argv += ["-s3.config=users.json", "-s3.port.iceberg=0", "-master.volumeSizeLimitMB=16"]
+    argv += ["-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock", "-master.peers=none"]
+    parts = ("master", "volume", "filer", "s3")
+    ports = {f"{part}.port{kind}": free_port() for part in parts for kind in ("", ".grpc")}
+    argv += [f"-{name}={port}" for name, port in ports.items()]
+    with listening(argv, ports["s3.port"], cwd=folder) as url:
+        # The first file makes the bucket, and shows that a volume is ready.
+        first = f"http://127.0.0.1:{ports['filer.port']}/buckets/team/first"
+        wait_until(lambda: requests.put(first, b"x" * 5000).ok)
+        yield url
+
+
+@pytest.fixture(autouse=True)
+def credentials(monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "writer")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+    for name in ("SESSION_TOKEN", "REGION", "DEFAULT_REGION", "ENDPOINT_URL", "ENDPOINT_URL_S3"):
+        monkeypatch.delenv(f"AWS_{name}", raising=False)
+
+
+def backend(url, tmp_path, warnings):
+    marker = str(tmp_path / "down")
+    settings = Settings("", "", remote=url, remote_writable=True, remote_down_marker=marker)
+    return open_backend(settings, warnings.append)
+
+
+def test_a_pull_request_only_reads_what_a_push_wrote(s3, project, cache, monkeypatch, tmp_path):
+    def on_a_new_machine(event):
+        github_event(monkeypatch, tmp_path, event)
+        for folder in (cache / "compile", project.root / "wheelhouse"):
+            shutil.rmtree(folder, ignore_errors=True)
+        assert "remote cache" not in project.build()
+        return project.jobs[0]["compiles"]["c++"]
+
+    remote = f'cache.remote = "s3://team/builds?region=eu-west-1&endpoint={s3}"'
+    project.package("c", "print(os.environ)").configure(top=remote)
+    assert on_a_new_machine("pull_request") == {"hit": 0, "miss": 2}
+    assert on_a_new_machine("push") == {"hit": 0, "miss": 2}
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "reader")
+    assert on_a_new_machine("pull_request") == {"hit": 2, "miss": 0}
+    assert "AWS_SECRET_ACCESS_KEY" in project.log("tiny") and SECRET not in project.log("tiny")
+
+
+def test_the_server_may_be_named_in_the_environment(s3, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3)
+    remote = backend("s3://team/größe+1/", tmp_path, warnings := [])
+    assert remote.get(KEY) is None
+    remote.put(KEY, blob := bytes(range(256)) * 20_000)
+    assert remote.get(KEY) == blob and warnings == []
+
+
+@pytest.mark.parametrize(
+    ("bucket", "variables", "warning"),
+    [
+        ("team", {"AWS_ACCESS_KEY_ID": "reader"}, "PUT with 403 AccessDenied"),
+        ("team", {"AWS_ACCESS_KEY_ID": ""}, "GET with 403 AccessDenied"),
+        ("team", {"AWS_ACCESS_KEY_ID": "nobody"}, "check AWS_ACCESS_KEY_ID"),
+        ("team", {"AWS_SECRET_ACCESS_KEY": "mistyped"}, "check AWS_SECRET_ACCESS_KEY"),
+        ("tean", {}, "404 NoSuchBucket"),
+    ],
+)
+def test_a_refusal_gives_one_warning(s3, tmp_path, monkeypatch, bucket, variables, warning):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    remote = backend(f"s3://{bucket}/refused?endpoint={s3}", tmp_path, warnings := [])
+    for _ in range(2):
+        assert remote.get(KEY) is None
+        remote.put(KEY, b"entry")
+    assert len(warnings) == 1 and warning in warnings[0]
+
+
+@pytest.mark.offline
+@pytest.mark.parametrize(
+    ("remote", "url"),
+    [
+        ("s3://team", "https://team.s3.us-east-1.amazonaws.com/k"),
+        ("s3://a.b/c?region=eu-west-1", "https://s3.eu-west-1.amazonaws.com/a.b/c/k"),
+    ],
+)
+def test_amazons_addresses(tmp_path, remote, url):
+    """Nothing is sent."""
+    assert backend(remote, tmp_path, [])._address("GET", "k", b"")[0] == url
+
+
+@pytest.mark.offline
+@pytest.mark.parametrize(
+    "remote",
+    [
+        "s3://writer:sesame@team/a",
+        "s3://team/a?secret-key=sesame",
+        "s3://team/a?endpoint=https://writer:sesame@example.com",
+        "s3://team/a?endpoint=example.com",
+        "s3://team/a?region=eu/west",
+        "s3://",
+    ],
+)
+def test_a_wrong_url_is_refused_and_no_key_is_shown(tmp_path, remote):
+    with pytest.raises(ConfigError, match=r"cache\.remote") as error:
+        read_project(tmp_path, f'[tool.wheelkiln.cache]\nremote = "{remote}"'.encode())
+    assert "sesame" not in str(error.value)
