@@ -26,5 +26,5 @@ def run_step(root, step, status=0, **inputs):
             text=True,
         )
         lines = Path(outputs.name).read_text().splitlines()
-    assert done.returncode == status and "Traceback" not in done.stdout, done.stdout
+    assert done.returncode == status and "a bug in" not in done.stdout, done.stdout
     return StepResult(done.stdout, dict(line.split("=", 1) for line in lines))

@@ -1,4 +1,4 @@
-# From `wheelkiln init`. `wheelkiln init --update` renews it, unless it was edited (d85e2c21).
+# From `wheelkiln init`. `wheelkiln init --update` renews it, unless it was edited (5b7aae39).
 # Plans a run, spreads its jobs over three stages of runners, and reports on them.
 # It publishes nothing: trusted publishing works only from the workflow that calls it.
 name: wheelkiln's jobs
@@ -7,6 +7,7 @@ on:
   workflow_call:
     inputs:
       # In a called workflow, `uses: ./` means the caller's files, so the action is checked out.
+      # GitHub's newer `uses: $/` would do without that, but actionlint refuses it.
       repository:
         description: The repository that holds wheelkiln's action. By default, the caller's
         type: string
@@ -73,7 +74,7 @@ jobs:
           persist-credentials: false
       - name: Plan the run
         id: plan
-        uses: ./.wheelkiln/action/.github/actions/wheelkiln
+        uses: ./.wheelkiln/action/.github/actions/wheelkiln # zizmor: ignore[self-repository]
         with:
           step: plan
           source: ${{ inputs.source }}
@@ -106,7 +107,7 @@ jobs:
           sparse-checkout: ${{ inputs.source && '.github/actions/wheelkiln' || '' }}
           persist-credentials: false
       - name: Run this runner's jobs
-        uses: ./.wheelkiln/action/.github/actions/wheelkiln
+        uses: ./.wheelkiln/action/.github/actions/wheelkiln # zizmor: ignore[self-repository]
         with:
           step: run
           source: ${{ inputs.source }}
@@ -147,7 +148,7 @@ jobs:
           sparse-checkout: ${{ inputs.source && '.github/actions/wheelkiln' || '' }}
           persist-credentials: false
       - name: Run this runner's jobs
-        uses: ./.wheelkiln/action/.github/actions/wheelkiln
+        uses: ./.wheelkiln/action/.github/actions/wheelkiln # zizmor: ignore[self-repository]
         with:
           step: run
           source: ${{ inputs.source }}
@@ -188,7 +189,7 @@ jobs:
           sparse-checkout: ${{ inputs.source && '.github/actions/wheelkiln' || '' }}
           persist-credentials: false
       - name: Run this runner's jobs
-        uses: ./.wheelkiln/action/.github/actions/wheelkiln
+        uses: ./.wheelkiln/action/.github/actions/wheelkiln # zizmor: ignore[self-repository]
         with:
           step: run
           source: ${{ inputs.source }}
@@ -229,7 +230,7 @@ jobs:
           persist-credentials: false
       - name: Report, and build the sdists of a release
         id: report
-        uses: ./.wheelkiln/action/.github/actions/wheelkiln
+        uses: ./.wheelkiln/action/.github/actions/wheelkiln # zizmor: ignore[self-repository]
         with:
           step: report
           source: ${{ inputs.source }}

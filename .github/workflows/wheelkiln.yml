@@ -1,4 +1,4 @@
-# From `wheelkiln init`. `wheelkiln init --update` renews it, unless it was edited (a23ca343).
+# From `wheelkiln init`. `wheelkiln init --update` renews it, unless it was edited (12ef6750).
 name: wheelkiln
 
 on:
@@ -25,7 +25,7 @@ concurrency:
 
 jobs:
   build:
-    uses: ./.github/workflows/wheelkiln-jobs.yml
+    uses: ./.github/workflows/wheelkiln-jobs.yml # zizmor: ignore[self-repository]
     with:
       source: .
 
@@ -45,7 +45,7 @@ jobs:
           submodules: recursive
           persist-credentials: false
       - name: Publish
-        uses: ./.github/actions/wheelkiln
+        uses: ./.github/actions/wheelkiln # zizmor: ignore[self-repository]
         with:
           step: release
           source: .

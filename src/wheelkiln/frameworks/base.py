@@ -90,6 +90,8 @@ class Framework:
     """A script that every Python process of a build runs first."""
     other_packages: ClassVar[tuple[str, ...]] = ()
     """Other names under which a project may require it."""
+    other_headers: ClassVar[tuple[str, ...]] = ()
+    """Folders of its headers, as sources include them, besides the one of its name."""
     kernel_suffixes: ClassVar[tuple[str, ...]] = ()
     """Endings that its extensions give to CUDA sources, besides CUDA's own."""
     stable_symbols: ClassVar[str] = ""

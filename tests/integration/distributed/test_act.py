@@ -193,7 +193,7 @@ def test_a_failing_example_stops_the_release_and_its_fix_publishes(github, proje
     seen = github.folder / "seen"
     example = f'echo "$DATA_TOKEN"; printf %s "$DATA_TOKEN$TWINE_PASSWORD" > "{seen}"'
     run = github.run(project.root, "push", push(before, raise_version(project, example)), secrets)
-    once = dict.fromkeys(["plan", "second", "report", "release"], ["success"])
+    once = {job: ["success"] for job in ("plan", "second", "report", "release")}
     assert run.results == once | {"first": ["success"] * 2}
     assert re.search(r"\[first\] .*tiny-1\.1-cp312", run.output)
     assert re.search(r"\[second\] .*tests.*passed", run.output)

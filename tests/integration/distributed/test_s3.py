@@ -44,14 +44,26 @@ def s3(tmp_path_factory):
     ports = {f"{part}.port{kind}": free_port() for part in parts for kind in ("", ".grpc")}
     argv += [f"-{name}={port}" for name, port in ports.items()]
     with listening(argv, ports["s3.port"], cwd=folder) as url:
-        # The first file makes the bucket, and shows that a volume is ready.
-        first = f"http://127.0.0.1:{ports['filer.port']}/buckets/team/first"
-        wait_until(lambda: requests.put(first, b"x" * 5000).ok)
+        # A file makes the bucket.
+        requests.put(f"http://127.0.0.1:{ports['filer.port']}/buckets/team/a", b"a")
+        # The first upload waits for a volume, for longer than the launcher does.
+        with pytest.MonkeyPatch.context() as patch:
+            log_in(patch)
+            wait_until(lambda: takes_uploads(url, tmp_path_factory.mktemp("marker")))
         yield url
+
+
+def takes_uploads(url, folder):
+    backend(f"s3://team/first?endpoint={url}", folder, warnings := []).put(KEY, b"a" * 5000)
+    return warnings == []
 
 
 @pytest.fixture(autouse=True)
 def credentials(monkeypatch):
+    log_in(monkeypatch)
+
+
+def log_in(monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "writer")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
     for name in ("SESSION_TOKEN", "REGION", "DEFAULT_REGION", "ENDPOINT_URL", "ENDPOINT_URL_S3"):

@@ -60,6 +60,8 @@ def test_two_runners_push_one_list_with_the_jobs_login(
 ):
     registry = private_registry
     images.describe(registry, SPLIT, FILES)
+    git(images.root, "checkout", "-qb", "try/arm")
+    images.change({"a/arm64": "edited"})
     github_event(monkeypatch, tmp_path, "push", ref="refs/heads/try/arm")
     assert play(images, registry, tmp_path) == {
         "linux/amd64": ("ubuntu-latest", ["amd64"]),

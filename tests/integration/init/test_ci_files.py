@@ -22,7 +22,7 @@ from wheelkiln.errors import ConfigError
 
 WORKFLOW = FILES["github"]
 COMMIT = "0123456789abcdef" * 2 + "01234567"
-ON_GITHUB = f"git+https://github.com/an-organisation-with-a-long-name/wheelkiln@{COMMIT}"
+ON_GITHUB = f"git+https://github.com/a-long-organisations-name/wheelkiln@{COMMIT}"
 USUAL = """
 pass-env = ["DATA_TOKEN"]
 [tool.wheelkiln.publish]

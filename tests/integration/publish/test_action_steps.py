@@ -1,4 +1,4 @@
-"""The GitHub action's steps, each in a clone of its own. `test_act.py` runs the YAML around them."""
+"""The GitHub action's steps, each in its own clone. `test_act.py` runs the YAML around them."""
 
 import json
 import shutil

@@ -223,7 +223,7 @@ def test_a_schedule_plans_the_newest_torch_alone(project, pypi, server, monkeypa
 
 @pytest.mark.downloads
 def test_runners_build_the_trial_that_was_planned(project, server, tmp_path, monkeypatch):
-    add_torch(server.folder / "torch", "2.40.0", pythons=[PYTHON], platform=this_platform())
+    add_torch(server.folder, "2.40.0", pythons=[PYTHON], platform=this_platform())
     stand_in_torch(tmp_path / "torches", "2.40.0", None)
     on_a_schedule(project, monkeypatch, "upgrade", '{ torch = ["2.14.1"] }')
     with monkeypatch.context() as planner:

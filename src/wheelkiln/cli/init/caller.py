@@ -78,6 +78,8 @@ class Caller:
         }
         text = "\n".join(_dump({key: value}) for key, value in sections.items())
         text = re.sub(r"\n(?=  release:\n    needs)", "\n\n", text).replace("\n'on':", "\non:")
+        # zizmor asks for `uses: $/`, which actionlint refuses.
+        text = re.sub(r"(?m)^ +uses: \./.*", r"\g<0> # zizmor: ignore[self-repository]", text)
         return text.replace(_CHECKOUT, f"{_CHECKOUT} # {_CHECKOUT_VERSION}")
 
     def _call(self) -> Section:

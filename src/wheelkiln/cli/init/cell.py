@@ -83,15 +83,21 @@ def _is_built_against(
         return True
     name = re.escape(framework.name)
     headers = [file for file in files if file.endswith(_HEADER_SUFFIXES)][:_MAX_SOURCES_READ]
+    if _includes(framework, f"{code}\n{_text_of(package, headers)}"):
+        return True
     scripts = [file for file in files if _BUILD_SCRIPT.search(file)][:_MAX_SOURCES_READ]
     requires = " ".join(map(str, package.setting("build-system.requires", list) or []))
     signs = (
-        (rf"""#\s*include\s*["<]{name}/""", code + _text_of(package, headers)),
         (rf"(?:import|from)\s+{name}\b|\bcpp_extension\b", _text_of(package, ["setup.py"])),
         (rf"(?im)^[^#\n]*\b{name}", _text_of(package, scripts)),
         (rf"(?i)\b{name}", requires),
     )
     return any(re.search(pattern, text) for pattern, text in signs)
+
+
+def _includes(framework: Framework, code: str) -> bool:
+    folders = re.findall(r"""(?m)^\s*#\s*include\s*["<](\w+)/""", code)
+    return not {framework.name, *framework.other_headers}.isdisjoint(folders)
 
 
 def _text_of(package: PackageFolder, names: list[str]) -> str:
@@ -102,7 +108,7 @@ def _choose_framework(
     package: PackageFolder, config: Config, sources: list[str], requirements: DeclaredRequirements
 ) -> Framework | None:
     """Return the framework with the strongest sign that the project builds against it."""
-    included = re.findall(r"""(?m)^\s*#\s*include\s*["<](\w+)/""", _text_of(package, sources))
+    code = _text_of(package, sources)
     build_files = _text_of(package, ["setup.py", "pyproject.toml"])
     imported = re.findall(r"(?m)^\s*(?:import|from)\s+(\w+)", build_files)
 
@@ -110,7 +116,7 @@ def _choose_framework(
         is_required = _allowed_versions(framework, requirements) is not None
         has_its_kernels = any(source.endswith(framework.kernel_suffixes) for source in sources)
         return (
-            framework.name in included,
+            _includes(framework, code),
             framework.name in imported,
             is_required and has_its_kernels,
             is_required,

@@ -21,6 +21,7 @@ class Jax(Framework):
     example_version = "0.10.2"
     version_pattern = r"(\d+\.\d+(?:\.\d+){0,2})"
     other_packages = ("jaxlib",)
+    other_headers = ("xla",)
 
     @cached_property
     def compat(self) -> CompatTable[FrameworkRelease]:

@@ -50,6 +50,7 @@ class Torch(Framework):
     build_helpers = ("ninja",)
     # Most setup.py files import torch without declaring it.
     used_when_installed = True
+    other_headers = ("ATen", "c10")
     version_file = "version.py"
     probe = _FOLDER / "scripts/probe.py"
     startup_script = _FOLDER / "scripts/startup.py"

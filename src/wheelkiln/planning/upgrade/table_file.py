@@ -1,6 +1,7 @@
 """Changes values in `[tool.wheelkiln]`, and keeps the file's comments, layout and line endings."""
 
 import codecs
+from contextlib import suppress
 from typing import Any
 
 import tomlkit
@@ -19,21 +20,20 @@ def rewritten(content: bytes, table: Table) -> bytes:
     before, expected["tool"]["wheelkiln"] = expected["tool"]["wheelkiln"], table
     text = content.decode("utf-8-sig")
     has_crlf = text.count("\r\n") == text.count("\n") > 0
-    try:
-        document: Any = tomlkit.parse(text.replace("\r\n", "\n") if has_crlf else text)
-        _update(document["tool"]["wheelkiln"], before, table, is_inline=False)
-        text = tomlkit.dumps(document)
-        # tomlkit can misplace a key in an unusual layout, so the result is read back.
-        is_right = parse_toml(text.encode(), "pyproject.toml") == expected
-    except (TOMLKitError, ConfigError, ValueError):
-        is_right = False
-    if not is_right:
-        raise ConfigError(
-            "pyproject.toml can't be edited safely, and is unchanged. Give each matrix and "
-            "`compat` a [header] of its own, and run this again."
-        )
     mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
-    return mark + (text.replace("\n", "\r\n") if has_crlf else text).encode()
+    # Below a dotted key, tomlkit gives a new table a wrong header. So the result is read back, and
+    # inline tables are the second choice.
+    for is_inline in (False, True):
+        with suppress(TOMLKitError, ConfigError, ValueError):
+            document: Any = tomlkit.parse(text.replace("\r\n", "\n") if has_crlf else text)
+            _update(document["tool"]["wheelkiln"], before, table, is_inline=is_inline)
+            edited = tomlkit.dumps(document)
+            if parse_toml(edited.encode(), "pyproject.toml") == expected:
+                return mark + (edited.replace("\n", "\r\n") if has_crlf else edited).encode()
+    raise ConfigError(
+        "pyproject.toml can't be edited safely, and is unchanged. Give each matrix and "
+        "`compat` a [header] of its own, and run this again."
+    )
 
 
 def _update(item: Any, before: Table, after: Table, *, is_inline: bool) -> None:

@@ -6,6 +6,7 @@ on:
   workflow_call:
     inputs:
       # In a called workflow, `uses: ./` means the caller's files, so the action is checked out.
+      # GitHub's newer `uses: $/` would do without that, but actionlint refuses it.
       repository:
         description: The repository that holds wheelkiln's action. By default, the caller's
         type: string
@@ -72,7 +73,7 @@ jobs:
           persist-credentials: false
       - name: Plan the run
         id: plan
-        uses: ./.wheelkiln/action/.github/actions/wheelkiln
+        uses: ./.wheelkiln/action/.github/actions/wheelkiln # zizmor: ignore[self-repository]
         with:
           step: plan
           source: ${{ inputs.source }}
@@ -105,7 +106,7 @@ jobs:
           sparse-checkout: ${{ inputs.source && '.github/actions/wheelkiln' || '' }}
           persist-credentials: false
       - name: Run this runner's jobs
-        uses: ./.wheelkiln/action/.github/actions/wheelkiln
+        uses: ./.wheelkiln/action/.github/actions/wheelkiln # zizmor: ignore[self-repository]
         with:
           step: run
           source: ${{ inputs.source }}
@@ -146,7 +147,7 @@ jobs:
           sparse-checkout: ${{ inputs.source && '.github/actions/wheelkiln' || '' }}
           persist-credentials: false
       - name: Run this runner's jobs
-        uses: ./.wheelkiln/action/.github/actions/wheelkiln
+        uses: ./.wheelkiln/action/.github/actions/wheelkiln # zizmor: ignore[self-repository]
         with:
           step: run
           source: ${{ inputs.source }}
@@ -187,7 +188,7 @@ jobs:
           sparse-checkout: ${{ inputs.source && '.github/actions/wheelkiln' || '' }}
           persist-credentials: false
       - name: Run this runner's jobs
-        uses: ./.wheelkiln/action/.github/actions/wheelkiln
+        uses: ./.wheelkiln/action/.github/actions/wheelkiln # zizmor: ignore[self-repository]
         with:
           step: run
           source: ${{ inputs.source }}
@@ -228,7 +229,7 @@ jobs:
           persist-credentials: false
       - name: Report, and build the sdists of a release
         id: report
-        uses: ./.wheelkiln/action/.github/actions/wheelkiln
+        uses: ./.wheelkiln/action/.github/actions/wheelkiln # zizmor: ignore[self-repository]
         with:
           step: report
           source: ${{ inputs.source }}
