@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from wheelkiln.accelerators.cuda.libraries import libraries_missed_in
 from wheelkiln.errors import DiskFull, WheelkilnError
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system import process
@@ -43,7 +42,7 @@ def run_build(
 
 
 def explain_build(
-    job_context: JobContext, failure: CommandFailed, logged: str, source: Path
+    job_context: JobContext, compilers: Compilers, failure: CommandFailed, logged: str, source: Path
 ) -> WheelkilnError:
     """Return an error with the first problem in `logged`, its command, and the fix if known."""
     stats = job_context.compile_stats
@@ -61,7 +60,11 @@ def explain_build(
         parts = [str(failure)]
         if (missing := first_missing_program(lines)) and missing not in parts[0]:
             parts.insert(0, missing)
-    return WheelkilnError("\n".join([*parts, *_fixes(logged, source)]).replace(f"{source}/", ""))
+    if compilers.libraries:
+        parts += compilers.libraries.advice(logged)
+    if _DOWNLOAD_ERROR.search(logged):
+        parts.append(f"The build tried to download something. {force_build_advice(source)}")
+    return WheelkilnError("\n".join(parts).replace(f"{source}/", ""))
 
 
 def force_build_advice(source: Path) -> str:
@@ -81,14 +84,3 @@ def _command_behind(error: str, job_context: JobContext) -> list[str]:
         if first_line in output:
             return [f"The command was: {redact(command)[:_COMMAND_LENGTH]}"]
     return []
-
-
-def _fixes(logged: str, source: Path) -> list[str]:
-    fixes = [
-        f'{library.name} is no part of the toolkit. Add cuda-libraries = ["{library.name}"].'
-        for library in libraries_missed_in(logged)
-        if not library.in_toolkit
-    ]
-    if _DOWNLOAD_ERROR.search(logged):
-        fixes.append(f"The build tried to download something. {force_build_advice(source)}")
-    return fixes

@@ -28,7 +28,7 @@ def answer(tmp_path, monkeypatch):
     return lambda: subprocess.run(call, cwd="/", capture_output=True, text=True).stdout.strip()
 
 
-def test_it_skips_when_nothing_changed_and_never_keeps_a_stale_binary(project, answer, tmp_path):
+def test_it_skips_when_nothing_changed_and_a_failure_keeps_the_binary(project, answer, tmp_path):
     # Neither the header, which git ignores, nor the module is among its paths.
     files = {"csrc/answer.c": ANSWER_C, "generated/value.inc": "#define VALUE 1\n"}
     files |= {"builder.py": "MORE = '10'", ".gitignore": "generated/\n*.so\n*.egg-info\n"}
@@ -51,7 +51,8 @@ def test_it_skips_when_nothing_changed_and_never_keeps_a_stale_binary(project, a
 
     git(project.root, "checkout", "-qb", "broken")
     commit_all(project.write({"csrc/answer.c": "int answer(void) { return }"}).root)
-    assert "csrc/answer.c:1" in project.nox("ext", succeeds=False) and answer() == ""
+    assert "csrc/answer.c:1" in project.nox("ext", succeeds=False)
+    assert answer() == "202"
     git(project.root, "checkout", "-q", "main")
     project.nox("ext")
     assert answer() == "12" and project.jobs[0]["compiles"]["c++"]["miss"] == 0

@@ -126,7 +126,7 @@ def test_a_cpu_cell_beside_a_cuda_one(project):
     only_with_cuda = """
         if os.environ["FORCE_CUDA"] == "0":
             assert "CUDA_HOME" not in os.environ
-            os.remove("csrc/kernel.cu")
+            subprocess.check_call(["rm", "-f", "csrc/kernel.cu"])
             open("csrc/answer.c", "w").write("int answer(void) { return 42; }")
     """
     project.package("cuda", only_with_cuda)

@@ -70,7 +70,7 @@ def test_a_setup_py_that_asks_torch_for_a_gpu_builds_its_kernels(project, server
         import torch
         assert not torch.own_view()
         if not (torch.cuda.is_available() and torch.cuda.get_device_capability() == (8, 0)):
-            os.remove("csrc/kernel.cu")
+            subprocess.check_call(["rm", "-f", "csrc/kernel.cu"])
     """
     table = 'matrix = { cuda = ["13.0"] }\narchs = ["8.0"]\nrequires = ["torch==99"]\n'
     project.package("cuda", before).configure(table).build()

@@ -27,7 +27,10 @@ def test_a_library_that_a_requirement_installs_stays_out(project, server, monkey
     files = {"maths/__init__.py": "", "maths/lib/libhelper.so": helper_library(tmp_path)}
     make_wheel(server.folder, "maths", "1.0", files)
     monkeypatch.setenv("UV_FIND_LINKS", str(server.folder))
-    link = "import maths; options = dict(libraries=['helper'], library_dirs=[maths.__path__[0] + '/lib'])"
+    link = """
+        import maths
+        options = dict(libraries=["helper"], library_dirs=[maths.__path__[0] + "/lib"])
+    """
     project.package("c", link).write({"csrc/answer.c": CALLS_HELPER})
     project.configure('requires = ["maths"]').fail()
     detail = project.jobs[0]["detail"]
@@ -62,7 +65,8 @@ def test_warnings_for_an_executable_stack_native_code_and_a_missing_optional_ext
         options = dict(extra_objects=["bare.o"], extra_compile_args=["-march=native"])
         real_setup = setup
         def setup(ext_modules, **rest):
-            real_setup(ext_modules=[*ext_modules, Extension("tiny.fast", ["bad.c"], optional=True)], **rest)
+            optional = Extension("tiny.fast", ["bad.c"], optional=True)
+            real_setup(ext_modules=[*ext_modules, optional], **rest)
     """
     project.package("c", before).write({"bare.s": ".text\nnop\n", "bad.c": "not C"})
     project.configure().build()
@@ -132,3 +136,11 @@ def test_a_stale_pin_on_torch_can_be_loosened(project, server, monkeypatch):
     required = [line for line in project.in_wheel("METADATA").splitlines() if b"Requires-D" in line]
     assert required == [b"Requires-Dist: torch==2.14.*,>=2"]
     assert "is not a requirement" in project.configure('replace-dependencies.torch = ">=2"').fail()
+
+
+def test_a_requirement_that_the_package_forgot_is_named_and_can_be_added(project):
+    project.package("pure").write({"tiny/__init__.py": "import six"}).configure().fail()
+    detail = project.jobs[0]["detail"]
+    assert 'replace-dependencies = { six = "six" }' in detail and "importlib" not in detail
+    project.configure('replace-dependencies = { six = "six>=1" }').build()
+    assert b"Requires-Dist: six>=1" in project.in_wheel("METADATA")

@@ -39,6 +39,22 @@ class LibrarySupply:
                     added.append(self._add_static(library))
         return any(added)
 
+    def advice(self, errors: str) -> list[str]:
+        """Return what to do about each library outside the toolkit that a failed build missed."""
+        lines = []
+        for library in libraries_missed_in(errors):
+            if library.in_toolkit:
+                continue
+            name = library.name
+            if self._home.has(library.marker):
+                lines.append(
+                    f"{name} is in CUDA_HOME, but only as a shared library. If the build looks for "
+                    "a static one, set its option to link the shared one."
+                )
+            else:
+                lines.append(f'{name} is no part of the toolkit. Add cuda-libraries = ["{name}"].')
+        return lines
+
     def _add(self, library: Library) -> bool:
         """Link a library unless it is there. Return whether CUDA_HOME gained it."""
         if self._home.has(library.marker):

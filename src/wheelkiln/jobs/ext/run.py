@@ -1,13 +1,14 @@
 """Runs the editable install through the launcher, unless it is up to date."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from wheelkiln import __version__
 from wheelkiln.buildenv.build_system import package_of
-from wheelkiln.buildenv.compilers import BuildLayout
+from wheelkiln.buildenv.compilers import BuildLayout, Compilers
 from wheelkiln.buildenv.failed_build import explain_build, run_build
 from wheelkiln.buildenv.installation import Installation, pip_commands, write_commands
 from wheelkiln.buildenv.run_context import RunContext
@@ -239,7 +240,7 @@ class _Install:
             self._runtime.run(["sh", "-ec", command], command, env=env, cwd=self._source)
 
         job_context.enter("building", compiles=True)
-        run_build(install, compilers, job_context, self._explain)
+        run_build(install, compilers, job_context, partial(self._explain, compilers))
 
     def _project_name(self) -> str:
         """Return the name of the wheel that has the same source, or else the folder's.
@@ -259,7 +260,7 @@ class _Install:
         own = {"DIST_EXTRA_CONFIG": str(settings), "WHEELKILN_IMPORTS": str(self._imports)}
         return own | install_startup_hook(self._runtime, env, toolchain.archs)
 
-    def _explain(self, failure: CommandFailed, logged: str) -> WheelkilnError:
+    def _explain(self, compilers: Compilers, failure: CommandFailed, logged: str) -> WheelkilnError:
         """Return the error to show for a failed install, judged by the output of pip and Python."""
         for name, framework in FRAMEWORKS.items():
             is_missing = name not in self._installation.frameworks
@@ -276,7 +277,7 @@ class _Install:
                 "which is installed and is not replaced. Use an environment, cell or image with a "
                 "version that they allow."
             )
-        return explain_build(self._job_context, failure, logged, self._source)
+        return explain_build(self._job_context, compilers, failure, logged, self._source)
 
     def _files_read(self) -> set[str]:
         """Return the headers that were included, and the project's imported modules."""

@@ -17,7 +17,7 @@ def build_wheel(cell_build: CellBuild) -> Path:
     job_context, compilers = cell_build.job_context, cell_build.compilers
 
     def explain(failure: CommandFailed, logged: str) -> WheelkilnError:
-        return explain_build(job_context, failure, logged, cell_build.source_folder)
+        return explain_build(job_context, compilers, failure, logged, cell_build.source_folder)
 
     cell_build.install_build_requirements()
     start = job_context.log.size()

@@ -19,12 +19,13 @@ from wheelkiln.errors import DiskFull, WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS, framework_of
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import remove_tree
+from wheelkiln.system.excerpt import excerpt
 from wheelkiln.system.files import write_json
 from wheelkiln.system.process import CommandFailed
 from wheelkiln.system.units import counted
 
 from .binaries import Binary, is_provided, is_relocatable
-from .failures import failed_check
+from .failures import explain_import, failed_check
 from .packages import packages_to_import
 from .repair import Repaired
 
@@ -215,21 +216,18 @@ class Checks:
         env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, search_path))
         for binary in self._entry_points():
             report = cell_build.work / "tmp/ldd.txt"
-            argv = [
-                "sh",
-                "-c",
-                'ldd -r "$1" > "$2" 2>&1',
-                "sh",
-                str(self._installed(binary)),
-                str(report),
-            ]
-            cell_build.runtime.run(argv, "ldd", env=env)
+            script = 'ldd -r "$1" > "$2" 2>&1'
+            argv = ["sh", "-c", script, "sh", str(self._installed(binary)), str(report)]
+            # The loader may crash on a missing library, once it has reported it.
+            status = cell_build.runtime.run(argv, "ldd", env=env, check=False).status
             text = report.read_text(encoding="utf-8", errors="replace")
             if libraries := _missing_libraries(text, site):
                 raise WheelkilnError(
                     f"{binary.name} needs {', '.join(dict.fromkeys(libraries))}, which neither the "
                     "wheel nor its requirements provide. Add the package that has it to them."
                 )
+            if status:
+                raise WheelkilnError(f"ldd can't load {binary.name}:\n{excerpt(text)}")
             # The interpreter provides Python's own; the import check covers those.
             undefined = re.findall(r"undefined symbol: (?!_?Py)([^\s,]+)[^(]*\((.*)\)", text)
             ours = {str(self._installed(b).resolve()) for b in self._binaries}
@@ -272,7 +270,10 @@ class Checks:
         }
         write_json(request, to_load)
         argv = [cell_build.environment.python, script, request, answer]
-        cell_build.runtime.run(argv, "importing it", env=self._user_env(), cwd=folder)
+        try:
+            cell_build.runtime.run(argv, "importing it", env=self._user_env(), cwd=folder)
+        except CommandFailed as failure:
+            raise explain_import(failure, self._wheel.contents) from None
         if not answer.exists():
             raise WheelkilnError("importing it ended the interpreter")
         self.cxx11_abi = json.loads(answer.read_bytes()).get("cxx11_abi")

@@ -17,6 +17,7 @@ from wheelkiln.frameworks import framework_of
 
 from .binaries import Binary, find_binaries, is_relocatable, provided_libraries
 
+_GLIBC = "libc.so.6"
 # Every system has these, so a requirement's copy of one is never the one that was linked.
 _SYSTEM_LIBRARIES = (
     *("ld-linux", "libc.", "libm.", "libdl.", "librt.", "libpthread.", "libutil."),
@@ -51,6 +52,13 @@ class Linker:
             # auditwheel still needs the absolute entries, to find other libraries.
             kept = sorted(binary.search_path, key=lambda entry: not is_relocatable(entry))
             self._set_search_path(binary, [*new, *kept])
+
+    def name_the_c_library(self) -> None:
+        """Link glibc into each library from which auditwheel could not tell it from musl."""
+        for binary in find_binaries(self._contents):
+            is_known = _GLIBC in binary.needed or "-linux-gnu" in binary.path.name
+            if binary.is_library and not is_known:
+                self._patchelf(binary, "--add-needed", _GLIBC)
 
     def libraries_left_out(self) -> list[str]:
         """Return patterns for the libraries that auditwheel must not copy in."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelkiln.artifacts import wheelfile
+from wheelkiln.buildenv.build_system import package_of
 from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.buildenv.compilers import source_date_epoch
 from wheelkiln.buildenv.failed_build import force_build_advice
@@ -59,8 +60,11 @@ def repair(cell_build: CellBuild, built: Path) -> Repaired:
 
 
 def _replace_dependencies(cell_build: CellBuild, contents: Path) -> None:
-    if replaced := cell_build.target.wheel.replace_dependencies:
-        for name in wheelfile.edit_requirements(contents, replaced, []):
+    replaced = cell_build.target.wheel.replace_dependencies
+    for name in wheelfile.edit_requirements(contents, replaced, []) if replaced else []:
+        if package_of(replaced[name]) == package_of(name):
+            wheelfile.edit_requirements(contents, {}, [replaced[name]])
+        else:
             cell_build.job_context.warn(
                 f"replace-dependencies names {name}, which the wheel doesn't require"
             )
@@ -73,6 +77,7 @@ def _repair_binaries(cell_build: CellBuild, built: Path, contents: Path) -> Path
     linker = Linker(cell_build, contents, env)
     linker.link_siblings()
     if "auditwheel" not in cell_build.target.wheel.skip_checks:
+        linker.name_the_c_library()
         wheelfile.pack(contents, built, int(source_date_epoch()), compress=False)
         built = _run_auditwheel(cell_build, built, python, env, linker.libraries_left_out())
         remove_tree(contents)
