@@ -76,6 +76,7 @@ def backend(url, tmp_path, warnings):
     return open_backend(settings, warnings.append)
 
 
+@pytest.mark.exhaustive
 def test_a_pull_request_only_reads_what_a_push_wrote(s3, project, cache, monkeypatch, tmp_path):
     def on_a_new_machine(event):
         github_event(monkeypatch, tmp_path, event)

@@ -56,6 +56,14 @@ def test_containers_need_podman_4_1(engine):
 
 
 @pytest.mark.offline
+def test_under_rootless_docker_the_containers_root_is_the_caller(engine):
+    engine({"SecurityOptions": ["name=seccomp,profile=builtin"]})
+    assert find_engine().user_arguments[0] == "--user"
+    engine({"SecurityOptions": ["name=rootless"]})
+    assert find_engine().user_arguments == ()
+
+
+@pytest.mark.offline
 @pytest.mark.parametrize(("version", "is_fetched"), [("v0.14.1", True), ("v0.15.0", False)])
 def test_a_buildx_without_prefer_index_is_replaced(engine, tmp_path, version, is_fetched):
     engine({}, f"echo github.com/docker/buildx {version} 59582a8")

@@ -237,3 +237,13 @@ def test_runners_build_the_trial_that_was_planned(project, server, tmp_path, mon
     project.nox("ci", "--job", entry["job"])
     assert [entry["torch"] for entry in project.manifest] == ["2.40.0"]
     assert server.requests == [] and "2.40" not in (project.root / "pyproject.toml").read_text()
+
+
+@pytest.mark.downloads
+def test_the_old_setuptools_on_pytorchs_index_is_not_built_with(project, server):
+    files = {"torch/version.py": "cuda = None", "torch/__init__.py": ""}
+    make_wheel(server.folder / "torch", "torch", "2.14.1+cpu", files, ["setuptools"])
+    make_wheel(server.folder / "setuptools", "setuptools", "59.6.0", {"setuptools.py": "1 / 0"})
+    matrix = 'matrix = { torch = ["2.14.1"], cuda = ["cpu"] }'
+    project.package("pure").configure(matrix, f'torch-index = "{server.url}"').build()
+    assert "setuptools==59.6.0" in project.log("tiny") and len(project.wheels) == 1

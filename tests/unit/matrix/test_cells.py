@@ -82,9 +82,18 @@ def test_impossible_cells_are_dropped_with_the_reason():
     assert "torch 2.14.1 has no build for CUDA 12.8" in result.skipped[0].reason
 
 
+def test_pairs_that_exist_are_kept():
+    matrix = 'python = ["3.12"]\ntorch = ["2.13.0"]\ncuda = ["12.9"]'
+    assert cells(matrix) == [("3.12", "2.13.0", "12.9")]
+    matrix = 'python = ["3.12"]\ntorch = ["2.16.0"]\ncuda = ["13.2"]'
+    assert plan(matrix, 'archs = ["8.8"]')[0].warnings == []
+
+
 @pytest.mark.parametrize(
     ("matrix", "wheel", "message"),
     [
+        ('torch = ["2.15.0"]\npython = ["3.10"]', "", "no build for Python 3.10"),
+        ('torch = ["2.8"]\ncuda = ["12.8"]\nplatform = ["aarch64"]', "", "on aarch64 has no"),
         ('torch = ["2.14.1"]\npython = ["3.9"]', "", "no build for Python 3.9"),
         ('cuda = ["12.7"]', "", "there is no CUDA 12.7"),
         ('torch = ["2.9.1"]\ninclude = [{torch = "2.14.1", cuda = "12.8"}]', "", "include: torch"),
