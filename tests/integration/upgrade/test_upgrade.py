@@ -241,7 +241,8 @@ def test_runners_build_the_trial_that_was_planned(project, server, tmp_path, mon
 
 @pytest.mark.downloads
 def test_the_old_setuptools_on_pytorchs_index_is_not_built_with(project, server):
-    files = {"torch/version.py": "cuda = None", "torch/__init__.py": ""}
+    files = {"torch/version.py": "cuda = None"}
+    files["torch/__init__.py"] = "def compiled_with_cxx11_abi(): return True"
     make_wheel(server.folder / "torch", "torch", "2.14.1+cpu", files, ["setuptools"])
     make_wheel(server.folder / "setuptools", "setuptools", "59.6.0", {"setuptools.py": "1 / 0"})
     matrix = 'matrix = { torch = ["2.14.1"], cuda = ["cpu"] }'
