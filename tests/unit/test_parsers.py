@@ -12,8 +12,9 @@ from wheelkiln.errors import ConfigError
 from wheelkiln.jobs.example.idle_script import is_idle
 from wheelkiln.jobs.test.checkout import without_package
 from wheelkiln.launcher.archs import Arch, choose
-from wheelkiln.launcher.arguments import Command, parse
+from wheelkiln.launcher.arguments import Command
 from wheelkiln.launcher.depfiles import read_dependencies, write_depfile
+from wheelkiln.launcher.options import parse
 from wheelkiln.system.excerpt import first_compiler_error
 
 

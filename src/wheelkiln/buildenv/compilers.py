@@ -1,6 +1,7 @@
 """Finds a cell's gcc and nvcc, and sets the variables that route them through the launcher."""
 
 import os
+import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -190,6 +191,7 @@ class Compilers:
                 old: new.replace("{cxx-standard}", standard)
                 for old, new in table.replace_flags.items()
             },
+            python_flags=[] if table.debug_info else shlex.split(build.python.cflags),
             cores=run_context.request.run.jobs or Machine().cores(),
             run=run_context.folder.name,
             for_other_machines=isinstance(table, Wheel),

@@ -32,6 +32,7 @@ class Installation(msgspec.Struct):
     prefix: str
     include: str
     version: str
+    cflags: str
     abi: str | None
     sites: list[str]
     scripts: dict[str, str]
@@ -46,7 +47,7 @@ class Installation(msgspec.Struct):
     @property
     def python(self) -> Python:
         """The interpreter."""
-        return Python(self.executable, self.include, self.version)
+        return Python(self.executable, self.include, self.version, self.cflags)
 
     def search_path(self, first: Path, path: str) -> str:
         """Return a PATH of `first`, the installation's programs (such as ninja), and `path`."""

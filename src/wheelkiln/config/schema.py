@@ -35,6 +35,7 @@ class Wheel(Table):
     nvcc_flags: list[str] = []
     cxx_flags: list[str] = []
     replace_flags: dict[str, str] = {}
+    debug_info: bool = False
     prebuilt: list[str] = []
     skip_checks: list[str] = []
     test_command: str = ""
@@ -71,6 +72,7 @@ class Ext(Table):
     nvcc_flags: list[str] = []
     cxx_flags: list[str] = []
     replace_flags: dict[str, str] = {}
+    debug_info: bool = False
 
 
 class Script(Table):

@@ -1,4 +1,4 @@
-"""Parses a gcc or nvcc command line, and applies the wheel's flags and architectures to it."""
+"""A gcc or nvcc command, with the wheel's flags and architectures applied to it."""
 
 from __future__ import annotations
 
@@ -6,93 +6,18 @@ import os
 import re
 import shlex
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from . import archs
+from .options import ARCH, DEPENDENCY, FORCED_INCLUDE, SEARCH_PATH, Option, parse
 from .paths import PathMap
 from .settings import Settings
+from .tools.nvcc.hidden_flags import with_hidden_flags
 
-SEARCH_PATH = ("-I", "-isystem", "-iquote", "-idirafter")
-FORCED_INCLUDE = ("-include", "-imacros")
-MACROS = ("-D", "-U")
-_DEPENDENCY = ("-MD", "-MMD", "-MP", "-MF", "-MT", "-MQ")
-_ARCH = ("-gencode", "-arch", "-code")
-
-# Options whose value may follow in the same word, as in `-Iinclude`.
-_JOINED_VALUE = ("-I", "-D", "-U", "-L", "-l")
-_GCC_JOINED_VALUE = (*SEARCH_PATH, *_JOINED_VALUE, "-MF", "-MT", "-MQ", "-o", "-x")
-_GCC_TAKES_VALUE = {*_GCC_JOINED_VALUE, *FORCED_INCLUDE, "-isysroot", "--sysroot", "--param", "-B"}
-_GCC_TAKES_VALUE |= {"-Xlinker", "-Xassembler", "-Xpreprocessor", "-z", "-u"}
-_NVCC_SHORT_NAMES = {
-    "--compile": "-c",
-    "--device-c": "-dc",
-    "--output-file": "-o",
-    "--include-path": "-I",
-    "--system-include": "-isystem",
-    "--pre-include": "-include",
-    "--define-macro": "-D",
-    "--undefine-macro": "-U",
-    "--generate-code": "-gencode",
-    "--gpu-architecture": "-arch",
-    "--gpu-code": "-code",
-    "--compiler-bindir": "-ccbin",
-    "--compiler-options": "-Xcompiler",
-    "--threads": "-t",
-    "--options-file": "-optf",
-    "--generate-dependencies-with-compile": "-MD",
-    "--generate-nonsystem-dependencies-with-compile": "-MMD",
-    "--generate-dependency-targets": "-MP",
-    "--dependency-output": "-MF",
-    "--dependency-target-name": "-MT",
-    "--std": "-std",
-    "--x": "-x",
-}
-_NVCC_TAKES_VALUE = {
-    *_JOINED_VALUE,
-    *_ARCH,
-    "-o",
-    "-isystem",
-    "-include",
-    "-ccbin",
-    "-Xcompiler",
-    "-t",
-}
-_NVCC_TAKES_VALUE |= {"-optf", "-MF", "-MT", "-std", "-x", "-Xptxas", "--ptxas-options", "-Xcudafe"}
-_NVCC_TAKES_VALUE |= {"-Xfatbin", "--fatbin-options", "-Xlinker", "--linker-options", "-Xnvlink"}
-_NVCC_TAKES_VALUE |= {"-maxrregcount", "--maxrregcount", "-diag-suppress", "--diag-suppress"}
-_NVCC_TAKES_VALUE |= {
-    "-rdc",
-    "--relocatable-device-code",
-    "-cudart",
-    "--cudart",
-    "-Werror",
-    "--Werror",
-}
-_NVCC_TAKES_VALUE |= {"-default-stream", "--default-stream", "-frandom-seed", "--frandom-seed"}
-
-# These options read or write files that no cache key covers, or depend on this machine's CPU.
-_UNCACHEABLE_PREFIXES = (
-    *("@", "-B", "-specs", "--specs", "-wrapper", "-Wp,-M", "-Wa,-a", "-Wa,-I", "-Xpreprocessor"),
-    *("-fprofile", "-fauto-profile", "-fbranch-probabilities", "-ftest-coverage", "--coverage"),
-    *("-fplugin", "-fmodule", "-fdump", "-fstack-usage", "-fcallgraph", "-fopt-info", "-flto"),
-    *("-fsyntax-only", "-fdirectives-only", "-fpreprocessed", "-gsplit-dwarf", "-save-temps"),
-    *("--save-temps", "-keep", "--keep", "-dlto", "--dlink-time-opt", "--device-debug"),
-    *("-time", "--time", "-fdevice-time-trace", "--fdevice-time-trace"),
-)
-_UNCACHEABLE = {"-G", "-v", "--verbose", "-H", "-P", "-C", "-S", "-g3", "-ggdb3"}
-_QUERIES = {"-E", "-M", "-MM", "-", "-###", "-dryrun", "--dryrun", "--version", "-V", "--help"}
+_QUERIES = {"-E", "-M", "-MM", "-", "-###", "-dryrun", "--version", "-V", "--help", "-h"}
 _QUERY_PREFIXES = ("-print-", "--print-", "-dumpversion", "-dumpfullversion", "-dumpmachine")
 _SYSTEM_CUDA = re.compile(r"/usr/local/cuda(?:-[\d.]+)?(?=/+(?:include|lib64|lib)(?:/|$))")
-
-
-class Option(NamedTuple):
-    """One option with its value, or one input file."""
-
-    name: str
-    """The option's short spelling; empty for an input file."""
-    value: str
-    words: tuple[str, ...]
-    """The option as it was written on the command line."""
+_PREFIX_MAP = re.compile(r"(-f(?:file|macro|debug)-prefix-map=)(/.*)(=[^=]*)")
+_DEBUG_FLAG = re.compile(r"-g(?:gdb)?\d?")
 
 
 @dataclass
@@ -106,6 +31,8 @@ class Command:
     options: list[Option]
     uses_cell_archs: bool = False
     """Whether the file is compiled for exactly the architectures in the settings."""
+    has_unread_flags: bool = False
+    """Whether nvcc takes more flags, from a variable or a file, than `options` shows."""
 
     def values(self, *names: str) -> list[str]:
         """Return the value of each option with one of these names, in order.
@@ -120,19 +47,23 @@ class Command:
 
     def flags(self, without: tuple[str, ...] = ()) -> list[str]:
         """Return `words(without)`, also leaving out inputs, `-o` and dependency-file options."""
-        return self.words(("", "-o", *_DEPENDENCY, *without))
+        return self.words(("", "-o", *DEPENDENCY, *without))
 
-    def fixed_flags(self, paths: PathMap) -> list[str]:
-        """Return the flags with fixed names in place of absolute include and `-ccbin` paths.
+    def fixed_flags(self, paths: PathMap, without: tuple[str, ...] = ()) -> list[str]:
+        """Return `flags(without)`, with fixed names in place of the absolute paths of folders.
 
         A path in a macro's value is left unchanged, because it becomes part of the compiled code.
         """
         words = []
         for option in self.options:
+            if option.name in ("", "-o", *DEPENDENCY, *without):
+                continue
             if option.name in (*SEARCH_PATH, *FORCED_INCLUDE, "-ccbin"):
                 value = option.value
                 words += [option.name, paths.fixed(value) if os.path.isabs(value) else value]
-            elif option.name not in ("", "-o", *_DEPENDENCY):
+            elif mapping := _PREFIX_MAP.fullmatch(option.words[0]):
+                words.append(mapping[1] + paths.fixed(mapping[2]) + mapping[3])
+            else:
                 words += option.words
         return words
 
@@ -153,7 +84,9 @@ class Command:
     @property
     def is_query(self) -> bool:
         """Whether the command prints an answer or reads standard input, so must run directly."""
-        if not self.inputs or self.values(*_QUERIES) or "-" in self.values("-o"):
+        if not self.inputs or self.values(*_QUERIES):
+            return True
+        if self.output == "-" or self.output.startswith("/dev/"):
             return True
         return any(option.name.startswith(_QUERY_PREFIXES) for option in self.options)
 
@@ -165,7 +98,7 @@ class Command:
     @property
     def compiles(self) -> bool:
         """Whether the command compiles to an object file without linking."""
-        return bool(self.values("-c", "-dc"))
+        return bool(self.values("-c", "-dc", "-dw"))
 
     @property
     def language(self) -> str | None:
@@ -178,63 +111,21 @@ class Command:
             return "c++" if self.tool == "c++" else "c"
         return {".cu": "cu", ".cpp": "c++", ".cc": "c++", ".cxx": "c++"}.get(suffix)
 
-    @property
-    def is_cacheable(self) -> bool:
-        """Whether the command compiles one supported file, with no option that prevents caching."""
-        if not self.compiles or len(self.inputs) != 1 or self.output.startswith("/dev/"):
-            return False
-        if self.language not in (("cu",) if self.tool == "nvcc" else ("c", "c++")):
-            return False
-        forwarded = " ".join(self.values("-Xcompiler")).replace(",", " ").split()
-        return not any(
-            word in _UNCACHEABLE or word.startswith(_UNCACHEABLE_PREFIXES) or "=native" in word
-            for word in [o.words[0] for o in self.options] + [w.strip("'\"") for w in forwarded]
-        )
-
-
-def parse(tool: str, words: list[str]) -> list[Option]:
-    """Group a compiler's arguments into options and input files, keeping every word in order."""
-    is_nvcc = tool == "nvcc"
-    takes_value = _NVCC_TAKES_VALUE if is_nvcc else _GCC_TAKES_VALUE
-    options = []
-    remaining = iter(words)
-    for word in remaining:
-        name, equals, value = word.partition("=") if is_nvcc else (word, "", "")
-        name = _NVCC_SHORT_NAMES.get(name, name) if is_nvcc else name
-        joined = [
-            p for p in (_JOINED_VALUE if is_nvcc else _GCC_JOINED_VALUE) if word.startswith(p)
-        ]
-        if not word.startswith("-"):
-            options.append(Option("", word, (word,)))
-        elif name in takes_value and not equals:
-            value = next(remaining, "")
-            options.append(Option(name, value, (word, value)))
-        elif (
-            name in takes_value
-            or not joined
-            or (is_nvcc and word.startswith(("-lineinfo", "-lib")))
-        ):
-            threads = is_nvcc and word[:2] == "-t" and word[2:].isdigit()
-            options.append(Option("-t" if threads else name, value, (word,)))
-        else:
-            options.append(Option(joined[0], word[len(joined[0]) :], (word,)))
-    return options
-
 
 def read_command(tool: str, words: list[str], settings: Settings) -> Command:
     """Parse the build's command, and apply the flags and architectures configured for the wheel.
 
-    For nvcc, this also removes NVCC_PREPEND_FLAGS and NVCC_APPEND_FLAGS from the environment.
+    For nvcc, this may remove NVCC_PREPEND_FLAGS and NVCC_APPEND_FLAGS from the environment.
     """
+    has_unread_flags = False
     if tool == "nvcc":
-        # Move these flags to the command line, so that they enter the cache key and are rewritten
-        # like any other flag.
-        before = shlex.split(os.environ.pop("NVCC_PREPEND_FLAGS", ""))
-        after = shlex.split(os.environ.pop("NVCC_APPEND_FLAGS", ""))
-        words = _expand_option_files(before + words + after)
+        words, has_unread_flags = with_hidden_flags(words)
+    else:
+        words = _without_pythons_debug_flag(words, settings.python_flags)
     replaced = settings.replaced_flags
     words = [new for w in words for new in (shlex.split(replaced[w]) if w in replaced else [w])]
     command = Command(tool, settings.compilers[tool], parse(tool, words))
+    command.has_unread_flags = has_unread_flags
     command.options = [_in_cells_toolkit(option, settings) for option in command.options]
     if command.compiles:
         kind = "c++" if tool == "cc" and command.inputs and command.language == "c++" else tool
@@ -253,16 +144,13 @@ def _in_cells_toolkit(option: Option, settings: Settings) -> Option:
     return Option(option.name, value, (option.name, value))
 
 
-def _expand_option_files(words: list[str]) -> list[str]:
-    """Replace each `--options-file` with the words in that file, recursively."""
-    expanded: list[str] = []
-    for option in parse("nvcc", words):
-        if option.name == "-optf" and os.path.isfile(option.value):
-            with open(option.value, encoding="utf-8", errors="surrogateescape") as file:
-                expanded += _expand_option_files(shlex.split(file.read()))
-        else:
-            expanded += option.words
-    return expanded
+def _without_pythons_debug_flag(words: list[str], pythons: list[str]) -> list[str]:
+    """Remove `-g` from Python's own flags. A `-g` anywhere else was asked for, and stays."""
+    for start in range(len(words) if pythons else 0):
+        if words[start : start + len(pythons)] == pythons:
+            kept = [word for word in pythons if not _DEBUG_FLAG.fullmatch(word)]
+            return [*words[:start], *kept, *words[start + len(pythons) :]]
+    return words
 
 
 def _adapt_nvcc(command: Command, settings: Settings) -> None:
@@ -278,13 +166,13 @@ def _adapt_nvcc(command: Command, settings: Settings) -> None:
         names_shim = not command.compiles and settings.shims
         added += ["-ccbin", shim if names_shim else settings.compilers["c++"]]
     wanted = [archs.Arch.parse(text) for text in settings.archs]
-    chosen = archs.choose(wanted, archs.targets_in(command.values(*_ARCH)))
+    chosen = archs.choose(wanted, archs.targets_in(command.values(*ARCH)))
     # -ptx and -cubin accept only one architecture, and an arch list can't express LTO targets.
-    single_arch = command.values(
-        "-ptx", "--ptx", "-cubin", "--cubin", "-E", "-optix-ir", "--optix-ir"
-    )
-    if chosen and not single_arch and not any("lto_" in value for value in command.values(*_ARCH)):
-        dropped += _ARCH
+    single_arch = command.values("-ptx", "-cubin", "-E", "-optix-ir", "-ltoir")
+    targets = command.values(*ARCH)
+    uses_lto = command.values("-dlto", "-lto") or any("lto_" in value for value in targets)
+    if chosen and not single_arch and not uses_lto:
+        dropped += ARCH
         added += archs.gencode_flags(chosen)
         command.uses_cell_archs = chosen == wanted
     command.options = [o for o in command.options if o.name not in dropped] + parse("nvcc", added)

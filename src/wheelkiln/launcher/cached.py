@@ -9,19 +9,27 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from .arguments import FORCED_INCLUDE, SEARCH_PATH
 from .context import FINGERPRINTED, CompileContext
 from .depfiles import write_depfile
 from .events import emit
-from .includes import add_record, find_record, make_record
+from .includes import (
+    IncludeRecord,
+    IncludeScanner,
+    add_record,
+    any_changed,
+    find_record,
+    make_record,
+    searched_folders,
+)
+from .options import FORCED_INCLUDE, SEARCH_PATH
 from .paths import CUDA, GCC, PYTHON, SITE, TOOLKIT
 from .preprocess import Preprocessed
 from .steps import LauncherError
 from .store import Entry, make_key
 
-_PREPROCESSOR_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "SOURCE_DATE_EPOCH")
+_SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 # Headers in these folders change only when a version number does, so they are not reported to the
 # job as files that the compile read.
 _TOOLCHAIN_PREFIXES = (
@@ -42,28 +50,41 @@ class TranslationUnit(Protocol):
     """The step name under which the file's hit or miss is counted."""
     identity: list[str]
     """The part of every key that identifies the compiler's programs."""
+    reads_sources: bool
+    """Whether `compile` reads the source files again, and not the preprocessed text."""
 
     def describe(self) -> object:
         """Return everything but the preprocessed text and `identity` that affects the object."""
+
+    def describe_inputs(self, text: Preprocessed, scanner: IncludeScanner) -> object:
+        """Return what affects the object besides `describe`, and is known only with the text."""
 
     def preprocess(self) -> Preprocessed:
         """Write the preprocessed text to the scratch folder, and return its digests and inputs."""
 
     def compile(self, text: Preprocessed) -> Entry:
-        """Compile the preprocessed text, and return an entry with "object" and "output"."""
+        """Compile the file, and return an entry with "object" and "output"."""
+
+
+class _Inputs(NamedTuple):
+    """A preprocessed file, with its object key, and its include record if it can have one."""
+
+    text: Preprocessed
+    key: str
+    record: IncludeRecord | None
 
 
 def compile_cached(context: CompileContext, unit: TranslationUnit) -> None:
     """Write the command's object file and dependency file, compiling only on a cache miss."""
     command_key = _command_key(context, unit)
-    text = None
+    inputs = None
     with context.lock(command_key):
         record = find_record(context.store, command_key, context.paths)
         if record:
             key, files = record.object_key, record.files
         else:
-            text, key = _preprocess(context, unit, command_key)
-            files = text.files
+            inputs = _preprocess(context, unit, command_key)
+            key, files = inputs.key, inputs.text.files
         # Try for the object's lock before releasing the command's, so that the launcher that has
         # already preprocessed the file is the one that compiles it.
         object_lock = context.lock(key)
@@ -72,13 +93,13 @@ def compile_cached(context: CompileContext, unit: TranslationUnit) -> None:
         entry = context.lookup(key)
         hit = entry is not None
         if entry is None:
-            if text is None:
-                text, key = _preprocess(context, unit, command_key)
-                files = text.files
-            entry = unit.compile(text)
+            inputs = inputs or _preprocess(context, unit, command_key)
+            key, files = inputs.key, inputs.text.files
+            entry = unit.compile(inputs.text)
             if context.fingerprinted:
                 entry[FINGERPRINTED] = b""
-            context.save(key, entry)
+            if not unit.reads_sources or _are_unchanged(context, unit, inputs):
+                context.save(key, entry)
     if context.settings.verify and context.reused_keys:
         _verify(context, unit, key, entry)
     with open(context.command.output, "wb") as file:
@@ -99,6 +120,10 @@ def _command_key(context: CompileContext, unit: TranslationUnit) -> str:
     """Return the key under which this command's include records are stored."""
     command, paths = context.command, context.paths
     named = [*command.inputs, *command.values(*SEARCH_PATH, *FORCED_INCLUDE)]
+    if command.tool == "nvcc":
+        named = [path for listed in named for path in listed.split(",")]
+    variables = [os.environ.get(name) for name in _SEARCH_VARIABLES]
+    named += [path for value in filter(None, variables) for path in value.split(os.pathsep)]
     relative = [path for path in named if not os.path.isabs(path)]
     return make_key(
         "command",
@@ -107,21 +132,40 @@ def _command_key(context: CompileContext, unit: TranslationUnit) -> str:
         command.fixed_flags(paths),
         context.source,
         [relative, paths.fixed(".")] if relative else None,
-        [os.environ.get(name) for name in _PREPROCESSOR_VARIABLES],
+        [*variables, os.environ.get("SOURCE_DATE_EPOCH")],
     )
 
 
-def _preprocess(
-    context: CompileContext, unit: TranslationUnit, command_key: str
-) -> tuple[Preprocessed, str]:
-    """Preprocess the file, store an include record, and return the text and the object key."""
-    text = unit.preprocess()
-    key = make_key("object", unit.identity, unit.describe(), list(text.digests.values()))
-    flags = context.command.fixed_flags(context.paths)
-    record = make_record(context.paths, text.files, text.folders, flags, text.started_ns, key)
-    if record:
-        add_record(context.store, command_key, record)
-    return text, key
+def _preprocess(context: CompileContext, unit: TranslationUnit, command_key: str) -> _Inputs:
+    """Preprocess the file, and store an include record unless its files changed meanwhile."""
+    paths, text, scanner = context.paths, unit.preprocess(), IncludeScanner(context.paths)
+    key = _object_key(unit, text, scanner)
+    record = make_record(scanner, text, context.command.fixed_flags(paths), key)
+    if record is None or any_changed(paths, text.files, text.started_ns):
+        return _Inputs(text, key, None)
+    if any_changed(paths, searched_folders(scanner, record), text.started_ns):
+        # Builds write into such folders all the time. A second run shows whether it mattered.
+        text = unit.preprocess()
+        key = _object_key(unit, text, IncludeScanner(paths))
+        if key != record.object_key:
+            return _Inputs(text, key, None)
+    add_record(context.store, command_key, record)
+    return _Inputs(text, key, record)
+
+
+def _object_key(unit: TranslationUnit, text: Preprocessed, scanner: IncludeScanner) -> str:
+    inputs = [*text.digests.values(), unit.describe_inputs(text, scanner)]
+    return make_key("object", unit.identity, unit.describe(), inputs)
+
+
+def _are_unchanged(context: CompileContext, unit: TranslationUnit, inputs: _Inputs) -> bool:
+    """Return whether a compile that has just ended read the files that its key describes."""
+    scanner = IncludeScanner(context.paths)
+    if any_changed(context.paths, inputs.text.files, inputs.text.started_ns):
+        return False
+    if inputs.record:
+        return scanner.matches(inputs.record)
+    return _object_key(unit, unit.preprocess(), scanner) == inputs.key
 
 
 def _verify(context: CompileContext, unit: TranslationUnit, key: str, cached: Entry) -> None:

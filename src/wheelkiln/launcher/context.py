@@ -13,7 +13,7 @@ from .backends import open_backend
 from .events import emit
 from .identity import CompilerIdentities
 from .locks import Lock
-from .paths import SOURCE, PathMap
+from .paths import SOURCE, PathMap, is_below
 from .settings import Settings
 from .steps import StepRunner
 from .store import Entry, Store
@@ -26,7 +26,7 @@ _MIN_FREE_BYTES = 32 << 20
 
 
 class Uncacheable(Exception):
-    """The command can't be cached safely, so the launcher must run it as a whole, uncached."""
+    """The command can't be cached safely, so it must run as given. The message says why."""
 
 
 class CompileContext:
@@ -46,6 +46,12 @@ class CompileContext:
         """False while cache hits are verified: no result is then looked up, stored or counted."""
         self.reused_keys: list[str] = []
         self.fingerprinted = False
+
+    @property
+    def is_project_file(self) -> bool:
+        """False for a build's compiler checks, which lie in folders of the build tool's."""
+        is_check = any(folder in self.source for folder in ("CMakeFiles/", "meson-private/"))
+        return is_below(self.source, SOURCE) and not is_check
 
     def lock(self, key: str) -> Lock:
         """Return the machine-wide lock for a cache key.
@@ -72,10 +78,17 @@ class CompileContext:
         if self.use_cache and shutil.disk_usage(self.scratch).free > _MIN_FREE_BYTES:
             self.store.put(key, entry)
 
-    def report_result(self, step: str, *, hit: bool, fingerprinted: bool = False) -> None:
-        """Tell the job whether a step was a cache hit, unless hits are being verified."""
+    def report_result(
+        self, step: str, *, hit: bool, fingerprinted: bool = False, reason: str = ""
+    ) -> None:
+        """Tell the job whether a step was a cache hit, unless hits are being verified.
+
+        `reason` says why a file ran as given.
+        """
         if self.use_cache:
             fields = {"hit": hit, "fingerprinted": fingerprinted, "file": self.name}
+            if reason and self.is_project_file:
+                fields["reason"] = reason
             emit(self.settings.job, "result", step=step, **fields)
 
     def read_scratch(self, name: str) -> bytes:

@@ -11,9 +11,10 @@ _WORD = re.compile(r"(?:\\[ #]|[^\s])+")
 
 
 def read_dependencies(path: str) -> list[str]:
-    """Return the prerequisites in a dependency file that has one rule with one target."""
+    """Return the prerequisites in a dependency file whose first rule has one target."""
     with open(path, "rb") as file:
-        words = _WORD.findall(os.fsdecode(file.read()).replace("\\\n", " "))
+        rule = os.fsdecode(file.read()).replace("\\\n", " ").partition("\n")[0]
+    words = _WORD.findall(rule)
     return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words[1:]]
 
 

@@ -41,6 +41,8 @@ class CompileStats:
         self.last_file_at = 0.0
         self.files_read: set[str] = set()
         self.files_compiled: set[str] = set()
+        self.not_cached: dict[str, str] = {}
+        """Why each of the project's files that ran as given did so."""
         self.files_left_out: set[str] = set()
         """The files that became empty objects because another shard compiles them."""
         self.spans: list[dict[str, Any]] = []
@@ -83,6 +85,8 @@ class CompileStats:
             self.compiles[event["step"]]["hit" if event["hit"] else "miss"] += 1
             if event["fingerprinted"]:
                 self.fingerprinted_files += 1
+            if "reason" in event:
+                self.not_cached[event["file"]] = event["reason"]
             if event["step"] in ("nvcc", "c++"):
                 self.last_file_at = time.time()
                 self.files_compiled.add(event["file"])

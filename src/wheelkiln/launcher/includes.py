@@ -11,15 +11,19 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from .paths import SOURCE, PathMap, is_below
+from .preprocess import Preprocessed
 from .store import Store, digest, make_key
 
 _DIRECTIVE = re.compile(rb"(?:#|%:)(?:[^\n\\/]+|/\*.*?\*/|\\\r?\n|[\\/])*", re.DOTALL)
 _HEADER_NAMES = (re.compile(rb"<([^<>\n\0]+)>"), re.compile(rb'"([^"\n\0]+)"'))
 _COMPUTED_HAS_INCLUDE = re.compile(rb'has_include(?:_next)?\s*\(\s*[^\s<"]', re.IGNORECASE)
 _TIME_MACRO = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
+_DEFINE = re.compile(rb"(?:#|%:)\s*define\b")
 _RECORDS_KEPT = 24
 
 
@@ -46,6 +50,7 @@ class IncludeScanner:
     def __init__(self, paths: PathMap) -> None:
         self._paths = paths
         self._contents: dict[str, tuple[str, int]] = {}
+        self._included_once: set[str] = set()
         self._listings: dict[str, set[str]] = {}
 
     def state(self, files: list[str], folders: list[str], names: list[str]) -> str:
@@ -59,7 +64,25 @@ class IncludeScanner:
         possible_duplicates = [
             self.digest_and_size(f) for f in unread if os.path.getsize(self._paths.real(f)) in sizes
         ]
-        return make_key(contents, found, possible_duplicates)
+        return make_key(contents, found, possible_duplicates, self._twins([*files, *unread]))
+
+    def _twins(self, files: list[str]) -> list[list[str]]:
+        """Return the groups of headers that `#pragma once` takes for one.
+
+        gcc compares their contents, and their modification times in whole seconds.
+        """
+        groups: dict[object, list[str]] = {}
+        for file in filter(self._included_once.__contains__, files):
+            modified = int(os.path.getmtime(self._paths.real(file)))
+            groups.setdefault((self._contents[file], modified), []).append(file)
+        return [group for group in groups.values() if len(group) > 1]
+
+    def matches(self, record: IncludeRecord) -> bool:
+        """Return whether the files on disk are as they were when a record was made."""
+        try:
+            return self.state(record.files, record.folders, record.names) == record.state
+        except OSError:
+            return False
 
     def digest_and_size(self, file: str) -> tuple[str, int]:
         """Return a file's digest and size, reading the file only the first time."""
@@ -72,10 +95,17 @@ class IncludeScanner:
         with open(self._paths.real(file), "rb") as stream:
             data = stream.read()
         self._contents[file] = digest(data), len(data)
+        if b"pragma once" in data:
+            self._included_once.add(file)
         return data
 
     def existing_headers(self, files: list[str], folders: list[str], names: list[str]) -> list[str]:
         """Return every file that one of `names` leads to, in `folders` or beside one of `files`."""
+        candidates = self.candidates(files, folders, names)
+        return sorted(path for path in candidates if os.path.isfile(self._paths.real(path)))
+
+    def candidates(self, files: list[str], folders: list[str], names: list[str]) -> set[str]:
+        """Return the paths that `names` may lead to: those whose first part exists."""
         by_first_part: dict[str, list[str]] = {}
         for name in names:
             by_first_part.setdefault(name.partition("/")[0], []).append(name)
@@ -83,7 +113,7 @@ class IncludeScanner:
         for folder in {*folders, *map(os.path.dirname, files)}:
             for part in self._listing(folder).intersection(by_first_part):
                 candidates.update(f"{folder}/{name}" for name in by_first_part[part])
-        return sorted(path for path in candidates if os.path.isfile(self._paths.real(path)))
+        return candidates
 
     def _listing(self, folder: str) -> set[str]:
         if folder not in self._listings:
@@ -102,13 +132,7 @@ def _load_records(store: Store, key: str) -> list[IncludeRecord]:
 def find_record(store: Store, key: str, paths: PathMap) -> IncludeRecord | None:
     """Return the newest record under `key` that matches the files on disk, or None."""
     scanner = IncludeScanner(paths)
-    for record in _load_records(store, key):
-        try:
-            if scanner.state(record.files, record.folders, record.names) == record.state:
-                return record
-        except OSError:
-            continue
-    return None
+    return next(filter(scanner.matches, _load_records(store, key)), None)
 
 
 def add_record(store: Store, key: str, record: IncludeRecord) -> None:
@@ -118,44 +142,69 @@ def add_record(store: Store, key: str, record: IncludeRecord) -> None:
 
 
 def make_record(
-    paths: PathMap,
-    files: list[str],
-    folders: list[str],
-    flags: list[str],
-    started_ns: int,
-    object_key: str,
+    scanner: IncludeScanner, text: Preprocessed, flags: list[str], object_key: str
 ) -> IncludeRecord | None:
     """Return a record of the preprocessor run that just ended, or None if it would be unreliable.
 
-    A record is unreliable if a project file passes a macro to `__has_include`, if the text may
-    depend on the time, or if a file is unreadable or has changed since `started_ns`.
+    A record is unreliable if a macro is passed to `__has_include`, if the text may depend on the
+    time, or if a file is unreadable.
     """
-    scanner = IncludeScanner(paths)
-    names = _header_names(os.fsencode(" ".join(flags)))
+    files, folders, command = text.files, text.folders, os.fsencode(" ".join(flags))
+    if _depends_on_time(command):
+        return None
+    names = _header_names(command)
     try:
         for file in files:
-            text = scanner.read(file)
-            if is_below(file, SOURCE) and _COMPUTED_HAS_INCLUDE.search(text):
+            content = scanner.read(file)
+            directives = _DIRECTIVE.findall(content)
+            if _depends_on_time(content) or _has_computed_probe(file, content, directives):
                 return None
-            time_macros = _TIME_MACRO.findall(text)
-            if b"__TIMESTAMP__" in time_macros or (
-                time_macros and "SOURCE_DATE_EPOCH" not in os.environ
-            ):
-                return None
-            names |= _header_names(b"\n".join(_DIRECTIVE.findall(text)))
+            names |= _header_names(b"\n".join(directives))
         # A header name built by a macro appears in no directive, so recover it from the path of the
         # file that was read.
         for folder in folders:
             names.update(f[len(folder) + 1 :] for f in files if f.startswith(folder + "/"))
         names.update(map(os.path.basename, files))
-        listed = sorted(names)
+        # gcc takes a precompiled header in place of the one that is named.
+        listed = sorted(names | {name + ".gch" for name in names})
         state = scanner.state(files, folders, listed)
-        touched = {*files, *scanner.existing_headers(files, folders, listed)}
-        if any(os.stat(paths.real(file)).st_ctime_ns >= started_ns for file in touched):
-            return None
     except OSError:
         return None
     return IncludeRecord(files, folders, listed, state, object_key)
+
+
+def any_changed(paths: PathMap, files: Iterable[str], since_ns: int) -> bool:
+    """Return whether any of these files or folders, or a link to one, changed since a time."""
+    for path in map(paths.real, files):
+        with suppress(OSError):
+            if max(os.stat(path).st_ctime_ns, os.lstat(path).st_ctime_ns) >= since_ns:
+                return True
+    return False
+
+
+def searched_folders(scanner: IncludeScanner, record: IncludeRecord) -> set[str]:
+    """Return each folder in which a new, removed or renamed entry could alter a header search."""
+    candidates = scanner.candidates(record.files, record.folders, record.names)
+    folders = set(record.folders)
+    pending = {*folders, *candidates, *record.files}
+    while pending:
+        pending = set(map(os.path.dirname, pending)) - folders
+        folders |= pending
+    return folders
+
+
+def _depends_on_time(text: bytes) -> bool:
+    macros = _TIME_MACRO.findall(text)
+    return b"__TIMESTAMP__" in macros or (bool(macros) and "SOURCE_DATE_EPOCH" not in os.environ)
+
+
+def _has_computed_probe(file: str, content: bytes, directives: list[bytes]) -> bool:
+    """Return whether a file may pass `__has_include` a name that no directive spells out."""
+    if not _COMPUTED_HAS_INCLUDE.search(content):
+        return False
+    # Libraries wrap `__has_include` in a macro of their own, whose parameter says nothing.
+    uses = (text for text in directives if is_below(file, SOURCE) or not _DEFINE.match(text))
+    return any(map(_COMPUTED_HAS_INCLUDE.search, uses))
 
 
 def _header_names(text: bytes) -> set[str]:

@@ -5,28 +5,28 @@ from __future__ import annotations
 import os
 import re
 import shlex
-import shutil
 import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import replace
 
-from .arguments import Command, read_command
-from .cached import compile_cached, report_files_read
+from .arguments import read_command
+from .as_given import run_as_given
+from .cacheable import reason_not_to_cache
+from .cached import compile_cached
 from .context import CompileContext, Uncacheable
-from .depfiles import read_dependencies, requested_depfile, write_depfile
-from .events import emit, linked_folder
-from .paths import SOURCE, is_below
+from .depfiles import write_depfile
+from .events import emit
+from .preprocess import REQUIRED_STANDARD_ERROR
 from .settings import Settings
-from .steps import CompileFailed, LauncherError, StepRunner, query_compiler
-from .store import digest, make_key
+from .steps import CompileFailed, LauncherError, query_compiler
+from .store import digest
 from .tools.gcc import GccUnit
 from .tools.nvcc.unit import NvccUnit
 
 _NESTED_VARIABLE = "WHEELKILN_IN_LAUNCHER"
 _NINJA_COMPILE = re.compile(rb"^build .*: (?:(?:cuda_)?compile|\w+_COMPILER\w*) .*", re.MULTILINE)
 _REPORTED_BYTES = 1 << 20
-_REQUIRED_STANDARD_ERROR = re.compile(rb"#error\W+C\+\+(\d\d) or later")
 _STANDARD_FLAG = re.compile(r"^((?:--?std=)?(?:c|gnu)\+\+)([12]\d)$")
 
 
@@ -64,15 +64,12 @@ def _run_command(context: CompileContext) -> int:
         _report_planned_compiles(context.settings.job)
     _warn_of_native_code(context)
     try:
-        if _belongs_to_another_shard(context):
+        if not command.compiles:
+            run_as_given(context, "")
+        elif _belongs_to_another_shard(context):
             _write_empty_object(context)
-            return 0
-        if command.is_cacheable:
-            with suppress(Uncacheable):
-                unit = NvccUnit(context) if command.tool == "nvcc" else GccUnit(context)
-                compile_cached(context, unit)
-                return 0
-        _run_uncached(context)
+        else:
+            _compile(context)
     except CompileFailed as failure:
         if retry := _with_newer_standard(context, failure.output):
             return _run_command(retry)
@@ -86,7 +83,7 @@ def _run_command(context: CompileContext) -> int:
 
 
 def _warn_of_native_code(context: CompileContext) -> None:
-    is_shipped = context.settings.for_other_machines and _is_project_file(context)
+    is_shipped = context.settings.for_other_machines and context.is_project_file
     if is_shipped and context.command.is_tied_to_this_cpu:
         message = (
             "the build compiles with -march=native or -mcpu=native, so the wheel may crash on "
@@ -95,10 +92,17 @@ def _warn_of_native_code(context: CompileContext) -> None:
         emit(context.settings.job, "warning", message=message)
 
 
-def _is_project_file(context: CompileContext) -> bool:
-    """Return False for a build's compiler checks, which lie in folders of the build tool's."""
-    is_check = any(folder in context.source for folder in ("CMakeFiles/", "meson-private/"))
-    return is_below(context.source, SOURCE) and not is_check
+def _compile(context: CompileContext) -> None:
+    """Compile through the cache, or else as given."""
+    reason = reason_not_to_cache(context.command)
+    if reason is None:
+        try:
+            unit = NvccUnit(context) if context.command.tool == "nvcc" else GccUnit(context)
+            compile_cached(context, unit)
+            return
+        except Uncacheable as refusal:
+            reason = str(refusal)
+    run_as_given(context, reason)
 
 
 def _with_newer_standard(context: CompileContext, output: bytes) -> CompileContext | None:
@@ -106,7 +110,7 @@ def _with_newer_standard(context: CompileContext, output: bytes) -> CompileConte
 
     Many setup.py files name a C++ standard that newer torch headers reject with an `#error`.
     """
-    required, command = _REQUIRED_STANDARD_ERROR.search(output), context.command
+    required, command = REQUIRED_STANDARD_ERROR.search(output), context.command
     needed = required[1].decode() if required else ""
     words = command.words()
     new_words = [_STANDARD_FLAG.sub(lambda m: m[1] + max(m[2], needed), word) for word in words]
@@ -129,8 +133,8 @@ def _belongs_to_another_shard(context: CompileContext) -> bool:
     share = context.settings.share
     return (
         share is not None
-        and context.command.is_cacheable
-        and _is_project_file(context)
+        and reason_not_to_cache(context.command) is None
+        and context.is_project_file
         and context.name not in share
     )
 
@@ -146,75 +150,6 @@ def _write_empty_object(context: CompileContext) -> None:
         raise CompileFailed(done.returncode, done.stderr)
     write_depfile(command, command.inputs)
     emit(context.settings.job, "left out", file=context.name)
-
-
-def _run_uncached(context: CompileContext) -> None:
-    """Run the whole command as one step, without the cache."""
-    command = context.command
-    if not command.compiles:
-        step = "link"
-    elif command.tool == "nvcc":
-        step = "nvcc"
-    else:
-        step = "c++"
-    argv = [command.program, *command.words(), *_seed_flags(context)]
-    depfile = requested_depfile(command)
-    if depfile is None and _can_add_depfile(command):
-        depfile = os.path.join(context.scratch, "read.d")
-        argv += ["-MD", "-MF", depfile]
-    name = context.name if command.compiles else os.path.basename(command.output).partition(".")[0]
-    sys.stderr.buffer.write(
-        StepRunner(context.settings, context.store, name).run(step, argv).output
-    )
-    if command.compiles:
-        _report_dependencies(context, depfile)
-        context.report_result(step, hit=False)
-    else:
-        _save_linked_binary(command, context.settings.job)
-
-
-def _can_add_depfile(command: Command) -> bool:
-    """Return whether asking for a dependency file is sure to leave the compile as it is."""
-    if not command.compiles or len(command.inputs) != 1 or command.language is None:
-        return False
-    # A response file or a preprocessor option may ask for a dependency file of its own.
-    return not any(
-        word.startswith(("@", "-M", "-Wp,", "-Xpreprocessor")) for word in command.words()
-    )
-
-
-def _report_dependencies(context: CompileContext, depfile: str | None) -> None:
-    """Report an uncached compile's inputs, and the headers that its dependency file lists."""
-    files = list(context.command.inputs)
-    if depfile and os.path.isfile(depfile):
-        files += read_dependencies(depfile)
-    report_files_read(
-        context, [context.paths.fixed(file) for file in files if os.path.isfile(file)]
-    )
-
-
-def _seed_flags(context: CompileContext) -> list[str]:
-    """Return the `--frandom-seed` flag that makes an uncached nvcc compile reproducible.
-
-    The list is empty for other commands, if a seed is already set, or if nvcc lacks the flag.
-    """
-    command = context.command
-    if command.tool != "nvcc" or not command.compiles:
-        return []
-    seeded = command.values("-frandom-seed", "--frandom-seed")
-    if seeded or b"--frandom-seed" not in query_compiler([command.program, "--help"]).stdout:
-        return []
-    return ["--frandom-seed=0x" + make_key(context.source, command.values("-D"))[:8]]
-
-
-def _save_linked_binary(command: Command, job: str) -> None:
-    """Copy the linker's output to the job's folder of linked binaries.
-
-    The wheel checks accept only binaries that were linked here, which excludes downloaded ones.
-    """
-    if os.path.isfile(command.output):
-        os.makedirs(linked_folder(job), exist_ok=True)
-        shutil.copyfile(command.output, os.path.join(linked_folder(job), os.urandom(8).hex()))
 
 
 def _report_planned_compiles(job: str) -> None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Collection
 
 SOURCE = "/wheelkiln/src"
 SITE = "/wheelkiln/site"
@@ -64,29 +65,41 @@ class PathMap:
             diagnostics = diagnostics.replace(os.fsencode(fixed + "/"), os.fsencode(real + "/"))
         return diagnostics
 
-    def macro_flags(self) -> list[str]:
-        """Return the gcc flags that make `__FILE__` expand to fixed names.
+    def hide_real_paths(self, diagnostics: bytes) -> bytes:
+        """Return compiler diagnostics with each real folder replaced by its fixed name."""
+        for real, fixed in self._roots:
+            diagnostics = diagnostics.replace(os.fsencode(real + "/"), os.fsencode(fixed + "/"))
+        return diagnostics
 
-        The longest folder comes last, because gcc uses the last flag that matches.
+    def prefix_maps(self, kind: str) -> list[str]:
+        """Return gcc's `-fKIND-prefix-map` flags that put fixed names into an object.
+
+        gcc uses the last flag that matches. So the longest folder comes last, and the build's own
+        flags belong after these.
         """
-        return [f"-fmacro-prefix-map={real}/={fixed}/" for real, fixed in reversed(self._roots)]
+        return [f"-f{kind}-prefix-map={real}/={fixed}/" for real, fixed in reversed(self._roots)]
 
-    def fix_line_markers(self, preprocessed: bytes) -> bytes:
-        """Return preprocessed text with fixed names in its line markers, and no other change."""
+    def fix_line_markers(self, preprocessed: bytes, relative: Collection[str]) -> bytes:
+        """Return preprocessed text with fixed names in its line markers.
+
+        A relative name is changed only if it is in `relative`. Another may be in a raw string.
+        """
         names: dict[bytes, bytes] = {}
 
         def replace(match: re.Match[bytes]) -> bytes:
             name = match[2]
             if name not in names:
-                names[name] = name if name.startswith(b"<") else self._fix_quoted(name)
+                path = os.fsdecode(_ESCAPE.sub(_unescape, name))
+                is_file = os.path.isabs(path) or os.path.normpath(path) in relative
+                fixed = re.sub(rb'(["\\])', rb"\\\1", os.fsencode(self.fixed(path)))
+                names[name] = fixed if is_file else name
             return match[1] + names[name] + b'"'
 
         return _LINE_MARKER.sub(replace, b"\n" + preprocessed)[1:]
 
-    def _fix_quoted(self, name: bytes) -> bytes:
-        """Return the fixed name for a path; both are escaped as in a line marker."""
-        path = _ESCAPE.sub(lambda m: bytes([int(m[1], 8)]) if len(m[1]) == 3 else m[1], name)
-        return re.sub(rb'(["\\])', rb"\\\1", os.fsencode(self.fixed(os.fsdecode(path))))
+
+def _unescape(escape: re.Match[bytes]) -> bytes:
+    return bytes([int(escape[1], 8)]) if len(escape[1]) == 3 else escape[1]
 
 
 def _enclosing_project(file: str) -> str | None:

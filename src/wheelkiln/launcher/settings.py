@@ -47,6 +47,8 @@ class Settings:
     """Flags to append to every compile, for each of `cc`, `c++` and `nvcc`."""
     replaced_flags: dict[str, str] = field(default_factory=dict)
     """Maps a word of the command line to the words that replace it, in shell syntax."""
+    python_flags: list[str] = field(default_factory=list)
+    """The flags that Python gives to every extension. A `-g` among them is dropped."""
     cores: int = 0
     """The most steps of this run at once; 0 means one for each of the machine's cores."""
     run: str = ""

@@ -8,7 +8,8 @@ import subprocess
 import threading
 import time
 from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
+from typing import Callable, NamedTuple
 
 from .events import emit
 from .leases import Claim, Lease, leases_for
@@ -73,18 +74,21 @@ class StepRunner:
         cwd: str | None = None,
         env: dict[str, str] | None = None,
         check: bool = True,
+        shares_stdout: bool = False,
     ) -> StepResult:
         """Run `argv` as the step named `step` once there is room, and return its result.
 
         A step that runs out of memory is retried with no other step running; if that happens again,
         LauncherError is raised. Any other failure raises CompileFailed if `check` is true.
+        With `shares_stdout`, the result's output is only the standard error.
         """
-        finished = self._attempt(step, argv, cwd, env, alone=False)
+        execute = partial(_execute, argv, cwd, env, shares_stdout)
+        finished = self._attempt(step, execute, alone=False)
         if _ran_out_of_memory(finished):
             message = f"{self._file}: {step} ran out of memory, and is retried alone"
             emit(self._settings.job, "warning", message=message)
             self._record_peak(step, finished.peak * 3 // 2)
-            finished = self._attempt(step, argv, cwd, env, alone=True)
+            finished = self._attempt(step, execute, alone=True)
             if _ran_out_of_memory(finished):
                 self._failure = LauncherError(
                     f"out of memory: {step} was killed twice on {self._file}, the second time with "
@@ -99,7 +103,7 @@ class StepRunner:
         raise self._failure
 
     def _attempt(
-        self, step: str, argv: list[str], cwd: str | None, env: dict[str, str] | None, alone: bool
+        self, step: str, execute: Callable[[Lease], StepResult], alone: bool
     ) -> StepResult:
         """Run the step once under a lease, and report its timing to the job."""
         with self._leases.hold(lambda: Claim(self._estimate_memory(step), alone)) as lease:
@@ -107,7 +111,7 @@ class StepRunner:
                 # Another step of this file has failed. Don't repeat its error for every other
                 # architecture.
                 raise self._failure
-            finished = _execute(argv, cwd, env, lease)
+            finished = execute(lease)
         emit(
             self._settings.job,
             "span",
@@ -155,7 +159,7 @@ def _ran_out_of_memory(finished: StepResult) -> bool:
 
 
 def _execute(
-    argv: list[str], cwd: str | None, env: dict[str, str] | None, lease: Lease
+    argv: list[str], cwd: str | None, env: dict[str, str] | None, shares_stdout: bool, lease: Lease
 ) -> StepResult:
     """Run a process to its end, updating `lease` with the memory that it uses."""
     started = time.time()
@@ -164,8 +168,8 @@ def _execute(
         cwd=cwd,
         env=env,
         stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
+        stdout=None if shares_stdout else subprocess.PIPE,
+        stderr=subprocess.PIPE if shares_stdout else subprocess.STDOUT,
     )
     # If memory runs out, the kernel should kill this process first, because it can be retried.
     with suppress(OSError), open(f"/proc/{process.pid}/oom_score_adj", "w") as file:
@@ -179,9 +183,10 @@ def _execute(
 
     watcher = threading.Thread(target=keep_lease_current, daemon=True)
     watcher.start()
-    assert process.stdout
-    with process.stdout:
-        output = process.stdout.read()
+    pipe = process.stdout or process.stderr
+    assert pipe
+    with pipe:
+        output = pipe.read()
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
     done.set()

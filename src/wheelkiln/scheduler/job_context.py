@@ -103,6 +103,7 @@ class JobContext:
         """Return the job's entry in the report, with secrets hidden."""
         log = self.log.path
         compiles = self.compile_stats.compiles if self.compile_stats else {}
+        not_cached = self.compile_stats.not_cached if self.compile_stats else {}
         has_compiled = any(any(counts.values()) for counts in compiles.values())
         return JobRecord(
             **self.job.info(),
@@ -118,6 +119,7 @@ class JobContext:
             flaky=outcome.status == "passed" and outcome.attempts > 1,
             warnings=[redact(warning) for warning in self.warnings],
             compiles=compiles if has_compiled else {},
+            not_cached={file: redact(reason) for file, reason in not_cached.items()},
         )
 
 

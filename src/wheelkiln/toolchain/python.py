@@ -14,7 +14,8 @@ _DESCRIBE = (
     "import json, os, sys, sysconfig; i = sysconfig.get_path('include'); "
     "print(json.dumps([sys.implementation.name, '%d.%d' % sys.version_info[:2] + "
     "('t' if 't' in sys.abiflags else ''), os.path.exists(i + '/Python.h'), "
-    "os.path.realpath(sys.executable), i, sys.version.split()[0]]))"
+    "os.path.realpath(sys.executable), i, sys.version.split()[0], "
+    "sysconfig.get_config_var('CFLAGS') or '']))"
 )
 
 
@@ -24,6 +25,8 @@ class Python(NamedTuple):
     executable: str
     include: str
     version: str
+    cflags: str = ""
+    """The flags that it gives to every extension."""
 
 
 def find_python(runtime: Runtime, requested: str) -> Python:

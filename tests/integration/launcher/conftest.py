@@ -15,6 +15,8 @@ from wheelkiln.launcher.settings import Settings
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.toolchain.shims import install_launcher
 
+pytest.register_assert_rewrite("plain_comparison")
+
 
 @dataclass
 class Compiled:

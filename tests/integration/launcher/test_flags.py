@@ -64,3 +64,17 @@ def test_a_standard_is_raised_only_for_a_file_whose_headers_demand_it(launcher, 
     launcher.write({file: demand, f"old{file}": "int concept;"})
     assert "C++20 is used" in launcher.compile(file, "-std=c++17").tally.warnings[0]
     assert launcher.compile(f"old{file}", "-std=c++17").tally.warnings == []
+
+
+@pytest.mark.parametrize(("own", "is_kept"), [([], False), (["-g"], True)])
+def test_debug_information_that_only_python_asks_for_is_left_out(launcher, own, is_kept):
+    launcher.write({"a.cpp": "int answer() { return 1; }"})
+    pythons = ["-DNDEBUG", "-g", "-O3"]
+    compiled = launcher.compile("a.cpp", *pythons, *own, python_flags=pythons)
+    assert (b".debug_info" in compiled.object) == is_kept
+
+
+def test_the_quoted_paths_in_cmakes_options_files_are_cached(launcher):
+    options = f'-I"{launcher.source}/a b" -isystem "{launcher.source}/c"'
+    launcher.write({"a.cu": "#include <k.h>", "a b/k.h": KERNEL, "includes.rsp": options})
+    assert launcher.compile("a.cu", "--options-file", "includes.rsp").counts("cicc") == (0, 1)

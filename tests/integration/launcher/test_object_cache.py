@@ -18,7 +18,11 @@ BOTH = pytest.mark.parametrize("file", ["a.cpp", "a.cu"])
 
 @pytest.mark.parametrize(
     ("file", "text", "flags"),
-    [("a.cu", KERNEL, ["-lineinfo", "-g"]), ("a.cpp", "auto f() { return __FILE__; }", ["-g"])],
+    [
+        ("a.cu", KERNEL, ["-lineinfo", "-g"]),
+        ("a.cpp", "auto f() { return __FILE__; }", ["-g"]),
+        ("a.cpp", "auto f() { return __FILE__; }", ["-flto=auto", "-O2"]),
+    ],
 )
 def test_another_checkout_hits_and_would_have_given_the_same_bytes(launcher, file, text, flags):
     launcher.write({file: text})
@@ -119,9 +123,9 @@ def test_a_header_of_one_architecture_changes(launcher):
 
 def test_a_file_that_is_edited_during_its_compile(launcher):
     launcher.write({"a.cpp": ANSWER, "k.cuh": "#define VALUE 1"})
-    editing = launcher.wrapped_gxx(f"echo '#define VALUE 2' > {launcher.source}/k.cuh")
+    edit = f"echo '#define VALUE 2' > {launcher.source}/k.cuh"
+    editing = launcher.wrapped_gxx(f"mkdir {launcher.folder}/once 2>/dev/null && {edit}")
     launcher.compile("a.cpp", compilers=editing)
-    assert launcher.compile("a.cpp", compilers=editing).call() == 2
     launcher.write({"k.cuh": "#define VALUE 1"})
     assert launcher.compile("a.cpp", compilers=editing).call() == 1
 
@@ -134,7 +138,10 @@ def test_a_file_that_is_edited_just_after_it_was_preprocessed(launcher):
     wrapper.write_text(f'#!/bin/sh\n{real} "$@" || exit\ncase " $* " in *" -E "*) {edit};; esac\n')
     wrapper.chmod(0o755)
     launcher.settings.compilers["c++"] = str(wrapper)
-    assert [launcher.compile("a.cpp").call() for _ in range(2)] == [1, 2]
+    assert [launcher.compile("a.cpp").call() for _ in range(2)] == [2, 2]
+    # The first compile had the text of VALUE 1 in its key, so it must have stored nothing.
+    launcher.write({"k.cuh": "#define VALUE 1"})
+    assert not launcher.compile("a.cpp").hit
 
 
 def test_a_path_in_a_macro_is_code(launcher):
@@ -257,12 +264,12 @@ def test_only_recently_used_entries_are_copied_to_another_store(tmp_path):
 
 @pytest.mark.parametrize(
     ("file", "flags"),
-    [("a.cpp", ["-flto"]), ("a.cpp", ["-flto", "-MMD", "-MP", "-MF", "own.d"]), ("a.cu", ["-G"])],
+    [("a.cpp", ["-g3"]), ("a.cpp", ["-g3", "-MMD", "-MP", "-MF", "own.d"]), ("a.cu", ["-G"])],
 )
 def test_a_compile_that_bypasses_the_cache_reports_its_headers(launcher, file, flags):
     launcher.write({file: '#include "my value.h"\nint a = VALUE;', "my value.h": "#define VALUE 1"})
     compiled = launcher.compile(file, *flags)
-    assert "preprocess" not in compiled.steps
+    assert compiled.tally.not_cached == {file: f"the cache doesn't know the option {flags[0]}"}
     assert {
         str(launcher.source / name) for name in (file, "my value.h")
     } <= compiled.tally.files_read

@@ -79,6 +79,7 @@ if __name__ == "__main__":
         "executable": sys.executable,
         "prefix": sys.prefix,
         "include": sysconfig.get_path("include"),
+        "cflags": sysconfig.get_config_var("CFLAGS") or "",
         "version": sys.version.split()[0],
         "abi": sysconfig.get_config_var("SOABI"),
         "sites": sites,

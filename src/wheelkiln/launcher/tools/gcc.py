@@ -1,62 +1,93 @@
-"""Compiles a C or C++ file with gcc, as a preprocessing step and a compile step."""
+"""Compiles a C or C++ file with gcc.
+
+The preprocessed text only gives the key. The source itself is compiled, since gcc's warnings, and
+the source lines in its errors, come from comments, indentation and macros.
+"""
 
 from __future__ import annotations
 
 import os
+import re
 
-from ..arguments import FORCED_INCLUDE, MACROS, SEARCH_PATH
+from ..cacheable import MODULE_OPTIONS
 from ..context import CompileContext, Uncacheable
-from ..paths import SCRATCH
-from ..preprocess import Preprocessed, preprocess
+from ..includes import IncludeScanner
+from ..options import FORCED_INCLUDE, MACROS, SEARCH_PATH
+from ..preprocess import REQUIRED_STANDARD_ERROR, Preprocessed, preprocess
 from ..steps import CompileFailed
-from ..store import Entry
+from ..store import Entry, make_key
 
-_PREPROCESSED_FILE = "unit.ii"
-
-
-def scratch_flags(context: CompileContext) -> list[str]:
-    """Return the gcc flag that keeps the scratch folder's random path out of the object."""
-    return [f"-ffile-prefix-map={context.scratch}={SCRATCH}"]
+_OBJECT = "unit.o"
+# These pragmas define macros, such as `__AVX2__`, that `gcc -E` knows nothing of.
+_OPTIONS_PRAGMA = re.compile(rb"\n#pragma GCC (?:target|optimize)\b")
+_SYSTEM_HEADER_MARKER = re.compile(rb'\n# \d+ "[^\n]*"(?: [12])? 3\b')
 
 
 class GccUnit:
     """The `TranslationUnit` for a C or C++ file. Raises Uncacheable unless gcc is 8 or later."""
 
     step = "c++"
+    reads_sources = True
 
     def __init__(self, context: CompileContext) -> None:
         self._context = context
         command = context.command
         identity = context.identities.gcc(command.program, command.language or "")
         if identity is None:
-            raise Uncacheable
+            raise Uncacheable("the compiler is not gcc 8 or later")
         self.identity = identity
-        self._flags = command.flags(without=(*SEARCH_PATH, *FORCED_INCLUDE, *MACROS, "-x"))
-        self._language = ["-x", "cpp-output" if command.language == "c" else "c++-cpp-output"]
+        self._left_out = tuple(w for w in command.words() if w.startswith(MODULE_OPTIONS))
+        self._flags = command.flags(without=("-c", *self._left_out))
 
     def describe(self) -> object:
         """Return the flags that still apply after preprocessing, and the language."""
-        return [self._flags, self._language]
+        command = self._context.command
+        without = (*SEARCH_PATH, *FORCED_INCLUDE, *MACROS, "-x", *self._left_out)
+        return [command.fixed_flags(self._context.paths, without), command.language]
+
+    def describe_inputs(self, text: Preprocessed, scanner: IncludeScanner) -> object:
+        """Return the files' digests, and the current folder if the object records it."""
+        try:
+            contents = sorted(map(scanner.digest_and_size, text.files))
+        except OSError:
+            raise Uncacheable("a header vanished while it was being read") from None
+        records_names = any(flag.startswith(("-g", "-flto")) for flag in self._flags)
+        is_recorded = records_names and text.has_relative_names
+        return [contents, self._context.paths.fixed(os.getcwd()) if is_recorded else None]
 
     def preprocess(self) -> Preprocessed:
         """Run `gcc -E` on the source file, writing to the scratch folder."""
         command = self._context.command
-        argv = [command.program, *command.flags(without=("-c",)), "-E", command.inputs[0]]
-        return preprocess(self._context, {_PREPROCESSED_FILE: argv}, dict(os.environ))
+        argv = [command.program, *self._flags, "-fpch-preprocess", "-E", command.inputs[0]]
+        try:
+            return preprocess(self._context, {"unit.ii": argv}, dict(os.environ), self._fix_text)
+        except CompileFailed as failure:
+            if REQUIRED_STANDARD_ERROR.search(failure.output):
+                raise
+            # Alone, the preprocessor ignores the pragmas that silence its warnings.
+            raise Uncacheable("its preprocessor fails when it runs alone") from None
 
     def compile(self, text: Preprocessed) -> Entry:
-        """Compile the preprocessed text, and return the object and gcc's warnings."""
-        context = self._context
-        argv = [context.command.program, *self._flags, *scratch_flags(context), *self._language]
-        env = {**os.environ, "PWD": context.scratch}
-        try:
-            finished = context.runner.run(
-                self.step, [*argv, _PREPROCESSED_FILE, "-o", "unit.o"], cwd=context.scratch, env=env
-            )
-        except CompileFailed as failure:
-            # Comments and macros silence some warnings, and preprocessed text has neither. The
-            # original source may compile, so fall back to it.
-            if b"[-Werror" in failure.output:
-                raise Uncacheable from failure
-            raise
-        return {"object": context.read_scratch("unit.o"), "output": finished.output}
+        """Compile the source, and return the object and gcc's warnings."""
+        context, paths, folder = self._context, self._context.paths, os.getcwd()
+        own = [f"-fdebug-prefix-map={folder}={paths.fixed(folder)}", *paths.prefix_maps("debug")]
+        own += paths.prefix_maps("macro")
+        # Under LTO, gcc would otherwise give its sections random names.
+        own += [f"-frandom-seed={make_key(text.digests)[:16]}", "-fno-canonical-system-headers"]
+        files = ["-c", context.command.inputs[0], "-o", os.path.join(context.scratch, _OBJECT)]
+        # gcc records $PWD if it leads to the current folder, as this name does in every build.
+        env = {**os.environ, "PWD": folder if text.has_relative_names else "/proc/self/cwd"}
+        argv = [context.command.program, *own, *self._flags, *files]
+        output = context.runner.run(self.step, argv, env=env).output
+        return {"object": context.read_scratch(_OBJECT), "output": paths.hide_real_paths(output)}
+
+    def _fix_text(self, text: bytes, _relative: set[str]) -> bytes:
+        """Return the text for the key, or raise Uncacheable if it doesn't show what is compiled."""
+        if b"\n#pragma GCC pch_preprocess" in text:
+            raise Uncacheable("it uses a precompiled header")
+        for pragma in _OPTIONS_PRAGMA.finditer(text):
+            # gcc's own headers are written to mean the same either way.
+            if not _SYSTEM_HEADER_MARKER.match(text, text.rfind(b"\n# ", 0, pragma.start())):
+                raise Uncacheable("it has #pragma GCC target or optimize")
+        # Relative names stay, so that a build folder may be renamed.
+        return self._context.paths.fix_line_markers(text, ())

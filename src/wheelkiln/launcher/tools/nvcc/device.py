@@ -13,12 +13,12 @@ from functools import partial
 
 from ...context import FINGERPRINTED, CompileContext, Uncacheable, in_parallel
 from ...identity import file_digest
-from ...paths import is_below
+from ...paths import ENVIRONMENT, PYTHON, SITE, is_below
 from ...preprocess import Preprocessed
 from ...steps import StepResult
 from ...store import Entry, digest, make_key
-from . import fingerprint
-from .dryrun import NvccSteps, option_value
+from . import constants, fingerprint
+from .dryrun import UNUSUAL_STEPS, NvccSteps, option_value
 
 _CICC_OUTPUTS = ("-o", "--stub_file_name", "--gen_c_file_name", "--gen_device_file_name")
 # With these flags cicc keeps code that no kernel reaches, which a fingerprint leaves out.
@@ -26,6 +26,10 @@ _KEEPS_UNREACHED_CODE = {"--device-c", "--keep-device-functions", "--extensible-
 # cicc opens its libraries only after its front end has finished, so naming a missing library stops
 # it exactly there.
 _MISSING_LIBRARY = "stop-after-front-end"
+_FINGERPRINT_SCRIPT = (
+    f"import sys; sys.path.insert(0, {sys.path[0]!a}); "
+    f"from {fingerprint.__name__} import main; main(*sys.argv[1:])"
+)
 
 
 class DeviceCompiler:
@@ -154,12 +158,14 @@ class DeviceCompiler:
         # This is a separate process because a large file takes seconds of one core, and hundreds of
         # megabytes.
         files = [option_value(cicc, "--gen_device_file_name"), self._input_file(cicc)]
-        positions = ["--line-info"] if "-generate-line-info" in cicc else []
-        argv = [sys.executable, "-I", "-S", fingerprint.__file__, *files, *positions]
+        line_info = "yes" if "-generate-line-info" in cicc else ""
+        argv = [sys.executable, "-I", "-S", "-c", _FINGERPRINT_SCRIPT, *files, line_info]
+        # Not the matrix's own roots, since a later run may bring another torch.
+        argv += [SITE, PYTHON, ENVIRONMENT]
         finished = self._context.runner.run("fingerprint", argv, cwd=self._context.scratch)
         if not finished.output:
             return None
-        method = file_digest(fingerprint.__file__)
+        method = [file_digest(fingerprint.__file__), file_digest(constants.__file__)]
         return make_key("fingerprint", method, family, finished.output.decode())
 
     def _make_entry(self, cicc: list[str], finished: StepResult) -> Entry:
@@ -178,7 +184,7 @@ class DeviceCompiler:
         """Return the name of the preprocessed file that a cicc command reads."""
         inputs = [word for word in cicc if word in self._text.digests]
         if len(inputs) != 1:
-            raise Uncacheable
+            raise Uncacheable(UNUSUAL_STEPS)
         return inputs[0]
 
     def _describe(self, cicc: list[str]) -> object:

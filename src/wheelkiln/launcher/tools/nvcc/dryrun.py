@@ -13,6 +13,7 @@ from ...steps import query_compiler
 
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)")
 OBJECT = "unit.o"
+UNUSUAL_STEPS = "nvcc plans other steps for it than the usual ones"
 
 
 @dataclass
@@ -40,7 +41,7 @@ class NvccSteps:
 def option_value(argv: list[str], option: str) -> str:
     """Return the word after `option` in `argv`, or raise Uncacheable if there is none."""
     if option not in argv[:-1]:
-        raise Uncacheable
+        raise Uncacheable(UNUSUAL_STEPS)
     return argv[argv.index(option) + 1]
 
 
@@ -51,7 +52,7 @@ def read_steps(context: CompileContext) -> NvccSteps:
     target = ["-o", os.path.join(context.scratch, OBJECT)]
     answer = query_compiler([command.program, *command.flags(), command.inputs[0], *target, *keep])
     if answer.returncode:
-        raise Uncacheable
+        raise Uncacheable(UNUSUAL_STEPS)
     steps = NvccSteps({**os.environ, "TMPDIR": context.scratch})
     for line in os.fsdecode(answer.stderr).splitlines():
         if not line.startswith("#$ "):
@@ -63,7 +64,7 @@ def read_steps(context: CompileContext) -> NvccSteps:
             _add_step(steps, _parse_step(line[3:], steps.env), context)
     steps.env["PWD"] = context.scratch
     if not steps.cicc or {len(steps.cudafe), len(steps.fatbinary), len(steps.host)} != {1}:
-        raise Uncacheable
+        raise Uncacheable(UNUSUAL_STEPS)
     return steps
 
 
@@ -74,15 +75,15 @@ def _parse_step(line: str, env: dict[str, str]) -> list[str]:
     """
     variable = "$CICC_PATH"
     if re.search(r"[$`]", line.replace(variable, "", 1)):
-        raise Uncacheable
+        raise Uncacheable(UNUSUAL_STEPS)
     try:
         argv = shlex.split(line)
     except ValueError:
-        raise Uncacheable from None
+        raise Uncacheable(UNUSUAL_STEPS) from None
     name = argv[0].replace(variable, env.get("CICC_PATH", ""))
     program = shutil.which(name, path=env.get("PATH"))
     if not program:
-        raise Uncacheable
+        raise Uncacheable(UNUSUAL_STEPS)
     return [os.path.abspath(program) if not os.path.isabs(program) else program, *argv[1:]]
 
 
@@ -98,7 +99,7 @@ def _add_step(steps: NvccSteps, argv: list[str], context: CompileContext) -> Non
             argv[index] = context.source
         elif word.startswith("--ident="):
             argv[index] = "--ident=" + context.source
-    # `NvccUnit` writes the module id file itself; see `NvccUnit._make_module_id`.
+    # `NvccUnit` writes the module id file itself; see `NvccUnit._module_id`.
     argv = [word for word in argv if word != "--gen_module_id_file"]
     known = {
         "cudafe++": steps.cudafe,
@@ -112,4 +113,4 @@ def _add_step(steps: NvccSteps, argv: list[str], context: CompileContext) -> Non
     elif "-c" in argv and option_value(argv, "-o") == OBJECT:
         steps.host.append(argv)
     else:
-        raise Uncacheable
+        raise Uncacheable(UNUSUAL_STEPS)

@@ -3,14 +3,17 @@
 cicc's front end writes the program that it passes to the optimiser as lowered C: the `.cudafe1.gpu`
 file, with templates instantiated and with layouts, qualifiers, attributes and pragmas spelled out.
 That file also holds host lambdas and types that no kernel reaches. Those change with every torch
-release, so they are pruned. The lowered C omits some attributes, such as `__maxnreg__`, so those
-are taken from the preprocessed source.
+release, so they are pruned.
+
+The lowered C doesn't show everything: not `__maxnreg__`, say, or the sign of a NaN. So the
+fingerprint also covers the source of the live code, and of the constants that it names
+(`constants.py`). Where a value is known to be hidden, there is no fingerprint at all.
 
 Anything that the patterns here don't recognise is kept, or rules out a fingerprint: a gap in them
 must cause a cache miss, never a false hit.
 
-This file runs as a script, and its own digest is part of every fingerprint's key. So any edit to
-it, even to a comment, makes the fingerprints already in a cache miss.
+The digests of both files are part of every fingerprint's key. So any edit to them,
+even to a comment, makes the fingerprints already in a cache miss.
 """
 
 from __future__ import annotations
@@ -19,6 +22,9 @@ import hashlib
 import re
 import sys
 from collections.abc import Iterator
+from itertools import groupby
+
+from .constants import named_constants
 
 _LITERAL = rb""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
 _LITERALS = re.compile(_LITERAL)
@@ -45,6 +51,10 @@ _LOCAL_VARIABLE = re.compile(
 _ALWAYS_LIVE = re.compile(rb"__global__|__var_used__|\b_*(?:used|retain|alias|weak)_*\b")
 _PLAIN_TYPEDEF = re.compile(rb"typedef (?!.*__[TC]\d)[\w *]+;")
 
+# The lowered C writes every NaN alike, and an asm operand of the kind "C" without its text.
+_HIDDEN_VALUE = re.compile(rb'__builtin_nan|"C" ?\(')
+_SYSTEM_FILE = re.compile(rb"/usr/(?:include|lib/gcc)/|/opt/rh/|/wheelkiln/(?:gcc|cuda|toolkit)/")
+
 _PRAGMA = re.compile(rb"^[ \t]*#[ \t]*pragma[ \t]+(.*)", re.MULTILINE)
 # These pragmas can be ignored: warnings don't affect the binary, and a loop hint appears in the
 # lowered C beside its loop.
@@ -61,7 +71,7 @@ _ATTRIBUTE_END = re.compile(rb"[\s,]*(?:\)\s*\)|\]\s*\])")
 # Each of these attributes either appears in the lowered C with its arguments evaluated, or has no
 # effect on device code.
 _KNOWN_ATTRIBUTES = b"""
-    host device global shared constant device_builtin cudart_builtin launch_bounds aligned packed
+    host device global shared constant device_builtin cudart_builtin aligned packed
     always_inline noinline gnu_inline const pure nv_pure noreturn nothrow cold weak used may_alias
     visibility externally_visible abi_tag mode no_unique_address unused maybe_unused deprecated
     nodiscard warn_unused_result fallthrough format format_arg access leaf nonnull returns_nonnull
@@ -74,21 +84,28 @@ class CannotFingerprint(Exception):
     """The source contains something whose effect the lowered C may not show."""
 
 
-def device_fingerprint(lowered: bytes, preprocessed: bytes, *, line_info: bool) -> str | None:
+def device_fingerprint(
+    lowered: bytes, preprocessed: bytes, varying: tuple[bytes, ...], *, line_info: bool
+) -> str | None:
     """Return the fingerprint of a file's device code, or None if it would be unreliable.
 
     It covers the live declarations in `lowered`, and the parts of `preprocessed` that the lowered C
-    may omit. With `line_info`, it also covers line numbers.
+    may omit. `varying` has the folders whose headers differ between cells. With `line_info`, the
+    fingerprint also covers line numbers.
     """
     declarations = _live_declarations(lowered)
     # Sort the typedefs, because a typedef's position depends on which header used it first.
     typedefs = sorted(plain for _, plain in declarations if _PLAIN_TYPEDEF.fullmatch(plain))
     ordered = (marked for marked, plain in declarations if not _PLAIN_TYPEDEF.fullmatch(plain))
     live = b"\n" + b"\n".join(ordered)
+    if _HIDDEN_VALUE.search(live):
+        return None
     try:
-        from_source = [*_pragmas(preprocessed), *sorted(_source_statements(live, preprocessed))]
+        statements = sorted(_source_statements(live, preprocessed))
+        from_source = [*_pragmas(preprocessed), *statements]
     except CannotFingerprint:
         return None
+    from_source += named_constants(b"\n".join(statements), _parts(preprocessed, varying))
     digest = hashlib.sha256(_renumber(live if line_info else _MARKER_LINES.sub(b"", live)))
     digest.update(b"\0".join([b"", *typedefs, *from_source]))
     return digest.hexdigest()
@@ -116,13 +133,21 @@ def _has_unprinted_attribute(statement: bytes) -> bool:
             item = _ATTRIBUTE_ITEM.match(code, position)
             if not item:
                 raise CannotFingerprint
-            if item[1].strip(b"_") not in _KNOWN_ATTRIBUTE_NAMES:
+            if not _is_printed(item[1].strip(b"_"), item[2] or b""):
                 # The text `__maxnreg__(kLimit)` stays the same when the limit changes.
                 if re.search(rb"\b[A-Za-z_]", item[2] or b""):
                     raise CannotFingerprint
                 found = True
             position = item.end()
     return found
+
+
+def _is_printed(attribute: bytes, arguments: bytes) -> bool:
+    """Return whether the lowered C shows an attribute with all its arguments, or need not."""
+    if attribute == b"launch_bounds":
+        # It shows the first two. A comma in a nested call or template only costs the fingerprint.
+        return arguments.count(b",") < 2
+    return attribute in _KNOWN_ATTRIBUTE_NAMES
 
 
 def _declarations(lowered: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -214,6 +239,17 @@ def _numbered_lines(text: bytes) -> Iterator[tuple[bytes, int, bytes]]:
             number += 1
 
 
+def _parts(preprocessed: bytes, varying: tuple[bytes, ...]) -> Iterator[tuple[bytes, bool]]:
+    """Yield the runs of code outside the toolchain's headers, each with whether its files vary."""
+    lines = (
+        (line, file.startswith(varying))
+        for file, _, line in _numbered_lines(preprocessed)
+        if not (_SYSTEM_FILE.match(file) or line.lstrip().startswith(b"#"))
+    )
+    for varies, run in groupby(lines, key=lambda item: item[1]):
+        yield b"".join(line + b"\n" for line, _ in run), varies
+
+
 def _source_statements(live: bytes, preprocessed: bytes) -> Iterator[bytes]:
     """Yield the source statements behind `live`, and any with an attribute that lowered C omits.
 
@@ -241,7 +277,9 @@ def _source_statements(live: bytes, preprocessed: bytes) -> Iterator[bytes]:
     yield b"\n".join(statement)
 
 
-if __name__ == "__main__":
-    with open(sys.argv[1], "rb") as gpu, open(sys.argv[2], "rb") as text:
-        line_info = "--line-info" in sys.argv
-        sys.stdout.write(device_fingerprint(gpu.read(), text.read(), line_info=line_info) or "")
+def main(lowered_file: str, preprocessed_file: str, line_info: str, *varying: str) -> None:
+    """Print a file's fingerprint, or nothing if it has none. `line_info` is empty for no."""
+    folders = tuple(f"{folder}/".encode() for folder in varying)
+    with open(lowered_file, "rb") as gpu, open(preprocessed_file, "rb") as text:
+        found = device_fingerprint(gpu.read(), text.read(), folders, line_info=bool(line_info))
+    sys.stdout.write(found or "")

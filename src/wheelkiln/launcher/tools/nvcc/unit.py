@@ -10,55 +10,70 @@ import re
 import threading
 from functools import partial
 
-from ...arguments import FORCED_INCLUDE, MACROS, SEARCH_PATH, Command, parse
+from ...arguments import Command
 from ...context import CompileContext, Uncacheable, in_parallel
-from ...paths import SOURCE, is_below
+from ...includes import IncludeScanner
+from ...options import FORCED_INCLUDE, MACROS, SEARCH_PATH, parse
+from ...paths import SCRATCH, SOURCE, is_below
 from ...preprocess import Preprocessed, preprocess
-from ...store import Entry, make_key
-from ..gcc import scratch_flags
+from ...steps import CompileFailed
+from ...store import Entry, digest, make_key
 from .device import DeviceCompiler
 from .dryrun import OBJECT, option_value, read_steps
+from .namespaces import namespace_suffix, rename_namespaces
 
 _DEVICE_HEAD_START_SECONDS = 4
-_ARCH_NAMESPACE = re.compile(rb"(inline namespace (?:THRUST|CUB)_\d+_(?:SM_)?)\d+(?:_\d+)*")
+# The host code that nvcc generates includes these.
+_STUB_HEADERS = ("crt", "fatbinary_section.h")
 
 
 class NvccUnit:
     """The `TranslationUnit` for a CUDA file. Raises Uncacheable if its steps can't be cached."""
 
     step = "nvcc"
+    reads_sources = False
 
     def __init__(self, context: CompileContext) -> None:
         self._context = context
         self._steps = steps = read_steps(context)
         gcc = context.identities.gcc(steps.host[0][0], "c++")
         if gcc is None:
-            raise Uncacheable
+            raise Uncacheable("the host compiler is not gcc 8 or later")
         programs = {context.command.program, *(argv[0] for argv in steps.after_preprocessing)}
         libdevice = os.path.join(steps.env.get("NVVMIR_LIBRARY_DIR", ""), "libdevice.10.bc")
         programs.update(filter(os.path.isfile, [libdevice]))
-        self._module_id = self._make_module_id()
+        self._namespace_suffix = namespace_suffix(context)
         self.identity = [*gcc, *sorted(map(context.identities.program, programs))]
-        self.identity += [self._module_id, self._namespace_suffix().decode()]
+        self._object_name = os.path.basename(context.command.output)
+        self.identity += [self._namespace_suffix, self._object_name]
 
     def describe(self) -> object:
         """Return the arguments of every step that follows preprocessing."""
-        steps = self._steps
-        host = Command("c++", "", parse("c++", steps.host[0][1:])).fixed_flags(self._context.paths)
-        return [[argv[1:] for argv in steps.after_preprocessing[:-1]], host]
+        steps, paths = self._steps, self._context.paths
+        host = Command("c++", "", parse("c++", steps.host[0][1:]))
+        stub_folders = [
+            paths.fixed(folder)
+            for folder in host.values(*SEARCH_PATH)
+            if any(os.path.exists(os.path.join(folder, name)) for name in _STUB_HEADERS)
+        ]
+        before_host = [argv[1:] for argv in steps.after_preprocessing[:-1]]
+        return [before_host, host.fixed_flags(paths, SEARCH_PATH), stub_folders]
+
+    def describe_inputs(self, text: Preprocessed, scanner: IncludeScanner) -> object:
+        """Return the module id, and the preprocessor's warnings, which its text doesn't show."""
+        return [self._module_id(text), digest(text.warnings)]
 
     def preprocess(self) -> Preprocessed:
         """Run the host pass and each architecture's pass, writing to the scratch folder."""
         env = {**self._steps.env, "PWD": os.getcwd()}
-        return preprocess(self._context, self._steps.passes, env, self._rename_arch_namespaces)
+        return preprocess(self._context, self._steps.passes, env, self._fix_text)
 
     def compile(self, text: Preprocessed) -> Entry:
         """Compile the device code, then the host code, and return the object and the warnings."""
-        context, steps = self._context, self._steps
-        context.write_scratch(
-            option_value(steps.cudafe[0], "--module_id_file_name"), self._module_id.encode()
-        )
-        device = DeviceCompiler(context, steps, text, self.identity)
+        context, steps, module_id = self._context, self._steps, self._module_id(text)
+        id_file = option_value(steps.cudafe[0], "--module_id_file_name")
+        context.write_scratch(id_file, module_id.encode())
+        device = DeviceCompiler(context, steps, text, [*self.identity, module_id])
 
         def run(step: str, argv: list[str]) -> bytes:
             return context.runner.run(step, argv, cwd=context.scratch, env=steps.env).output
@@ -79,47 +94,42 @@ class NvccUnit:
             device_code_done.wait(_DEVICE_HEAD_START_SECONDS)
             return run("cudafe++", steps.cudafe[0])
 
-        outputs = in_parallel([compile_device_code, translate_host_code])
+        outputs = [text.warnings, *in_parallel([compile_device_code, translate_host_code])]
         outputs.append(run("fatbinary", steps.fatbinary[0]))
-        flags = [*context.paths.macro_flags(), *scratch_flags(context)]
-        outputs.append(run("c++", [*steps.host[0], *flags]))
+        flags = [
+            *context.paths.prefix_maps("macro"),
+            f"-ffile-prefix-map={context.scratch}={SCRATCH}",
+        ]
+        try:
+            outputs.append(run("c++", [*steps.host[0], *flags]))
+        except CompileFailed:
+            # gcc can't quote the source lines of files that it knows only by their fixed names.
+            raise Uncacheable("its host code has an error") from None
         return {"object": context.read_scratch(OBJECT), "output": b"".join(dict.fromkeys(outputs))}
 
-    def _make_module_id(self) -> str:
+    def _module_id(self, text: Preprocessed) -> str:
         """Return the module id: the suffix that keeps a file's private symbols unique.
 
         nvcc's own id contains the file's real path and often a process id, and most CUDA 12
         releases lack `--frandom-seed`. This id covers whatever could distinguish two compiles that
-        are linked together: the file, its macros and its project's header paths.
+        are linked together: the file, the object's name, the macros, and the project's header paths
+        that it used.
         """
         context = self._context
         command = context.command
         macros = [value for value in command.values(*MACROS) if not value.startswith("PYBIND11_")]
         headers = map(context.paths.fixed, command.values(*SEARCH_PATH, *FORCED_INCLUDE))
         project_headers = [
-            h for h in headers if is_below(h, SOURCE) or not is_below(h, "/wheelkiln")
+            path
+            for path in headers
+            if is_below(path, SOURCE) or not is_below(path, "/wheelkiln")
+            if any(is_below(file, path.rstrip("/")) for file in text.files)
         ]
-        key = make_key(context.source, macros, project_headers, command.values("-Xcompiler"))
+        forwarded = command.values("-Xcompiler")
+        key = make_key(context.source, self._object_name, macros, project_headers, forwarded)
         name = re.sub(r"[^A-Za-z0-9]", "_", os.path.basename(context.source))
         return f"_{key[:8]}_{len(name)}_{name}_{key[8:16]}"
 
-    def _namespace_suffix(self) -> bytes:
-        """Return the project's suffix for Thrust's and CUB's namespaces; empty to keep theirs."""
-        if not self._context.command.uses_cell_archs:
-            return b""
-        return b"K" + make_key(self._context.settings.project)[:8].encode()
-
-    def _rename_arch_namespaces(self, text: bytes) -> bytes:
-        """Name Thrust's and CUB's inline namespaces after the project, not the architecture list.
-
-        The namespaces keep libraries with different architecture lists apart, and the project's
-        name does so too. Without renaming, adding one architecture would change the device code of
-        all the others.
-        """
-        namespace = self._namespace_suffix()
-        if not namespace:
-            return text
-        for old in {match[0].split()[-1]: match[1] for match in _ARCH_NAMESPACE.finditer(text)}:
-            new = re.sub(rb"^([A-Z]+_\d+_(?:SM_)?).*", rb"\g<1>" + namespace, old)
-            text = text.replace(old, new)
-        return text
+    def _fix_text(self, text: bytes, relative: set[str]) -> bytes:
+        fixed = self._context.paths.fix_line_markers(text, relative)
+        return rename_namespaces(self._namespace_suffix, fixed)

@@ -1,0 +1,88 @@
+"""Runs a link, or a compile that can't be cached, as one step."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+
+from .arguments import Command
+from .cached import report_files_read
+from .context import CompileContext
+from .depfiles import read_dependencies, requested_depfile
+from .events import linked_folder
+from .steps import StepRunner, query_compiler
+from .store import make_key
+from .tools.nvcc.namespaces import renaming_macros
+
+
+def run_as_given(context: CompileContext, reason: str) -> None:
+    """Run the whole command without the cache. For a compile, the job is told the reason."""
+    command = context.command
+    if not command.compiles:
+        step = "link"
+    elif command.tool == "nvcc":
+        step = "nvcc"
+    else:
+        step = "c++"
+    argv = [command.program, *command.words(), *_seed_flags(context)]
+    if command.tool == "nvcc":
+        argv += renaming_macros(context)
+    depfile = requested_depfile(command)
+    if depfile is None and _can_add_depfile(command):
+        depfile = os.path.join(context.scratch, "read.d")
+        argv += ["-MD", "-MF", depfile]
+    name = context.name if command.compiles else os.path.basename(command.output).partition(".")[0]
+    runner = StepRunner(context.settings, context.store, name)
+    sys.stderr.buffer.write(runner.run(step, argv, shares_stdout=True).output)
+    if command.compiles:
+        _report_dependencies(context, depfile)
+        context.report_result(step, hit=False, reason=reason)
+    else:
+        _save_linked_binary(command, context.settings.job)
+
+
+def _can_add_depfile(command: Command) -> bool:
+    """Return whether asking for a dependency file is sure to leave the compile as it is."""
+    if not command.compiles or len(command.inputs) != 1 or command.language is None:
+        return False
+    # A response file or a preprocessor option may ask for a dependency file of its own.
+    forwarded = " ".join(command.values("-Xcompiler")).replace(",", " ").split()
+    return not command.has_unread_flags and not any(
+        word.startswith(("@", "-M", "-Wp,", "-Xpreprocessor"))
+        for word in [*command.words(), *forwarded]
+    )
+
+
+def _report_dependencies(context: CompileContext, depfile: str | None) -> None:
+    """Report an uncached compile's inputs, and the headers that its dependency file lists."""
+    files = list(context.command.inputs)
+    if depfile and os.path.isfile(depfile):
+        files += read_dependencies(depfile)
+    report_files_read(
+        context, [context.paths.fixed(file) for file in files if os.path.isfile(file)]
+    )
+
+
+def _seed_flags(context: CompileContext) -> list[str]:
+    """Return the `--frandom-seed` flag that makes an uncached nvcc compile reproducible.
+
+    The list is empty for other commands, if a seed is already set, or if nvcc lacks the flag.
+    """
+    command = context.command
+    if command.tool != "nvcc" or not command.compiles:
+        return []
+    seeded = command.values("-frandom-seed")
+    if seeded or b"--frandom-seed" not in query_compiler([command.program, "--help"]).stdout:
+        return []
+    return ["--frandom-seed=0x" + make_key(context.source, command.values("-D"))[:8]]
+
+
+def _save_linked_binary(command: Command, job: str) -> None:
+    """Copy the linker's output to the job's folder of linked binaries.
+
+    The wheel checks accept only binaries that were linked here, which excludes downloaded ones.
+    """
+    if os.path.isfile(command.output):
+        os.makedirs(linked_folder(job), exist_ok=True)
+        shutil.copyfile(command.output, os.path.join(linked_folder(job), os.urandom(8).hex()))

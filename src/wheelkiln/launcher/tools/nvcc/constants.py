@@ -1,0 +1,135 @@
+"""Finds the source of the constants that device code names, directly or through other constants.
+
+The lowered C shows a constant's value in most places, but not in all: not in every attribute, nor
+in an asm operand. So a fingerprint also covers these declarations as they are written.
+
+This is no C++ parser. It splits text at braces and semicolons, and matches names without regard to
+scope or overloading, so it finds more declarations than are really used.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+_TOKEN = re.compile(rb""""(?:[^"\\\n]|\\.)*"|(?<!\d)'(?:[^'\\\n]|\\.)*'|[{};]""")
+_NAME = re.compile(rb"\b[A-Za-z_]\w*")
+_QUALIFIED_NAME = re.compile(rb"\b[A-Za-z_]\w*(?:\s*::\s*[A-Za-z_]\w*)*")
+_NAMESPACE = re.compile(rb'\s*(?:(?:inline\s+)?namespace\b\s*(\w*)[^;=]*|extern\s*"C(?:\+\+)?"\s*)')
+_USING_NAMESPACE = re.compile(rb"\bnamespace\s+(?:\w+\s*=\s*)?(?:::)?(\w+)")
+_PARENTHESES = rb"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
+_DECORATION = re.compile(
+    rb"\b(?:__attribute__|alignas|decltype)\s*%s|\[\[.*?\]\]|\b(?:public|private|protected)\s*:"
+    % _PARENTHESES
+)
+_ANGLE_BRACKETS = re.compile(rb"<[^<>]*>")
+_CLASS = re.compile(rb"\s*(?:template\s*)?(?:typedef\s+)?(?:struct|class|union)\s+([\w:]*)[^(=]*$")
+_DECLARED_NAME = re.compile(rb"(\w+)\s*(?:[(\[=]|$)")
+_CONSTANT = re.compile(
+    rb"\b(?:constexpr|consteval|enum|typedef|using)\b|^[^(]*\bconst\b[^(]*(?:=|$)"
+)
+_DEVICE_ATTRIBUTE = re.compile(rb"__attribute__\(\((?:device|global)\)\)")
+
+
+class _Declaration(NamedTuple):
+    """A declaration outside any class or function. Of a class, only its constants are kept."""
+
+    text: bytes
+    namespace: bytes
+    """The outermost namespace that it is in; empty for none."""
+    varies: bool
+    """Whether its file differs between the cells of the matrix."""
+
+
+def named_constants(device_code: bytes, parts: Iterable[tuple[bytes, bool]]) -> list[bytes]:
+    """Return the varying declarations that the source of the device code leads to.
+
+    `parts` is the preprocessed text less its directives, in order. Each part comes with whether its
+    file varies. Only those declarations can differ under an equal key.
+    """
+    text, varying_spans = _join(parts)
+    by_name: dict[bytes, list[_Declaration]] = {}
+    opened = {b""}
+    for start, piece, namespace in _split(text):
+        varies = any(first <= start < last for first, last in varying_spans)
+        if not varies:
+            opened.update([namespace], _USING_NAMESPACE.findall(piece))
+        for names, kept in _constants_in(piece):
+            for name in names:
+                by_name.setdefault(name, []).append(_Declaration(kept, namespace, varies))
+    found: set[_Declaration] = set()
+    pending = [_Declaration(device_code, b"", varies=False)]
+    while pending:
+        user = pending.pop()
+        for qualified in set(_QUALIFIED_NAME.findall(user.text)):
+            names = _NAME.findall(qualified)
+            for used in (d for name in names for d in by_name.get(name, ()) if d not in found):
+                # `max` in a kernel is not torch's, unless the project has opened that namespace.
+                if user.varies or used.namespace in opened or used.namespace == names[0]:
+                    found.add(used)
+                    pending.append(used)
+    return sorted({b" ".join(used.text.split()) for used in found if used.varies})
+
+
+def _join(parts: Iterable[tuple[bytes, bool]]) -> tuple[bytes, list[tuple[int, int]]]:
+    """Return the whole text, and the ranges of it that vary."""
+    texts, spans, length = [], [], 0
+    for text, varies in parts:
+        if varies:
+            spans.append((length, length + len(text)))
+        texts.append(text)
+        length += len(text)
+    return b"".join(texts), spans
+
+
+def _split(text: bytes) -> Iterator[tuple[int, bytes, bytes]]:
+    """Yield the position of each declaration's end, its text, and its outermost namespace."""
+    namespaces: list[bytes] = []
+    start = depth = 0
+    is_function = False
+    for token in _TOKEN.finditer(text):
+        if token[0] == b"{":
+            if depth == 0:
+                head = text[start : token.start()]
+                if namespace := _NAMESPACE.fullmatch(head):
+                    namespaces.append(namespace[1] or b"")
+                    start = token.end()
+                    continue
+                is_function = b")" in _plain_head(head).partition(b"=")[0] or b"operator" in head
+            depth += 1
+        elif token[0] == b"}" and depth == 0:
+            del namespaces[-1:]
+            start = token.end()
+        elif token[0] in (b"}", b";"):
+            if token[0] == b"}":
+                depth -= 1
+            if depth == 0 and (token[0] == b";" or is_function):
+                outermost = next(filter(None, namespaces), b"")
+                yield token.start(), text[start : token.end()], outermost
+                start = token.end()
+
+
+def _plain_head(head: bytes) -> bytes:
+    """Return the start of a declaration without its attributes and template arguments."""
+    head, count = _DECORATION.sub(b" ", head), 1
+    while count:
+        head, count = _ANGLE_BRACKETS.subn(b" ", head)
+    return head
+
+
+def _constants_in(declaration: bytes) -> Iterator[tuple[list[bytes], bytes]]:
+    """Yield the names that a declaration defines and the text to keep, if it holds a constant."""
+    head, brace, body = declaration.rstrip(b";").partition(b"{")
+    plain, after_body = _plain_head(head), body.rpartition(b"}")[2]
+    if brace and (found := _CLASS.match(plain)):
+        inside = body.rpartition(b"}")[0]
+        members = [kept for _, piece, _ in _split(inside) for _, kept in _constants_in(piece)]
+        # The head has the base classes, which may hold constants too.
+        yield _NAME.findall(found[1])[-1:] + _NAME.findall(after_body), b" ".join([head, *members])
+    elif re.search(rb"\benum\b", plain):
+        yield [*_NAME.findall(plain.partition(b":")[0])[-1:], *_NAME.findall(body)], declaration
+    elif _CONSTANT.search(plain) or (not brace and _DEVICE_ATTRIBUTE.search(head)):
+        # A device function's attributes may be on a declaration apart from its body.
+        name = _DECLARED_NAME.search(plain)
+        yield [name[1]] if name else [], declaration

@@ -1,0 +1,81 @@
+"""A damaged, remote or busy store changes no result."""
+
+import http.server
+import threading
+
+import pytest
+from plain_comparison import Cases, compare
+
+CASES = Cases()
+case = CASES.add
+GXX = "g++ -c a.cpp -o out.o "
+NV = "nvcc $A -c a.cu -o out.o "
+ONE = {"a.cpp": "int answer(int x) { return x * 3; }"}
+KERNEL = "__global__ void k(float* x) { x[0] = sinf(x[1]) * x[2] + x[3] / x[4]; }"
+
+
+def damage(how):
+    return lambda box: [f.write_bytes(how(f.read_bytes())) for f in (box.dir / "store").glob("*/*")]
+
+
+case("truncated entries", ONE, GXX, damage(lambda b: b[:-5]))
+case("empty entries", ONE, GXX, damage(lambda b: b""))
+case("flipped bit", ONE, GXX, damage(lambda b: b[:50] + bytes([b[50] ^ 1]) + b[51:]))
+
+
+def remote(mode):
+    def start(box):
+        old = box.dir / "remote"
+        (box.dir / "store").rename(old)
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def log_message(*a):
+                pass
+
+            def do_GET(self):
+                file = old / self.path[1:]
+                if not file.exists():
+                    self.send_error(404)
+                    return
+                body = (
+                    max(old.glob("*/*"), key=lambda f: (f != file, f.stat().st_size)).read_bytes()
+                    if mode == "swapped"
+                    else file.read_bytes()
+                )
+                body = {"html": b"<html>", "short": body[:-9]}.get(mode, body)
+                self.send_response(200)
+                self.send_header("Content-Length", str(len(body) + 9 * (mode == "cut")))
+                self.end_headers()
+                self.wfile.write(body)
+
+        server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        box.settings.update(
+            remote=f"http://127.0.0.1:{server.server_port}",
+            remote_down_marker=str(box.dir / "down"),
+        )
+
+    return start
+
+
+for mode in ["good", "swapped", "html", "short", "cut"]:
+    case(f"remote {mode}", ONE, "no_proxy=127.0.0.1 " + GXX, remote(mode), hit=mode == "good")
+case(
+    "four identical at once",
+    ONE,
+    "for i in 1 2 3; do g++ -c a.cpp -o $i.o & done; "
+    + GXX
+    + "; wait; cmp 1.o 2.o && cmp 3.o out.o",
+)
+case(
+    "evicted during use",
+    {"a.cu": KERNEL},
+    "(while [ ! -e out.o ]; do rm -rf @BOX@/store; sleep .05; done) 2>/dev/null & "
+    + NV
+    + "|| touch out.o; wait",
+)
+
+
+@pytest.mark.parametrize("each", CASES, ids=str)
+def test_it_equals_the_plain_compiler(each, tmp_path, toolkit):
+    compare(each, tmp_path, toolkit)
