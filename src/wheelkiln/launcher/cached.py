@@ -65,6 +65,9 @@ class TranslationUnit(Protocol):
     def compile(self, text: Preprocessed) -> Entry:
         """Compile the file, and return an entry with "object" and "output"."""
 
+    def comparable(self, object_file: bytes) -> bytes:
+        """Return what must be equal in any two objects that were compiled from the same inputs."""
+
 
 class _Inputs(NamedTuple):
     """A preprocessed file, with its object key, and its include record if it can have one."""
@@ -119,9 +122,10 @@ def report_files_read(context: CompileContext, files: list[str]) -> None:
 def _command_key(context: CompileContext, unit: TranslationUnit) -> str:
     """Return the key under which this command's include records are stored."""
     command, paths = context.command, context.paths
-    named = [*command.inputs, *command.values(*SEARCH_PATH, *FORCED_INCLUDE)]
+    named = [*command.values(*SEARCH_PATH, *FORCED_INCLUDE)]
     if command.tool == "nvcc":
         named = [path for listed in named for path in listed.split(",")]
+    named += command.inputs
     variables = [os.environ.get(name) for name in _SEARCH_VARIABLES]
     named += [path for value in filter(None, variables) for path in value.split(os.pathsep)]
     relative = [path for path in named if not os.path.isabs(path)]
@@ -176,7 +180,7 @@ def _verify(context: CompileContext, unit: TranslationUnit, key: str, cached: En
     context.use_cache = False
     fresh = unit.compile(unit.preprocess())
     context.use_cache = True
-    if fresh["object"] != cached["object"]:
+    if unit.comparable(fresh["object"]) != unit.comparable(cached["object"]):
         for suspect in [key, *context.reused_keys]:
             context.store.discard(suspect)
         raise LauncherError(

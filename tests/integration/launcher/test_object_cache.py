@@ -21,7 +21,6 @@ BOTH = pytest.mark.parametrize("file", ["a.cpp", "a.cu"])
     [
         ("a.cu", KERNEL, ["-lineinfo", "-g"]),
         ("a.cpp", "auto f() { return __FILE__; }", ["-g"]),
-        ("a.cpp", "auto f() { return __FILE__; }", ["-flto=auto", "-O2"]),
     ],
 )
 def test_another_checkout_hits_and_would_have_given_the_same_bytes(launcher, file, text, flags):
@@ -32,6 +31,15 @@ def test_another_checkout_hits_and_would_have_given_the_same_bytes(launcher, fil
     assert (first.hit, second.hit, second.steps) == (False, True, [])
     assert first.object == second.object == launcher.uncached(file, *flags, source=other).object
     assert os.fsencode(launcher.folder) not in first.object
+
+
+@pytest.mark.parametrize("debug", ["-g", "-g0"])
+def test_an_lto_object_from_another_checkout_hits_and_is_verified(launcher, debug):
+    launcher.write({"a.cpp": "auto f() { return __FILE__; }"})
+    other = shutil.copytree(launcher.source, launcher.folder / "a longer name")
+    launcher.compile("a.cpp", "-flto=auto", "-O2", debug)
+    second = launcher.compile("a.cpp", "-flto=auto", "-O2", debug, source=other, verify=True)
+    assert second.hit and second.steps.count("link") == 2
 
 
 def test_cuda_12_has_no_random_seed_flag_and_still_gives_the_same_bytes(launcher, toolkit_for):

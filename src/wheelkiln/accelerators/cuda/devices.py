@@ -97,6 +97,6 @@ def container_arguments(engine: Engine, gpus: list[Gpu]) -> list[str]:
     if not gpus:
         # CUDA images ask for every GPU, and get them where NVIDIA's runtime is the default.
         return ["--env=NVIDIA_VISIBLE_DEVICES=void"]
-    if "podman" in os.path.basename(engine.program):
+    if engine.is_podman:
         return [f"--device=nvidia.com/gpu={gpu.uuid}" for gpu in gpus]
     return ["--gpus", f'"device={",".join(gpu.uuid for gpu in gpus)}"']

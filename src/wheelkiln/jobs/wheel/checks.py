@@ -177,7 +177,7 @@ class Checks:
                 raise
             raise WheelkilnError(
                 f"{failure}\nIf a requirement is stale, replace-dependencies can loosen it, as in "
-                '{ torch = "torch" }, or remove it.'
+                '{ numpy = "numpy" }, or remove it.'
             ) from None
         cell_build.environment.watch()
 

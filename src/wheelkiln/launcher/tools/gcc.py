@@ -81,6 +81,20 @@ class GccUnit:
         output = context.runner.run(self.step, argv, env=env).output
         return {"object": context.read_scratch(_OBJECT), "output": paths.hide_real_paths(output)}
 
+    def comparable(self, object_file: bytes) -> bytes:
+        """Return the object, or under `-flto` the machine code that it links to.
+
+        An LTO object holds its source's real path, which no prefix map changes.
+        """
+        context = self._context
+        if not any(flag.startswith("-flto") for flag in self._flags):
+            return object_file
+        context.write_scratch("lto.o", object_file)
+        flags = ["-r", "-nostdlib", "-flto", "-flinker-output=nolto-rel", "-frandom-seed=0", "-g0"]
+        argv = [context.command.program, *flags, "-Wl,--strip-debug", "lto.o", "-o", "linked.o"]
+        context.runner.run("link", argv, cwd=context.scratch)
+        return context.read_scratch("linked.o")
+
     def _fix_text(self, text: bytes, _relative: set[str]) -> bytes:
         """Return the text for the key, or raise Uncacheable if it doesn't show what is compiled."""
         if b"\n#pragma GCC pch_preprocess" in text:

@@ -107,6 +107,10 @@ class NvccUnit:
             raise Uncacheable("its host code has an error") from None
         return {"object": context.read_scratch(OBJECT), "output": b"".join(dict.fromkeys(outputs))}
 
+    def comparable(self, object_file: bytes) -> bytes:
+        """Return the object as it is: it holds no real path."""
+        return object_file
+
     def _module_id(self, text: Preprocessed) -> str:
         """Return the module id: the suffix that keeps a file's private symbols unique.
 
