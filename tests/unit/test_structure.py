@@ -23,6 +23,7 @@ VOCABULARIES = {
             # Public names: keys, stored fields and their order, and the parameters of `shell`.
             "config/schema.py",
             "config/project.py",
+            "artifacts/index_state.py",
             "artifacts/manifest.py",
             "model/cell.py",
             "tasks.py",
@@ -35,7 +36,7 @@ VOCABULARIES = {
     ),
     "tensorflow": (
         r"(?i)tensorflow|\bTF_",
-        ["frameworks/tensorflow/", "frameworks/__init__.py", "tasks.py"],
+        ["frameworks/tensorflow/", "frameworks/__init__.py", "tasks.py", "artifacts/index_state.py"],
     ),
     "cuda": (
         # The axis is called `cuda` everywhere, and `nvcc-flags` is a public key.

@@ -8,10 +8,12 @@ from wheelkiln.model.formats import Document, Extensible
 
 ANY_VARIANT = "any"
 """The variant of a wheel that has no framework and no CUDA."""
+ALWAYS_STORED = ("torch", "tensorflow")
+"""Schema 1 has a field for these frameworks in every wheel, if only as null."""
 
 
 class IndexedWheel(Extensible, kw_only=True):
-    """A listed wheel. `extra` has a field for each framework and for CUDA."""
+    """A listed wheel. `extra` has a field for its framework and for CUDA."""
 
     file: str
     sha256: str

@@ -9,7 +9,6 @@ from packaging.metadata import parse_email
 
 from wheelkiln.config.project import check_url
 from wheelkiln.errors import ConfigError, WheelkilnError
-from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.launcher.api import Lock
 from wheelkiln.matrix.cells import make_cell
 from wheelkiln.model.cell import in_stored_order
@@ -20,7 +19,7 @@ from wheelkiln.system.hashing import file_digest
 from .bundle import open_bundle
 from .filenames import identify_own, read_metadata
 from .index_pages import write_pages
-from .index_state import ANY_VARIANT, IndexedWheel, IndexState
+from .index_state import ALWAYS_STORED, ANY_VARIANT, IndexedWheel, IndexState
 from .manifest import ManifestEntry
 from .wheelhouse import Wheelhouse
 
@@ -98,7 +97,7 @@ def _sort_key(wheel: IndexedWheel) -> tuple[object, ...]:
 def _describe(path: Path, entry: ManifestEntry, base_url: str | None) -> IndexedWheel:
     metadata, cell = read_metadata(path), make_cell(entry.cell)
     folder = base_url and base_url.replace("{version}", identify_own(path.name).version.public)
-    frameworks: dict[str, str | None] = dict.fromkeys(FRAMEWORKS)
+    frameworks: dict[str, str | None] = dict.fromkeys(ALWAYS_STORED)
     if cell.framework:
         frameworks[cell.framework.name] = cell.framework.minor
     return IndexedWheel(
