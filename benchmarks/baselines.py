@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from wheelkiln.checks.binaries import provided_libraries
 from wheelkiln.frameworks import FRAMEWORKS
-from wheelkiln.jobs.wheel.binaries import provided_libraries
 from wheelkiln.launcher.machine import Machine
 from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.toolchain.conda import conda_prefix

@@ -1,4 +1,4 @@
-"""The `wheelkiln` command, for what must work before there is a `tasks.py`."""
+"""The `wheelkiln` command, for what must work without a `tasks.py`."""
 
 import argparse
 import sys
@@ -18,6 +18,16 @@ def main() -> int:
     init.add_argument("--ci", help="github, github-one-runner, gitlab or none")
     init.add_argument("--source", default="", help="where CI installs wheelkiln from")
     init.add_argument("--update", action="store_true", help="renew the workflow's files")
+    build = commands.add_parser("build", help="build a package for the active environment")
+    build.add_argument(
+        "spec", metavar="SPEC", help='a name, "name==version", a folder, an sdist or "git+URL@ref"'
+    )
+    build.add_argument("--install", action="store_true", help="install it, and nothing else")
+    build.add_argument("--python", help="the Python to build for, if not the active one")
+    build.add_argument("--archs", action="append", default=[], help="if not this machine's GPUs")
+    build.add_argument("--cuda", help="the CUDA version, if no installed framework decides it")
+    build.add_argument("--jobs", metavar="N", help="compile on at most this many cores")
+    build.add_argument("--dry-run", action="store_true", help="only say what would be built")
     commands.add_parser("schema", help="print the JSON schema of [tool.wheelkiln]")
     arguments = parser.parse_args()
     with handled_errors():
@@ -25,6 +35,11 @@ def main() -> int:
             from wheelkiln.cli.json_schema import schema_text
 
             print(schema_text(), end="")
+        elif arguments.command == "build":
+            from wheelkiln.cli.build.command import BuildOptions, build_for_environment
+
+            del arguments.command
+            return build_for_environment(Path.cwd(), BuildOptions(**vars(arguments)))
         else:
             from wheelkiln.cli.init.command import initialise
 

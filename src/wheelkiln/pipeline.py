@@ -1,6 +1,6 @@
 """The whole product: load the configuration, plan the jobs, run them, and report.
 
-Planning must stay quick, so what only running needs is imported inside `run`.
+Planning must stay quick, so what only running needs is imported inside `run_project`.
 """
 
 import os
@@ -59,15 +59,19 @@ def discard_last_results(session: str, root: Path) -> None:
 
 def run(session: str, root: Path, request: Request) -> bool:
     """Plan a session, run its jobs and write the reports. Return whether no job failed."""
+    # A cluster's node shares the checkout, but writes its reports elsewhere.
+    if not request.distribution.common_folder:
+        discard_last_results(session, root)
+    return run_project(session, open_project(root), request)
+
+
+def run_project(session: str, project: Project, request: Request) -> bool:
+    """Do what `run` does, for a configuration that is loaded already."""
     from wheelkiln.buildenv.run_context import open_run_context
     from wheelkiln.distributed.local import LocalRun
     from wheelkiln.distributed.modes import check_distribution, run_distributed
     from wheelkiln.report.terminal import Terminal
 
-    # A cluster's node shares the checkout, but writes its reports elsewhere.
-    if not request.distribution.common_folder:
-        discard_last_results(session, root)
-    project = open_project(root)
     check_distribution(session, request.distribution)
     planned = plan_session(session, project, request)
     if request.distribution.job:

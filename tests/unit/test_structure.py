@@ -36,7 +36,12 @@ VOCABULARIES = {
     ),
     "tensorflow": (
         r"(?i)tensorflow|\bTF_",
-        ["frameworks/tensorflow/", "frameworks/__init__.py", "tasks.py", "artifacts/index_state.py"],
+        [
+            "frameworks/tensorflow/",
+            "frameworks/__init__.py",
+            "tasks.py",
+            "artifacts/index_state.py",
+        ],
     ),
     "cuda": (
         # The axis is called `cuda` everywhere, and `nvcc-flags` is a public key.

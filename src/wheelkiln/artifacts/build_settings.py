@@ -16,9 +16,12 @@ from wheelkiln.frameworks import install_settings
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.system.hashing import make_key
 
-# These select wheels and cells, or count only through a field of `WheelTarget`. Any other key,
-# including one that is added later, counts as it is.
-_INDIRECT_KEYS = ("source", "default", "paths", "matrix", "archs", "image", "shards")
+# These select wheels and cells, shape the merged wheel, or count only through a field of
+# `WheelTarget`. Any other key, including one that is added later, counts as it is.
+_INDIRECT_KEYS = (
+    *("source", "default", "paths", "matrix", "archs", "image", "shards"),
+    *("merge", "share_device_code"),
+)
 _FIELD_OF_THE_RUN = re.compile(r"\{\s*(?:date|branch)\s*\}")
 
 
@@ -47,6 +50,11 @@ def settings_record(project: Project, target: WheelTarget) -> dict[str, str]:
     values = {key: value for key, value in values.items() if key not in resolved}
     values |= {key: value for key, value in resolved.items() if value}
     return {key: _digest(value) for key, value in sorted(values.items())}
+
+
+def merge_settings(wheel: Wheel) -> dict[str, str]:
+    """Return the record of the settings that shape a merged wheel, besides those of its cells."""
+    return {"share-device-code": _digest(True)} if wheel.share_device_code else {}
 
 
 def patch_digests(patches: Iterable[Patch]) -> list[str]:

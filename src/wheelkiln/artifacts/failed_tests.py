@@ -66,7 +66,7 @@ class FailedTests(Document):
     def explain(self, entry: ManifestEntry) -> str | None:
         """Return where the entry's bytes failed their tests, in any cell, and what to do."""
         failures = [
-            f"{cell_title(entry.name, failed.cell)} {_where(run)}: {run.status}"
+            f"{cell_title(entry.name, run.cell or failed.cell)} {_where(run)}: {run.status}"
             for failed in self.by_sha256.get(entry.sha256, [])
             for run in failed.runs
         ]

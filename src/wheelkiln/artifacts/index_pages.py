@@ -2,12 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
 from wheelkiln.frameworks import FRAMEWORKS
+from wheelkiln.matrix.cells import variant_axes
+from wheelkiln.model.cell import PLATFORM_ALIASES
 from wheelkiln.system.files import read_text, write_json, write_text
 
 from .filenames import identify_own
@@ -70,31 +72,47 @@ def _landing_page(wheels: list[IndexedWheel]) -> str:
         f'<label>{framework.display_name} <select id="{name}"></select></label>'
         for name, framework in FRAMEWORKS.items()
     )
-    data = json.dumps([_landing_row(wheel) for wheel in wheels]).replace("<", "\\u003c")
+    rows = [row for wheel in wheels for row in _landing_rows(wheel)]
+    data = json.dumps(rows).replace("<", "\\u003c")
     page = read_text(Path(__file__).with_name("landing.html"))
     page = page.replace("<!--indexes-->", "".join(links))
     page = page.replace("<!--frameworks-->", "\n    ".join(menus))
     return page.replace("[/*wheels*/]", data)
 
 
-def _landing_row(wheel: IndexedWheel) -> dict[str, object]:
-    """Return what the landing page's script needs to know about a wheel."""
-    identity = identify_own(wheel.file)
-    cuda = wheel.version_of("cuda")
-    versions = {name: wheel.version_of(name) for name in FRAMEWORKS}
-    indexes = [
-        FRAMEWORKS[name].package_index(cuda)
-        for name, version in versions.items()
-        if version and cuda
-    ]
+def _landing_rows(wheel: IndexedWheel) -> list[dict[str, object]]:
+    """Return what the landing page's script needs to know about each cell that a wheel serves."""
+    own = {axis: version for axis in variant_axes() if (version := wheel.version_of(axis))}
+    return [_landing_row(wheel, versions) for versions in wheel.holds or [own]]
+
+
+def _landing_row(wheel: IndexedWheel, versions: Mapping[str, str]) -> dict[str, object]:
+    identity, cuda = identify_own(wheel.file), versions.get("cuda")
+    used = [name for name in FRAMEWORKS if name in versions]
+    indexes = [FRAMEWORKS[name].package_index(cuda) for name in used if cuda]
+    # A cell's own wheel requires its framework's version. A wheel for several needs to be told.
+    label = identity.version.local or ""
+    pins = [f"{n}=={versions[n]}.*" for n in used if FRAMEWORKS[n].short_name not in label]
+    python, abi, platform = wheel.file.removesuffix(".whl").split("-")[-3:]
     return {
         "name": identity.project,
         "version": identity.version.public,
-        "pin": str(identity.version),
+        "pins": [f"{identity.project}=={identity.version}", *pins],
         "variant": wheel.variant,
-        **versions,
-        "cuda": cuda,
+        **{axis: versions.get(axis) for axis in variant_axes()},
         "indexes": [index for index in indexes if index],
-        "tags": "-".join(wheel.file.removesuffix(".whl").split("-")[-3:]),
+        "tags": f"{python}-{abi}-{platform}",
+        "python": _pythons(python, abi),
+        "platform": next((name for name in PLATFORM_ALIASES.values() if name in platform), "any"),
         "dev": identity.version.is_prerelease,
     }
+
+
+def _pythons(python: str, abi: str) -> str:
+    """Return the Pythons that a wheel's tags allow, as in `3.12`, `3.13t` or `3.10+`."""
+    minor = python.rpartition(".")[2][3:]
+    if not minor:
+        return "3"
+    if abi == "abi3" or python.startswith("py"):
+        return f"3.{minor}+"
+    return f"3.{minor}t" if abi.endswith("t") else f"3.{minor}"

@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from wheelkiln.model.cell import Axis
 from wheelkiln.model.formats import Document, Extensible
@@ -62,6 +63,8 @@ class SuiteRun(Extensible, kw_only=True, omit_defaults=False):
     """A job's status, or "unfinished" while the tests run and after they were killed."""
     attempts: int = 0
     command: str = ""
+    cell: dict[str, str] | UnsetType = UNSET
+    """For a merged wheel, the cell that it was installed in."""
 
     @property
     def has_passed(self) -> bool:
@@ -70,7 +73,8 @@ class SuiteRun(Extensible, kw_only=True, omit_defaults=False):
 
     def replaces(self, earlier: "SuiteRun") -> bool:
         """Return whether `earlier` ran in the same place as this run, or never had a place."""
-        return earlier.runtime is None or _place(earlier) == _place(self)
+        is_same_place = earlier.runtime is None or _place(earlier) == _place(self)
+        return is_same_place and earlier.cell == self.cell
 
 
 def _place(run: SuiteRun) -> object:
@@ -83,6 +87,12 @@ class ListedFile(Extensible, kw_only=True):
 
     file: str
     sha256: str
+
+
+class HeldWheel(ListedFile, kw_only=True):
+    """A cell's wheel that a merged wheel was made from."""
+
+    cell: dict[str, str]
 
 
 class ManifestEntry(Extensible, kw_only=True):
@@ -117,7 +127,14 @@ class ManifestEntry(Extensible, kw_only=True):
     """The cell that built the file, if this cell only checked it."""
     skipped_checks: list[str] = msgspec.field(default_factory=list)
     """The checks that `skip-checks` left out."""
+    holds: list[HeldWheel] = msgspec.field(default_factory=list)
+    """For a merged wheel, its cells. Its own `cell` then has only the Python and the platform."""
     tested: list[SuiteRun] = msgspec.field(default_factory=list)
+
+    @property
+    def held(self) -> HeldWheel:
+        """The wheel as a merged wheel's entry lists it."""
+        return HeldWheel(file=self.file, sha256=self.sha256, cell=self.cell)
 
     @property
     def listed(self) -> ListedFile:

@@ -30,6 +30,12 @@ def serves(wheel: Path, cell: Cell) -> bool:
     return not cell.framework or _admits(_parsed(metadata.get("requires_dist", [])), cell.framework)
 
 
+def serves_later_frameworks(wheel: Path, axis: Axis) -> bool:
+    """Return whether a wheel's requirements allow the framework's next version."""
+    required = parse_email(read_metadata(wheel))[0].get("requires_dist", [])
+    return _admits(_parsed(required), _next_release(axis))
+
+
 def serves_later_versions(wheel: Path, cell: Cell) -> bool:
     """Return whether a cell's wheel serves the next Python, or the framework's next version."""
     later = [cell._replace(python=_next_minor(cell.python))]
@@ -60,19 +66,26 @@ def uses_stable_abi(contents: Path, requirements: Iterable[Requirement], axis: A
     framework = FRAMEWORKS[axis.name]
     if not (framework.stable_symbols and _admits(requirements, _next_release(axis))):
         return False
-    imported = _imported_symbols(contents)
+    return calls_only_stable_abi(imported_symbols(filter(Path.is_file, contents.rglob("*"))), axis)
+
+
+def calls_only_stable_abi(imported: set[str], axis: Axis) -> bool:
+    """Return whether these symbols include the framework's, and only those that it keeps."""
+    framework = FRAMEWORKS[axis.name]
+    if not framework.stable_symbols:
+        return False
     return any(re.search(framework.stable_symbols, name) for name in imported) and not any(
         re.search(framework.unstable_symbols, name) for name in imported
     )
 
 
-def _imported_symbols(folder: Path) -> set[str]:
-    """Return the symbols that the binaries below a folder use, and that none of them defines."""
+def imported_symbols(files: Iterable[Path]) -> set[str]:
+    """Return the symbols that the binaries among these files use, and that none of them defines."""
     from elftools.elf.elffile import ELFFile
 
     used: set[str] = set()
     defined: set[str] = set()
-    for path in filter(Path.is_file, folder.rglob("*")):
+    for path in files:
         with path.open("rb") as file:
             if file.read(4) != b"\x7fELF":
                 continue

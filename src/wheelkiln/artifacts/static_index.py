@@ -11,7 +11,7 @@ from wheelkiln.config.project import check_url
 from wheelkiln.errors import ConfigError, WheelkilnError
 from wheelkiln.launcher.api import Lock
 from wheelkiln.matrix.cells import make_cell
-from wheelkiln.model.cell import in_stored_order
+from wheelkiln.model.cell import Cell, in_stored_order
 from wheelkiln.system.files import copy_file, write_bytes
 from wheelkiln.system.formats import load_document, save_document
 from wheelkiln.system.hashing import file_digest
@@ -19,7 +19,7 @@ from wheelkiln.system.hashing import file_digest
 from .bundle import open_bundle
 from .filenames import identify_own, read_metadata
 from .index_pages import write_pages
-from .index_state import ALWAYS_STORED, ANY_VARIANT, IndexedWheel, IndexState
+from .index_state import ALWAYS_STORED, ANY_VARIANT, MERGED_VARIANT, IndexedWheel, IndexState
 from .manifest import ManifestEntry
 from .wheelhouse import Wheelhouse
 
@@ -100,6 +100,7 @@ def _describe(path: Path, entry: ManifestEntry, base_url: str | None) -> Indexed
     frameworks: dict[str, str | None] = dict.fromkeys(ALWAYS_STORED)
     if cell.framework:
         frameworks[cell.framework.name] = cell.framework.minor
+    held = [make_cell(wheel.cell) for wheel in entry.holds]
     return IndexedWheel(
         file=path.name,
         sha256=entry.sha256,
@@ -107,9 +108,16 @@ def _describe(path: Path, entry: ManifestEntry, base_url: str | None) -> Indexed
         url=f"{folder.rstrip('/')}/{quote(path.name)}" if folder else None,
         metadata_sha256=hashlib.sha256(metadata).hexdigest(),
         requires_python=parse_email(metadata)[0].get("requires_python"),
-        variant=cell.local_version or ANY_VARIANT,
+        variant=MERGED_VARIANT if held else cell.local_version or ANY_VARIANT,
+        holds=[_versions(cell) for cell in held],
         extra=in_stored_order(frameworks | {"cuda": cell.cuda}),
     )
+
+
+def _versions(cell: Cell) -> dict[str, str]:
+    """Return the minor versions of a cell's framework and CUDA, by axis."""
+    versions = {cell.framework.name: cell.framework.minor} if cell.framework else {}
+    return versions | {"cuda": cell.cuda} if cell.cuda else versions
 
 
 def _load_state(output: Path) -> IndexState:

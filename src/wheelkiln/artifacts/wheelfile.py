@@ -14,13 +14,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS
-from wheelkiln.model.cell import Cell
-from wheelkiln.model.nightly import Nightly
+from wheelkiln.matrix.wheel_targets import WheelTarget
 
 from .filenames import name_in_files
 from .portability import uses_stable_abi
@@ -40,24 +40,25 @@ def unpack(wheel: Path, folder: Path) -> None:
         raise WheelkilnError(f"the build gave a damaged wheel, {wheel.name}: {error}") from None
 
 
-def label(
-    folder: Path, filename: str, cell: Cell, nightly: Nightly | None = None, local_prefix: str = ""
-) -> tuple[str, str]:
+def label(folder: Path, filename: str, target: WheelTarget) -> tuple[str, str]:
     """Write the cell into an unpacked wheel's version and requirements.
 
-    Return the wheel's new file name and version. `local_prefix` goes before the cell in the local
-    version. A wheel on the framework's stable ABI is pinned only from below, and its version
-    doesn't name the framework.
+    Return the wheel's new file name and version. The version doesn't name the framework if the
+    wheel has no pin, or uses the stable ABI and so is pinned only from below.
     """
+    cell, nightly = target.cell, target.nightly
     metadata, axis = _Metadata(folder), cell.framework
     own = metadata.get("Version")
-    if axis and uses_stable_abi(folder, requirements_of(folder), axis):
+    if axis and not target.wheel.pin:
+        metadata.add(axis.name)
+        cell = cell._replace(framework=None)
+    elif axis and uses_stable_abi(folder, requirements_of(folder), axis):
         is_prerelease = Version(axis.version).is_prerelease
         metadata.pin(axis.name, f">={axis.version if is_prerelease else axis.minor}")
         cell = cell._replace(framework=None)
     elif axis:
         metadata.pin(axis.name, f"=={axis.minor}.*")
-    local = ".".join(filter(None, (local_prefix, cell.local_version)))
+    local = ".".join(filter(None, (target.missing_features, cell.local_version)))
     version = with_local_version(nightly.version(own) if nightly else own, local)
     # Older backends keep the capitals and dots of a project's name, which PyPI refuses.
     is_normalized = filename.startswith(name_in_files(metadata.get("Name")) + "-")
@@ -97,10 +98,38 @@ def make_platform_specific(folder: Path) -> None:
     text = (info / "WHEEL").read_text(encoding="utf-8")
     text = re.sub(r"(?im)^(Root-Is-Purelib:) *true", r"\1 false", text)
     (info / "WHEEL").write_text(text, encoding="utf-8")
-    pure = folder / f"{info.stem}.data/purelib"
-    if pure.is_dir():
-        shutil.copytree(pure, folder, dirs_exist_ok=True)
-        shutil.rmtree(pure)
+    move_to_root(folder, "purelib")
+
+
+def move_to_root(folder: Path, scheme: str) -> None:
+    """Move the files of `purelib` or `platlib` out of an unpacked wheel's data folder."""
+    files = folder / f"{_dist_info(folder).stem}.data/{scheme}"
+    if files.is_dir():
+        shutil.copytree(files, folder, dirs_exist_ok=True)
+        shutil.rmtree(files)
+
+
+def remove_cell(folder: Path, filename: str) -> str:
+    """Take the cell out of an unpacked wheel's version, and return the wheel's new file name."""
+    metadata = _Metadata(folder)
+    version = Version(metadata.get("Version"))
+    return metadata.save(filename, with_local_version(version.public, _own_label(version)))
+
+
+def set_requirements(folder: Path, requirements: Sequence[str]) -> None:
+    """Replace all the requirements of an unpacked wheel."""
+    metadata = _Metadata(folder)
+    metadata.replace_all(requirements)
+    metadata.write()
+
+
+def set_tags(folder: Path, tags: str) -> None:
+    """Replace an unpacked wheel's tags with those of a file name, such as `cp312-abi3-any`."""
+    file = _dist_info(folder) / "WHEEL"
+    lines = file.read_text(encoding="utf-8").splitlines()
+    kept = [line for line in lines if line and not line.startswith("Tag:")]
+    added = sorted(f"Tag: {tag}" for tag in parse_tag(tags))
+    file.write_text("\n".join([*kept, *added, ""]), encoding="utf-8")
 
 
 def without_cell(wheel: Path, scratch: Path, destination: Path) -> Path:
@@ -109,10 +138,7 @@ def without_cell(wheel: Path, scratch: Path, destination: Path) -> Path:
     The requirements, including the pin on the framework, stay as they are.
     """
     unpack(wheel, scratch)
-    metadata = _Metadata(scratch)
-    version = Version(metadata.get("Version"))
-    plain = with_local_version(version.public, _own_label(version))
-    copy = destination / metadata.save(wheel.name, plain)
+    copy = destination / remove_cell(scratch, wheel.name)
     pack(scratch, copy, _date_of(wheel))
     return copy
 
@@ -181,6 +207,11 @@ class _Metadata:
             else:
                 del self._lines[index]
         return bool(found)
+
+    def replace_all(self, texts: Sequence[str]) -> None:
+        """Replace every requirement."""
+        self._lines = [line for line in self._lines if not line.startswith("Requires-Dist:")]
+        self._lines += [f"Requires-Dist: {text}" for text in texts]
 
     def add(self, text: str) -> None:
         """Add a requirement, unless there is an unconditional one on the same package."""

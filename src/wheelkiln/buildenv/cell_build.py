@@ -17,6 +17,7 @@ from .backend import BuildBackend
 from .build_system import build_requirements, default_config_settings, package_of, uses_cmake
 from .cell_environment import cell_environment, environment_step
 from .compilers import BuildLayout, Compilers
+from .installed_framework import copy_installed
 from .run_context import RunContext
 from .sources import Source
 from .startup_hook import install_startup_hook
@@ -63,9 +64,14 @@ class CellBuild:
     def new_environment(self) -> None:
         """Replace the environment with one that holds only the framework."""
         config, cell = self.run_context.project.config, self.target.cell
-        self.environment, self.framework_version = cell_environment(
-            self.runtime, config, cell, self.python, self.work / "env"
-        )
+        active, path = self.run_context.request.active, self.work / "env"
+        if active and active.sites and cell.framework:
+            self.environment = Environment(self.runtime, self.python, path)
+            self.framework_version = copy_installed(self.environment, active.sites, cell)
+        else:
+            self.environment, self.framework_version = cell_environment(
+                self.runtime, config, cell, self.python, path
+            )
 
     def install_build_requirements(self, more_tools: Sequence[str] = ()) -> None:
         """Install what the package declares, what its table adds, and the usual build tools."""

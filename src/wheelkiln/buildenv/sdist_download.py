@@ -2,12 +2,15 @@
 
 import hashlib
 import re
+import shutil
 import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name, parse_sdist_filename
@@ -29,43 +32,27 @@ if TYPE_CHECKING:
 _ADVICE = "Check the index's URL and credentials, and the proxy."
 
 
+class _ListedSdist(NamedTuple):
+    """An sdist in a `find-links` folder or on an index."""
+
+    version: Version
+    filename: str
+    save: Callable[[Path], object]
+    is_yanked: bool = False
+
+
 def download_sdist(release: Release, indexes: Indexes, folder: Path) -> None:
     """Save a release's sdist in `folder`, from the first `find-links` or index that has it."""
-    import requests
-
-    from wheelkiln.system.http import describe_failure
-
-    from .project_page import PAGE_HEADERS, read_project_page
-
     try:
         version = Version(release.version)
     except InvalidVersion:
         raise WheelkilnError(f"{release.version!r} is not a version of {release.name}.") from None
-    for links in filter(Path.is_dir, map(Path, indexes.find_links)):
-        for file in links.iterdir():
-            if _version_of(file.name, release) == version:
-                (folder / file.name).write_bytes(file.read_bytes())
-                return
     others = set()
-    for index in map(bare_url, filter(None, [*indexes.extra, indexes.default])):
-        url = re.sub(r"(?<=://)[^/]*@", "", index).rstrip("/")
-        client = index_client(index, indexes)
-        try:
-            page_url = f"{url}/{canonicalize_name(release.name)}/"
-            response = client.request("GET", page_url, headers=PAGE_HEADERS)
-            if response.status_code == HTTPStatus.NOT_FOUND:
-                continue
-            response.raise_for_status()
-            for package in read_project_page(response, release.name, _ADVICE):
-                found = _version_of(package.filename, release)
-                if found == version:
-                    file = folder / Path(package.filename).name
-                    _save(client, package.url, package.digests.get("sha256"), file)
-                    return
-                others |= {found} if found else set()
-        except requests.RequestException as error:
-            problem = describe_failure(error)
-            raise WheelkilnError(f"{index} can't be read: {problem}. {_ADVICE}") from None
+    for sdist in _listed_sdists(release.name, indexes):
+        if sdist.version == version:
+            sdist.save(folder / sdist.filename)
+            return
+        others.add(sdist.version)
     newest = ", ".join(map(str, sorted(others)[-5:])) or "none"
     raise WheelkilnError(
         f"the index has no sdist of {release.name} {release.version} (its newest: {newest}). "
@@ -73,13 +60,62 @@ def download_sdist(release: Release, indexes: Indexes, folder: Path) -> None:
     )
 
 
-def _version_of(filename: str, release: Release) -> Version | None:
+def newest_sdist(name: str, indexes: Indexes) -> Version:
+    """Return a project's newest version that has an sdist. A pre-release is the last resort."""
+    versions = [sdist.version for sdist in _listed_sdists(name, indexes) if not sdist.is_yanked]
+    if not versions:
+        raise WheelkilnError(
+            f'the index has no sdist of {name}. Check the name, or build from "git+URL@ref".'
+        )
+    return max(versions, key=lambda version: (not version.is_prerelease, version))
+
+
+def _listed_sdists(name: str, indexes: Indexes) -> Iterator[_ListedSdist]:
+    """Yield a project's sdists. An index is asked only once the earlier ones are used up."""
+    from .project_page import PAGE_HEADERS, read_project_page
+
+    for links in filter(Path.is_dir, map(Path, indexes.find_links)):
+        for file in links.iterdir():
+            if version := _version_of(file.name, name):
+                yield _ListedSdist(version, file.name, partial(shutil.copyfile, file))
+    for index in map(bare_url, filter(None, [*indexes.extra, indexes.default])):
+        url = re.sub(r"(?<=://)[^/]*@", "", index).rstrip("/")
+        client = index_client(index, indexes)
+        with _reading(index):
+            page_url = f"{url}/{canonicalize_name(name)}/"
+            response = client.request("GET", page_url, headers=PAGE_HEADERS)
+            if response.status_code == HTTPStatus.NOT_FOUND:
+                continue
+            response.raise_for_status()
+            packages = read_project_page(response, name, _ADVICE)
+        for package in packages:
+            if version := _version_of(package.filename, name):
+                save = partial(_save, client, package.url, package.digests.get("sha256"))
+                filename = Path(package.filename).name
+                yield _ListedSdist(version, filename, _reading(index)(save), package.is_yanked)
+
+
+@contextmanager
+def _reading(index: str) -> Iterator[None]:
+    """Turn a failed request into an error that names the index."""
+    import requests
+
+    from wheelkiln.system.http import describe_failure
+
+    try:
+        yield
+    except requests.RequestException as error:
+        problem = describe_failure(error)
+        raise WheelkilnError(f"{index} can't be read: {problem}. {_ADVICE}") from None
+
+
+def _version_of(filename: str, project: str) -> Version | None:
     """Return the version in a file name, or None unless it is an sdist of this project."""
     try:
         name, version = parse_sdist_filename(filename)
     except ValueError:
         return None
-    return version if name == canonicalize_name(release.name) else None
+    return version if name == canonicalize_name(project) else None
 
 
 def index_client(index: str, indexes: Indexes) -> "HttpClient":

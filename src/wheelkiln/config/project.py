@@ -54,7 +54,17 @@ def read_project(root: Path, pyproject: bytes) -> Project:
     tools = as_table(document.get("tool", {}), "tool")
     if "wheelkiln" not in tools:
         _refuse_misspelt_table(document, tools)
-    table = as_table(tools.get("wheelkiln", {}), TABLE)
+    return _read_table(root, document, as_table(tools.get("wheelkiln", {}), TABLE))
+
+
+def project_of_one_wheel(
+    root: Path, name: str, wheel: dict[str, Any], compat: dict[str, Any]
+) -> Project:
+    """Return a configuration that builds one wheel on the host, whatever files `root` has."""
+    return _read_table(root, {}, {"runtime": "host", "wheels": {name: wheel}, "compat": compat})
+
+
+def _read_table(root: Path, document: dict[str, Any], table: dict[str, Any]) -> Project:
     own = dict(table)
     wheels = as_table(own.pop("wheels", {}), f"{TABLE}.wheels")
     config = decode(own, Config, TABLE)

@@ -49,6 +49,15 @@ class ReleaseOptions(msgspec.Struct, kw_only=True):
     """On GitHub, one job builds the sdists, and another one sends the release."""
 
 
+class ActiveEnvironment(msgspec.Struct, kw_only=True):
+    """The user's own environment."""
+
+    command: str
+    """The command that builds for it, to show where a job says how to repeat it."""
+    sites: list[str]
+    """The folders to copy its framework from. Empty if the framework must be downloaded."""
+
+
 class Request(msgspec.Struct, kw_only=True):
     """What to plan. Each list that is not empty replaces the configured one."""
 
@@ -65,6 +74,8 @@ class Request(msgspec.Struct, kw_only=True):
     replay: str | None = None
     push: bool | None = None
     publish: bool = False
+    active: ActiveEnvironment | None = None
+    """Set by `wheelkiln build`, whose one cell is for the user's own environment."""
     run: RunOptions = msgspec.field(default_factory=RunOptions)
     distribution: Distribution = msgspec.field(default_factory=Distribution)
     release: ReleaseOptions = msgspec.field(default_factory=ReleaseOptions)

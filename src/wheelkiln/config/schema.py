@@ -42,6 +42,9 @@ class Wheel(Table):
     test_requires: list[str] = []
     features: dict[str, list[str]] = {}
     without: list[str] = []
+    pin: bool = True
+    merge: bool = False
+    share_device_code: bool = False
     shards: int = 1
     builder: str = ""
     dockerfile: str = ""

@@ -111,7 +111,11 @@ class _Layout:
         groups = self._by_kernels()
         groups.join_needs(
             unless=lambda job, need: (
-                need.placement.portable and self._kind_of_runner(job) != self._kind_of_runner(need)
+                need.placement.portable
+                and (
+                    job.placement.collects
+                    or self._kind_of_runner(job) != self._kind_of_runner(need)
+                )
             )
         )
         depths = self._depths(groups)

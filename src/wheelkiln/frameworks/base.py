@@ -88,6 +88,8 @@ class Framework:
     """A script for the import check. It may define `cxx11_abi()` and `load_library(path)`."""
     startup_script: ClassVar[Path | None] = None
     """A script that every Python process of a build runs first."""
+    cuda_script: ClassVar[Path | None] = None
+    """Part of a merged wheel's selector. It defines `framework_cuda(folder, packages)`."""
     other_packages: ClassVar[tuple[str, ...]] = ()
     """Other names under which a project may require it."""
     other_headers: ClassVar[tuple[str, ...]] = ()
@@ -150,6 +152,10 @@ class Framework:
         Every build gets them, since a package may use the builder without naming the axis.
         """
         return {}
+
+    def audit_stable_abi(self, binary: Path, minor: str) -> str | None:
+        """Return why a binary doesn't work with this version and all later ones, or None."""
+        return None
 
     def release_index(self, cuda: str, config: Config, *, nightly: bool = False) -> str | None:
         """Return the index that lists its builds for one CUDA, for `invoke upgrade` to ask.

@@ -8,10 +8,10 @@ import shlex
 from dataclasses import dataclass
 
 from . import archs
+from .hidden_flags import with_hidden_flags
 from .options import ARCH, DEPENDENCY, FORCED_INCLUDE, SEARCH_PATH, Option, parse
 from .paths import PathMap
 from .settings import Settings
-from .tools.nvcc.hidden_flags import with_hidden_flags
 
 _QUERIES = {"-E", "-M", "-MM", "-", "-###", "-dryrun", "--version", "-V", "--help", "-h"}
 _QUERY_PREFIXES = ("-print-", "--print-", "-dumpversion", "-dumpfullversion", "-dumpmachine")

@@ -5,7 +5,7 @@ from wheelkiln.config.schema import Wheel
 from wheelkiln.errors import ConfigError, suggest
 
 CHECKS = (
-    *("auditwheel", "libraries", "rpath", "tags", "archs"),
+    *("auditwheel", "libraries", "rpath", "tags", "abi", "archs"),
     *("twine", "install", "symbols", "import", "test-command"),
 )
 
@@ -23,6 +23,8 @@ def check_wheel_keys(wheel: Wheel, where: str) -> None:
                 f"{where}.replace-dependencies: {text!r} is not a requirement. Write it with the "
                 f'package\'s name, as in {name} = "{name}>=1.0", or write "" to remove it.'
             )
+    if wheel.share_device_code and not wheel.merge:
+        raise ConfigError(f"{where}.share-device-code is for a merged wheel. Add merge = true.")
     if wheel.config_settings and (wheel.build_command or wheel.dockerfile):
         raise ConfigError(
             f"{where}.config-settings are for the package's backend, which build-command and "

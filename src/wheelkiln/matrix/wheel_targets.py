@@ -43,6 +43,11 @@ class WheelTarget(NamedTuple):
         return f"wheel-{self.name}-{self.cell.label}"
 
     @property
+    def merge_id(self) -> str:
+        """The id of the job that merges this cell with the others of its Python and platform."""
+        return f"merge-{self.name}-py{self.cell.python}-{self.cell.platform}"
+
+    @property
     def title(self) -> str:
         return cell_title(self.name, self.cell.to_json())
 
@@ -108,6 +113,8 @@ def read_wheel_matrix(
         raise ConfigError(f"{where}: no cell of {name} can be built: {reasons}.")
     if own_archs and not any(target.archs for target in by_file.values()):
         warnings.append(f"{archs_key} has no effect, since {where} has no cuda axis")
+    if wheel.merge:
+        _check_mergeable([target.cell for target in by_file.values()], wheel_key(name))
     siblings = {target.cell for target in by_file.values()}
     if any(values for axis, values in request.axes.items() if axis != "cuda"):
         # The next run may build the cells that the flags left out.
@@ -134,6 +141,19 @@ def _add_target(
             f"{where}: two cells of {target.name} would share a file name (+{cell.local_version}, "
             f"Python {cell.python}): {other.id} and {target.id}. Keep one: a wheel serves "
             "every patch release of its framework, and holds any number of archs."
+        )
+
+
+def _check_mergeable(cells: list[Cell], where: str) -> None:
+    if len({cell.framework and cell.framework.name for cell in cells}) > 1:
+        raise ConfigError(
+            f"{where}.merge: a merged wheel requires one framework, and these cells differ in "
+            "theirs. Give each framework a table of its own."
+        )
+    if not all(cell.local_version for cell in cells):
+        raise ConfigError(
+            f"{where}.merge joins the cells of several CUDA or framework versions, and a cell of "
+            "this matrix has neither. Add that axis, or remove the key."
         )
 
 

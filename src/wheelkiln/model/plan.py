@@ -35,6 +35,8 @@ class Placement(NamedTuple):
     """Over how many machines the first job of a cache group spreads its compiles."""
     parts: tuple[str, ...] = ()
     """The platforms that other runners build ahead of it, each on its own kind of machine."""
+    collects: bool = False
+    """It takes results from many machines, so it doesn't pull the jobs that it needs onto one."""
     releases: bool = False
     """It needs upload credentials, so it runs where the results are gathered."""
     waits_for_all: bool = False

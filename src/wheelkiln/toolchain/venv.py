@@ -20,7 +20,7 @@ from wheelkiln.system.cache_dir import remove_tree
 
 from .python import Python
 
-_SHARED_FROM_BYTES = 8 << 20
+SHARED_FROM_BYTES = 8 << 20
 
 
 class Environment:
@@ -98,7 +98,7 @@ class Environment:
         Call this after installing, and before the project's own commands run.
         """
         for path, status in self._linked_files():
-            if status.st_size >= _SHARED_FROM_BYTES:
+            if status.st_size >= SHARED_FROM_BYTES:
                 os.chmod(path, stat.S_IMODE(status.st_mode) & ~0o222)
                 self._shared.setdefault(path, _stamp(status))
             else:

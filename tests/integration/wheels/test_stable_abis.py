@@ -33,7 +33,7 @@ def torches(tmp_path, monkeypatch):
         "torch/version.py": "cuda: 'str | None' = None",
         "torch/lib/libtorch_cpu.so": library.read_bytes(),
     }
-    for version in ("2.13.99", "2.14.99"):
+    for version in ("2.10.99", "2.13.99", "2.14.99"):
         make_wheel(tmp_path / "torches", "torch", version, files)
     monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path / "torches"))
 
@@ -57,6 +57,8 @@ def test_one_build_serves_two_pythons_and_two_torch_versions(project, torches):
     assert [entry["checks"]["import"] for entry in project.manifest] == ["passed"] * 4
     assert sum(bool(job.get("compiles")) for job in project.jobs) == 1
 
+    assert lowest["checks"]["abi"] == "passed"
+
     project.build()
     assert all(job["up_to_date"] for job in project.jobs)
 
@@ -66,3 +68,39 @@ def test_a_call_outside_the_stable_abi_keeps_a_wheel_for_each_torch(project, tor
     versions = [wheel.name.split("-")[1] for wheel in project.wheels]
     assert versions == ["1.0+torch2.13", "1.0+torch2.14"]
     assert b"Requires-Dist: torch==2.13.*" in project.in_wheel("METADATA")
+
+
+@pytest.mark.parametrize(
+    ("symbol", "message"),
+    [
+        ("PyCode_NewEmpty", "uses PyCode_NewEmpty, outside Python's stable ABI"),
+        ("PyType_GetName", "uses PyType_GetName, and so needs 3.11"),
+    ],
+)
+def test_an_abi3_wheel_that_uses_more_of_python_fails_its_audit(project, torches, symbol, message):
+    abi3_project(project, symbol)
+    output = project.fail("--python", PYTHON, "--torch", "2.14.99")
+    assert "check 'abi'" in output and message in output
+
+
+def test_a_call_that_the_lowest_torch_lacks_fails_its_audit(project, torches):
+    output = abi3_project(project, "torch_from_blob").fail("--python", PYTHON, "--torch", "2.10.99")
+    assert "uses torch_from_blob, which came with torch 2.11" in output
+
+
+def test_a_wheel_that_links_nothing_of_torch_is_told_once_and_can_drop_its_pin(project, torches):
+    matrix = f'matrix = {{ python = {PYTHONS}, torch = ["2.13.99", "2.14.99"] }}\n'
+    output = project.package("c").configure(matrix).build()
+    assert output.count("Give it pin = false") == output.count("tag its wheel abi3") == 1
+
+    project.forget_wheels()
+    output = project.configure(matrix + "pin = false\nmerge = true").build("--python", PYTHON)
+    assert [wheel.name.split("-")[1] for wheel in project.wheels] == ["1.0"]
+    assert b"Requires-Dist: torch\n" in project.in_wheel("METADATA")
+    assert [entry["checks"]["import"] for entry in project.manifest] == ["passed"] * 3
+    assert sum(bool(job.get("compiles")) for job in project.jobs) == 1
+
+
+def test_a_wheel_that_links_torch_cannot_drop_its_pin(project, torches):
+    abi3_project(project, "_ZN3c106answerEv").configure('pin = false\nmatrix.torch = ["2.14.99"]')
+    assert "this one uses libtorch_cpu.so" in project.fail()

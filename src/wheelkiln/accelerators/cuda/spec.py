@@ -14,6 +14,9 @@ HEADER_SUFFIXES = (".cuh",)
 DRIVER_LIBRARY = "libcuda.so.1"
 MANAGEMENT_LIBRARY = "libnvidia-ml.so.1"
 """NVML, which the driver installs too."""
+DRIVER_LIBRARIES = (DRIVER_LIBRARY, MANAGEMENT_LIBRARY)
+DRIVER_SCRIPT = Path(__file__).parent / "scripts/driver.py"
+"""Part of a merged wheel's selector. It defines `driver_cuda`."""
 DEVICE_CODE_SECTION = ".nv_fatbin"
 PACKAGE_FOLDERS = "nvidia/*/"
 """Where NVIDIA's packages on PyPI put their headers and libraries, below site-packages."""

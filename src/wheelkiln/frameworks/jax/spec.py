@@ -20,6 +20,7 @@ class Jax(Framework):
     display_name = "JAX"
     example_version = "0.10.2"
     version_pattern = r"(\d+\.\d+(?:\.\d+){0,2})"
+    cuda_script = Path(__file__).parent / "scripts/installed_cuda.py"
     other_packages = ("jaxlib",)
     other_headers = ("xla",)
 

@@ -51,6 +51,7 @@ class TensorFlow(Framework):
     library_folders = ("tensorflow", "tensorflow/python")
     version_file = "python/platform/build_info.py"
     probe = _FOLDER / "scripts/probe.py"
+    cuda_script = _FOLDER / "scripts/installed_cuda.py"
     other_packages = ("tensorflow-cpu", "tensorflow-gpu")
     kernel_suffixes = (".cu.cc",)
 

@@ -54,6 +54,7 @@ class Torch(Framework):
     version_file = "version.py"
     probe = _FOLDER / "scripts/probe.py"
     startup_script = _FOLDER / "scripts/startup.py"
+    cuda_script = _FOLDER / "scripts/installed_cuda.py"
     stable_symbols = r"^(?:aoti_)?torch_"
     # Mangled names in its C++ namespaces, or with arguments from them, and its Python bindings.
     unstable_symbols = r"^_Z.*N[KVRO]*(?:2at|3c10|4c10d|5torch|6caffe2)|^(?:_Z\d+)?THC?P"
@@ -100,6 +101,11 @@ class Torch(Framework):
         # Otherwise torch puts ccache or sccache in front of the launcher.
         variables = {"TORCH_NO_COMPILER_WRAPPER": "1"}
         return variables | {"PYTORCH_NVCC": "nvcc"} if has_cuda else variables
+
+    def audit_stable_abi(self, binary: Path, minor: str) -> str | None:
+        from .audit import stable_abi_problem
+
+        return stable_abi_problem(binary, minor)
 
     def release_index(self, cuda: str, config: Config, *, nightly: bool = False) -> str:
         index = pytorch_index(cuda, os.environ.get("WHEELKILN_TORCH_INDEX") or config.torch_index)

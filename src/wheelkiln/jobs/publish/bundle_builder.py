@@ -11,6 +11,7 @@ from wheelkiln.artifacts.wheelfile import without_cell
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.buildenv.sdist import HOW_TO_ADD_FILES
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.matrix.cells import cell_title, make_cell
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system.hashing import file_digest
@@ -32,18 +33,16 @@ class BundleBuilder:
         self._sdists: dict[str, str] = {}
         self.files: dict[str, BundleFile] = {}
 
-    def add_wheel(
-        self, target: TargetSettings, cell: WheelTarget, entry: ManifestEntry, *, optional: bool
-    ) -> str:
+    def add_wheel(self, target: TargetSettings, entry: ManifestEntry, *, optional: bool) -> str:
         """Copy a wheel in, renamed if it is for PyPI, and return its file name."""
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             # The copy is what is checked and sent: another run may be writing to the wheelhouse.
             copy = Path(shutil.copy(self._wheelhouse.folder / entry.file, scratch))
             if file_digest(copy) != entry.sha256:
                 raise WheelkilnError(f"{entry.file} changed while it was read. Run again.")
-            if target.is_main and cell.cell.local_version:
+            if target.is_main and make_cell(entry.cell).local_version:
                 copy = without_cell(copy, copy.with_name("contents"), copy.parent)
-            return self._add(copy, cell.title, entry, optional)
+            return self._add(copy, cell_title(entry.name, entry.cell), entry, optional)
 
     def add_sdist(self, wheel: WheelTarget, job_context: JobContext) -> str:
         """Build a package's sdist, once, and return its file name. Add its wheels first."""

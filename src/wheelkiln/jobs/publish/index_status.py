@@ -120,7 +120,8 @@ class IndexStatus:
                 fits_python(tag, cell.python) and tag.platform.endswith(("any", cell.platform))
                 for tag in tags
             )
-            if fits and (target.is_main or _is_labelled_for(file.version.local or "", cell)):
+            names_no_cell = target.is_main or target.takes_merged(wheel.wheel)
+            if fits and (names_no_cell or _is_labelled_for(file.version.local or "", cell)):
                 return True
         return False
 

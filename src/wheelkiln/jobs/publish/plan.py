@@ -56,6 +56,7 @@ class PublishKind(JobKind):
         if not release or not (release.needed or self.is_asked_for):
             return []
         needed_ids = {wheel.id for wheel in release.needed}
+        needed_ids |= {wheel.merge_id for wheel in release.needed if wheel.wheel.merge}
         adds_only = needed_ids and not release.is_due
         reason = "the named targets may lack some cells" if adds_only else release.decision.reason
         job = self._job(release.name, reason, release.version)

@@ -57,7 +57,7 @@ class ReleasePlan(NamedTuple):
         return [
             wheel
             for wheel in self.cells
-            if wheel.name in names and _is_variant(wheel.cell, variant)
+            if wheel.name in names and (wheel.wheel.merge or _is_variant(wheel.cell, variant))
         ]
 
     def additions(self, target: TargetSettings) -> list[WheelTarget]:
@@ -118,7 +118,10 @@ def _check_variant(release: ReleasePlan) -> None:
     for target in (t for t in release.publishing.targets if t.is_main):
         cells_by_name: dict[str, list[Cell]] = {name: [] for name in target.wheels}
         for wheel in release.cells_of(target):
-            cells_by_name[wheel.name].append(wheel.cell)
+            if wheel.wheel.merge:
+                cells_by_name.pop(wheel.name, None)
+            else:
+                cells_by_name[wheel.name].append(wheel.cell)
         for name, cells in cells_by_name.items():
             if cells and len({(cell.python, cell.platform) for cell in cells}) == len(cells):
                 continue
@@ -127,7 +130,8 @@ def _check_variant(release: ReleasePlan) -> None:
             problem = "leaves several" if cells else "matches no cell"
             raise ConfigError(
                 f"PyPI takes one wheel for each Python and platform, and {PUBLISH_TABLE}.variant "
-                f"{problem} of {name}. Write it like variant = {{ {axes} }}."
+                f"{problem} of {name}. Write it like variant = {{ {axes} }}, or give the wheel "
+                "merge = true, so that one file holds them all."
             )
 
 

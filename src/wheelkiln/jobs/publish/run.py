@@ -1,11 +1,13 @@
 """Runs the publish job: checks everything, saves the release, sends it, and reads it back."""
 
 import os
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from wheelkiln.artifacts.bundle import Bundle, BundleTarget, open_bundle
+from wheelkiln.artifacts.filenames import identify_own
 from wheelkiln.artifacts.manifest import ManifestEntry
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.buildenv.runtimes import image_request
@@ -27,6 +29,7 @@ from .release_plan import ReleasePlan
 from .sdists import prepare_sdists, sdist_cells
 from .selection import select
 from .sending import BEGUN_MARKER, RELEASES_FOLDER, Sender, begun_bundle, shown_path
+from .settings import TargetSettings
 from .tables import read_publishing
 from .targets.base import ReleaseIdentity
 from .upload import ConflictingFile
@@ -185,7 +188,7 @@ class _ReleaseRun:
                 "(`invoke init --ci github`), or take that platform out of the matrix."
             )
         entries = select(run_context.project, run_context.wheelhouse, self._release, wheels)
-        untested = {id: cell_title(e.name, e.cell) for id, e in entries.items() if not e.tested}
+        untested = {id: title for id, e in entries.items() if (title := _untested_title(e))}
         if titles := [title for id, title in untested.items() if id in self._tested_ids]:
             raise WheelkilnError(
                 f"a release is due, but this run skipped the tests of {', '.join(titles)}. Run it "
@@ -217,6 +220,19 @@ class _ReleaseRun:
                 f'{rules.abridged([*files])}. If that is meant, set runtime = "host"'
             )
 
+    def _warn_of_flat_lists(self, target: TargetSettings, files: list[str]) -> None:
+        """Warn if installers would have to choose among a package's variants."""
+        if target.table.github_release:
+            return
+        versions = {identify_own(file)[:2] for file in files}
+        for project, count in Counter(project for project, _ in versions).items():
+            if count > 1:
+                self._job_context.warn(
+                    f"{target.name} gets {count} variants of {project} in one list. Installers "
+                    "take the highest, and replace the user's framework to fit it. Give the "
+                    "wheel merge = true, or have users name the variant, as `invoke index` does"
+                )
+
     def _build_bundle(self, folder: Path, cells: CellsByTarget, *, adding: bool) -> Bundle:
         release, released = self._release, self._release.publishing.released
         self._job_context.enter("checking the wheelhouse")
@@ -224,11 +240,10 @@ class _ReleaseRun:
         builder, bundle_targets = BundleBuilder(folder, self._run_context), {}
         for target in (t for t in release.publishing.targets if cells.get(t.name)):
             files = [
-                builder.add_wheel(
-                    target, wheel, entries[wheel.id], optional=adding or wheel.name not in released
-                )
-                for wheel in cells[target.name]
+                builder.add_wheel(target, entries[id], optional=adding or name not in released)
+                for id, name in _jobs_for(target, cells[target.name]).items()
             ]
+            self._warn_of_flat_lists(target, files)
             for wheel in [] if adding else sdist_cells(release, target):
                 files.append(builder.add_sdist(wheel, self._job_context))
             url = self._sender.connect(target).url
@@ -237,6 +252,20 @@ class _ReleaseRun:
         bundle = Bundle(version, commit, tag, list(builder.files.values()), bundle_targets)
         bundle.save(folder)
         return bundle
+
+
+def _jobs_for(target: TargetSettings, wheels: list[WheelTarget]) -> dict[str, str]:
+    """Return the ids of the jobs whose files a target gets, each with its wheel's name."""
+    return {w.merge_id if target.takes_merged(w.wheel) else w.id: w.name for w in wheels}
+
+
+def _untested_title(entry: ManifestEntry) -> str | None:
+    """Return the title of a wheel if its tests have not run, or not in every cell that it holds."""
+    tested = [run.cell for run in entry.tested]
+    for held in entry.holds:
+        if held.cell not in tested:
+            return f"the merged {cell_title(entry.name, held.cell)}"
+    return None if tested else cell_title(entry.name, entry.cell)
 
 
 @contextmanager

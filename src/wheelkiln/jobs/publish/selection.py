@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from packaging.version import Version
 
-from wheelkiln.artifacts.build_settings import differing_settings, settings_record
+from wheelkiln.artifacts.build_settings import differing_settings, merge_settings, settings_record
 from wheelkiln.artifacts.manifest import (
     FolderOrigin,
     GitOrigin,
@@ -31,7 +31,10 @@ class _NotReleasable(Exception):
 def select(
     project: Project, wheelhouse: Wheelhouse, release: ReleasePlan, cells: list[WheelTarget]
 ) -> dict[str, ManifestEntry]:
-    """Return the manifest entry of each wheel, by job id. Every problem is reported at once."""
+    """Return the manifest entries of the cells and of their merged wheels, by job id.
+
+    Every problem is reported at once.
+    """
     entries, failed = wheelhouse.entries(), wheelhouse.failed_tests()
     by_sha256 = {entry.sha256: entry for entry in entries}
     by_name_and_cell = defaultdict(list)
@@ -50,6 +53,16 @@ def select(
                 raise _NotReleasable(why)
         except _NotReleasable as problem:
             problems.append(f"{target.title}: {problem}")
+    for key, held in ({} if problems else _to_merge(cells)).items():
+        try:
+            chosen[key] = _find_merged(entries, held, chosen)
+            _check(wheelhouse, chosen[key], held[0])
+            if why := failed.explain(chosen[key]):
+                raise _NotReleasable(why)
+        except _NotReleasable as problem:
+            problems.append(
+                f"the merged {held[0].name} for Python {held[0].cell.python}: {problem}"
+            )
     if problems:
         names = " ".join(dict.fromkeys(target.name for target in cells))
         command = f"nox -s wheels -- {names}" + (" --nightly" if release.nightly else "")
@@ -82,6 +95,27 @@ def _find(found: list[ManifestEntry], release: ReleasePlan, target: WheelTarget)
     return current[0]
 
 
+def _to_merge(cells: list[WheelTarget]) -> dict[str, list[WheelTarget]]:
+    """Return the cells that each merged wheel must hold, by its job's id."""
+    groups: defaultdict[str, dict[str, WheelTarget]] = defaultdict(dict)
+    for target in (target for target in cells if target.wheel.merge):
+        groups[target.merge_id][target.id] = target
+    return {key: list(group.values()) for key, group in groups.items()}
+
+
+def _find_merged(
+    entries: list[ManifestEntry], cells: list[WheelTarget], chosen: dict[str, ManifestEntry]
+) -> ManifestEntry:
+    """Return the entry of the wheel that was merged from exactly these cells' wheels."""
+    held = [chosen[target.id].held for target in cells]
+    for entry in entries:
+        if len(entry.holds) == len(held) and all(wheel in entry.holds for wheel in held):
+            if entry.settings != merge_settings(cells[0].wheel):
+                raise _NotReleasable("it was merged under other settings than the committed ones")
+            return entry
+    raise _NotReleasable("it is not in the manifest, or holds other wheels than the matrix gives")
+
+
 def _has_version(entry: ManifestEntry, release: ReleasePlan) -> bool:
     built = Version(entry.version)
     if release.nightly and not release.decision.file:
@@ -112,7 +146,8 @@ def _check(wheelhouse: Wheelhouse, entry: ManifestEntry, target: WheelTarget) ->
     if isinstance(entry.source, FolderOrigin) and entry.source.dirty:
         raise _NotReleasable("it was built from a dirty tree")
     archs = list(map(str, target.archs))
-    if entry.archs != archs:
+    # A merged wheel's cells may differ in their archs, and each is checked by itself.
+    if entry.archs != archs and not entry.holds:
         built = " ".join(entry.archs or ["no arch"])
         raise _NotReleasable(f"it was built for {built}, and not for {' '.join(archs)}")
     checks = dict.fromkeys(_REQUIRED_CHECKS) | entry.checks

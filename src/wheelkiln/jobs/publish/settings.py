@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from wheelkiln.config.decode import child
 from wheelkiln.config.release import PUBLISH_TABLE
-from wheelkiln.config.schema import Destination, Publish
+from wheelkiln.config.schema import Destination, Publish, Wheel
 
 PYPI = "pypi"
 
@@ -21,6 +21,13 @@ class TargetSettings(NamedTuple):
     def is_main(self) -> bool:
         """Whether this is the publish table's own target, which is held to PyPI's rules."""
         return self.name == PYPI
+
+    def takes_merged(self, wheel: Wheel) -> bool:
+        """Return whether it gets a wheel's merged file in place of the cells' own.
+
+        Installers choose among an index's files, and would prefer a cell's to the merged one.
+        """
+        return wheel.merge and not self.table.github_release
 
     @property
     def where(self) -> str:

@@ -108,6 +108,12 @@ class Upload:
         identity = file.identity
         found = [other for other in self.listed[identity.project] if other.identity == identity]
         if found and file.optional:
+            is_merged = file.built and file.built.holds
+            if is_merged and self.target.digest(found[0], retries) != file.sha256:
+                self._job_context.note(
+                    f"{self.target.settings.name} keeps its own {file.file}. A merged wheel gains "
+                    "no cells after its upload: new ones need a new version."
+                )
             return True
         for other in found:
             if (sha256 := self.target.digest(other, retries)) != file.sha256:

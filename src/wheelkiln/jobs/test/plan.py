@@ -1,6 +1,6 @@
 """Plans the jobs that run the project's tests against each installed wheel."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
@@ -61,24 +61,33 @@ class WheelTestKind(JobKind):
     def candidates(self, selection: Selection, earlier: Sequence[Job]) -> list[Job]:
         if not self._suite or self._withheld:
             return []
-        settings = self._suite.settings
-        wheel_ids = {job.id for job in earlier if job.kind == "wheel"}
-        return [
-            Job(
-                id="test" + wheel.id.removeprefix("wheel"),
-                kind=self.name,
-                name=wheel.name,
-                cell=wheel.cell,
-                # On a runner of their own, the tests must be sent the needed wheels too.
-                needs=[wheel.id, *(id for id in wheel.needs if id in wheel_ids)],
-                reason=self._reason or wheel.reason,
-                title=f"{wheel.title} tests",
-                placement=Placement(settings.gpus, settings.longest, wheel.placement.platforms),
-                verifies=wheel.id,
-                on_demand=True,
-            )
-            for wheel in self._tested_wheels(earlier)
-        ]
+        wheels = {job.id: job for job in earlier if job.kind == "wheel"}
+        tested = {wheel.id: wheel for wheel in self._tested_wheels(earlier)}
+        jobs = [self._job(self._suite, wheel, wheels) for wheel in tested.values()]
+        for merge in (job for job in earlier if job.kind == "merge"):
+            held = (tested[id] for id in merge.needs if id in tested)
+            jobs += [
+                _of_merged_wheel(self._job(self._suite, wheel, wheels), merge)
+                for wheel in held
+                if wheel.name == merge.name
+            ]
+        return jobs
+
+    def _job(self, suite: Suite, wheel: Job, wheel_ids: Container[str]) -> Job:
+        settings = suite.settings
+        return Job(
+            id="test" + wheel.id.removeprefix("wheel"),
+            kind=self.name,
+            name=wheel.name,
+            cell=wheel.cell,
+            # On a runner of their own, the tests must be sent the needed wheels too.
+            needs=[wheel.id, *(id for id in wheel.needs if id in wheel_ids)],
+            reason=self._reason or wheel.reason,
+            title=f"{wheel.title} tests",
+            placement=Placement(settings.gpus, settings.longest, wheel.placement.platforms),
+            verifies=wheel.id,
+            on_demand=True,
+        )
 
     def skipped(self, planned: Sequence[Job]) -> list[Skipped]:
         if not self._withheld:
@@ -105,6 +114,18 @@ class WheelTestKind(JobKind):
     def _tested_wheels(self, jobs: Sequence[Job]) -> list[Job]:
         names = set(self._suite.wheels if self._suite else ())
         return [job for job in jobs if job.kind == "wheel" and job.name in names]
+
+
+def _of_merged_wheel(test: Job, merge: Job) -> Job:
+    """Return the job that runs a cell's tests against the merged wheel."""
+    return msgspec.structs.replace(
+        test,
+        id=f"{test.id}-merged",
+        needs=[*test.needs, merge.id],
+        title=f"{test.title} of the merged wheel",
+        placement=test.placement._replace(collects=True),
+        verifies=merge.id,
+    )
 
 
 def _settings(config: Config) -> object:

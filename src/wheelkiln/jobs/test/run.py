@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from wheelkiln.artifacts.contents import member_names
 from wheelkiln.artifacts.manifest import SuiteRun
+from wheelkiln.artifacts.merged import cuda_choice
 from wheelkiln.buildenv.cell_environment import cell_environment
 from wheelkiln.buildenv.needed_wheels import asked_for, copy_wheels
 from wheelkiln.buildenv.run_context import RunContext
@@ -39,9 +41,9 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
         job.name,
         [*cell.flags, *run_context.request.build_flags],
     )
-    entry = run_context.wheels[job.needs[0]]
+    built, entry = run_context.wheels[job.needs[0]], run_context.wheels[job.verifies or ""]
     image_name = (
-        run_context.request.image or table.image or (entry.image.name if entry.image else None)
+        run_context.request.image or table.image or (built.image.name if built.image else None)
     )
     image = run_context.runtimes.choose_image(image_name, cell, job_context) if image_name else None
 
@@ -49,12 +51,12 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
     def set_up(container_args: list[str]) -> Iterator[ScriptCommand]:
         with run_context.runtimes.open(image, job_context, container_args) as runtime:
             job_context.enter("installing the wheel")
-            wheels = copy_wheels(run_context.wheelhouse, [*entry.needs, entry.listed], runtime.work)
+            wheels = copy_wheels(run_context.wheelhouse, [*built.needs, entry.listed], runtime.work)
             wheel = wheels[-1]
             folder = _copy_project(run_context, job.name, wheel, runtime, job_context)
             check_called_scripts(folder, table.command, folder)
             environment = _install(run_context, suite, cell, wheels, runtime, folder)
-            env = environment.activation()
+            env = environment.activation() | (cuda_choice(wheel.name, cell) if entry.holds else {})
             yield ScriptCommand(runtime, ["sh", "-ec", table.command], env, folder)
             environment.check_shared_files()
 
@@ -65,6 +67,7 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
         gpus=[gpu.name for gpu in job_context.reservation.gpus],
         status="unfinished",
         command=table.command,
+        cell=job.cell if entry.holds else UNSET,
     )
     # Recorded first, so that a run that is killed does not leave the wheel looking fine.
     run_context.wheelhouse.record_test(entry, run)
@@ -92,13 +95,18 @@ def record_failures_to_start(
         if record.status not in FAILURES:
             continue
         # With --fail-fast, the run may stop before the wheel's job has said which wheel it is.
-        built = run_context.wheels.get(job.needs[0])
+        built = run_context.wheels.get(job.verifies or "")
+        is_merged = job.verifies != job.needs[0]
+        cell = job.cell if is_merged else UNSET
         for entry in wheelhouse.complete_entries():
-            is_its_wheel = (entry.name, entry.cell) == (job.name, job.cell) and (
-                built is None or built.sha256 == entry.sha256
+            cells = [held.cell for held in entry.holds] if is_merged else [entry.cell]
+            is_its_wheel = (
+                entry.name == job.name
+                and job.cell in cells
+                and (built is None or built.sha256 == entry.sha256)
             )
-            if is_its_wheel and all(run.has_passed for run in entry.tested):
-                run = SuiteRun(status=record.status, command=suite.table.command)
+            if is_its_wheel and all(run.has_passed for run in entry.tested if run.cell == cell):
+                run = SuiteRun(status=record.status, command=suite.table.command, cell=cell)
                 wheelhouse.record_test(entry, run)
 
 

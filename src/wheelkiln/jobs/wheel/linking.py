@@ -13,9 +13,8 @@ from wheelkiln.accelerators.cuda.libraries import library_of_file
 from wheelkiln.accelerators.cuda.requirements import requirement_for
 from wheelkiln.artifacts import wheelfile
 from wheelkiln.buildenv.cell_build import CellBuild
+from wheelkiln.checks.binaries import Binary, find_binaries, is_relocatable, provided_libraries
 from wheelkiln.frameworks import framework_of
-
-from .binaries import Binary, find_binaries, is_relocatable, provided_libraries
 
 _GLIBC = "libc.so.6"
 # Every system has these, so a requirement's copy of one is never the one that was linked.
@@ -93,7 +92,9 @@ class Linker:
         library, home = library_of_file(name), self._cell_build.compilers.cuda_home
         if not (library and home):
             return None
-        if self._framework and self._framework.loads_cuda_runtime and library.comes_with_frameworks:
+        # Without a pin, the user's framework may be built for another CUDA.
+        framework = self._framework if self._cell_build.target.wheel.pin else None
+        if framework and framework.loads_cuda_runtime and library.comes_with_frameworks:
             return None
         return requirement_for(self._cell_build.runtime, home, library, name)
 

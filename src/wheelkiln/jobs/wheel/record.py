@@ -13,19 +13,19 @@ from wheelkiln.buildenv.runtimes import describe_runtime
 from wheelkiln.buildenv.source_reads import parts_read
 from wheelkiln.buildenv.source_tree import is_git_state
 from wheelkiln.buildenv.sources import Source
+from wheelkiln.checks.binaries import UnpackedWheel
+from wheelkiln.checks.wheel import Checks
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.config.sources import Folder, watched_paths
 from wheelkiln.config.wheels import wheel_key
 from wheelkiln.system.hashing import file_digest
 
-from .checks import Checks
 from .inputs import WheelInputs
-from .repair import Repaired
 
 
 def manifest_entry(
     cell_build: CellBuild,
-    wheel: Repaired,
+    wheel: UnpackedWheel,
     checks: Checks,
     inputs: WheelInputs,
     files_read: list[str],

@@ -1,18 +1,17 @@
 """Makes a built wheel portable: runs auditwheel, corrects its search paths, and labels it."""
 
-import os
 import re
-import sys
-import sysconfig
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import NamedTuple
 
 from wheelkiln.artifacts import wheelfile
 from wheelkiln.buildenv.build_system import package_of
 from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.buildenv.compilers import source_date_epoch
 from wheelkiln.buildenv.failed_build import force_build_advice
+from wheelkiln.buildenv.repair_tools import repair_tools
+from wheelkiln.checks.abi import refuse_framework_calls
+from wheelkiln.checks.binaries import Binary, UnpackedWheel, code_digest, find_binaries
+from wheelkiln.checks.failures import failed_check
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.launcher.api import linked_folder
@@ -20,26 +19,11 @@ from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.system.excerpt import excerpt
 from wheelkiln.system.log import redact
 from wheelkiln.system.process import CommandFailed
-from wheelkiln.toolchain.python import find_python
-from wheelkiln.toolchain.venv import Environment
 
-from .binaries import Binary, code_digest, find_binaries
-from .failures import failed_check
 from .linking import Linker
 
-_AUDITWHEEL_PYTHON = "3.12"
 
-
-class Repaired(NamedTuple):
-    """A finished wheel, with the folder that holds its unpacked contents."""
-
-    wheel: Path
-    version: str
-    contents: Path
-    binaries: list[Binary]
-
-
-def repair(cell_build: CellBuild, built: Path) -> Repaired:
+def repair(cell_build: CellBuild, built: Path) -> UnpackedWheel:
     """Return the wheel that users get, made from the one that the build gave."""
     cell_build.job_context.enter("repairing")
     target, contents = cell_build.target, cell_build.work / "contents"
@@ -50,13 +34,13 @@ def repair(cell_build: CellBuild, built: Path) -> Repaired:
         if target.wheel.launcher and not target.wheel.dockerfile:
             _refuse_foreign_binaries(cell_build, binaries)
         built = _repair_binaries(cell_build, built, contents)
-    filename, labelled = wheelfile.label(
-        contents, built.name, target.cell, target.nightly, target.missing_features
-    )
+    if not target.wheel.pin:
+        refuse_framework_calls(binaries, target.cell)
+    filename, labelled = wheelfile.label(contents, built.name, target)
     wheelfile.pack(contents, cell_build.work / filename, int(source_date_epoch()))
     # Repair and the label have changed their paths and their RPATHs.
     repaired = find_binaries(contents) if binaries else []
-    return Repaired(cell_build.work / filename, labelled, contents, repaired)
+    return UnpackedWheel(cell_build.work / filename, labelled, contents, repaired)
 
 
 def _replace_dependencies(cell_build: CellBuild, contents: Path) -> None:
@@ -72,7 +56,7 @@ def _replace_dependencies(cell_build: CellBuild, contents: Path) -> None:
 
 def _repair_binaries(cell_build: CellBuild, built: Path, contents: Path) -> Path:
     """Make the binaries in `contents` load on users' machines. Return a wheel of the right name."""
-    python, env = _repair_tools(cell_build)
+    python, env = repair_tools(cell_build)
     wheelfile.make_platform_specific(contents)
     linker = Linker(cell_build, contents, env)
     linker.link_siblings()
@@ -111,35 +95,6 @@ def _refuse_foreign_binaries(cell_build: CellBuild, binaries: list[Binary]) -> N
             f"source. {force_build_advice(cell_build.source_folder)} If the file is meant to be "
             "shipped as it is, list it under prebuilt."
         )
-
-
-def _repair_tools(cell_build: CellBuild) -> tuple[str, dict[str, str]]:
-    """Return the Python that has auditwheel, and the variables to run it with.
-
-    auditwheel copies libraries from the system that it runs on, so a container needs its own.
-    """
-    runtime = cell_build.runtime
-    if not runtime.is_container:
-        scripts = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
-        return sys.executable, {
-            "PATH": os.pathsep.join([*scripts, runtime.env["PATH"]]),
-            "PYTHONNOUSERSITE": "",
-        }
-    too_old = cell_build.target.cell.python in ("3.8", "3.9")
-    python = find_python(runtime, _AUDITWHEEL_PYTHON) if too_old else cell_build.python
-    tools = Environment(runtime, python, cell_build.work / "tools")
-    tools.install(
-        [_as_installed_here("auditwheel"), _as_installed_here("patchelf")], "installing auditwheel"
-    )
-    return str(tools.python), tools.activation()
-
-
-def _as_installed_here(name: str) -> str:
-    """Return a requirement on the version of a package that wheelkiln itself uses."""
-    try:
-        return f"{name}=={version(name)}"
-    except PackageNotFoundError:
-        return name
 
 
 def _run_auditwheel(

@@ -28,7 +28,7 @@ from .sharing import SharedWheels
 from .shell import kept_on_failure, shell_in_cell
 
 if TYPE_CHECKING:
-    from .repair import Repaired
+    from wheelkiln.checks.binaries import UnpackedWheel
 
 
 class WheelJobs:
@@ -167,7 +167,9 @@ class WheelJobs:
     ) -> Outcome:
         """Build the wheel or take the shared one, check it, and add it to the wheelhouse."""
         # Imported late: a run with nothing to do should not pay for them.
-        from .checks import Checks
+        from wheelkiln.checks.wheel import Checks
+
+        from .advice import ways_to_build_less
         from .installer_copy import write_installer_copy
         from .record import as_shared, manifest_entry, own_files_read, warn_of_unwatched_files
 
@@ -188,13 +190,15 @@ class WheelJobs:
             detail += f", built for {cell_title('', entry.built_for or {}).strip()}"
         else:
             warn_of_unwatched_files(cell_build, inputs.source, entry.also_read)
+            for advice in ways_to_build_less(wheel, target):
+                cell_build.job_context.note(advice)
         wheelhouse.add(wheel.wheel, entry)
         self._run_context.wheels[target.id] = entry
         placed = wheelhouse.folder / entry.file
         write_installer_copy(target, placed, checks.cxx11_abi, cell_build.work)
         return Outcome("passed", detail)
 
-    def _build(self, cell_build: CellBuild) -> "Repaired":
+    def _build(self, cell_build: CellBuild) -> "UnpackedWheel":
         from .build import build_wheel
         from .dockerfile import build_by_dockerfile
         from .repair import repair
@@ -208,22 +212,20 @@ class WheelJobs:
         self._shared.give_way(target, wheel.wheel)
         return wheel
 
-    def _unpack(self, cell_build: CellBuild, shared: ManifestEntry) -> "Repaired":
+    def _unpack(self, cell_build: CellBuild, shared: ManifestEntry) -> "UnpackedWheel":
         """Return another cell's wheel as the checks take it."""
         from wheelkiln.artifacts.wheelfile import unpack
-
-        from .binaries import find_binaries
-        from .repair import Repaired
+        from wheelkiln.checks.binaries import UnpackedWheel, find_binaries
 
         [wheel] = copy_wheels(self._run_context.wheelhouse, [shared.listed], cell_build.work)
         contents = cell_build.work / "contents"
         unpack(wheel, contents)
-        # The checks may need the driver's stub, which a build would have made.
-        cell_build.compilers.link_cuda_home([], cell_build.source_folder)
-        return Repaired(wheel, shared.version, contents, find_binaries(contents))
+        return UnpackedWheel(wheel, shared.version, contents, find_binaries(contents))
 
 
 def _repeat_command(target: WheelTarget, request: Request, shard: tuple[int, int] | None) -> str:
+    if request.active:
+        return request.active.command
     flags = [*target.cell.flags, *request.build_flags]
     flags += [("source", request.source), ("verify-cache", request.run.verify_cache)]
     flags += [

@@ -42,7 +42,8 @@ class SharedWheels:
         earlier = [
             entry
             for entry in wheelhouse.complete_entries()
-            if entry.name == target.name and _is_lower(make_cell(entry.cell), target.cell)
+            if entry.name == target.name and not entry.holds
+            if _is_lower(make_cell(entry.cell), target.cell)
         ]
         lower = self._lower(target)
         if lower and (any(map(self._is_portable, earlier)) or _may_be_portable(inputs)):
@@ -87,6 +88,8 @@ class SharedWheels:
 
 def _may_be_portable(inputs: WheelInputs) -> bool:
     """Return whether the build's files or settings mention a wheel tag or a stable ABI."""
+    if not inputs.target.wheel.pin:
+        return True
     folder = inputs.source.root / inputs.source.subdirectory
     texts = [(folder / name).read_bytes() for name in _BUILD_FILES if (folder / name).is_file()]
     return any(map(_CHOOSES_ITS_TAG.search, [*texts, ascii(inputs.target.wheel).encode()]))

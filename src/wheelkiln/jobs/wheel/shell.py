@@ -53,6 +53,9 @@ def kept_on_failure(cell_build: CellBuild, image: ContainerImage | None) -> Iter
     except DiskFull:
         raise
     except WheelkilnError as error:
+        if cell_build.run_context.request.active:
+            # There is no project in which to run `invoke shell`.
+            raise
         _keep(cell_build, image)
         command = shlex.join(["invoke", "shell", "--failed", cell_build.work.name])
         raise WheelkilnError(f"{error}\nTo open a shell in the failed build: {command}") from error

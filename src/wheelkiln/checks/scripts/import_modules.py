@@ -28,5 +28,9 @@ if __name__ == "__main__":
         if "load_library" in probe:
             probe["load_library"](path)
         ctypes.CDLL(path, os.RTLD_NOW)
+    answer["loaded"] = []
+    if sys.platform == "linux":
+        with open("/proc/self/maps", encoding="utf-8", errors="replace") as file:
+            answer["loaded"] = sorted({os.path.basename(line.strip()) for line in file})
     with open(sys.argv[2], "w", encoding="utf-8") as file:
         json.dump(answer, file)

@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from wheelkiln.accelerators.cuda import spec as cuda
@@ -24,21 +25,24 @@ from wheelkiln.system.files import write_json
 from wheelkiln.system.process import CommandFailed
 from wheelkiln.system.units import counted
 
-from .binaries import Binary, is_provided, is_relocatable
+from .abi import audit_stable_abis, has_stable_abi
+from .binaries import Binary, UnpackedWheel, is_provided, is_relocatable
 from .failures import explain_import, failed_check
 from .packages import packages_to_import
-from .repair import Repaired
 
 _SYMBOLS_SHOWN = 5
 _LDD_LINE = re.compile(r"^\s*(\S+) => (.+?)(?: \(0x\w+\))?$", re.MULTILINE)
 # std::string under the old ABI is the abbreviation `Ss`; under the new one it is in `__cxx11`.
 _STRING_OF_EITHER_ABI = re.compile(r"__cxx11|cxx11|Ss")
 
+Check = tuple[str, bool, Callable[[], None]]
+"""A check's name, whether it applies, and the function that raises if it fails."""
+
 
 class Checks:
     """Checks one repaired wheel. `results` then has each check's status, for the manifest."""
 
-    def __init__(self, cell_build: CellBuild, wheel: Repaired) -> None:
+    def __init__(self, cell_build: CellBuild, wheel: UnpackedWheel) -> None:
         self._cell_build = cell_build
         self._wheel = wheel
         self._framework = framework_of(cell_build.target.cell)
@@ -46,27 +50,21 @@ class Checks:
         self._hidden_source = cell_build.work / "src.hidden"
         self.results: dict[str, str] = {}
         self.cxx11_abi: bool | None = None
+        self._loaded_files: set[str] = set()
+        """The names of the files that the import check's process had mapped."""
 
     def run(self) -> None:
         """Run the checks that apply, in order, and raise an error at the first failure."""
         cell_build = self._cell_build
         cell_build.job_context.enter("checking")
-        native, skipped = bool(self._binaries), cell_build.target.wheel.skip_checks
-        checks: list[tuple[str, bool, Callable[[], None]]] = [
-            ("libraries", native, self._check_libraries),
-            ("rpath", native, self._check_search_paths),
-            ("tags", native, self._check_tags),
-            ("archs", self._must_check_archs(), self._check_archs),
-            ("twine", True, self._check_metadata),
-            ("install", True, self._install),
-            ("symbols", native, self._check_symbols),
-            ("import", True, self._import),
-            ("test-command", bool(cell_build.target.wheel.test_command), self._run_test_command),
-        ]
+        skipped, home = cell_build.target.wheel.skip_checks, cell_build.compilers.cuda_home
+        if home and self._needs_driver() and not home.driver_folder.exists():
+            # A cell that only checks another's wheel has not made the driver's stub yet.
+            cell_build.compilers.link_cuda_home([], cell_build.source_folder)
         if "auditwheel" in skipped:
             self.results["auditwheel"] = "skipped"
         try:
-            for name, applies, check in checks:
+            for name, applies, check in self._checks():
                 runs = applies and name not in skipped
                 if runs:
                     self._run_one(name, check)
@@ -79,6 +77,23 @@ class Checks:
         cell_build.environment.check_shared_files()
         if skipped:
             cell_build.job_context.warn(f"skip-checks leaves out: {', '.join(skipped)}")
+
+    def _checks(self) -> list[Check]:
+        cell_build, native = self._cell_build, bool(self._binaries)
+        audit = partial(audit_stable_abis, self._wheel, cell_build.target.cell)
+        declares_stable_abi = native and has_stable_abi(self._wheel, cell_build.target.cell)
+        return [
+            ("libraries", native, self._check_libraries),
+            ("rpath", native, self._check_search_paths),
+            ("tags", native, self._check_tags),
+            *([("abi", True, audit)] if declares_stable_abi else []),
+            ("archs", self._must_check_archs(), self._check_archs),
+            ("twine", True, self._check_metadata),
+            ("install", True, self._install),
+            ("symbols", native, self._check_symbols),
+            ("import", True, self._import),
+            ("test-command", bool(cell_build.target.wheel.test_command), self._run_test_command),
+        ]
 
     def _run_one(self, name: str, check: Callable[[], None]) -> None:
         try:
@@ -197,12 +212,13 @@ class Checks:
         libraries = [b for b in self._binaries if b.is_library and self._installed(b).exists()]
         return [binary for binary in libraries if binary.module or binary.soname not in needed]
 
+    def _needs_driver(self) -> bool:
+        return any(name in cuda.DRIVER_LIBRARIES for b in self._binaries for name in b.needed)
+
     def _user_env(self) -> dict[str, str]:
         """Return a user's variables. Of CUDA they lend the wheel only a stub of the driver."""
         home = self._cell_build.compilers.cuda_home
-        needed = {name for binary in self._binaries for name in binary.needed}
-        needs_driver = needed & {cuda.DRIVER_LIBRARY, cuda.MANAGEMENT_LIBRARY}
-        driver = str(home.driver_folder) if home and needs_driver else ""
+        driver = str(home.driver_folder) if home and self._needs_driver() else ""
         return self._cell_build.environment.activation() | {"LD_LIBRARY_PATH": driver}
 
     def _check_symbols(self) -> None:
@@ -276,7 +292,8 @@ class Checks:
             raise explain_import(failure, self._wheel.contents) from None
         if not answer.exists():
             raise WheelkilnError("importing it ended the interpreter")
-        self.cxx11_abi = json.loads(answer.read_bytes()).get("cxx11_abi")
+        found = json.loads(answer.read_bytes())
+        self.cxx11_abi, self._loaded_files = found.get("cxx11_abi"), set(found["loaded"])
 
     def _run_test_command(self) -> None:
         cell_build, wheel = self._cell_build, self._cell_build.target.wheel

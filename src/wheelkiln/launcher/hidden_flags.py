@@ -10,7 +10,7 @@ import os
 import re
 import shlex
 
-from ...options import parse
+from .options import parse
 
 _PREPENDED, _APPENDED = "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"
 _QUOTED_PATH = re.compile(r"""(?<!\S)(?:-I|-L|-isystem[= ])?"/[^"'\\]*"(?!\S)""")

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import NamedTuple
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.constants import P_FLAGS
@@ -37,6 +38,15 @@ class Binary:
     def installed_name(self) -> str:
         """The file's path below site-packages, once the wheel is installed."""
         return _installed_name(self.name)
+
+
+class UnpackedWheel(NamedTuple):
+    """A finished wheel, with the folder that holds its unpacked contents."""
+
+    wheel: Path
+    version: str
+    contents: Path
+    binaries: list[Binary]
 
 
 def is_relocatable(entry: str) -> bool:

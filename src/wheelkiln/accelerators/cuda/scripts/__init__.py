@@ -1,0 +1,1 @@
+"""Code that goes into merged wheels: standard-library Python 3.8."""

@@ -1,0 +1,192 @@
+"""The `build` command."""
+
+import os
+import shlex
+import signal
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from packaging.version import Version
+
+from wheelkiln import pipeline
+from wheelkiln.accelerators.cuda import spec as cuda
+from wheelkiln.accelerators.cuda.devices import capabilities, find_gpus
+from wheelkiln.accelerators.cuda.scripts.driver import driver_cuda
+from wheelkiln.artifacts.wheelhouse import Wheelhouse
+from wheelkiln.buildenv.installed_framework import can_be_copied
+from wheelkiln.buildenv.sources import Source, Sources
+from wheelkiln.cli.options import session_parser
+from wheelkiln.config.project import Project, project_of_one_wheel
+from wheelkiln.config.request import ActiveEnvironment, Request
+from wheelkiln.config.sources import parse_source
+from wheelkiln.errors import ConfigError
+from wheelkiln.frameworks import FRAMEWORKS
+from wheelkiln.frameworks.base import InstalledFramework
+from wheelkiln.launcher.api import Arch
+from wheelkiln.matrix.cells import read_matrix
+from wheelkiln.model.cell import CPU, this_platform
+from wheelkiln.model.results import Report
+from wheelkiln.report.terminal import Terminal
+from wheelkiln.runtime.host import Host
+from wheelkiln.runtime.indexes import read_indexes
+from wheelkiln.system import process
+from wheelkiln.system.cache_dir import Cache
+from wheelkiln.system.files import OUTPUT_FOLDER
+from wheelkiln.system.formats import load_document
+from wheelkiln.system.log import Log
+
+from .environment import UserEnvironment
+from .package import imports_when_built, named_frameworks, read_spec
+
+# For a package with no framework: the CUDA to use under each major version that a driver allows.
+_CUDA_FOR_DRIVER = {11: "11.8", 12: "12.8", 13: "13.0"}
+
+
+class BuildOptions(NamedTuple):
+    """The command line of `wheelkiln build`."""
+
+    spec: str
+    install: bool
+    python: str | None
+    archs: list[str]
+    cuda: str | None
+    jobs: str | None
+    dry_run: bool
+
+
+def build_for_environment(root: Path, options: BuildOptions) -> int:
+    """Build a wheel into `wheelhouse/` below `root`, and return the exit status."""
+    cache, terminal = Cache(), Terminal()
+    try:
+        with cache.in_use(), tempfile.TemporaryDirectory() as work:
+            host = Host(cache, read_indexes(), Log(), Path(work), this_platform())
+            return _Build(root, options, host, terminal).run()
+    except KeyboardInterrupt:
+        terminal.say("Interrupted. The same command goes on from the files that are compiled.")
+        return 128 + signal.SIGINT
+
+
+class _Build:
+    """One run of the command."""
+
+    def __init__(self, root: Path, options: BuildOptions, host: Host, terminal: Terminal) -> None:
+        self._root = root
+        self._options = options
+        self._host = host
+        self._terminal = terminal
+        self._environment = UserEnvironment(host, options.python)
+
+    def run(self) -> int:
+        options, environment = self._options, self._environment
+        if options.install:
+            environment.check_writable()
+        with process.supervision():
+            project, request = self._plan()
+        if options.dry_run:
+            return 0
+        pipeline.discard_last_results("wheels", self._root)
+        if not pipeline.run_project("wheels", project, request):
+            return 1
+        wheel = self._built_wheel()
+        shown = os.path.relpath(wheel)
+        if options.install:
+            environment.install(wheel)
+            self._terminal.say(f"Installed {shown} into {environment.installation.prefix}.")
+        else:
+            self._terminal.say(f"To install it: {environment.install_command(shown)}")
+        if options.install and (unmet := environment.unmet_requirements(wheel)):
+            self._terminal.warn(
+                "nothing else was changed, so some of its requirements are not met. To meet them: "
+                + environment.install_command(*unmet)
+            )
+        return 0
+
+    def _plan(self) -> tuple[Project, Request]:
+        """Return the configuration and the request of the one cell, and say what that is."""
+        options, host, say = self._options, self._host, self._terminal.say
+        installation = self._environment.installation
+        request = session_parser("wheels").read(["--jobs", options.jobs] if options.jobs else [])
+        name, table = read_spec(options.spec, self._root, host.indexes)
+        sources = Sources(host.cache, host.indexes, self._terminal.warn, {}, self._root)
+        source = sources.get(parse_source(table["source"], self._root, "SPEC"), host.log)
+        framework = self._choose_framework(name, source)
+        version = self._choose_cuda(framework)
+        matrix = {"python": [self._environment.python], "cuda": [version]}
+        compat: dict[str, Any] = {}
+        built_for = [f"Python {installation.version}"]
+        if framework:
+            release = Version(framework.version or "0")
+            matrix[framework.name] = [release.public]
+            # It is installed, so this combination exists, whatever our own data says.
+            exists = {"python": matrix["python"], "cuda": [version], "aarch64-cuda": [version]}
+            compat[framework.name] = {f"{release.major}.{release.minor}": exists}
+            built_for.append(f"{framework.name} {release}")
+        built_for.append("no CUDA" if version == CPU else f"CUDA {version}")
+        project = project_of_one_wheel(self._root, name, table | {"matrix": matrix}, compat)
+        say(f"Building {table['source']} for {installation.prefix}: {', '.join(built_for)}")
+        if version != CPU:
+            archs, why = self._choose_archs(project, version)
+            request.archs = list(map(str, archs))
+            say(f"GPU architectures: {' '.join(request.archs)} ({why})")
+        is_copied = framework and can_be_copied(framework.name, installation.sites)
+        if framework and not is_copied:
+            say(f"This {framework.name} can't be copied, so the build downloads the same version.")
+        command = shlex.join(["wheelkiln", *sys.argv[1:]])
+        request.active = ActiveEnvironment(
+            command=command, sites=installation.sites if is_copied else []
+        )
+        return project, request
+
+    def _choose_framework(self, name: str, source: Source) -> InstalledFramework | None:
+        """Return the installed framework that the package is for, if it is for one."""
+        installed = {found.name: found for found in self._environment.frameworks()}
+        named = named_frameworks(source)
+        if found := next((installed[other] for other in named if other in installed), None):
+            return found
+        if needed := next((other for other in named if imports_when_built(source, other)), None):
+            raise ConfigError(
+                f"{name} is built against {needed}, which {self._environment.installation.prefix} "
+                f"doesn't have. Install the {needed} that you want first, activate the "
+                "environment that has it, or name that with --python."
+            )
+        return None
+
+    def _choose_cuda(self, framework: InstalledFramework | None) -> str:
+        asked = self._options.cuda
+        if asked:
+            asked = read_matrix({}, "--cuda", {"cuda": [asked]})[0].values["cuda"]
+        if framework and FRAMEWORKS[framework.name].loads_cuda_runtime:
+            own = framework.cuda or CPU
+            if asked and asked.partition(".")[0] not in (own.partition(".")[0], CPU):
+                raise ConfigError(
+                    f"--cuda {asked} doesn't fit the installed {framework.name}, which is built "
+                    f"for {own}. Leave the option out, or install another {framework.name}."
+                )
+            return asked or own
+        default = _CUDA_FOR_DRIVER[driver_cuda() or max(_CUDA_FOR_DRIVER)]
+        return asked or (framework and framework.cuda) or default
+
+    def _choose_archs(self, project: Project, version: str) -> tuple[list[Arch], str]:
+        """Return the architectures to build for, and where they come from."""
+        variable = cuda.ARCH_LIST_VARIABLE
+        choices = {
+            "--archs": self._options.archs,
+            variable: list(filter(None, [os.environ.get(variable)])),
+            "this machine's GPUs": capabilities(find_gpus().gpus),
+        }
+        for where, listed in choices.items():
+            if listed:
+                archs = cuda.read_archs(listed, where)
+                cuda.check_archs(archs, version, project.config, where)
+                return archs, f"from {where}"
+        return cuda.default_archs(version), "no GPU was found; --archs names fewer"
+
+    def _built_wheel(self) -> Path:
+        """Return the wheel that the run has just built, or found up to date."""
+        report = load_document(self._root / OUTPUT_FOLDER / "report.json", Report, "Run again.")
+        [job], wheelhouse = report.jobs, Wheelhouse(self._root)
+        own = (e for e in wheelhouse.complete_entries() if (e.name, e.cell) == (job.name, job.cell))
+        # The cell may have older wheels, of other versions of the package.
+        return wheelhouse.folder / next(entry.file for entry in own if entry.file in job.detail)

@@ -1,0 +1,93 @@
+"""Works out a merged wheel's requirements and tags from those of its variants."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from wheelkiln.artifacts import wheelfile
+from wheelkiln.errors import WheelkilnError
+
+from .variants import Variant
+
+# No specifier says "every later 2.x", so this many minor versions are excluded before a 3.0.
+_MINORS_BEFORE_NEXT_MAJOR = 10
+_LEGACY_GLIBC = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
+
+
+def merged_requirements(variants: Sequence[Variant]) -> list[str]:
+    """Return all the variants' requirements, with one on exactly their framework versions."""
+    axis = variants[0].cell.framework
+    texts, pins = [], []
+    for variant in variants:
+        for requirement in wheelfile.requirements_of(variant.folder):
+            if axis and canonicalize_name(requirement.name) == axis.name and not requirement.marker:
+                pins.append(requirement)
+            else:
+                texts.append(str(requirement))
+    if axis:
+        texts.append(_framework_requirement(variants, pins))
+    return list(dict.fromkeys(texts))
+
+
+def _framework_requirement(variants: Sequence[Variant], pins: list[Requirement]) -> str:
+    merged = Requirement(str(pins[0]))
+    if len(set(map(str, pins))) > 1:
+        # What the package itself asks for is the same in every variant.
+        own = set.intersection(*({str(part) for part in pin.specifier} for pin in pins))
+        axes = [variant.cell.framework for variant in variants if variant.cell.framework]
+        held = held_versions([axis.version for axis in axes], is_open=variants[-1].and_later)
+        merged.specifier = SpecifierSet(",".join(own)) & held
+    return str(merged)
+
+
+def held_versions(versions: Sequence[str], *, is_open: bool = False) -> SpecifierSet:
+    """Return a specifier for the minor versions of these. With `is_open`, later ones fit too."""
+    oldest = min(map(Version, versions))
+    minors = sorted({(version.major, version.minor) for version in map(Version, versions)})
+    parts = [f">={oldest.major}.{oldest.minor}" + (".dev0" if oldest.is_prerelease else "")]
+    for (major, minor), (next_major, next_minor) in pairwise(minors):
+        if major == next_major:
+            parts += [f"!={major}.{gap}.*" for gap in range(minor + 1, next_minor)]
+        else:
+            later = range(minor + 1, minor + 1 + _MINORS_BEFORE_NEXT_MAJOR)
+            parts += [f"!={major}.{gap}.*" for gap in later]
+            parts += [f"!={gap}.*" for gap in range(major + 1, next_major)]
+            parts += [f"!={next_major}.{gap}.*" for gap in range(next_minor)]
+    if not is_open:
+        parts.append(f"<{minors[-1][0]}.{minors[-1][1] + 1}")
+    return SpecifierSet(",".join(parts))
+
+
+def merged_filename(variants: Sequence[Variant], *, serves_other_pythons: bool) -> str:
+    """Return the merged wheel's file name, with tags that every variant satisfies.
+
+    Without `serves_other_pythons`, a tag such as `cp310-abi3` starts at the cells' own Python. The
+    merged wheels of other Pythons hold other cells, and each needs a name of its own.
+    """
+    parts = [variant.filename.removesuffix(".whl").rsplit("-", 3) for variant in variants]
+    stems = list(dict.fromkeys(stem for stem, *_ in parts))
+    if len(stems) > 1:
+        raise WheelkilnError(
+            f"the cells gave {stems[0]} and {stems[1]}, and a merged wheel has one name and one "
+            "version. Keep the framework and CUDA out of both."
+        )
+    python = variants[0].cell.python
+    interpreters, abis = {part[1] for part in parts}, {part[2] for part in parts}
+    interpreter = "cp" + python.rstrip("t").replace(".", "")
+    if serves_other_pythons and len(interpreters) == len(abis) == 1:
+        interpreter = interpreters.pop()
+    abi = abis.pop() if len(abis) == 1 else "cp" + python.replace(".", "")
+    platform = max((part[3] for part in parts), key=_lowest_glibc)
+    return f"{stems[0]}-{interpreter}-{abi}-{platform}.whl"
+
+
+def _lowest_glibc(platforms: str) -> float:
+    """Return the minor version of the oldest glibc that a file name's platform tags allow."""
+    minors = [int(minor) for minor in re.findall(r"manylinux_2_(\d+)", platforms)]
+    minors += [minor for name, minor in _LEGACY_GLIBC.items() if f"{name}_" in platforms]
+    return 0 if platforms == "any" else min(minors, default=float("inf"))

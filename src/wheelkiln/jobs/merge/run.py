@@ -1,0 +1,193 @@
+"""Runs merge jobs: joins the cells' wheels, and checks the result in every cell."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from wheelkiln import __version__
+from wheelkiln.artifacts.build_settings import merge_settings
+from wheelkiln.artifacts.filenames import identify_own
+from wheelkiln.artifacts.manifest import ManifestEntry, framework_fields
+from wheelkiln.buildenv.cell_build import CellBuild
+from wheelkiln.buildenv.needed_wheels import asked_for, copy_wheels
+from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.config.patches import read_patches
+from wheelkiln.config.request import repeat_command
+from wheelkiln.errors import DiskFull, WheelkilnError
+from wheelkiln.matrix.wheel_targets import WheelTarget
+from wheelkiln.model.cell import Flag
+from wheelkiln.model.results import Outcome
+from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.system.cache_dir import remove_tree
+from wheelkiln.system.hashing import file_digest, make_key
+from wheelkiln.system.units import counted
+
+from .assemble import Assembly
+from .checks import MergedChecks
+from .layout import Layout
+from .metadata import merged_filename
+from .variants import Variant, oldest_first, unpack_variant
+
+
+class MergeJobs:
+    """The merge jobs of one run. `cells` has each job's cells, by its id."""
+
+    def __init__(self, run_context: RunContext, cells: Mapping[str, list[WheelTarget]]) -> None:
+        self._run_context = run_context
+        self._cells = cells
+
+    def run(self, job_context: JobContext) -> Outcome:
+        """Put one merged wheel into the wheelhouse, unless it is up to date."""
+        run_context, job = self._run_context, job_context.job
+        request = run_context.request
+        flags: list[Flag] = [(axis, v) for axis, values in request.axes.items() for v in values]
+        flags += [*request.build_flags, ("source", request.source), ("nightly", request.nightly)]
+        job_context.repeat = repeat_command("wheels", job.name, flags)
+        cells = sorted(self._cells[job.id], key=lambda target: oldest_first(target.cell))
+        merge = _Merge(run_context, job_context, cells, self._holds_what_others_do(job.id))
+        if entry := merge.find_current():
+            run_context.wheels[job.id] = entry
+            return Outcome("skipped", f"{entry.file} is up to date", up_to_date=True)
+        run_context.wheels[job.id] = entry = merge.make()
+        return Outcome("passed", f"wheelhouse/{entry.file}, with {counted(len(cells), 'cell')}")
+
+    def _holds_what_others_do(self, id: str) -> bool:
+        """Return whether every Python of this job's wheel and platform has the same variants."""
+        own = self._cells[id][0]
+        variants = {
+            frozenset(target.cell.local_version for target in cells)
+            for cells in self._cells.values()
+            if (cells[0].name, cells[0].cell.platform) == (own.name, own.cell.platform)
+        }
+        return len(variants) == 1
+
+
+class _Merge:
+    """One merged wheel: its cells, oldest first, and the wheels that they gave."""
+
+    def __init__(
+        self,
+        run_context: RunContext,
+        job_context: JobContext,
+        cells: Sequence[WheelTarget],
+        serves_other_pythons: bool,
+    ) -> None:
+        self._run_context = run_context
+        self._job_context = job_context
+        self._cells = cells
+        self._serves_other_pythons = serves_other_pythons
+        self._entries = [run_context.wheels[target.id] for target in cells]
+        self._settings = merge_settings(cells[0].wheel)
+        made_from = [[entry.cell, entry.sha256, entry.inputs] for entry in self._entries]
+        self._inputs = make_key(__version__, made_from, self._settings, serves_other_pythons)
+
+    def find_current(self) -> ManifestEntry | None:
+        """Return the entry of a wheel that was merged from the same wheels, if it is intact."""
+        wheelhouse = self._run_context.wheelhouse
+        for entry in wheelhouse.complete_entries():
+            if entry.holds and entry.inputs == self._inputs:
+                return wheelhouse.reuse(entry, self._entries[-1].source, self._settings)
+        return None
+
+    def make(self) -> ManifestEntry:
+        """Merge the wheels, check the result in each cell, and add it to the wheelhouse."""
+        folder = self._run_context.folder / os.urandom(4).hex()
+        try:
+            self._job_context.enter("comparing the cells' wheels")
+            by_sha256 = self._unpack(folder)
+            variants = list(by_sha256.values())
+            layout = Layout(variants)
+            self._warn_of_partial_files(layout)
+            filename = merged_filename(variants, serves_other_pythons=self._serves_other_pythons)
+            wheel = folder / filename
+            if filename == self._entries[0].file:
+                # One wheel serves every cell, and has none of them in its version.
+                shutil.copy(folder / "wheels" / filename, wheel)
+            for target, entry in zip(self._cells, self._entries, strict=True):
+                with self._set_up(target, entry) as cell_build:
+                    if not wheel.exists():
+                        self._job_context.enter("merging")
+                        Assembly(cell_build, variants, layout, filename).write(wheel)
+                    results = self._check(cell_build, wheel, by_sha256[entry.sha256], layout)
+            merged = self._entry(wheel, results)
+            self._run_context.wheelhouse.add(wheel, merged)
+            return merged
+        finally:
+            remove_tree(folder)
+
+    def _unpack(self, folder: Path) -> dict[str, Variant]:
+        """Return a variant for each distinct wheel, by its sha256."""
+        variants: dict[str, Variant] = {}
+        for target, entry in zip(self._cells, self._entries, strict=True):
+            if entry.sha256 not in variants:
+                [wheel] = copy_wheels(self._run_context.wheelhouse, [entry.listed], folder)
+                contents = folder / target.cell.local_version
+                variants[entry.sha256] = unpack_variant(wheel, target.cell, contents)
+        return variants
+
+    def _warn_of_partial_files(self, layout: Layout) -> None:
+        if paths := layout.in_some_variants():
+            self._job_context.warn(
+                f"only some cells of {self._cells[0].name} have {counted(len(paths), 'file')}, "
+                f"such as {paths[0]}. In the merged wheel the path exists under every cell, which "
+                "misleads code that only checks for it"
+            )
+
+    @contextmanager
+    def _set_up(self, target: WheelTarget, entry: ManifestEntry) -> Iterator[CellBuild]:
+        """Yield a cell, in the image that its own wheel was checked in."""
+        run_context, job_context = self._run_context, self._job_context
+        runtimes = run_context.runtimes
+        image = runtimes.require_image(entry.image.name, job_context) if entry.image else None
+        source = replace(
+            run_context.sources.get(target.source, job_context.log),
+            patches=read_patches(run_context.project, target.name, target.wheel),
+        )
+        with runtimes.open(image, job_context) as runtime:
+            frozen = run_context.sources.frozen(source, run_context.folder)
+            needed = copy_wheels(run_context.wheelhouse, entry.needs, runtime.work)
+            yield CellBuild(run_context, target, frozen, runtime, job_context, needed)
+
+    def _check(
+        self, cell_build: CellBuild, wheel: Path, variant: Variant, layout: Layout
+    ) -> dict[str, str]:
+        """Check the merged wheel in one cell, and return each check's status."""
+        target = cell_build.target
+        cell_build.needed_wheels = asked_for(
+            cell_build.needed_wheels, wheel, target.wheel.test_requires
+        )
+        checks = MergedChecks(cell_build, wheel, variant, layout)
+        try:
+            checks.run()
+        except DiskFull:
+            raise
+        except WheelkilnError as error:
+            raise WheelkilnError(f"under {target.title}, {error}") from None
+        return checks.results
+
+    def _entry(self, wheel: Path, checks: dict[str, str]) -> ManifestEntry:
+        """Return the manifest's entry. What it doesn't set is that of the newest cell."""
+        entries = self._entries
+        return msgspec.structs.replace(
+            entries[-1],
+            file=wheel.name,
+            sha256=file_digest(wheel),
+            version=str(identify_own(wheel.name).version),
+            cell=self._job_context.job.cell,
+            inputs=self._inputs,
+            archs=list(dict.fromkeys(arch for entry in entries for arch in entry.archs)),
+            fingerprinted_files=sum(entry.fingerprinted_files for entry in entries),
+            checks=checks,
+            settings=self._settings,
+            files_read=sorted({file for entry in entries for file in entry.files_read}),
+            needs=[],
+            built_for=None,
+            holds=[entry.held for entry in entries],
+            tested=[],
+            extra=framework_fields(None, None),
+        )

@@ -1,0 +1,151 @@
+"""Chooses which of this wheel's builds to load, for the framework and the CUDA that are installed.
+
+Each binary's own path holds a small library, which loads the chosen build of that binary.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+# Importing `typing` would take longer than the whole choice.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+CPU = "cpu"
+chosen = ""
+"""The name of the build that this process uses."""
+
+
+class Build:
+    """One of the wheel's builds. With `and_later`, it serves later framework versions too."""
+
+    def __init__(self, name: str, version: str, cuda: str, and_later: bool) -> None:
+        self.name = name
+        self.version = version
+        self.cuda = cuda
+        self.and_later = and_later
+
+    def serves(self, version: str) -> bool:
+        """Return whether it works with this version of the framework."""
+        own, other = numbers(self.version), numbers(version)
+        return own <= other if self.and_later else own == other
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    """Return the major and the minor number of a version, as far as it has them."""
+    return tuple(int(part) for part in version.partition("+")[0].split(".")[:2] if part.isdigit())
+
+
+def find_framework(names: list[str]) -> tuple[str, str, list[str]] | None:
+    """Return the framework's version, its folder, and the names beside that folder.
+
+    `names` starts with the name that it is imported by. It is not imported here.
+    """
+    spec = getattr(sys.modules.get(names[0]), "__spec__", None)
+    for finder in sys.meta_path:
+        if spec is None and hasattr(finder, "find_spec"):
+            spec = finder.find_spec(names[0], None)
+    if spec is None or not spec.origin:
+        return None
+    folder = os.path.dirname(spec.origin)
+    beside = os.listdir(os.path.dirname(folder))
+    records = [name[: -len(".dist-info")] for name in beside if name.endswith(".dist-info")]
+    for name in names:
+        versions = [record[len(name) + 1 :] for record in records if record.startswith(name + "-")]
+        if len(versions) == 1:
+            return versions[0], folder, beside
+    # It was installed in some other way, such as from its checkout. Only the package itself knows.
+    return str(__import__(names[0]).__version__), folder, beside
+
+
+def for_cuda(builds: list[Build], cuda: str) -> list[Build]:
+    """Return the builds that work with a CUDA version, or with "cpu". The best one is last."""
+    any_cuda = [build for build in builds if not build.cuda]
+    if cuda == CPU:
+        return any_cuda + [build for build in builds if build.cuda == CPU]
+    wanted = numbers(cuda)
+    same_major = [build for build in builds if numbers(build.cuda)[:1] == wanted[:1]]
+    same_major.sort(key=lambda build: numbers(build.cuda))
+    # A build for a later minor version may call functions that this CUDA lacks.
+    newer = [build for build in same_major if numbers(build.cuda)[: len(wanted)] > wanted]
+    return any_cuda + newer[::-1] + [build for build in same_major if build not in newer]
+
+
+def for_driver(builds: list[Build], major: int | None) -> list[Build]:
+    """Return the builds for a framework that doesn't decide the CUDA. The best one is last."""
+    on_cpu = for_cuda(builds, CPU)
+    on_gpu = sorted((b for b in builds if b not in on_cpu), key=lambda b: numbers(b.cuda))
+    if major is None:
+        return on_gpu + on_cpu
+    too_new = [build for build in on_gpu if numbers(build.cuda)[0] > major]
+    return too_new[::-1] + on_cpu + [build for build in on_gpu if build not in too_new]
+
+
+def describe(framework: str, version: str, cuda: str | None) -> str:
+    """Return a framework's version and a CUDA as messages show them."""
+    parts = [f"{framework} {version}"] if framework else []
+    if cuda:
+        parts.append("the CPU" if cuda == CPU else f"CUDA {cuda}")
+    return " for ".join(parts)
+
+
+def choose(
+    wheel: dict[str, Any],
+    framework_cuda: Callable[[str, list[str]], str | None] | None,
+    driver_cuda: Callable[[], int | None],
+) -> Build:
+    """Return the build to load, or raise ImportError if none fits."""
+    builds = [Build(*fields) for fields in wheel["builds"]]
+    framework = wheel["framework"][0] if wheel["framework"] else ""
+    version, cuda = "", os.environ.get(wheel["variable"], "").strip().lower() or None
+    source = f" ({wheel['variable']} is set)" if cuda else ""
+    found = find_framework(wheel["framework"]) if framework else None
+    if found:
+        version, folder, beside = found
+        cuda = cuda or (framework_cuda(folder, beside) if framework_cuda else None)
+    fitting = [build for build in builds if not framework or (found and build.serves(version))]
+    fitting = for_cuda(fitting, cuda) if cuda else for_driver(fitting, driver_cuda())
+    if fitting:
+        return fitting[-1]
+    package = wheel["package"]
+    problem = f"{package} has no build for {describe(framework, version, cuda)}{source}"
+    if framework and not found:
+        problem = f"{package} needs {framework}, which is not installed"
+    lines = [f"{problem}. This wheel holds builds for:"]
+    for build in builds:
+        shown = build.version + (" and later" if build.and_later else "")
+        lines.append(f"  {describe(framework, shown, build.cuda)}")
+    lines.append(
+        f"Install one of these, look for a newer {package}, or compile it for what you have: "
+        f"pip install --no-binary {package} --no-build-isolation --no-deps --force-reinstall "
+        f"{package}"
+    )
+    raise ImportError("\n".join(lines), name=package)
+
+
+def announce(build: Build) -> None:
+    """Make the choice known to the wheel's libraries and modules.
+
+    It goes into a library's memory, since a child process would inherit an environment variable,
+    and may have another framework.
+    """
+    global chosen
+    chosen = build.name
+    library = os.path.join(os.path.dirname(os.path.abspath(__file__)), "choice.elf")
+    if os.path.exists(library):
+        import ctypes
+
+        (ctypes.c_char * 128).in_dll(ctypes.CDLL(library), "choice").value = chosen.encode()
+
+
+def run_source(namespace: dict[str, Any], files: dict[str, str]) -> None:
+    """Run the chosen build's copy of a module that differs between the builds."""
+    name = namespace["__name__"]
+    if chosen not in files:
+        raise ModuleNotFoundError(f"No module named {name!r} in the build {chosen}", name=name)
+    path = os.path.join(os.path.dirname(namespace["__file__"]), files[chosen])
+    with open(path, "rb") as file:
+        code = compile(file.read(), path, "exec", dont_inherit=True)
+    exec(code, namespace)

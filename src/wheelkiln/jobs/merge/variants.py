@@ -1,0 +1,57 @@
+"""The distinct wheels that go into a merged wheel."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from packaging.version import Version
+
+from wheelkiln.artifacts import wheelfile
+from wheelkiln.artifacts.portability import serves_later_frameworks
+from wheelkiln.checks.binaries import Binary, find_binaries
+from wheelkiln.model.cell import Cell
+from wheelkiln.system.hashing import file_digest
+
+
+@dataclass
+class Variant:
+    """One cell's wheel, unpacked and with no cell in its version. Later cells may share it."""
+
+    cell: Cell
+    and_later: bool
+    """Whether it serves the framework's later versions too."""
+    filename: str
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return self.cell.local_version
+
+    @cached_property
+    def binaries(self) -> dict[str, Binary]:
+        """Its ELF files, by their paths in the wheel."""
+        return {binary.name: binary for binary in find_binaries(self.folder)}
+
+    def digests(self) -> dict[str, str]:
+        """Return the digest of each file, by its path in the wheel, without the metadata."""
+        files = (path.relative_to(self.folder) for path in self.folder.rglob("*") if path.is_file())
+        return {
+            file.as_posix(): file_digest(self.folder / file)
+            for file in sorted(files)
+            if not file.parts[0].endswith(".dist-info")
+        }
+
+
+def unpack_variant(wheel: Path, cell: Cell, folder: Path) -> Variant:
+    """Unpack a cell's wheel into a folder, with every importable file at the root."""
+    wheelfile.unpack(wheel, folder)
+    filename = wheelfile.remove_cell(folder, wheel.name)
+    for scheme in ("purelib", "platlib"):
+        wheelfile.move_to_root(folder, scheme)
+    and_later = cell.framework is not None and serves_later_frameworks(wheel, cell.framework)
+    return Variant(cell, and_later, filename, folder)
+
+
+def oldest_first(cell: Cell) -> tuple[Version, Version]:
+    """Return a key that sorts cells by their framework's version, and then by their CUDA."""
+    return Version(cell.framework.version if cell.framework else "0"), Version(cell.cuda or "0")

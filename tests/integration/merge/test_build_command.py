@@ -1,0 +1,120 @@
+"""`wheelkiln build`, run from outside the environment that it builds for."""
+
+import os
+import signal
+import subprocess
+import sys
+import tarfile
+
+import pytest
+from merged_project import FILES, SETUP_PY, User
+from support import STARTED_RUNS, make_wheel, wait_until, write_files
+
+# No index has this version, so the build can only take it from the user's environment.
+OWN_TORCH = "2.14.0a0+mine"
+
+
+@pytest.fixture
+def user(tmp_path, monkeypatch):
+    files = {
+        "torch/__init__.py": f"import helper\n__version__ = {OWN_TORCH!r}\n"
+        "compiled_with_cxx11_abi = lambda: True",
+        "torch/version.py": "cuda: 'str | None' = None",
+    }
+    torch = make_wheel(tmp_path / "own", "torch", OWN_TORCH, files, ["own-helper"])
+    helper = make_wheel(tmp_path / "own", "own_helper", "1", {"helper.py": ""})
+    user = User(tmp_path / "my env", torch, helper)
+    monkeypatch.setenv("VIRTUAL_ENV", str(user.folder))
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    return user
+
+
+@pytest.fixture
+def index(server, tmp_path, monkeypatch):
+    """Call it with a `setup.py`, to put tiny 1.0 on an index."""
+    (server.folder / "tiny").mkdir()
+    monkeypatch.setenv("UV_EXTRA_INDEX_URL", server.url)
+
+    def publish(setup=SETUP_PY):
+        write_files(tmp_path / "source", FILES | {"setup.py": setup})
+        with tarfile.open(server.folder / "tiny/tiny-1.0.tar.gz", "w:gz") as sdist:
+            sdist.add(tmp_path / "source", "tiny-1.0")
+
+    return publish
+
+
+def start(*arguments):
+    argv = [sys.executable, "-m", "wheelkiln", "build", *arguments]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    STARTED_RUNS.append(run := subprocess.Popen(argv, start_new_session=True, **options))
+    return run
+
+
+def build(*arguments, status=0):
+    run = start(*arguments)
+    output = run.communicate()[0]
+    assert run.returncode == status and "Traceback" not in output, output
+    return output
+
+
+def test_it_builds_for_the_users_own_torch_and_installs_nothing_else(user, index):
+    index(SETUP_PY.replace('"torch>=2.1"', '"torch>=2.1", "six"'))
+    before = user.installed
+    output = build("tiny==1.0", "--install")
+    assert f"for {user.folder}: Python 3." in output and f"torch {OWN_TORCH}, no CUDA" in output
+    assert user.installed == sorted([*before, "tiny-1.0+cputorch2.14"])
+    assert user.run("import tiny; print(tiny.minors())") == "{14}"
+    assert "some of its requirements are not met" in output and output.rstrip().endswith(" six")
+    assert sorted(os.listdir()) == [".wheelkiln", "wheelhouse"]
+
+    output = build("tiny==1.0")
+    assert "is up to date" in output and "To install it: uv pip install --python" in output
+
+
+def test_it_goes_on_after_ctrl_c(user, index, tmp_path):
+    reached, go_on = tmp_path / "reached", tmp_path / "go on"
+    pause = f"""super().run()
+        open({str(reached)!r}, "w")
+        if not os.path.exists({str(go_on)!r}): __import__("time").sleep(200)"""
+    index(SETUP_PY.replace("super().run()", pause))
+    run = start("tiny==1.0")
+    wait_until(reached.exists)
+    os.killpg(run.pid, signal.SIGINT)
+    output = run.communicate()[0]
+    assert run.returncode == 130 and "The same command goes on" in output
+    assert "Traceback" not in output
+    go_on.touch()
+    assert "c++ 4/4" in build("tiny==1.0")
+
+
+def test_it_takes_the_cuda_from_torch_and_the_archs_from_the_gpus(user, index, gpus):
+    index()
+    gpus(2)
+    (user.site / "torch/version.py").write_text("cuda = '12.9'")
+    output = build("tiny==1.0", "--dry-run")
+    assert "CUDA 12.9" in output and "(from this machine's GPUs)" in output and not os.listdir()
+
+
+def test_a_bare_name_is_the_newest_release_that_has_an_sdist(user, index, server, monkeypatch):
+    index()
+    for name in ("tiny-0.9.tar.gz", "tiny-1.1rc1.tar.gz", "tiny-2.0-py3-none-any.whl"):
+        (server.folder / "tiny" / name).touch()
+    monkeypatch.setenv("UV_DEFAULT_INDEX", server.url)
+    assert "Building tiny==1.0 for" in build("Tiny", "--dry-run")
+    assert "the index has no sdist of other" in build("other", status=1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["tiny==1.0", "--python", "nowhere"], "is neither a Python nor an environment"),
+        (["tiny==1.0", "--python", sys.executable], "tiny is built against torch, which"),
+        (["tiny==1.0", "--cuda", "13.0"], "doesn't fit the installed torch"),
+        (["tiny==1.0", "--cuda", "new"], "--cuda can't be 'new'"),
+        (["tiny>=1"], "A source is a folder"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_built(user, index, arguments, message):
+    index()
+    assert message in build(*arguments, status=2) and not os.listdir()

@@ -1,0 +1,109 @@
+"""The parts of a merged wheel that need no build: its pin, its prelude and its choice."""
+
+import ast
+import codecs
+import random
+import sys
+
+import pytest
+from support import write_files
+
+from wheelkiln.accelerators.cuda.scripts.driver import driver_cuda
+from wheelkiln.frameworks.jax.scripts.installed_cuda import framework_cuda as jax_cuda
+from wheelkiln.frameworks.tensorflow.scripts.installed_cuda import framework_cuda as tf_cuda
+from wheelkiln.frameworks.torch.scripts.installed_cuda import framework_cuda as torch_cuda
+from wheelkiln.jobs.merge.metadata import held_versions
+from wheelkiln.jobs.merge.python_files import entry_modules, with_selector_import
+from wheelkiln.jobs.merge.scripts.selector import choose
+
+MINORS = [f"{major}.{minor}" for major in (1, 2, 3) for minor in range(10)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_pin_allows_exactly_the_held_minor_versions(seed):
+    rng = random.Random(seed)
+    held = rng.sample(MINORS, rng.randint(1, 5))
+    specifier = held_versions([f"{minor}.{rng.randint(0, 2)}" for minor in held])
+    for ending in (".0", ".7", ".1+cu130"):
+        assert {minor for minor in MINORS if minor + ending in specifier} == set(held)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_selectors_import_keeps_what_must_stay_first(seed):
+    rng = random.Random(seed)
+    cookie = rng.choice(["", "# coding: latin-1\n", "#!/usr/bin/env python\n# coding: latin-1\n"])
+    docstring = rng.choice(["", '"""é\n\nmore"""\n', "r'é'  # why\n", '(\n"é"\n"more")\n'])
+    future = rng.choice(["", "from __future__ import (\n  annotations,\n)\n# note\n"])
+    body = rng.choice(["", "from os import sep", "@repr\ndef f():\n  pass\n", "if 1:\n  x = 'é'\n"])
+    text = (cookie + docstring + future + body).replace("\n", rng.choice(["\n", "\r\n"]))
+    source = (
+        text.encode("latin-1") if cookie else rng.choice([b"", codecs.BOM_UTF8]) + text.encode()
+    )
+    changed = with_selector_import(source, "tiny-1.0-py3-none-any.whl")
+    compile(changed, "module", "exec")
+    before, after = (list(map(ast.dump, ast.parse(code).body)) for code in (source, changed))
+    assert "_tiny_variants" in after.pop(bool(docstring) + bool(future))
+    assert after == before
+
+
+def test_only_modules_that_can_run_first_import_the_selector():
+    first = ["a/__init__.py", "space/b/__init__.py", "space/loose.py", "top.py"]
+    later = ["a/m.py", "a/sub/__init__.py", "a/data/m.py", "a-1.data/scripts/x.py", "a/x.txt"]
+    assert entry_modules(first + later) == first
+
+
+@pytest.fixture
+def chosen(tmp_path, monkeypatch):
+    """Call it with the builds and what is installed, to get the name of the chosen build."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "lego", raising=False)
+
+    def run(builds, version="1.2.0", cuda=None, driver=None):
+        write_files(tmp_path, {"lego/__init__.py": "", f"lego-{version}.dist-info/METADATA": ""})
+        fields = [(name, name[:3], name.partition("/")[2], "+" in name) for name in builds.split()]
+        wheel = {"package": "tiny", "variable": "TINY", "framework": ["lego"], "builds": fields}
+        return choose(wheel, lambda *_: cuda, lambda: driver).name
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("installed", "expected"),
+    [
+        ({"cuda": "12.8"}, "1.2/12.8"),
+        ({"cuda": "12.9"}, "1.2/12.8"),
+        ({"cuda": "12.4"}, "1.2/12.6"),
+        ({"cuda": "12"}, "1.2/12.8"),
+        ({"cuda": "cpu"}, "1.2/cpu"),
+        ({"driver": 12}, "1.2/12.8"),
+        ({"driver": 13}, "1.2/13.0"),
+        ({"driver": 11}, "1.2/cpu"),
+        ({}, "1.2/cpu"),
+        ({"version": "1.3.0.dev1+cu130"}, "1.3+/13.0"),
+        ({"version": "1.10.0", "cuda": "13.2"}, "1.3+/13.0"),
+    ],
+)
+def test_the_nearest_cuda_that_works_is_chosen(chosen, installed, expected):
+    assert chosen("1.2/cpu 1.2/12.6 1.2/12.8 1.2/13.0 1.3+/13.0", **installed) == expected
+
+
+def test_another_major_cuda_is_refused_and_a_variable_overrides_the_choice(chosen, monkeypatch):
+    with pytest.raises(ImportError, match=r"no build for lego 1\.2\.0 for CUDA 12\.8\."):
+        chosen("1.2/cpu 1.2/13.0", cuda="12.8")
+    monkeypatch.setenv("TINY", "CPU")
+    assert chosen("1.2/cpu 1.2/13.0", cuda="12.8") == "1.2/cpu"
+
+
+def test_each_frameworks_cuda_is_read_without_importing_it(tmp_path):
+    torch = "__all__ = ['cuda']\n__version__ = '2.9.1+cu128'\ncuda: Optional[str] = '12.8'\n"
+    tensorflow = "build_info = OrderedDict([('cuda_compute', ['sm_80']), ('cuda_version', '12.2')])"
+    write_files(tmp_path, {"version.py": torch, "python/platform/build_info.py": tensorflow})
+    assert (torch_cuda(str(tmp_path), []), tf_cuda(str(tmp_path), [])) == ("12.8", "12.2")
+    assert jax_cuda("", ["jax", "jax_cuda12_plugin", "jax_cuda13_plugin-1.dist-info"]) == "12"
+
+
+@pytest.mark.parametrize(("version", "cuda"), [("470.1", 11), ("575.57.08", 12), ("580.65", 13)])
+def test_the_drivers_version_gives_its_cuda(tmp_path, monkeypatch, version, cuda):
+    (tmp_path / "version").write_text(f"{version}\n")
+    monkeypatch.setattr(f"{driver_cuda.__module__}.VERSION_FILE", str(tmp_path / "version"))
+    assert driver_cuda() == cuda
