@@ -132,8 +132,8 @@ def test_pythons_that_hold_other_cells_get_their_own_abi3_wheels(project):
         ("merge = true", "a cell of this matrix has neither"),
         ("share-device-code = true", "Add merge = true"),
         (
-            'merge = true\nmatrix.include = [{ torch = "2.13" }, { jax = "0.10", python = "3.12" }]\n'
-            'matrix.python = ["3.13"]\nmatrix.cuda = ["13.0"]',
+            'merge = true\nmatrix.python = ["3.13"]\nmatrix.cuda = ["13.0"]\n'
+            'matrix.include = [{ torch = "2.13" }, { jax = "0.10", python = "3.12" }]',
             "requires one framework",
         ),
     ],
