@@ -30,6 +30,12 @@ def lint(session: nox.Session) -> None:
 
 
 @nox.session(venv_backend="none", default=False)
+def docs(session: nox.Session) -> None:
+    """Build the docs into .wheelkiln/site. A broken link fails it."""
+    session.run(sys.executable, "-m", "mkdocs", "build")
+
+
+@nox.session(venv_backend="none", default=False)
 def coverage(session: nox.Session) -> None:
     """Run the tests and report their coverage (pytest's options follow --)."""
     command = [sys.executable, "-m", "coverage"]

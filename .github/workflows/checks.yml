@@ -31,8 +31,8 @@ jobs:
           python-version: "3.12"
       - name: Install wheelkiln
         run: pip install --editable '.[dev]'
-      - name: Lint
-        run: nox -s lint
+      - name: Lint, and build the docs
+        run: nox -s lint docs
       - name: Run the tests that need no download
         run: pytest -m offline
 

@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from golden import DATA, invoke, new_project
-from support import REPOSITORY, commit_all, git, github_event, write_files
+from support import commit_all, git, github_event, write_files
 
-PORTS = REPOSITORY / "examples/ports"
-# Only what planning reads is copied, so an edit to a port's script or workflow changes no commit.
+# What planning reads of each port, as the first release had it.
+PORTS = DATA / "ports"
 PORT_FILES = ("pyproject.toml", "matrix.yml", "deepray/version.py")
 
 

@@ -1,4 +1,4 @@
-"""The largest inputs that wheelkiln takes. docs/configuration.md lists them.
+"""The largest inputs that wheelkiln takes. docs/limits.md lists them.
 
 Each is far above what projects have. They turn a typing mistake into a quick refusal, where it
 would otherwise exhaust the memory or the stack.
