@@ -14,7 +14,7 @@ from wheelkiln.buildenv.repair_tools import repair_tools
 from . import python_files
 from .device_code import share_device_code
 from .forwarders import Forwarders
-from .layout import Layout, linked_siblings
+from .layout import MergeLayout, linked_siblings
 from .metadata import merged_requirements
 from .variants import Variant
 
@@ -23,7 +23,7 @@ class Assembly:
     """One merged wheel in the making. Its compiler and patchelf run in `cell_build`'s runtime."""
 
     def __init__(
-        self, cell_build: CellBuild, variants: Sequence[Variant], layout: Layout, filename: str
+        self, cell_build: CellBuild, variants: Sequence[Variant], layout: MergeLayout, filename: str
     ) -> None:
         self._cell_build = cell_build
         self._variants = variants

@@ -10,7 +10,7 @@ from wheelkiln.checks.binaries import UnpackedWheel
 from wheelkiln.checks.wheel import Check, Checks
 from wheelkiln.errors import WheelkilnError
 
-from .layout import Layout
+from .layout import MergeLayout
 from .variants import Variant
 
 # The others read a binary, and the cell's own wheel has passed them with the same binaries.
@@ -21,7 +21,7 @@ class MergedChecks(Checks):
     """Installs the merged wheel, and uses it by the paths that the cell's own wheel has."""
 
     def __init__(
-        self, cell_build: CellBuild, merged: Path, variant: Variant, layout: Layout
+        self, cell_build: CellBuild, merged: Path, variant: Variant, layout: MergeLayout
     ) -> None:
         version = str(Version(merged.name.split("-")[1]))
         binaries = list(variant.binaries.values())

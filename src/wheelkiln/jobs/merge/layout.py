@@ -12,7 +12,7 @@ from .variants import Variant
 _FILES_SHOWN = 5
 
 
-class Layout:
+class MergeLayout:
     """Sorts the variants' files into those that keep their path, and those that are chosen.
 
     A chosen file's copies lie in its own folder, so that what it finds beside itself stays there.

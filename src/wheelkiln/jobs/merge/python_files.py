@@ -42,7 +42,7 @@ def selector_source(variants: Sequence[Variant]) -> str:
 
 
 def _describe(variant: Variant) -> tuple[str, str, str, bool]:
-    """Return the arguments of the selector's `Build`."""
+    """Return the arguments of the selector's `HeldBuild`."""
     cell = variant.cell
     version = cell.framework.minor if cell.framework else ""
     return variant.name, version, CPU if cell.is_cpu else cell.cuda or "", variant.and_later

@@ -29,7 +29,7 @@ from wheelkiln.system.units import counted
 
 from .assemble import Assembly
 from .checks import MergedChecks
-from .layout import Layout
+from .layout import MergeLayout
 from .metadata import merged_filename
 from .variants import Variant, oldest_first, unpack_variant
 
@@ -101,7 +101,7 @@ class _Merge:
             self._job_context.enter("comparing the cells' wheels")
             by_sha256 = self._unpack(folder)
             variants = list(by_sha256.values())
-            layout = Layout(variants)
+            layout = MergeLayout(variants)
             self._warn_of_partial_files(layout)
             filename = merged_filename(variants, serves_other_pythons=self._serves_other_pythons)
             wheel = folder / filename
@@ -130,7 +130,7 @@ class _Merge:
                 variants[entry.sha256] = unpack_variant(wheel, target.cell, contents)
         return variants
 
-    def _warn_of_partial_files(self, layout: Layout) -> None:
+    def _warn_of_partial_files(self, layout: MergeLayout) -> None:
         if paths := layout.in_some_variants():
             self._job_context.warn(
                 f"only some cells of {self._cells[0].name} have {counted(len(paths), 'file')}, "
@@ -154,7 +154,7 @@ class _Merge:
             yield CellBuild(run_context, target, frozen, runtime, job_context, needed)
 
     def _check(
-        self, cell_build: CellBuild, wheel: Path, variant: Variant, layout: Layout
+        self, cell_build: CellBuild, wheel: Path, variant: Variant, layout: MergeLayout
     ) -> dict[str, str]:
         """Check the merged wheel in one cell, and return each check's status."""
         target = cell_build.target

@@ -18,7 +18,7 @@ chosen = ""
 """The name of the build that this process uses."""
 
 
-class Build:
+class HeldBuild:
     """One of the wheel's builds. With `and_later`, it serves later framework versions too."""
 
     def __init__(self, name: str, version: str, cuda: str, and_later: bool) -> None:
@@ -60,7 +60,7 @@ def find_framework(names: list[str]) -> tuple[str, str, list[str]] | None:
     return str(__import__(names[0]).__version__), folder, beside
 
 
-def for_cuda(builds: list[Build], cuda: str) -> list[Build]:
+def for_cuda(builds: list[HeldBuild], cuda: str) -> list[HeldBuild]:
     """Return the builds that work with a CUDA version, or with "cpu". The best one is last."""
     any_cuda = [build for build in builds if not build.cuda]
     if cuda == CPU:
@@ -73,7 +73,7 @@ def for_cuda(builds: list[Build], cuda: str) -> list[Build]:
     return any_cuda + newer[::-1] + [build for build in same_major if build not in newer]
 
 
-def for_driver(builds: list[Build], major: int | None) -> list[Build]:
+def for_driver(builds: list[HeldBuild], major: int | None) -> list[HeldBuild]:
     """Return the builds for a framework that doesn't decide the CUDA. The best one is last."""
     on_cpu = for_cuda(builds, CPU)
     on_gpu = sorted((b for b in builds if b not in on_cpu), key=lambda b: numbers(b.cuda))
@@ -95,9 +95,9 @@ def choose(
     wheel: dict[str, Any],
     framework_cuda: Callable[[str, list[str]], str | None] | None,
     driver_cuda: Callable[[], int | None],
-) -> Build:
+) -> HeldBuild:
     """Return the build to load, or raise ImportError if none fits."""
-    builds = [Build(*fields) for fields in wheel["builds"]]
+    builds = [HeldBuild(*fields) for fields in wheel["builds"]]
     framework = wheel["framework"][0] if wheel["framework"] else ""
     version, cuda = "", os.environ.get(wheel["variable"], "").strip().lower() or None
     source = f" ({wheel['variable']} is set)" if cuda else ""
@@ -125,7 +125,7 @@ def choose(
     raise ImportError("\n".join(lines), name=package)
 
 
-def announce(build: Build) -> None:
+def announce(build: HeldBuild) -> None:
     """Make the choice known to the wheel's libraries and modules.
 
     It goes into a library's memory, since a child process would inherit an environment variable,
