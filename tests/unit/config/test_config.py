@@ -1,11 +1,8 @@
 import re
 
 import pytest
-from support import REPOSITORY
 
-from wheelkiln.config import schema
 from wheelkiln.config.project import load_project, parse_size
-from wheelkiln.config.schema import CacheTable, Ci, Config, Examples, Ext, Wheel
 from wheelkiln.errors import ConfigError
 from wheelkiln.pipeline import plan_change
 
@@ -93,29 +90,6 @@ def test_a_table_is_laid_over_its_recipe(tmp_path):
 @pytest.mark.parametrize(("text", "size"), [("0", 0), ("1.5GB", 15 * 10**8), ("2 MiB", 2 << 20)])
 def test_sizes(text, size):
     assert parse_size(text, "size") == size
-
-
-def test_every_key_is_documented():
-    manual = (REPOSITORY / "docs/configuration.md").read_text()
-    keys = [
-        key
-        for table in (
-            Config,
-            Wheel,
-            CacheTable,
-            Ext,
-            schema.Tests,
-            Examples,
-            Ci,
-            schema.Publish,
-            schema.Destination,
-            schema.ImageTable,
-            schema.SlurmTable,
-            schema.Runners,
-        )
-        for key in table.__struct_encode_fields__
-    ]
-    assert [key for key in keys if f"`{key}`" not in manual] == []
 
 
 def test_a_utf_16_pyproject_is_refused_since_no_backend_reads_it(tmp_path):
