@@ -84,9 +84,13 @@ def private_registry(tmp_path, shell_image, monkeypatch):
         yield running
 
 
-@pytest.fixture(scope="session")
-def shell_image(tmp_path_factory, base_image):
+@pytest.fixture
+def shell_image(base_image):
     """A shell and little else, so that pushing and pulling it takes no time."""
+    name = "wheelkiln-test-shell"
+    # A test that gives it a registry's name also removes it, along with that registry's images.
+    if docker("images", "--quiet", name):
+        return name
     script = 'p="/bin/sh /bin/cat /bin/grep"; '
     script += 'tar -chf - $p $(ldd $p | grep -o "/[^ :]*\\.so[^ ]*" | sort -u)'
     archive = subprocess.run(
@@ -94,7 +98,6 @@ def shell_image(tmp_path_factory, base_image):
         check=True,
         capture_output=True,
     )
-    name = "wheelkiln-test-shell"
     subprocess.run(["docker", "import", "-", name], input=archive.stdout, check=True)
     return name
 
