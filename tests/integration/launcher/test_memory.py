@@ -112,7 +112,7 @@ def test_a_killed_compile_is_retried_alone(launcher, death):
     script = f"[ -e ../tried ] || {{ touch ../tried; {death}; }}; cat {leases}/*.lease > ../lease"
     compiled = launcher.compile("a.cpp", compilers=launcher.wrapped_gxx(script))
     assert compiled.call() == 3 and "retried alone" in compiled.tally.warnings[0]
-    assert (compiled.job / "lease").read_text().split()[1:] == ["1"]
+    assert (launcher.folder / "lease").read_text().split()[1:] == ["1"]
 
 
 def test_a_second_kill_says_out_of_memory_with_the_file_and_its_peak(launcher):
