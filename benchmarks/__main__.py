@@ -9,6 +9,7 @@ from wheelkiln.launcher.machine import Machine
 from wheelkiln.system.units import duration, size
 
 from . import comparisons, planning
+from .merging import merging
 from .scaling import scaling
 from .scheduling import scheduling
 from .workloads import CAUSAL_CONV1D, CAUSAL_CONV1D_SAMPLE
@@ -17,7 +18,12 @@ from .workloads import CAUSAL_CONV1D, CAUSAL_CONV1D_SAMPLE
 def main() -> None:
     parser = argparse.ArgumentParser(prog="nox -s bench --")
     parser.add_argument(
-        "names", nargs="*", help="plan and quick (the default), changes, gpus, flash, nine-archs"
+        "names",
+        nargs="*",
+        help="plan and quick (the default), changes, gpus, flash, nine-archs, merged",
+    )
+    parser.add_argument(
+        "--archs", action="append", help="for merged; by default causal-conv1d's own nine"
     )
     parser.add_argument("--image", help="a local builder image, for cibuildwheel")
     parser.add_argument(
@@ -36,6 +42,7 @@ def main() -> None:
         "quick": comparisons.matrix(CAUSAL_CONV1D_SAMPLE, options.image, options.every_cell),
         "flash": comparisons.flash_attn(),
         "nine-archs": comparisons.matrix(CAUSAL_CONV1D, options.image, options.every_cell),
+        "merged": merging(options.archs or CAUSAL_CONV1D.archs),
     }
     if unknown := set(options.names) - set(available):
         parser.error(f"{', '.join(unknown)}: choose from {', '.join(available)}")

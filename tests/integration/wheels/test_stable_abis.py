@@ -1,9 +1,10 @@
 """A wheel on a stable ABI is built once, for the lowest cell, and checked under the others."""
 
+import shutil
 import subprocess
 
 import pytest
-from support import OTHER_PYTHON, PYTHON, make_wheel
+from support import OTHER_PYTHON, PYTHON, REPOSITORY, make_wheel
 
 TORCH_C = """
     int aoti_torch_answer(void) { return 42; }
@@ -61,6 +62,17 @@ def test_one_build_serves_two_pythons_and_two_torch_versions(project, torches):
 
     project.build()
     assert all(job["up_to_date"] for job in project.jobs)
+
+
+@pytest.mark.exhaustive
+def test_our_example_is_built_once_for_real_torch_versions(project):
+    shutil.copytree(REPOSITORY / "examples/stable_scale", project.root / "examples/stable_scale")
+    shutil.copy(REPOSITORY / "pyproject.toml", project.root)
+    project.build("stable-scale")
+    [wheel] = project.wheels
+    assert wheel.name.startswith("stable_scale-0.1.0+cu130-cp311-abi3-")
+    assert [entry["checks"]["test-command"] for entry in project.manifest] == ["passed"] * 4
+    assert sum(bool(job.get("compiles")) for job in project.jobs) == 1
 
 
 def test_a_call_outside_the_stable_abi_keeps_a_wheel_for_each_torch(project, torches):
