@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from support import PYTHON, commit_all, git, make_wheel
+from support import PYTHON, Project, commit_all, git, make_wheel
 
 TABLE = '[tool.wheelkiln.ext]\npaths = ["csrc/**"]\n'
 ANSWER_C = '#include "../generated/value.inc"\nint answer(void) { return VALUE + MORE; }\n'
@@ -60,6 +60,15 @@ def test_it_skips_when_nothing_changed_and_a_failure_keeps_the_binary(project, a
     shutil.rmtree(next((tmp_path / "my env").glob("lib/*/site-packages/tiny-*")))
     project.nox("ext")
     assert project.statuses == {"ext": "passed"}
+
+
+def test_it_reuses_the_objects_of_a_wheel_in_a_subfolder(project):
+    Project(project.root / "ops").package("c")
+    table = f'[tool.wheelkiln.ext]\nsource = "ops"\ncell.python = "{PYTHON}"'
+    commit_all(project.configure(f'source = "ops"\n{table}').root)
+    project.build()
+    project.nox("ext")
+    assert project.jobs[0]["compiles"]["c++"] == {"hit": 2, "miss": 0}
 
 
 def test_the_variable_and_the_command_can_be_set(project, answer):

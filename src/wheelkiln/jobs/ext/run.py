@@ -12,6 +12,7 @@ from wheelkiln.buildenv.compilers import BuildLayout, Compilers
 from wheelkiln.buildenv.failed_build import explain_build, run_build
 from wheelkiln.buildenv.installation import Installation, pip_commands, write_commands
 from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.buildenv.source_tree import outermost_folder
 from wheelkiln.buildenv.startup_hook import install_startup_hook
 from wheelkiln.buildenv.variables import input_variables
 from wheelkiln.config.globs import PathFilter
@@ -221,7 +222,8 @@ class _Install:
             self._project_name(),
             toolchain.archs,
             installation.python,
-            self._source,
+            # The top of a wheel's copy, so that the two builds name files alike and share objects.
+            outermost_folder(self._source, self._root),
             Path(installation.prefix),
             Path(site),
         )
