@@ -74,7 +74,7 @@ def _import_seconds(stage: Stage, wheels: list[Path]) -> list[float]:
     for wheel, folder in zip(wheels, folders, strict=True):
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(folder)
-    argv = [environment / "bin/python", "-c", _TIME_IMPORTS, *folders * _IMPORTS]
-    lines = stage.timed(argv).output.splitlines()
+    python = environment / "bin/python"
+    lines = stage.timed([python, "-c", _TIME_IMPORTS, *folders * _IMPORTS]).output.splitlines()
     seconds = [float(line.split()[-1]) for line in lines if line.startswith("import took")]
     return [statistics.median(seconds[index :: len(wheels)]) for index in range(len(wheels))]

@@ -4,7 +4,7 @@ import json
 import shutil
 
 from golden import DATA, field_types, new_project, read_json
-from support import PYTHON, commit_all
+from support import PYTHON, Project, commit_all
 
 EVERY_OUTCOME = f"""
     [tool.wheelkiln.tests]
@@ -66,6 +66,13 @@ def test_old_times_balance_the_shards_and_outlast_new_ones(tmp_path):
     assert field_types(new) == field_types(old)
     new["wheels"]["tiny"]["csrc/slow.cpp"] = old["wheels"]["tiny"]["csrc/slow.cpp"]
     assert new == old
+
+
+def test_old_times_name_files_from_the_packages_folder(tmp_path):
+    project = new_project(tmp_path, {"wheelkiln-times.json": (DATA / "times.json").read_bytes()})
+    Project(project.root / "ops").package("c").write({"csrc/slow.cpp": "int slow;\n"})
+    project.configure('source = "ops"').build("--shard", "1/2")
+    assert project.jobs[0]["shard"]["files"] == ["ops/csrc/slow.cpp"]
 
 
 def test_a_report_has_the_same_fields_for_every_outcome(tmp_path):

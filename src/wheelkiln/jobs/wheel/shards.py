@@ -1,5 +1,6 @@
 """Compiles one share of a cell's files into the cache, for a later build to link."""
 
+import posixpath
 import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -49,7 +50,9 @@ def compile_share(
     files = set(compile_stats.files_left_out)
     if failure and not files:
         raise failure
-    share = partition(files, seconds, shard[1])[shard[0] - 1]
+    # A times file of the first release names each file from the package's folder.
+    older = {posixpath.join(source.subdirectory, name): time for name, time in seconds.items()}
+    share = partition(files, {**older, **seconds}, shard[1])[shard[0] - 1]
     job_context.log.write("\n".join(["this share:", *share]))
     job_context.details.shard = ShardSummary(*shard, files=share)
     if share:
