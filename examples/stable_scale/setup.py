@@ -4,7 +4,7 @@ from torch.utils.cpp_extension import BuildExtension, CUDAExtension
 extension = CUDAExtension(
     "stable_scale._C",
     ["csrc/module.cpp", "csrc/scale.cu"],
-    # The first macro hides whatever torch 2.10 lacks. The second declares its CUDA functions.
+    # TORCH_TARGET_VERSION hides what torch 2.10 lacks. USE_CUDA declares torch's CUDA functions.
     define_macros=[("TORCH_TARGET_VERSION", "0x020a000000000000"), ("USE_CUDA", None)],
     py_limited_api=True,
 )

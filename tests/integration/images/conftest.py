@@ -88,7 +88,8 @@ def private_registry(tmp_path, shell_image, monkeypatch):
 def shell_image(base_image):
     """A shell and little else, so that pushing and pulling it takes no time."""
     name = "wheelkiln-test-shell"
-    # A test that gives it a registry's name also removes it, along with that registry's images.
+    # Checked for each test: `forget_local_images` removes this image if a test tagged it for
+    # its registry.
     if docker("images", "--quiet", name):
         return name
     script = 'p="/bin/sh /bin/cat /bin/grep"; '

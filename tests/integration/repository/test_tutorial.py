@@ -11,8 +11,6 @@ from contextlib import suppress
 import pytest
 from support import REPOSITORY, commit_all, free_port
 
-PACKAGE_FILES = ("src", "pyproject.toml", "README.md", "LICENSE")
-
 
 def tutorial_as_script():
     """Return the `sh` blocks, and a command that writes each block that names its file."""
@@ -28,11 +26,9 @@ def tutorial_as_script():
 
 
 def copy_of_the_package(folder):
-    folder.mkdir()
-    for name in PACKAGE_FILES:
-        copy = shutil.copytree if name == "src" else shutil.copy
-        copy(REPOSITORY / name, folder / name)
-    shutil.copy(REPOSITORY / ".gitignore", folder)
+    shutil.copytree(REPOSITORY / "src", folder / "src")
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(REPOSITORY / name, folder)
     commit_all(folder)
     return folder
 
