@@ -129,6 +129,8 @@ class ManifestEntry(Extensible, kw_only=True):
     """The checks that `skip-checks` left out."""
     holds: list[HeldWheel] = msgspec.field(default_factory=list)
     """For a merged wheel, its cells. Its own `cell` then has only the Python and the platform."""
+    light_header_files: int = 0
+    """How many of its files were compiled with light headers."""
     tested: list[SuiteRun] = msgspec.field(default_factory=list)
 
     @property

@@ -192,6 +192,7 @@ class Compilers:
                 for old, new in table.replace_flags.items()
             },
             python_flags=[] if table.debug_info else shlex.split(build.python.cflags),
+            light_headers=table.light_headers,
             cores=run_context.request.run.jobs or Machine().cores(),
             run=run_context.folder.name,
             for_other_machines=isinstance(table, Wheel),

@@ -11,7 +11,7 @@ import os
 import sys
 from typing import NamedTuple, Protocol
 
-from .context import FINGERPRINTED, CompileContext
+from .context import FINGERPRINTED, HEADERS, CompileContext
 from .depfiles import write_depfile
 from .events import emit
 from .includes import (
@@ -68,6 +68,9 @@ class TranslationUnit(Protocol):
     def comparable(self, object_file: bytes) -> bytes:
         """Return what must be equal in any two objects that were compiled from the same inputs."""
 
+    def listings(self, text: Preprocessed) -> dict[str, str]:
+        """Return the file's PTX and its unoptimised host assembly, by their file names."""
+
 
 class _Inputs(NamedTuple):
     """A preprocessed file, with its object key, and its include record if it can have one."""
@@ -94,15 +97,11 @@ def compile_cached(context: CompileContext, unit: TranslationUnit) -> None:
         object_lock.acquire(wait=False)
     with object_lock:
         entry = context.lookup(key)
-        hit = entry is not None
         if entry is None:
             inputs = inputs or _preprocess(context, unit, command_key)
             key, files = inputs.key, inputs.text.files
-            entry = unit.compile(inputs.text)
-            if context.fingerprinted:
-                entry[FINGERPRINTED] = b""
-            if not unit.reads_sources or _are_unchanged(context, unit, inputs):
-                context.save(key, entry)
+            entry = _compile_and_save(context, unit, inputs)
+    hit = not context.has_compiled
     if context.settings.verify and context.reused_keys:
         _verify(context, unit, key, entry)
     with open(context.command.output, "wb") as file:
@@ -111,6 +110,27 @@ def compile_cached(context: CompileContext, unit: TranslationUnit) -> None:
     write_depfile(context.command, [context.paths.real(file) for file in files])
     sys.stderr.buffer.write(context.paths.restore_real_paths(entry["output"]))
     context.report_result(unit.step, hit=hit, fingerprinted=FINGERPRINTED in entry)
+    if HEADERS in entry:
+        emit(context.settings.job, "headers", file=context.name, reason=os.fsdecode(entry[HEADERS]))
+
+
+def compile_preprocessed(
+    context: CompileContext, unit: TranslationUnit, text: Preprocessed
+) -> Entry:
+    """Return the entry for a file that has just been preprocessed, compiling it on a miss."""
+    key = _object_key(unit, text, IncludeScanner(context.paths))
+    with context.lock(key):
+        return context.lookup(key) or _compile_and_save(context, unit, _Inputs(text, key, None))
+
+
+def _compile_and_save(context: CompileContext, unit: TranslationUnit, inputs: _Inputs) -> Entry:
+    context.has_compiled = True
+    entry = unit.compile(inputs.text)
+    if context.fingerprinted:
+        entry[FINGERPRINTED] = b""
+    if not unit.reads_sources or _are_unchanged(context, unit, inputs):
+        context.save(inputs.key, entry)
+    return entry
 
 
 def report_files_read(context: CompileContext, files: list[str]) -> None:
@@ -137,6 +157,7 @@ def _command_key(context: CompileContext, unit: TranslationUnit) -> str:
         context.source,
         [relative, paths.fixed(".")] if relative else None,
         [*variables, os.environ.get("SOURCE_DATE_EPOCH")],
+        context.settings.light_headers,
     )
 
 
@@ -177,9 +198,8 @@ def _verify(context: CompileContext, unit: TranslationUnit, key: str, cached: En
 
     On a difference, every local entry that this compile used is removed.
     """
-    context.use_cache = False
-    fresh = unit.compile(unit.preprocess())
-    context.use_cache = True
+    with context.without_cache():
+        fresh = unit.compile(unit.preprocess())
     if unit.comparable(fresh["object"]) != unit.comparable(cached["object"]):
         for suspect in [key, *context.reused_keys]:
             context.store.discard(suspect)

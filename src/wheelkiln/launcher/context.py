@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Callable, TypeVar
 
 from .arguments import Command
@@ -22,6 +24,9 @@ T = TypeVar("T")
 
 # An entry has this field if its device code relies on a fingerprint (see `tools/nvcc/device.py`).
 FINGERPRINTED = "fingerprinted"
+# An entry has this field if light headers were tried (see `light_headers/`). It is empty if they
+# were used, and otherwise says why not.
+HEADERS = "headers"
 _MIN_FREE_BYTES = 32 << 20
 
 
@@ -46,6 +51,29 @@ class CompileContext:
         """False while cache hits are verified: no result is then looked up, stored or counted."""
         self.reused_keys: list[str] = []
         self.fingerprinted = False
+        self.has_compiled = False
+        """Whether an object was compiled, and not taken from the cache."""
+
+    def variant(self, settings: Settings, command: Command) -> CompileContext:
+        """Return a context for another way to compile the file, with its own scratch folder."""
+        other = CompileContext(settings, command, tempfile.mkdtemp(dir=self.scratch))
+        other.use_cache = self.use_cache
+        return other
+
+    @contextmanager
+    def without_cache(self) -> Iterator[None]:
+        """Look up, store and count no result within the block."""
+        before, self.use_cache = self.use_cache, False
+        try:
+            yield
+        finally:
+            self.use_cache = before
+
+    def take_results_of(self, variant: CompileContext) -> None:
+        """Record how a variant came by the object that this command will give."""
+        self.reused_keys += variant.reused_keys
+        self.fingerprinted = self.fingerprinted or variant.fingerprinted
+        self.has_compiled = variant.has_compiled
 
     @property
     def is_project_file(self) -> bool:

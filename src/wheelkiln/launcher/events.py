@@ -43,6 +43,9 @@ class CompileStats:
         self.files_compiled: set[str] = set()
         self.not_cached: dict[str, str] = {}
         """Why each of the project's files that ran as given did so."""
+        self.light_header_files: set[str] = set()
+        self.real_headers: dict[str, str] = {}
+        """Why each file for which light headers were tried got the real ones."""
         self.files_left_out: set[str] = set()
         """The files that became empty objects because another shard compiles them."""
         self.spans: list[dict[str, Any]] = []
@@ -90,6 +93,10 @@ class CompileStats:
             if event["step"] in ("nvcc", "c++"):
                 self.last_file_at = time.time()
                 self.files_compiled.add(event["file"])
+        elif kind == "headers" and event["reason"]:
+            self.real_headers[event["file"]] = event["reason"]
+        elif kind == "headers":
+            self.light_header_files.add(event["file"])
         elif kind == "left out":
             self.files_left_out.add(event["file"])
         elif kind == "planned":

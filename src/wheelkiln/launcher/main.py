@@ -13,10 +13,11 @@ from dataclasses import replace
 from .arguments import read_command
 from .as_given import run_as_given
 from .cacheable import reason_not_to_cache
-from .cached import compile_cached
+from .cached import TranslationUnit, compile_cached
 from .context import CompileContext, Uncacheable
 from .depfiles import write_depfile
 from .events import emit
+from .light_headers.unit import LightUnit
 from .preprocess import REQUIRED_STANDARD_ERROR
 from .settings import Settings
 from .steps import CompileFailed, LauncherError, query_compiler
@@ -97,12 +98,16 @@ def _compile(context: CompileContext) -> None:
     reason = reason_not_to_cache(context.command)
     if reason is None:
         try:
-            unit = NvccUnit(context) if context.command.tool == "nvcc" else GccUnit(context)
-            compile_cached(context, unit)
+            is_light = context.settings.light_headers
+            compile_cached(context, LightUnit(context, _unit) if is_light else _unit(context))
             return
         except Uncacheable as refusal:
             reason = str(refusal)
     run_as_given(context, reason)
+
+
+def _unit(context: CompileContext) -> TranslationUnit:
+    return NvccUnit(context) if context.command.tool == "nvcc" else GccUnit(context)
 
 
 def _with_newer_standard(context: CompileContext, output: bytes) -> CompileContext | None:

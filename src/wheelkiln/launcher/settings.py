@@ -49,6 +49,8 @@ class Settings:
     """Maps a word of the command line to the words that replace it, in shell syntax."""
     python_flags: list[str] = field(default_factory=list)
     """The flags that Python gives to every extension. A `-g` among them is dropped."""
+    light_headers: bool = False
+    """Whether to leave out the parts of torch's umbrella headers that a file doesn't use."""
     cores: int = 0
     """The most steps of this run at once; 0 means one for each of the machine's cores."""
     run: str = ""

@@ -66,6 +66,7 @@ class JobRecord(JobInfo, kw_only=True):
     shard: ShardSummary | None = None
     compiles: dict[str, dict[str, int]] = msgspec.field(default_factory=dict)
     not_cached: dict[str, str] = msgspec.field(default_factory=dict)
+    real_headers: dict[str, str] = msgspec.field(default_factory=dict)
 
     @property
     def is_ok(self) -> bool:

@@ -104,6 +104,7 @@ class JobContext:
         log = self.log.path
         compiles = self.compile_stats.compiles if self.compile_stats else {}
         not_cached = self.compile_stats.not_cached if self.compile_stats else {}
+        real_headers = self.compile_stats.real_headers if self.compile_stats else {}
         has_compiled = any(any(counts.values()) for counts in compiles.values())
         return JobRecord(
             **self.job.info(),
@@ -120,6 +121,7 @@ class JobContext:
             warnings=[redact(warning) for warning in self.warnings],
             compiles=compiles if has_compiled else {},
             not_cached={file: redact(reason) for file, reason in not_cached.items()},
+            real_headers={file: redact(reason) for file, reason in real_headers.items()},
         )
 
 

@@ -182,6 +182,7 @@ class _Merge:
             inputs=self._inputs,
             archs=list(dict.fromkeys(arch for entry in entries for arch in entry.archs)),
             fingerprinted_files=sum(entry.fingerprinted_files for entry in entries),
+            light_header_files=sum(entry.light_header_files for entry in entries),
             checks=checks,
             settings=self._settings,
             files_read=sorted({file for entry in entries for file in entry.files_read}),

@@ -18,6 +18,9 @@ from ..steps import CompileFailed
 from ..store import Entry, make_key
 
 _OBJECT = "unit.o"
+LISTING = "unit.s"
+# What the optimiser inlines depends on the size of the whole file, unused code included.
+LISTING_FLAGS = ["-S", "-O0", "-g0", "-fno-lto", "-w"]
 # These pragmas define macros, such as `__AVX2__`, that `gcc -E` knows nothing of.
 _OPTIONS_PRAGMA = re.compile(rb"\n#pragma GCC (?:target|optimize)\b")
 _SYSTEM_HEADER_MARKER = re.compile(rb'\n# \d+ "[^\n]*"(?: [12])? 3\b')
@@ -69,17 +72,27 @@ class GccUnit:
 
     def compile(self, text: Preprocessed) -> Entry:
         """Compile the source, and return the object and gcc's warnings."""
+        context = self._context
+        output = context.paths.hide_real_paths(self._run(text, ["-c"], _OBJECT))
+        return {"object": context.read_scratch(_OBJECT), "output": output}
+
+    def listings(self, text: Preprocessed) -> dict[str, str]:
+        """Return the unoptimised assembly."""
+        self._run(text, LISTING_FLAGS, LISTING)
+        return {LISTING: os.fsdecode(self._context.read_scratch(LISTING))}
+
+    def _run(self, text: Preprocessed, last_flags: list[str], output: str) -> bytes:
+        """Run gcc on the source, writing `output` in the scratch folder. Return its warnings."""
         context, paths, folder = self._context, self._context.paths, os.getcwd()
         own = [f"-fdebug-prefix-map={folder}={paths.fixed(folder)}", *paths.prefix_maps("debug")]
         own += paths.prefix_maps("macro")
         # Under LTO, gcc would otherwise give its sections random names.
         own += [f"-frandom-seed={make_key(text.digests)[:16]}", "-fno-canonical-system-headers"]
-        files = ["-c", context.command.inputs[0], "-o", os.path.join(context.scratch, _OBJECT)]
+        files = [context.command.inputs[0], "-o", os.path.join(context.scratch, output)]
         # gcc records $PWD if it leads to the current folder, as this name does in every build.
         env = {**os.environ, "PWD": folder if text.has_relative_names else "/proc/self/cwd"}
-        argv = [context.command.program, *own, *self._flags, *files]
-        output = context.runner.run(self.step, argv, env=env).output
-        return {"object": context.read_scratch(_OBJECT), "output": paths.hide_real_paths(output)}
+        argv = [context.command.program, *own, *self._flags, *last_flags, *files]
+        return context.runner.run(self.step, argv, env=env).output
 
     def comparable(self, object_file: bytes) -> bytes:
         """Return the object, or under `-flto` the machine code that it links to.

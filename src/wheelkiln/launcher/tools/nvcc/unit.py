@@ -18,6 +18,7 @@ from ...paths import SCRATCH, SOURCE, is_below
 from ...preprocess import Preprocessed, preprocess
 from ...steps import CompileFailed
 from ...store import Entry, digest, make_key
+from ..gcc import LISTING, LISTING_FLAGS
 from .device import DeviceCompiler
 from .dryrun import OBJECT, option_value, read_steps
 from .namespaces import namespace_suffix, rename_namespaces
@@ -46,6 +47,7 @@ class NvccUnit:
         self.identity = [*gcc, *sorted(map(context.identities.program, programs))]
         self._object_name = os.path.basename(context.command.output)
         self.identity += [self._namespace_suffix, self._object_name]
+        self._has_host_code = False
 
     def describe(self) -> object:
         """Return the arguments of every step that follows preprocessing."""
@@ -70,14 +72,29 @@ class NvccUnit:
 
     def compile(self, text: Preprocessed) -> Entry:
         """Compile the device code, then the host code, and return the object and the warnings."""
+        outputs = [text.warnings, *self._run_steps_before_host(text), self._compile_host_code([])]
+        object_file = self._context.read_scratch(OBJECT)
+        return {"object": object_file, "output": b"".join(dict.fromkeys(outputs))}
+
+    def listings(self, text: Preprocessed) -> dict[str, str]:
+        """Return each architecture's PTX, and the unoptimised host assembly."""
+        if not self._has_host_code:
+            self._run_steps_before_host(text)
+        self._compile_host_code(LISTING_FLAGS)
+        names = {option_value(cicc, "-o"): option_value(cicc, "-o") for cicc in self._steps.cicc}
+        names[LISTING] = OBJECT
+        return {name: os.fsdecode(self._context.read_scratch(file)) for name, file in names.items()}
+
+    def _run(self, step: str, argv: list[str]) -> bytes:
+        context = self._context
+        return context.runner.run(step, argv, cwd=context.scratch, env=self._steps.env).output
+
+    def _run_steps_before_host(self, text: Preprocessed) -> list[bytes]:
+        """Write the host code, with the device code embedded, and return the steps' warnings."""
         context, steps, module_id = self._context, self._steps, self._module_id(text)
         id_file = option_value(steps.cudafe[0], "--module_id_file_name")
         context.write_scratch(id_file, module_id.encode())
         device = DeviceCompiler(context, steps, text, [*self.identity, module_id])
-
-        def run(step: str, argv: list[str]) -> bytes:
-            return context.runner.run(step, argv, cwd=context.scratch, env=steps.env).output
-
         device_code_done = threading.Event()
 
         def compile_device_code() -> bytes:
@@ -92,20 +109,24 @@ class NvccUnit:
             # Device code takes longest. Delay this step, so that other files' device code can also
             # queue ahead of it.
             device_code_done.wait(_DEVICE_HEAD_START_SECONDS)
-            return run("cudafe++", steps.cudafe[0])
+            return self._run("cudafe++", steps.cudafe[0])
 
-        outputs = [text.warnings, *in_parallel([compile_device_code, translate_host_code])]
-        outputs.append(run("fatbinary", steps.fatbinary[0]))
+        outputs = in_parallel([compile_device_code, translate_host_code])
+        outputs.append(self._run("fatbinary", steps.fatbinary[0]))
+        self._has_host_code = True
+        return outputs
+
+    def _compile_host_code(self, last_flags: list[str]) -> bytes:
+        context = self._context
         flags = [
             *context.paths.prefix_maps("macro"),
             f"-ffile-prefix-map={context.scratch}={SCRATCH}",
         ]
         try:
-            outputs.append(run("c++", [*steps.host[0], *flags]))
+            return self._run("c++", [*self._steps.host[0], *flags, *last_flags])
         except CompileFailed:
             # gcc can't quote the source lines of files that it knows only by their fixed names.
             raise Uncacheable("its host code has an error") from None
-        return {"object": context.read_scratch(OBJECT), "output": b"".join(dict.fromkeys(outputs))}
 
     def comparable(self, object_file: bytes) -> bytes:
         """Return the object as it is: it holds no real path."""

@@ -1,0 +1,116 @@
+"""Compiles a file with stand-ins for the headers that it doesn't need, or else as it is.
+
+The file is first preprocessed with the real headers, which shows what it needs. It is preprocessed
+again with stand-ins, and its own text and that of every needed header must be as before. That
+second text has its own cache entry, which other Pythons share if the file needs none of theirs.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from dataclasses import replace
+from typing import Callable
+
+from ..cached import TranslationUnit, compile_preprocessed
+from ..context import HEADERS, CompileContext, Uncacheable
+from ..includes import IncludeScanner
+from ..paths import STAND_INS
+from ..preprocess import Preprocessed
+from ..steps import CompileFailed, LauncherError
+from ..store import Entry
+from .comparison import differing_symbols
+from .headers import Headers, torch_root
+from .selection import Selection
+from .stand_ins import with_stand_ins, write_stand_ins
+
+_LINE_MARKER = re.compile(r'\n# \d+ "((?:[^"\\\n]|\\.)*)"[ \d]*')
+_ERROR = re.compile(rb"\berror\b.*")
+_SYMBOLS_SHOWN = 3
+
+
+class LightUnit:
+    """A `TranslationUnit` that tries light headers. `make_unit` gives the compiler's own unit."""
+
+    def __init__(
+        self, context: CompileContext, make_unit: Callable[[CompileContext], TranslationUnit]
+    ) -> None:
+        self._context = context
+        self._make_unit = make_unit
+        self._real = make_unit(context)
+        self.step = self._real.step
+        self.identity = self._real.identity
+        self.reads_sources = self._real.reads_sources
+        self.describe = self._real.describe
+        self.preprocess = self._real.preprocess
+        self.comparable = self._real.comparable
+        self.listings = self._real.listings
+        self._must_verify = context.settings.verify
+
+    def describe_inputs(self, text: Preprocessed, scanner: IncludeScanner) -> object:
+        """Return the compiler's own description, marked if light headers will be tried."""
+        inputs = self._real.describe_inputs(text, scanner)
+        return [inputs, HEADERS] if torch_root(text.files) else inputs
+
+    def compile(self, text: Preprocessed) -> Entry:
+        """Compile with light headers if they give the same text and no error."""
+        root = torch_root(text.files)
+        if root is None:
+            return self._real.compile(text)
+        try:
+            return self._compile_light(text, root)
+        except CompileFailed as failure:
+            error = _ERROR.search(self._context.paths.hide_real_paths(failure.output))
+            reason = error[0] if error else b"it does not compile with light headers"
+        except (Uncacheable, OSError) as error:
+            reason = str(error).encode(errors="replace")
+        return {**self._real.compile(text), HEADERS: reason}
+
+    def _compile_light(self, text: Preprocessed, root: str) -> Entry:
+        context = self._context
+        headers = Headers(text, context.paths, root)
+        real_texts = _texts_by_file(context, text)
+        selection = Selection(headers, real_texts)
+        folder = os.path.join(context.scratch, "stand-ins")
+        write_stand_ins(folder, headers, selection.needed)
+        settings = replace(context.settings, roots={**context.settings.roots, folder: STAND_INS})
+        light = context.variant(settings, with_stand_ins(context.command, folder, context.paths))
+        unit = self._make_unit(light)
+        light_text = unit.preprocess()
+        light_texts = _texts_by_file(light, light_text)
+        for file in sorted(selection.own | selection.needed):
+            if real_texts.get(file, "").split() != light_texts.get(file, "").split():
+                raise Uncacheable(f"{file} depends on a macro of a header that was left out")
+        entry = compile_preprocessed(light, unit, light_text)
+        if self._must_verify and light.has_compiled:
+            self._verify(text, unit.listings(light_text))
+        context.take_results_of(light)
+        output = entry["output"].replace(os.fsencode(STAND_INS + "/"), b"/")
+        return {**entry, "output": output, HEADERS: b""}
+
+    def _verify(self, text: Preprocessed, light_listings: dict[str, str]) -> None:
+        """Compile with the real headers too, and raise LauncherError if the code differs."""
+        self._must_verify = False
+        with self._context.without_cache():
+            real_listings = self._real.listings(text)
+        if symbols := differing_symbols(light_listings, real_listings):
+            raise LauncherError(
+                f"cache verification failed: with light headers, {self._context.name} gives other "
+                f"code for {', '.join(symbols[:_SYMBOLS_SHOWN])}. Set light-headers = false, and "
+                "report this as a bug in wheelkiln."
+            )
+
+
+def _texts_by_file(context: CompileContext, text: Preprocessed) -> dict[str, str]:
+    """Return what each file gave to the preprocessed text. Passes that agree count once."""
+    versions: dict[str, dict[str, None]] = defaultdict(dict)
+    for name in text.digests:
+        _, *parts = _LINE_MARKER.split("\n" + os.fsdecode(context.read_scratch(name)))
+        pieces = defaultdict(list)
+        for file, piece in zip(parts[::2], parts[1::2]):
+            pieces[file].append(piece)
+        for file, some in pieces.items():
+            fixed = context.paths.fixed(re.sub(r"\\(.)", r"\1", file))
+            versions[os.path.normpath(fixed)]["".join(some)] = None
+    return {file: "\n".join(found) for file, found in versions.items()}
