@@ -42,23 +42,18 @@ class PathMap:
                 roots = {real: fixed for real, fixed in roots.items() if fixed != SOURCE}
                 roots[project] = SOURCE
         self._roots = sorted(roots.items(), key=lambda root: len(root[0]), reverse=True)
+        self._real_roots = [(fixed, real) for real, fixed in self._roots]
         self._cwd = os.getcwd()
 
     def fixed(self, path: str) -> str:
         """Return `path` made absolute, with its root folder replaced by the fixed name, if any."""
         # Don't call normpath: if `link` is a symlink, `link/..` is not the folder that holds it.
         path = os.path.join(self._cwd, path)
-        for real, fixed in self._roots:
-            if is_below(path, real):
-                return fixed + path[len(real) :]
-        return path
+        return _with_root_replaced(path, self._roots)
 
     def real(self, path: str) -> str:
         """Return the real path for a fixed name. Any other path is returned unchanged."""
-        for real, fixed in self._roots:
-            if is_below(path, fixed):
-                return real + path[len(fixed) :]
-        return path
+        return _with_root_replaced(path, self._real_roots)
 
     def restore_real_paths(self, diagnostics: bytes) -> bytes:
         """Return compiler diagnostics with each fixed name replaced by its real folder."""
@@ -97,6 +92,14 @@ class PathMap:
             return match[1] + names[name] + b'"'
 
         return _LINE_MARKER.sub(replace, b"\n" + preprocessed)[1:]
+
+
+def _with_root_replaced(path: str, roots: list[tuple[str, str]]) -> str:
+    for old, new in roots:
+        # This runs for each of thousands of headers, and the first test is the quicker.
+        if path.startswith(old) and is_below(path, old):
+            return new + path[len(old) :]
+    return path
 
 
 def _unescape(escape: re.Match[bytes]) -> bytes:

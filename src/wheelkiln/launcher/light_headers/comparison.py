@@ -18,9 +18,11 @@ _NUMBERED_CONSTANT = re.compile(
 )
 _NUMBERED_LOCAL = re.compile(r"\.L[A-Z]*\d+|\$L__[A-Za-z_]+\d+|\b(?:__local_depot|prototype_)\d+")
 _UNNAMED_TYPE = re.compile(r"\d+\._anon_\d+")
+# Constructors and destructors come in two forms. gcc may leave one out, or make it an alias.
+_SECOND_FORM = re.compile(r"([CD])2(?=[EIB])")
 _ASSEMBLY_LABEL = re.compile(r"([^\s:]+):")
 _ASSEMBLY_NOISE = re.compile(
-    r"\s*(?:#|\.(?:align|p2align|file|globl|hidden|ident|local|size|type|weak)\b|$)"
+    r"\s*(?:#|\.(?:align|p2align|file|globl|hidden|ident|local|set|size|type|weak)\b|$)"
 )
 _SECTION = re.compile(r"\s*\.(?:section|text|data|bss)\b")
 # The file's embedded device code, which is compared as PTX.
@@ -74,17 +76,16 @@ def _assembly_symbols(assembly: str) -> dict[str, list[str]]:
         label = _ASSEMBLY_LABEL.fullmatch(line)
         if label and (label[1].startswith(".LC") or not label[1].startswith(".L")):
             current = label[1]
-        elif label and label[1].startswith(".LFB"):
+            continue
+        if label and label[1].startswith(".LFB"):
             function = current
         elif label:
             current = function
-        elif line.startswith("\t.set\t"):
-            alias, _, target = line.split("\t")[2].partition(",")
-            symbols[alias].append(target)
-            continue
         if current and not (_ASSEMBLY_NOISE.match(line) or _SECTION.match(line)):
-            symbols[current].append(line)
-    return symbols
+            symbols[current].append(_SECOND_FORM.sub(r"\g<1>1", line))
+    # If both forms have code, the first form comes last, and is the one that is kept.
+    names = sorted(symbols, reverse=True)
+    return {_SECOND_FORM.sub(r"\g<1>1", name): symbols[name] for name in names}
 
 
 def _renumbered(symbols: dict[str, list[str]]) -> dict[str, list[str]]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from ..paths import CUDA, GCC, TOOLKIT, PathMap, is_below
+from ..paths import CUDA, GCC, TOOLKIT, PathMap
 from ..preprocess import Preprocessed
 
 # Every one of torch's umbrellas leads to this header.
@@ -40,7 +41,6 @@ class Headers:
         self._paths = paths
         self._directives: dict[str, list[tuple[int, str]]] = {}
         self._includes: dict[str, set[str]] = {}
-        self._folders = list(map(os.path.normpath, text.folders))
         self.files = set(map(os.path.normpath, text.files))
         self.torch = self._below(f"{root}/{folder}" for folder in _TORCH_FOLDERS)
         python = [os.path.dirname(file) for file in self.files if file.endswith("/Python.h")]
@@ -48,9 +48,14 @@ class Headers:
         """Python's headers, and those of torch's copy of pybind11."""
         self.toolchain = self._below(_TOOLCHAIN) - self.torch - self.python
         self.umbrellas = {file for file in self.torch if file.endswith(_UMBRELLAS)}
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        for folder in map(os.path.normpath, text.folders):
+            for file in self._below([folder]):
+                self._by_name[file[len(folder) + 1 :]].append(file)
 
     def _below(self, folders: Iterable[str]) -> set[str]:
-        return {file for folder in folders for file in self.files if is_below(file, folder)}
+        prefixes = tuple(folder + "/" for folder in folders)
+        return {file for file in self.files if file.startswith(prefixes)}
 
     def directives(self, file: str) -> list[tuple[int, str]]:
         """Return a file's preprocessor directives, each with the number of lines before it."""
@@ -69,10 +74,10 @@ class Headers:
     def includes(self, file: str) -> set[str]:
         """Return the headers of torch and Python that a file includes, under any condition."""
         if file not in self._includes:
-            named = set()
+            named: set[str] = set()
             for _, directive in self.directives(file):
                 if match := _INCLUDE.match(directive):
-                    named.update(f"{folder}/{match[2]}" for folder in self._folders)
+                    named.update(self._by_name.get(match[2], ()))
                     if match[1] == '"':
                         named.add(os.path.normpath(f"{os.path.dirname(file)}/{match[2]}"))
             self._includes[file] = (named & self.torch) | (named & self.python)

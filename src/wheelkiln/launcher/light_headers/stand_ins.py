@@ -18,11 +18,22 @@ from .headers import Headers
 
 # The same for every Python, so that the compile is too. Python.h selects glibc's 64-bit file
 # functions, and <math.h> and <stdlib.h> decide whether `abs(1.5)` is 1.5 or 1.
-_PYTHON_H = "#pragma once\n#ifndef _FILE_OFFSET_BITS\n#define _FILE_OFFSET_BITS 64\n#endif\n"
-_PYTHON_H += "".join(
-    f"#include <{name}.h>\n"
-    for name in ["assert", "errno", "inttypes", "limits", "math", "stdarg", "stdio", "stdlib", "string", "unistd", "wchar"]
-)
+_PYTHON_H = """#pragma once
+#ifndef _FILE_OFFSET_BITS
+#define _FILE_OFFSET_BITS 64
+#endif
+#include <assert.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <wchar.h>
+"""
 _ONCE = re.compile(r"\s*#\s*pragma\s+once\b")
 # The real header has passed its own tests, and its other pragmas are about its code.
 _LEFT_OUT = re.compile(r"\s*#\s*(?:error|warning|pragma(?!\s+(?:push|pop)_macro))")

@@ -26,6 +26,7 @@ from .selection import Selection
 from .stand_ins import with_stand_ins, write_stand_ins
 
 _LINE_MARKER = re.compile(r'\n# \d+ "((?:[^"\\\n]|\\.)*)"[ \d]*')
+_ESCAPE = re.compile(r"\\(.)")
 _ERROR = re.compile(rb"\berror\b.*")
 _SYMBOLS_SHOWN = 3
 
@@ -80,7 +81,8 @@ class LightUnit:
         light_text = unit.preprocess()
         light_texts = _texts_by_file(light, light_text)
         for file in sorted(selection.own | selection.needed):
-            if real_texts.get(file, "").split() != light_texts.get(file, "").split():
+            before, after = real_texts.get(file, ""), light_texts.get(file, "")
+            if before != after and before.split() != after.split():
                 raise Uncacheable(f"{file} depends on a macro of a header that was left out")
         entry = compile_preprocessed(light, unit, light_text)
         if self._must_verify and light.has_compiled:
@@ -111,6 +113,6 @@ def _texts_by_file(context: CompileContext, text: Preprocessed) -> dict[str, str
         for file, piece in zip(parts[::2], parts[1::2]):
             pieces[file].append(piece)
         for file, some in pieces.items():
-            fixed = context.paths.fixed(re.sub(r"\\(.)", r"\1", file))
+            fixed = context.paths.fixed(_ESCAPE.sub(r"\1", file))
             versions[os.path.normpath(fixed)]["".join(some)] = None
     return {file: "\n".join(found) for file, found in versions.items()}

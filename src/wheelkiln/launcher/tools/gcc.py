@@ -21,6 +21,8 @@ _OBJECT = "unit.o"
 LISTING = "unit.s"
 # What the optimiser inlines depends on the size of the whole file, unused code included.
 LISTING_FLAGS = ["-S", "-O0", "-g0", "-fno-lto", "-w"]
+# Which calls gcc knows not to throw depends on the order in which it met the functions.
+LISTING_FLAGS += ["-fnon-call-exceptions", "-fdisable-rtl-nothrow"]
 # These pragmas define macros, such as `__AVX2__`, that `gcc -E` knows nothing of.
 _OPTIONS_PRAGMA = re.compile(rb"\n#pragma GCC (?:target|optimize)\b")
 _SYSTEM_HEADER_MARKER = re.compile(rb'\n# \d+ "[^\n]*"(?: [12])? 3\b')
