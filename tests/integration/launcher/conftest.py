@@ -78,10 +78,11 @@ class Launcher:
     def write(self, files):
         write_files(self.source, files)
 
-    def start(self, file, *flags, source=None, site=None, **changes):
+    def start(self, file, *flags, source=None, site=None, more_roots=(), **changes):
         source, site = source or self.source, site or self.site
         job = self.folder / f"job{next(self._numbers)}"
         roots = {str(source): paths.SOURCE, str(site): paths.SITE, self.toolkit.root: paths.TOOLKIT}
+        roots.update(more_roots)
         settings = replace(self.settings, job=str(job), shims=str(job / "bin"), roots=roots)
         install_launcher(Cache(), replace(settings, **changes), sys.executable)
         tool = "nvcc" if file.endswith(".cu") else "g++"

@@ -22,7 +22,7 @@ _UNNAMED_TYPE = re.compile(r"\d+\._anon_\d+")
 _SECOND_FORM = re.compile(r"([CD])2(?=[EIB])")
 _ASSEMBLY_LABEL = re.compile(r"([^\s:]+):")
 _ASSEMBLY_NOISE = re.compile(
-    r"\s*(?:#|\.(?:align|p2align|file|globl|hidden|ident|local|set|size|type|weak)\b|$)"
+    r"\s*(?:#|\.(?:align|comm|p2align|file|globl|hidden|ident|local|set|size|type|weak)\b|$)"
 )
 _SECTION = re.compile(r"\s*\.(?:section|text|data|bss)\b")
 # The file's embedded device code, which is compared as PTX.
