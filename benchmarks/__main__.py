@@ -12,7 +12,7 @@ from . import comparisons, planning
 from .merging import merging
 from .scaling import scaling
 from .scheduling import scheduling
-from .workloads import CAUSAL_CONV1D, CAUSAL_CONV1D_SAMPLE
+from .workloads import CAUSAL_CONV1D, CAUSAL_CONV1D_SAMPLE, ORDINARY, TORCH_SCATTER
 
 
 def main() -> None:
@@ -20,7 +20,8 @@ def main() -> None:
     parser.add_argument(
         "names",
         nargs="*",
-        help="plan and quick (the default), changes, gpus, flash, nine-archs, merged",
+        help="plan and quick (the default), ordinary, ordinary-matrix, scatter, flash, "
+        "nine-archs, merged, changes, gpus",
     )
     parser.add_argument(
         "--archs", action="append", help="for merged; by default causal-conv1d's own nine"
@@ -40,6 +41,9 @@ def main() -> None:
         "changes": planning.large_change(),
         "gpus": scheduling(),
         "quick": comparisons.matrix(CAUSAL_CONV1D_SAMPLE, options.image, options.every_cell),
+        "ordinary": comparisons.one_cell(ORDINARY),
+        "ordinary-matrix": comparisons.matrix(ORDINARY, options.image, options.every_cell),
+        "scatter": comparisons.one_cell(TORCH_SCATTER),
         "flash": comparisons.flash_attn(),
         "nine-archs": comparisons.matrix(CAUSAL_CONV1D, options.image, options.every_cell),
         "merged": merging(options.archs or CAUSAL_CONV1D.archs),

@@ -50,40 +50,74 @@ class Loop:
 
 
 class CachedLoop(Loop):
-    """The loop with ccache, set up for the most hits: every path is the same in every cell.
+    """The loop with a compiler cache, set up for the most hits: every cell has the same paths.
 
-    Its preprocessor mode is what lets a `.cu` file hit under another Python. That mode overlooks
-    edits to host-only code, which favours this baseline.
+    Only nvcc is cached. The C++ files of every workload include Python.h, so they could not hit.
     """
 
-    def __init__(self, stage: Stage) -> None:
+    name: str
+
+    def __init__(self, stage: Stage, version: str, settings: dict[str, str]) -> None:
         super().__init__(stage)
-        self._ccache = conda_prefix(stage.host, "ccache", ["ccache 4.14.*"]) / "bin/ccache"
-        self._settings = {
-            "CCACHE_DIR": str(stage.folder / "ccache"),
-            "CCACHE_NOHASHDIR": "1",
-            "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,time_macros,locale",
-        }
+        prefix = conda_prefix(stage.host, self.name, [f"{self.name} {version}"])
+        self._program = prefix / "bin" / self.name
+        self._settings = settings
 
     def _variables(self, site: Path) -> dict[str, str]:
         # torch's headers would otherwise lie below `python3.X`.
         fixed = self.stage.folder / "site"
         fixed.unlink(missing_ok=True)
         fixed.symlink_to(site)
+        nvcc = shlex.join([str(self._program), self.stage.toolkit.nvcc])
         return (
             _build_variables(self.stage, fixed)
             | self._settings
-            | {
-                "PYTHONPATH": str(fixed),
-                "PYTORCH_NVCC": shlex.join([str(self._ccache), self.stage.toolkit.nvcc]),
-            }
+            | {"PYTHONPATH": str(fixed), "PYTORCH_NVCC": nvcc}
         )
 
-    def hits(self) -> int:
-        statistics = self.stage.timed([self._ccache, "--print-stats"], self._settings).output
-        return sum(
-            map(int, re.findall(r"^(?:direct|preprocessed)_cache_hit\t(\d+)", statistics, re.M))
-        )
+    def _ask(self, *arguments: str) -> str:
+        return self.stage.timed([self._program, *arguments], self._settings).output
+
+
+class CcacheLoop(CachedLoop):
+    """ccache's preprocessor mode is what lets a `.cu` file hit under another Python.
+
+    That mode overlooks edits to host-only code, which favours this baseline.
+    """
+
+    name = "ccache"
+
+    def __init__(self, stage: Stage) -> None:
+        settings = {
+            "CCACHE_DIR": str(stage.folder / "ccache"),
+            "CCACHE_NOHASHDIR": "1",
+            "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,time_macros,locale",
+        }
+        super().__init__(stage, "4.14.*", settings)
+
+    def finish(self) -> int:
+        """Return the number of hits."""
+        counts = self._ask("--print-stats")
+        return sum(map(int, re.findall(r"(?m)^(?:direct|preprocessed)_cache_hit\t(\d+)", counts)))
+
+
+class SccacheLoop(CachedLoop):
+    """sccache also caches the results of cicc and ptxas, each on its own."""
+
+    name = "sccache"
+
+    def __init__(self, stage: Stage) -> None:
+        settings = {
+            "SCCACHE_DIR": str(stage.folder / "sccache"),
+            "SCCACHE_SERVER_UDS": str(stage.folder / "sccache.socket"),
+        }
+        super().__init__(stage, "0.*", settings)
+        self.name = self._ask("--version").strip()
+        self._ask("--start-server")
+
+    def finish(self) -> int:
+        """Stop the server, and return the number of hits."""
+        return sum(map(int, re.findall(r"(?m)^Cache hits +(\d+)$", self._ask("--stop-server"))))
 
 
 class Cibuildwheel:

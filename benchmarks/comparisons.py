@@ -3,9 +3,10 @@
 import statistics
 from collections.abc import Iterator
 
+from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.system.units import duration, size
 
-from .baselines import CachedLoop, Cibuildwheel, Loop
+from .baselines import CcacheLoop, Cibuildwheel, Loop, SccacheLoop
 from .commands import Row
 from .kiln import Kiln
 from .stage import Stage
@@ -15,15 +16,34 @@ _PYTHONS = ["3.12", "3.11", "3.13", "3.14"]
 _TORCHES = ["2.14.1", "2.13.0", "2.12.1"]
 
 
+def one_cell(workload: Workload) -> Iterator[Row]:
+    stage = Stage(workload, _PYTHONS[:2], _TORCHES[:1])
+    plain = Loop(stage).build(*stage.cells[0]).seconds
+    yield f"{workload.name}: one plain cell", duration(plain), "1x"
+    kiln = Kiln(stage)
+    for name, pythons in [
+        ("one cell, cold", stage.pythons[:1]),
+        ("one more Python", stage.pythons),
+    ]:
+        seconds = kiln.build(pythons, stage.torches).seconds
+        yield name, duration(seconds), f"{seconds / plain:.2f}x; {kiln.step_seconds()}"
+    remove_tree(kiln.root / "wheelhouse")
+    again = kiln.build(stage.pythons[:1], stage.torches)
+    compiled = kiln.count("nvcc", "miss") + kiln.count("c++", "miss")
+    detail = f"{again.core_seconds:.1f} core-seconds; {compiled} files compiled"
+    yield "the first cell again, from the compile cache", duration(again.seconds), detail
+
+
 def matrix(workload: Workload, image: str | None, every_cell: bool) -> Iterator[Row]:
     stage = Stage(workload, _PYTHONS, _TORCHES[:2])
     cells = stage.cells
-    cached = CachedLoop(stage)
-    cached_times = [cached.build(*cell).seconds for cell in (cells if every_cell else cells[:2])]
     kiln = Kiln(stage)
     cold = kiln.build(stage.pythons, stage.torches, keep_trace_as="matrix").seconds
-    counts = ", ".join(f"{kiln.count(step, 'miss')} {step}" for step in ("cicc", "ptxas"))
-    yield f"{workload.name}, {len(cells)} cells, cold: wheelkiln", duration(cold), f"ran {counts}"
+    yield (
+        f"{workload.name}, {len(cells)} cells, cold: wheelkiln",
+        duration(cold),
+        kiln.step_seconds(),
+    )
 
     def against(name: str, times: list[float], total: float, note: str = "") -> Row:
         method = "" if every_cell else f", from {' and '.join(map(duration, times))} a cell"
@@ -33,16 +53,19 @@ def matrix(workload: Workload, image: str | None, every_cell: bool) -> Iterator[
         times = [side.build(*cell).seconds for cell in (cells if every_cell else cells[:1])]
         return against(name, times, statistics.mean(times) * len(cells))
 
-    missed, hit = cached_times[:2]
-    if workload.slow and not every_cell:
-        # A cell that hits does all that ccache adds to one that misses, so this is a lower bound.
-        yield against("pip wheel loop, at least", [missed - hit], (missed - hit) * len(cells))
-    else:
-        yield uncached("pip wheel loop", Loop(stage))
-    # The first Python of each torch compiles, and the others hit.
-    first = len(stage.torches)
-    total = sum(cached_times) if every_cell else missed * first + hit * (len(cells) - first)
-    yield against("the loop with ccache", cached_times, total, f" ({cached.hits()} hits)")
+    def cached(side: CcacheLoop | SccacheLoop) -> Row:
+        try:
+            times = [side.build(*cell).seconds for cell in (cells if every_cell else cells[:2])]
+        finally:
+            hits = side.finish()
+        # The first Python of each torch finds the cache empty, and the others don't.
+        first = len(stage.torches)
+        total = sum(times) if every_cell else times[0] * first + times[1] * (len(cells) - first)
+        return against(f"the loop with {side.name}", times, total, f" ({hits} hits)")
+
+    yield uncached("pip wheel loop", Loop(stage))
+    yield cached(CcacheLoop(stage))
+    yield cached(SccacheLoop(stage))
     if image:
         yield uncached("cibuildwheel", Cibuildwheel(stage, image))
     else:

@@ -5,6 +5,7 @@ import json
 import shutil
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,12 @@ from .stage import CUDA, Stage, Timing
 
 class Kiln:
     def __init__(self, stage: Stage) -> None:
-        """Starts cold: no object is cached, and no peak is recorded."""
+        """Starts cold: no object or bytecode is cached, and no peak is recorded."""
         self.stage = stage
         self.root = stage.folder / "kiln"
         remove_tree(self.root)
         remove_tree(stage.cache.compile)
+        remove_tree(stage.cache.bytecode)
         self.source = stage.fresh_source("kiln/source")
         (self.root / "noxfile.py").write_text(NOXFILE)
 
@@ -38,9 +40,19 @@ class Kiln:
                 self.root / ".wheelkiln/trace.json",
                 self.stage.cache.root / f"{keep_trace_as}.trace.json",
             )
-        return Timing(
-            timing.seconds, "".join((self.root / job["log"]).read_text() for job in self.jobs)
-        )
+        logs = [(self.root / job["log"]).read_text() for job in self.jobs]
+        return timing._replace(output="".join(logs))
+
+    def step_seconds(self) -> str:
+        """Return how long each kind of compiler step ran in the last build."""
+        seconds: Counter[str] = Counter()
+        for event in self._events():
+            if "peak_bytes" in event["args"]:
+                seconds[event["cat"]] += round(event["dur"] / 1e6)
+        return ", ".join(f"{step} {total} s" for step, total in seconds.most_common() if total)
+
+    def _events(self) -> list[dict[str, Any]]:
+        return list(json.loads((self.root / ".wheelkiln/trace.json").read_text())["traceEvents"])
 
     @property
     def jobs(self) -> list[dict[str, Any]]:
@@ -50,8 +62,7 @@ class Kiln:
         return sum(job["compiles"][step][result] for job in self.jobs if "compiles" in job)
 
     def peak_bytes(self) -> int:
-        events = json.loads((self.root / ".wheelkiln/trace.json").read_text())["traceEvents"]
-        return int(max(event["args"].get("peak_bytes", 0) for event in events))
+        return int(max(event["args"].get("peak_bytes", 0) for event in self._events()))
 
     def cubin_digests(self) -> list[str]:
         return [self._cubin_digest(wheel) for wheel in sorted(self.root.glob("wheelhouse/*.whl"))]

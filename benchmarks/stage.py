@@ -1,5 +1,6 @@
 """What every side of a comparison is given: the same source, toolkit, Pythons and downloads."""
 
+import os
 import re
 import subprocess
 import time
@@ -26,6 +27,7 @@ BUILD_TOOLS = ["setuptools", "wheel", "ninja", "packaging", "pip"]
 class Timing(NamedTuple):
     seconds: float
     output: str
+    core_seconds: float = 0
 
     @property
     def compile_seconds(self) -> float:
@@ -43,7 +45,10 @@ class Stage:
         self.log = Log(self.cache.root / "bench.log")
         indexes = read_indexes()
         self.host = Host(self.cache, indexes, self.log, self.folder, this_platform())
-        self._sdist = Sources(self.cache, indexes, print).get(Release(*workload.release), self.log)
+        self._source = Path(__file__).with_name("ordinary")
+        if workload.release:
+            sources = Sources(self.cache, indexes, print)
+            self._source = sources.get(Release(*workload.release), self.log).root
         self.toolkit = find_toolkit(self.host, CUDA, {})
         self.interpreters = {v: find_python(self.host, v).executable for v in pythons}
         for python, torch in self.cells:
@@ -56,7 +61,7 @@ class Stage:
 
     def fresh_source(self, name: str) -> Path:
         remove_tree(self.folder / name)
-        self.workload.lay_out(self._sdist.root, self.folder / name)
+        self.workload.lay_out(self._source, self.folder / name)
         return self.folder / name
 
     def new_environment(self, python: str, torch: str, path: Path, *more: str) -> float:
@@ -71,7 +76,7 @@ class Stage:
     def timed(
         self, argv: Sequence[str | Path], env: Mapping[str, str] = {}, cwd: Path | None = None
     ) -> Timing:
-        started = time.monotonic()
+        started, core_seconds_before = time.monotonic(), _core_seconds()
         done = subprocess.run(
             argv,
             env={**self.host.env, **env},
@@ -80,8 +85,15 @@ class Stage:
             stderr=subprocess.STDOUT,
             text=True,
         )
-        timing = Timing(time.monotonic() - started, done.stdout)
+        core_seconds = _core_seconds() - core_seconds_before
+        timing = Timing(time.monotonic() - started, done.stdout, core_seconds)
         self.log.write(done.stdout)
         if done.returncode:
             raise SystemExit(f"{argv[0]} failed; see {self.log.path}\n{timing.output[-2000:]}")
         return timing
+
+
+def _core_seconds() -> float:
+    """The CPU time of all the commands that have ended."""
+    times = os.times()
+    return times.children_user + times.children_system

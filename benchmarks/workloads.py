@@ -15,7 +15,8 @@ _COMMON_FLAGS = [
 @dataclass(frozen=True)
 class Workload:
     name: str
-    release: tuple[str, str]
+    release: tuple[str, str] | None
+    """The sdist on PyPI, or None for the package in `ordinary/`."""
     archs: list[str]
     kernels: list[str]
     """The first is the one that gets edited."""
@@ -23,8 +24,6 @@ class Workload:
     """Set for a sample, which has our own setup.py."""
     flags: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
-    slow: bool = False
-    """One cell takes most of an hour, so the loop's time is derived from ccache's."""
 
     def lay_out(self, sdist: Path, folder: Path) -> None:
         if self.include is None:
@@ -37,13 +36,20 @@ class Workload:
         (folder / "sample.json").write_text(json.dumps(sample))
 
 
+ORDINARY = Workload("one .cu and one pybind11 file", None, ["8.0"], ["scale.cu"])
+TORCH_SCATTER = Workload(
+    "torch-scatter",
+    ("torch-scatter", "2.1.2"),
+    ["8.0"],
+    ["csrc/cuda/scatter_cuda.cu"],
+    env={"FORCE_ONLY_CUDA": "1"},
+)
 CAUSAL_CONV1D = Workload(
     "causal-conv1d, its own nine archs",
     ("causal-conv1d", "1.7.0"),
     ["7.5", "8.0", "8.7", "9.0", "10.0", "10.3", "11.0", "12.0", "12.1"],
     ["csrc/causal_conv1d_update.cu"],
     env={"CAUSAL_CONV1D_FORCE_BUILD": "TRUE"},
-    slow=True,
 )
 CAUSAL_CONV1D_SAMPLE = Workload(
     "causal-conv1d sample",
