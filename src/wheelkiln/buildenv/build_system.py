@@ -1,5 +1,6 @@
 """Reads what a package's build needs: its requirements, tools and backend settings."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ from packaging.utils import canonicalize_name
 from wheelkiln.config.decode import parse_toml, value_at
 
 _DEFAULT_REQUIRES = ["setuptools>=40.8.0", "wheel"]
+_SETUPTOOLS = (None, "setuptools.build_meta", "setuptools.build_meta:__legacy__")
+_SETUP_REQUIRES = re.compile(rb"setup[-_]requires|fetch_build_eggs", re.IGNORECASE)
 _BUILD_FOLDER = ".wheelkiln-build"
 
 
@@ -16,6 +19,19 @@ def build_requirements(folder: Path) -> list[str]:
     """Return `build-system.requires`, or what pip assumes for a package that states none."""
     requires = value_at(_read_pyproject(folder), "build-system.requires")
     return list(_DEFAULT_REQUIRES if requires is None else requires)
+
+
+def may_require_more(folder: Path, site: Path) -> bool:
+    """Return False if the backend, installed in `site`, can need nothing but `build_requirements`.
+
+    To ask setuptools is to run setup.py, which takes seconds if that imports a framework.
+    """
+    backend = value_at(_read_pyproject(folder), "build-system.build-backend")
+    # An old setuptools asks for the wheel package.
+    if backend not in _SETUPTOOLS or not (site / "setuptools/command/bdist_wheel.py").exists():
+        return True
+    scripts = [folder / "setup.cfg", *folder.rglob("*.py")]
+    return any(file.is_file() and _SETUP_REQUIRES.search(file.read_bytes()) for file in scripts)
 
 
 def default_config_settings(folder: Path) -> dict[str, str]:

@@ -111,6 +111,7 @@ class CellBuild:
         what = "installing the build requirements"
         self.environment.install(to_install, what, cwd=self.source_folder)
         self.environment.make_private()
+        self.environment.keep_bytecode_of(["setuptools", *([axis.name] if axis else [])])
         # The requirements may have brought more of CUDA's libraries.
         packages = sorted(self.environment.site.glob(cuda.PACKAGE_FOLDERS))
         self.compilers.link_cuda_home(packages, self.source_folder)

@@ -193,6 +193,7 @@ class Compilers:
             },
             python_flags=[] if table.debug_info else shlex.split(build.python.cflags),
             light_headers=table.light_headers,
+            compress_device_code=bool(self.toolkit and self.toolkit.may_compress_for_size),
             cores=run_context.request.run.jobs or Machine().cores(),
             run=run_context.folder.name,
             for_other_machines=isinstance(table, Wheel),

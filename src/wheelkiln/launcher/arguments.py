@@ -154,7 +154,7 @@ def _without_pythons_debug_flag(words: list[str], pythons: list[str]) -> list[st
 
 
 def _adapt_nvcc(command: Command, settings: Settings) -> None:
-    """Set an nvcc command's host compiler and architectures, and remove its `--threads`."""
+    """Set an nvcc command's host compiler, architectures and compression. Remove `--threads`."""
     # Each architecture takes its own lease, so nvcc must not start threads of its own.
     dropped = ["-t"]
     added = []
@@ -165,6 +165,8 @@ def _adapt_nvcc(command: Command, settings: Settings) -> None:
         shim = os.path.join(settings.shims, "g++")
         names_shim = not command.compiles and settings.shims
         added += ["-ccbin", shim if names_shim else settings.compilers["c++"]]
+    if settings.compress_device_code and command.compiles and not _sets_compression(command):
+        added.append("--compress-mode=size")
     wanted = [archs.Arch.parse(text) for text in settings.archs]
     chosen = archs.choose(wanted, archs.targets_in(command.values(*ARCH)))
     # -ptx and -cubin accept only one architecture, and an arch list can't express LTO targets.
@@ -176,6 +178,11 @@ def _adapt_nvcc(command: Command, settings: Settings) -> None:
         added += archs.gencode_flags(chosen)
         command.uses_cell_archs = chosen == wanted
     command.options = [o for o in command.options if o.name not in dropped] + parse("nvcc", added)
+
+
+def _sets_compression(command: Command) -> bool:
+    modes = (value for value in command.values("-Xfatbin") if re.search("mode|false", value))
+    return bool(command.values("-compress-mode", "-no-compress") or any(modes))
 
 
 def _is_shim(compiler: str, settings: Settings) -> bool:

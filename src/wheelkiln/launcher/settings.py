@@ -51,6 +51,8 @@ class Settings:
     """The flags that Python gives to every extension. A `-g` among them is dropped."""
     light_headers: bool = False
     """Whether to leave out the parts of torch's umbrella headers that a file doesn't use."""
+    compress_device_code: bool = False
+    """Whether to compress device code for size, unless a command chooses its own mode."""
     cores: int = 0
     """The most steps of this run at once; 0 means one for each of the machine's cores."""
     run: str = ""

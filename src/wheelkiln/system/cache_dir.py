@@ -19,6 +19,7 @@ from . import process
 SECTIONS = {
     "compile": "objects, PTX and cubins",
     "packages": "torch and other Python packages",
+    "bytecode": "of torch, setuptools and the standard library",
     "toolchains": "nvcc, gcc and Pythons",
     "environments": "where ext and the examples run, for a cell or an image",
     "sources": "sdists and git checkouts",
@@ -39,6 +40,7 @@ class Cache:
         self.root = Path(chosen).expanduser().resolve()
         self.compile = self.root / "compile"
         self.packages = self.root / "packages"
+        self.bytecode = self.root / "kept-bytecode"
         self.toolchains = self.root / "toolchains"
         self.environments = self.root / "environments"
         self.sources = self.root / "sources"
@@ -119,6 +121,7 @@ class Cache:
             for tool in ("uv", "pip", "conda"):
                 remove_tree(self.packages / tool)
             remove_tree(self.builds)
+            remove_tree(self.bytecode)
             remove_tree(self.machine / "digests")
 
     def sizes(self) -> dict[str, int]:

@@ -18,6 +18,7 @@ from wheelkiln.runtime.base import Runtime
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import remove_tree
 
+from .bytecode import bytecode_prefix, keep_bytecode
 from .python import Python
 
 SHARED_FROM_BYTES = 8 << 20
@@ -44,7 +45,7 @@ class Environment:
             "VIRTUAL_ENV": str(self.path),
             "PATH": f"{self.path / 'bin'}{os.pathsep}{self._runtime.env['PATH']}",
             # Outside the environment, so that checks reuse the bytecode that the build compiled.
-            "PYTHONPYCACHEPREFIX": str(self._runtime.work / "bytecode"),
+            "PYTHONPYCACHEPREFIX": str(bytecode_prefix(self._runtime)),
         }
 
     def install(
@@ -69,6 +70,18 @@ class Environment:
             ]
             argv += [*runtime.indexes.arguments, *options, "--", *self.pins, *requirements]
             runtime.run(argv, what, env=env, cwd=cwd)
+
+    def keep_bytecode_of(self, packages: Sequence[str]) -> None:
+        """Share with other builds the bytecode of the standard library, and of these packages."""
+        runtime = self._runtime
+        settings = (self.path / "pyvenv.cfg").read_text(encoding="utf-8")
+        for home in re.findall(r"(?m)^home = (/.*)", settings):
+            library = Path(home).parent / "lib" / self.site.parent.name
+            keep_bytecode(runtime, library, f"{runtime.scope} {library}")
+        for package in packages:
+            for record in self.site.glob(f"{package}-*.dist-info"):
+                identity = f"{record.name} {self.site.parent.name}"
+                keep_bytecode(runtime, self.site / package, identity)
 
     def version_of(self, package: str) -> str:
         """Return the version of an installed package."""

@@ -281,3 +281,13 @@ def test_a_compile_that_bypasses_the_cache_reports_its_headers(launcher, file, f
     assert {
         str(launcher.source / name) for name in (file, "my value.h")
     } <= compiled.tally.files_read
+
+
+def test_device_code_is_compressed_for_size_unless_the_command_chooses(launcher):
+    unrolled = "#pragma unroll\nfor (int i = 0; i < 300; i++) x[i * 300] = x[i] * x[i + 1] + i;"
+    launcher.write({"a.cu": f"__global__ void k(float* x) {{\n{unrolled}\n}}"})
+    default, small = launcher.compile("a.cu"), launcher.compile("a.cu", compress_device_code=True)
+    assert len(small.object) < len(default.object) and "cicc" not in small.steps
+    assert "sm_80" in small.dump("--list-elf")
+    chosen = launcher.compile("a.cu", "--compress-mode=default", compress_device_code=True)
+    assert len(chosen.object) == len(default.object)

@@ -37,3 +37,30 @@ def test_a_backend_in_the_source_tree_asks_for_more(project, request, runtime):
 def test_a_backend_that_cannot_build(project, table, said):
     project.package("pure").write({"tools/mine.py": WRAPPER})
     assert said in project.configure(table).fail()
+
+
+COUNTS_ITS_RUNS = 'print("setup.py runs")'
+
+
+def test_setup_py_runs_once_unless_it_may_have_requirements_of_its_own(project):
+    project.package("pure", COUNTS_ITS_RUNS).configure().build()
+    assert (project.root / project.jobs[0]["log"]).read_text().count("setup.py runs") == 1
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"setup.cfg": "[options]\nsetup_requires = six\n"},
+        {"tools/options.py": "OPTIONS = dict(setup_requires=['six'])"},
+    ],
+)
+def test_setup_requires_are_installed_wherever_they_are_written(project, files):
+    setup = """
+        import runpy, setuptools
+        options = runpy.run_path("tools/options.py")["OPTIONS"]
+        setuptools.setup(name="tiny", version="1", packages=["tiny"], **options)
+        import six
+    """
+    project.package("pure").write({"setup.py": setup, "tools/options.py": "OPTIONS = {}", **files})
+    project.configure().build()
+    assert len(project.wheels) == 1

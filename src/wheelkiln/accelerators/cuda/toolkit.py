@@ -32,6 +32,14 @@ class Toolkit(NamedTuple):
         """The major and minor version, such as "13.0"."""
         return self.version.rpartition(".")[0]
 
+    @property
+    def may_compress_for_size(self) -> bool:
+        """Whether every driver that runs this toolkit's code reads `--compress-mode=size`.
+
+        CUDA 12.8 has the option too, but its code also runs on drivers that can't read the result.
+        """
+        return int(self.version.partition(".")[0]) >= 13
+
 
 def find_toolkit(
     runtime: Runtime, cuda: str, env: Mapping[str, str], installed: Sequence[str] = ()

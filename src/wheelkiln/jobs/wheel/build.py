@@ -4,6 +4,7 @@ import re
 from functools import partial
 from pathlib import Path
 
+from wheelkiln.buildenv.build_system import may_require_more
 from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.buildenv.failed_build import explain_build, run_build
 from wheelkiln.errors import WheelkilnError
@@ -47,7 +48,8 @@ def _build(cell_build: CellBuild) -> Path:
     if command := cell_build.target.wheel.build_command:
         return _run_build_command(cell_build, command)
     backend = cell_build.backend()
-    if more := backend.extra_requirements("wheel"):
+    must_ask = may_require_more(cell_build.source_folder, cell_build.environment.site)
+    if must_ask and (more := backend.extra_requirements("wheel")):
         cell_build.install(more)
     cell_build.job_context.enter("building", compiles=True)
     return backend.build("wheel")
