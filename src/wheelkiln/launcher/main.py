@@ -88,7 +88,8 @@ def _warn_of_native_code(context: CompileContext) -> None:
     if is_shipped and context.command.is_tied_to_this_cpu:
         message = (
             "the build compiles with -march=native or -mcpu=native, so the wheel may crash on "
-            'other CPUs. Remove the flag, as with replace-flags = { "-march=native" = "" }'
+            'other CPUs. Remove the flag with replace-flags = { "-march=native" = "" }, or put '
+            'the oldest CPU that you support in its place, such as "-march=haswell" for AVX2'
         )
         emit(context.settings.job, "warning", message=message)
 
