@@ -15,6 +15,7 @@ from wheelkiln.toolchain.conda import conda_prefix
 from .stage import Stage, Timing
 
 _CIBUILDWHEEL = "cibuildwheel==4.4.0"
+_SCCACHE = "sccache==0.16.*"
 _ITS_TOOLS = ["build", "auditwheel", "patchelf"]
 
 
@@ -27,6 +28,14 @@ def _build_variables(stage: Stage, site: Path) -> dict[str, str]:
         "MAX_JOBS": str(Machine().cores()),
         "TORCH_NO_COMPILER_WRAPPER": "1",
     }
+
+
+def _install_tool(stage: Stage, requirement: str) -> Path:
+    """Install a program from PyPI in an environment of its own, and return that."""
+    environment = stage.folder / f"{requirement.partition('=')[0]}-env"
+    stage.timed([stage.host.uv, "venv", "--python", sys.executable, environment])
+    stage.timed([stage.host.uv, "pip", "install", "--python", environment, requirement])
+    return environment
 
 
 class Loop:
@@ -57,9 +66,8 @@ class CachedLoop(Loop):
 
     name: str
 
-    def __init__(self, stage: Stage, version: str, settings: dict[str, str]) -> None:
+    def __init__(self, stage: Stage, prefix: Path, settings: dict[str, str]) -> None:
         super().__init__(stage)
-        prefix = conda_prefix(stage.host, self.name, [f"{self.name} {version}"])
         self._program = prefix / "bin" / self.name
         self._settings = settings
 
@@ -93,7 +101,7 @@ class CcacheLoop(CachedLoop):
             "CCACHE_NOHASHDIR": "1",
             "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,time_macros,locale",
         }
-        super().__init__(stage, "4.14.*", settings)
+        super().__init__(stage, conda_prefix(stage.host, "ccache", ["ccache 4.14.*"]), settings)
 
     def finish(self) -> int:
         """Return the number of hits."""
@@ -111,8 +119,7 @@ class SccacheLoop(CachedLoop):
             "SCCACHE_DIR": str(stage.folder / "sccache"),
             "SCCACHE_SERVER_UDS": str(stage.folder / "sccache.socket"),
         }
-        super().__init__(stage, "0.*", settings)
-        self.name = self._ask("--version").strip()
+        super().__init__(stage, _install_tool(stage, _SCCACHE), settings)
         self._ask("--start-server")
 
     def finish(self) -> int:
@@ -130,9 +137,7 @@ class Cibuildwheel:
         self._image = "wheelkiln-bench-cibuildwheel"
         argv = ["docker", "build", "--network=none", "--tag", self._image, "-"]
         subprocess.run(argv, input=dockerfile.encode(), check=True, capture_output=True)
-        self._tool = stage.folder / "cibuildwheel"
-        stage.timed([stage.host.uv, "venv", "--python", sys.executable, self._tool])
-        stage.timed([stage.host.uv, "pip", "install", "--python", self._tool, _CIBUILDWHEEL])
+        self._tool = _install_tool(stage, _CIBUILDWHEEL)
         stage.new_environment(
             stage.interpreters[stage.pythons[0]],
             stage.torches[0],

@@ -12,7 +12,7 @@ from .kiln import Kiln
 from .stage import Stage
 from .workloads import FLASH_ATTN_SAMPLE, Workload
 
-_PYTHONS = ["3.12", "3.11", "3.13", "3.14"]
+_PYTHONS = ["3.12", "3.13", "3.11", "3.14"]
 _TORCHES = ["2.14.1", "2.13.0", "2.12.1"]
 
 

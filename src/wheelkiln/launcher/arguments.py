@@ -17,7 +17,8 @@ _QUERIES = {"-E", "-M", "-MM", "-", "-###", "-dryrun", "--version", "-V", "--hel
 _QUERY_PREFIXES = ("-print-", "--print-", "-dumpversion", "-dumpfullversion", "-dumpmachine")
 _SYSTEM_CUDA = re.compile(r"/usr/local/cuda(?:-[\d.]+)?(?=/+(?:include|lib64|lib)(?:/|$))")
 _PREFIX_MAP = re.compile(r"(-f(?:file|macro|debug)-prefix-map=)(/.*)(=[^=]*)")
-_DEBUG_FLAG = re.compile(r"-g(?:gdb)?\d?")
+# The map names the folder in which Python itself was built, so it differs for every Python.
+_DEBUG_FLAG = re.compile(r"-g(?:gdb)?\d?|-fdebug-prefix-map=.*")
 
 
 @dataclass
@@ -121,7 +122,7 @@ def read_command(tool: str, words: list[str], settings: Settings) -> Command:
     if tool == "nvcc":
         words, has_unread_flags = with_hidden_flags(words)
     else:
-        words = _without_pythons_debug_flag(words, settings.python_flags)
+        words = _without_pythons_debug_flags(words, settings.python_flags)
     replaced = settings.replaced_flags
     words = [new for w in words for new in (shlex.split(replaced[w]) if w in replaced else [w])]
     command = Command(tool, settings.compilers[tool], parse(tool, words))
@@ -144,8 +145,8 @@ def _in_cells_toolkit(option: Option, settings: Settings) -> Option:
     return Option(option.name, value, (option.name, value))
 
 
-def _without_pythons_debug_flag(words: list[str], pythons: list[str]) -> list[str]:
-    """Remove `-g` from Python's own flags. A `-g` anywhere else was asked for, and stays."""
+def _without_pythons_debug_flags(words: list[str], pythons: list[str]) -> list[str]:
+    """Remove debugging flags from Python's own. One anywhere else was asked for, and stays."""
     for start in range(len(words) if pythons else 0):
         if words[start : start + len(pythons)] == pythons:
             kept = [word for word in pythons if not _DEBUG_FLAG.fullmatch(word)]

@@ -48,7 +48,7 @@ class Settings:
     replaced_flags: dict[str, str] = field(default_factory=dict)
     """Maps a word of the command line to the words that replace it, in shell syntax."""
     python_flags: list[str] = field(default_factory=list)
-    """The flags that Python gives to every extension. A `-g` among them is dropped."""
+    """The flags that Python gives to every extension. Those for debugging are dropped."""
     light_headers: bool = False
     """Whether to leave out the parts of torch's umbrella headers that a file doesn't use."""
     compress_device_code: bool = False

@@ -63,8 +63,9 @@ def build(launcher):
         text = f"#include <torch/extension.h>\n{code}\nint answer() {{\n{body}\n}}\n"
         launcher.write({file: text})
         roots = {str(folder): "/wheelkiln/python"}
-        options |= {"light_headers": light_headers, "more_roots": roots}
-        return launcher.compile(file, f"-I{folder}", **options)
+        own_flags = [] if file.endswith(".cu") else ["-g", f"-fdebug-prefix-map=/py{python}=/src"]
+        options |= {"light_headers": light_headers, "more_roots": roots, "python_flags": own_flags}
+        return launcher.compile(file, *own_flags, f"-I{folder}", **options)
 
     return build
 
