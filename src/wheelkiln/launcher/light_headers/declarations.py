@@ -38,7 +38,7 @@ _KEYWORDS = {"alignas", "const", "decltype", "noexcept", "requires", "static_ass
 _KEYWORDS |= {"class", "enum", "struct", "union", "void", "int", "__asm__", "throw"}
 
 
-class Declaration(NamedTuple):
+class CppDeclaration(NamedTuple):
     """One thing that is declared at namespace scope."""
 
     namespace: tuple[str, ...]
@@ -58,7 +58,7 @@ def without_literals(text: str) -> str:
     return _LITERAL_OR_PRAGMA.sub(lambda match: "\n" if match[0][0] == "\n" else '""', text)
 
 
-def read_declarations(text: str) -> list[Declaration]:
+def read_declarations(text: str) -> list[CppDeclaration]:
     """Return the declarations in one header's preprocessed text."""
     return [
         declaration
@@ -99,23 +99,23 @@ def _after_block(code: str, position: int) -> int:
     return len(code)
 
 
-def _read_head(namespace: tuple[str, ...], head: str, body: str | None) -> Iterator[Declaration]:
+def _read_head(namespace: tuple[str, ...], head: str, body: str | None) -> Iterator[CppDeclaration]:
     if alias := _NAMESPACE_ALIAS.match(head):
-        yield Declaration((*namespace, alias[1]), "")
+        yield CppDeclaration((*namespace, alias[1]), "")
     elif head.startswith("using namespace"):
-        yield Declaration(namespace, "")
+        yield CppDeclaration(namespace, "")
     elif using := _USING.fullmatch(head):
-        yield Declaration(namespace, using[2], USING, using[1])
+        yield CppDeclaration(namespace, using[2], USING, using[1])
     elif operator := _declared_operator(head):
         owner = _OWNER.search(_collapse_brackets(head[: operator.start()]))
         signature = _without_template_parameters(head[operator.end() :], head)
-        yield Declaration(namespace, "", FUNCTION, signature, owner[1] if owner else "")
+        yield CppDeclaration(namespace, "", FUNCTION, signature, owner[1] if owner else "")
     elif head and not head.startswith("static_assert"):
         outline = _END_OF_DECLARATOR.split(_collapse_brackets(head), 1)[0].strip()
         names = _POINTER_NAME.findall(head) if head.startswith(("typedef", "extern")) else []
         if body and _PLAIN_ENUM.search(outline):
             names += re.findall(r"(?:^|,)\s*(\w+)", body)
-        yield from (Declaration(namespace, name) for name in names)
+        yield from (CppDeclaration(namespace, name) for name in names)
         kind = OTHER
         if _CLASS_HEAD.fullmatch(outline):
             kind = FORWARD if body is None else CLASS
@@ -132,18 +132,18 @@ def _declared_operator(head: str) -> re.Match[str] | None:
 
 def _read_declarators(
     namespace: tuple[str, ...], head: str, outline: str, kind: str
-) -> Iterator[Declaration]:
+) -> Iterator[CppDeclaration]:
     for owner, name, arguments, after in _DECLARATOR.findall(outline):
         if name in _KEYWORDS:
             continue
         if arguments:
-            yield Declaration(namespace, "", OTHER, _signature(head, name), name)
+            yield CppDeclaration(namespace, "", OTHER, _signature(head, name), name)
         elif owner:
-            yield Declaration(namespace, "", OTHER, "", owner)
+            yield CppDeclaration(namespace, "", OTHER, "", owner)
         elif after == "@":
-            yield Declaration(namespace, name, FUNCTION, _signature(head, name))
+            yield CppDeclaration(namespace, name, FUNCTION, _signature(head, name))
         else:
-            yield Declaration(namespace, name, kind)
+            yield CppDeclaration(namespace, name, kind)
         if after in ("@", "="):
             return
 

@@ -25,7 +25,7 @@ from .declarations import (
     FUNCTION,
     IDENTIFIER,
     USING,
-    Declaration,
+    CppDeclaration,
     read_declarations,
     without_literals,
 )
@@ -38,7 +38,7 @@ _USES_TORCH = re.compile(r"\b(?:at|c10|torch|pybind11)::")
 _PARAMETER_NAME = re.compile(r"(?<=[\w&*>])\s+\w+\s*(?=[,)=])|(?<=[&*])\w+\s*(?=[,)=])")
 
 
-class Selection:
+class HeaderSelection:
     """The headers that one file needs. `texts` has each file's preprocessed text, in all passes."""
 
     def __init__(self, headers: Headers, texts: Mapping[str, str]) -> None:
@@ -53,7 +53,7 @@ class Selection:
         """The project's files, and those of libraries that may use torch or Python."""
         self.needed: set[str] = set()
         self._declarations = {file: read_declarations(texts.get(file, "")) for file in optional}
-        self._by_name: dict[str, list[tuple[str, Declaration]]] = defaultdict(list)
+        self._by_name: dict[str, list[tuple[str, CppDeclaration]]] = defaultdict(list)
         for file, declarations in self._declarations.items():
             for declaration in declarations:
                 self._by_name[declaration.name].append((file, declaration))
@@ -99,14 +99,14 @@ class Selection:
                 if is_visible or self._is_found_by_an_argument(declaration):
                     yield file
 
-    def _repeats_a_name(self, declaration: Declaration) -> bool:
+    def _repeats_a_name(self, declaration: CppDeclaration) -> bool:
         """Return whether this is a `using at::NAME` in `torch`, which sees all of `at` anyway."""
-        if declaration != Declaration(("torch",), declaration.name, USING, "at"):
+        if declaration != CppDeclaration(("torch",), declaration.name, USING, "at"):
             return False
         others = (other for _, other in self._by_name[declaration.name])
         return all(other.kind == USING for other in others if other.namespace == ("torch",))
 
-    def _is_found_by_an_argument(self, declaration: Declaration) -> bool:
+    def _is_found_by_an_argument(self, declaration: CppDeclaration) -> bool:
         """Return whether a function takes a needed class of its own namespace."""
         return any(
             file in self.needed and other.namespace == declaration.namespace
@@ -130,14 +130,14 @@ class Selection:
             if each.extends != "hash" or _type_names(each) <= own.names | _ALWAYS_VISIBLE
         }
 
-    def _extends_a_needed_name(self, declaration: Declaration) -> bool:
+    def _extends_a_needed_name(self, declaration: CppDeclaration) -> bool:
         """Return False if the template or class that it adds to is in an unneeded header."""
         named = self._by_name.get(declaration.extends, []) if declaration.extends else []
         named = [found for found in named if found[1].namespace == declaration.namespace] or named
         named = [found for found in named if found[1].kind != FORWARD] or named
         return not named or any(file in self.needed for file, _ in named)
 
-    def _is_for_an_unneeded_class(self, file: str, declaration: Declaration) -> bool:
+    def _is_for_an_unneeded_class(self, file: str, declaration: CppDeclaration) -> bool:
         names = _type_names(declaration)
         visible = {*_ALWAYS_VISIBLE, *declaration.namespace, *names}
         for name in names:
@@ -146,7 +146,7 @@ class Selection:
                 return True
         return False
 
-    def _classes(self, name: str) -> list[tuple[str, Declaration]]:
+    def _classes(self, name: str) -> list[tuple[str, CppDeclaration]]:
         return [found for found in self._by_name.get(name, ()) if found[1].kind == CLASS]
 
 
@@ -161,5 +161,5 @@ class _Mentions:
             self.namespaces.update(IDENTIFIER.findall(qualifier or opened))
 
 
-def _type_names(declaration: Declaration) -> set[str]:
+def _type_names(declaration: CppDeclaration) -> set[str]:
     return set(IDENTIFIER.findall(_PARAMETER_NAME.sub("", declaration.signature)))

@@ -22,7 +22,7 @@ from ..steps import CompileFailed, LauncherError
 from ..store import Entry
 from .comparison import differing_symbols
 from .headers import Headers, torch_root
-from .selection import Selection
+from .selection import HeaderSelection
 from .stand_ins import with_stand_ins, write_stand_ins
 
 _LINE_MARKER = re.compile(r'\n# \d+ "((?:[^"\\\n]|\\.)*)"[ \d]*')
@@ -72,7 +72,7 @@ class LightUnit:
         context = self._context
         headers = Headers(text, context.paths, root)
         real_texts = _texts_by_file(context, text)
-        selection = Selection(headers, real_texts)
+        selection = HeaderSelection(headers, real_texts)
         folder = os.path.join(context.scratch, "stand-ins")
         write_stand_ins(folder, headers, selection.needed)
         settings = replace(context.settings, roots={**context.settings.roots, folder: STAND_INS})
