@@ -48,6 +48,8 @@ class CompileStats:
         """Why each file for which light headers were tried got the real ones."""
         self.files_left_out: set[str] = set()
         """The files that became empty objects because another shard compiles them."""
+        self.share: list[str] | None = None
+        """In a shard, the files that the current run of the build compiles."""
         self.spans: list[dict[str, Any]] = []
         """For each process that ran: its step, file, start time, duration and peak memory."""
         self.warnings: list[str] = []
@@ -67,8 +69,8 @@ class CompileStats:
 
     @property
     def files_planned(self) -> int:
-        """The number of compiles listed in the ninja files seen so far; 0 without ninja."""
-        return sum(self._planned.values())
+        """The size of a shard's share, or else the compiles in the ninja files seen so far."""
+        return sum(self._planned.values()) if self.share is None else len(self.share)
 
     def update(self) -> None:
         """Add the events written since the last call. An unfinished last line is read later."""

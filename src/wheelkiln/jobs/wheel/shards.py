@@ -9,7 +9,7 @@ from wheelkiln.accelerators.cuda.spec import KERNEL_SUFFIXES
 from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.buildenv.sources import Source
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.launcher.api import Settings
+from wheelkiln.launcher.api import CompileStats, Settings
 from wheelkiln.model.results import Outcome, ShardSummary
 from wheelkiln.system.cache_dir import remove_tree
 
@@ -46,7 +46,7 @@ def compile_share(
     job_context, compile_stats = cell_build.job_context, cell_build.job_context.compile_stats
     if compile_stats is None or cell_build.target.wheel.dockerfile:
         raise WheelkilnError("only a build that goes through the compile cache can be sharded.")
-    failure = _build(cell_build, [])
+    failure = _build(cell_build, compile_stats, [])
     files = set(compile_stats.files_left_out)
     if failure and not files:
         raise failure
@@ -59,17 +59,20 @@ def compile_share(
         remove_tree(cell_build.source_root)
         source.stage(cell_build.source_root, job_context.log)
         # A build may well fail once it comes to use an empty object.
-        failure = _build(cell_build, share)
+        failure = _build(cell_build, compile_stats, share)
         if failure and not compile_stats.files_compiled.issuperset(share):
             raise failure
     counts = f"{len(share)} of {len(files)} files"
     return Outcome("passed", f"shard {shard[0]}/{shard[1]}: {counts} are in the cache; no wheel")
 
 
-def _build(cell_build: CellBuild, share: list[str]) -> WheelkilnError | None:
+def _build(
+    cell_build: CellBuild, compile_stats: CompileStats, share: list[str]
+) -> WheelkilnError | None:
     """Run the build, compiling only the files in `share`. Return its error, if it fails."""
     path = str(cell_build.compilers.launcher_folder / "settings.json")
     replace(Settings.load(path), share=share).save(path)
+    compile_stats.share = share
     try:
         build_wheel(cell_build)
     except WheelkilnError as error:
