@@ -11,18 +11,11 @@ import os
 import sys
 from typing import NamedTuple, Protocol
 
+from .changes import any_changed, any_folder_changed
 from .context import FINGERPRINTED, HEADERS, CompileContext
 from .depfiles import write_depfile
 from .events import emit
-from .includes import (
-    IncludeRecord,
-    IncludeScanner,
-    add_record,
-    any_changed,
-    find_record,
-    make_record,
-    searched_folders,
-)
+from .includes import IncludeScanner, add_record, find_record, make_record, searched_folders
 from .options import FORCED_INCLUDE, SEARCH_PATH
 from .paths import CUDA, GCC, PYTHON, SITE, TOOLKIT
 from .preprocess import Preprocessed
@@ -73,11 +66,10 @@ class TranslationUnit(Protocol):
 
 
 class _Inputs(NamedTuple):
-    """A preprocessed file, with its object key, and its include record if it can have one."""
+    """A preprocessed file, with its object key."""
 
     text: Preprocessed
     key: str
-    record: IncludeRecord | None
 
 
 def compile_cached(context: CompileContext, unit: TranslationUnit) -> None:
@@ -120,7 +112,7 @@ def compile_preprocessed(
     """Return the entry for a file that has just been preprocessed, compiling it on a miss."""
     key = _object_key(unit, text, IncludeScanner(context.paths))
     with context.lock(key):
-        return context.lookup(key) or _compile_and_save(context, unit, _Inputs(text, key, None))
+        return context.lookup(key) or _compile_and_save(context, unit, _Inputs(text, key))
 
 
 def _compile_and_save(context: CompileContext, unit: TranslationUnit, inputs: _Inputs) -> Entry:
@@ -167,15 +159,15 @@ def _preprocess(context: CompileContext, unit: TranslationUnit, command_key: str
     key = _object_key(unit, text, scanner)
     record = make_record(scanner, text, context.command.fixed_flags(paths), key)
     if record is None or any_changed(paths, text.files, text.started_ns):
-        return _Inputs(text, key, None)
-    if any_changed(paths, searched_folders(scanner, record), text.started_ns):
+        return _Inputs(text, key)
+    if any_folder_changed(paths, searched_folders(scanner, record), text.started_ns):
         # Builds write into such folders all the time. A second run shows whether it mattered.
         text = unit.preprocess()
         key = _object_key(unit, text, IncludeScanner(paths))
         if key != record.object_key:
-            return _Inputs(text, key, None)
+            return _Inputs(text, key)
     add_record(context.store, command_key, record)
-    return _Inputs(text, key, record)
+    return _Inputs(text._replace(record=record), key)
 
 
 def _object_key(unit: TranslationUnit, text: Preprocessed, scanner: IncludeScanner) -> str:
@@ -188,8 +180,8 @@ def _are_unchanged(context: CompileContext, unit: TranslationUnit, inputs: _Inpu
     scanner = IncludeScanner(context.paths)
     if any_changed(context.paths, inputs.text.files, inputs.text.started_ns):
         return False
-    if inputs.record:
-        return scanner.matches(inputs.record)
+    if inputs.text.record:
+        return scanner.matches(inputs.text.record)
     return _object_key(unit, unit.preprocess(), scanner) == inputs.key
 
 

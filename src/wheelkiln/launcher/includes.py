@@ -11,8 +11,6 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterable
-from contextlib import suppress
 from typing import NamedTuple
 
 from .paths import SOURCE, PathMap, is_below
@@ -101,8 +99,11 @@ class IncludeScanner:
 
     def existing_headers(self, files: list[str], folders: list[str], names: list[str]) -> list[str]:
         """Return every file that one of `names` leads to, in `folders` or beside one of `files`."""
-        candidates = self.candidates(files, folders, names)
-        return sorted(path for path in candidates if os.path.isfile(self._paths.real(path)))
+        return sorted(
+            path
+            for path in self.candidates(files, folders, names)
+            if path in self._contents or os.path.isfile(self._paths.real(path))
+        )
 
     def candidates(self, files: list[str], folders: list[str], names: list[str]) -> set[str]:
         """Return the paths that `names` may lead to: those whose first part exists."""
@@ -110,8 +111,9 @@ class IncludeScanner:
         for name in names:
             by_first_part.setdefault(name.partition("/")[0], []).append(name)
         candidates = set(by_first_part.pop("", []))
+        first_parts = set(by_first_part)
         for folder in {*folders, *map(os.path.dirname, files)}:
-            for part in self._listing(folder).intersection(by_first_part):
+            for part in self._listing(folder) & first_parts:
                 candidates.update(f"{folder}/{name}" for name in by_first_part[part])
         return candidates
 
@@ -173,24 +175,10 @@ def make_record(
     return IncludeRecord(files, folders, listed, state, object_key)
 
 
-def any_changed(paths: PathMap, files: Iterable[str], since_ns: int) -> bool:
-    """Return whether any of these files or folders, or a link to one, changed since a time."""
-    for path in map(paths.real, files):
-        with suppress(OSError):
-            if max(os.stat(path).st_ctime_ns, os.lstat(path).st_ctime_ns) >= since_ns:
-                return True
-    return False
-
-
 def searched_folders(scanner: IncludeScanner, record: IncludeRecord) -> set[str]:
-    """Return each folder in which a new, removed or renamed entry could alter a header search."""
+    """Return each folder in which the preprocessor may have looked for a header."""
     candidates = scanner.candidates(record.files, record.folders, record.names)
-    folders = set(record.folders)
-    pending = {*folders, *candidates, *record.files}
-    while pending:
-        pending = set(map(os.path.dirname, pending)) - folders
-        folders |= pending
-    return folders
+    return {*record.folders, *map(os.path.dirname, {*candidates, *record.files})}
 
 
 def _depends_on_time(text: bytes) -> bool:

@@ -6,7 +6,7 @@ import os
 import re
 import time
 from functools import partial
-from typing import Callable, NamedTuple
+from typing import TYPE_CHECKING, Callable, NamedTuple
 
 from .context import CompileContext, Uncacheable, in_parallel
 from .depfiles import read_dependencies
@@ -14,6 +14,9 @@ from .options import FORCED_INCLUDE
 from .paths import SOURCE, is_below
 from .steps import CompileFailed
 from .store import digest
+
+if TYPE_CHECKING:
+    from .includes import IncludeRecord
 
 # What `-Wp,-v` prints about the include search path.
 _SEARCH_REPORT = re.compile(
@@ -42,6 +45,8 @@ class Preprocessed(NamedTuple):
     has_relative_names: bool
     """Whether any file was named relative to the current folder."""
     warnings: bytes
+    record: IncludeRecord | None = None
+    """An include record that matches for as long as the preprocessor would give this text."""
 
     @property
     def project_files(self) -> list[str]:

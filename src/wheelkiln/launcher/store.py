@@ -23,7 +23,7 @@ from .backends.base import Backend
 Entry = Dict[str, bytes]
 
 # Increase this whenever an entry's layout, or the way that any result is made, changes.
-KEY_VERSION = "2"
+KEY_VERSION = "3"
 _ABANDONED_SECONDS = 3600
 _ENTRY_NAME = re.compile(r"[0-9a-f]{64}")
 _ENTRY_OR_TEMPORARY_NAME = re.compile(r"[0-9a-f]{64}(?:$|\.\w+\.tmp$)")

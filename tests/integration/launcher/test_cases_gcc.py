@@ -147,6 +147,24 @@ case(
     settings=WRAPPED,
 )
 case(
+    "folder further up swapped mid-compile",
+    {"a.cpp": USE, "o/p/i/k.h": V1, "o/new/i/k.h": V2, "cxx": during("cd o; mv p old; mv new p")},
+    GXX + "-Io/p/i",
+    "",
+    settings=WRAPPED,
+)
+case(
+    "probed header's folders removed mid-compile",
+    {
+        "a.cpp": '#if __has_include("o/p/q/n.h")' + PROBE,
+        "o/p/q/n.h": "",
+        "cxx": during("rm -r o/p"),
+    },
+    GXX,
+    "",
+    settings=WRAPPED,
+)
+case(
     "probed header removed mid-compile",
     {"a.cpp": '#if __has_include("n.h")' + PROBE, "n.h": "", "cxx": during("rm n.h")},
     GXX,

@@ -1,5 +1,7 @@
 """Light headers, on a small library that is laid out as torch's headers are."""
 
+import os
+
 import pytest
 from support import write_files
 
@@ -107,6 +109,65 @@ def test_a_file_that_uses_no_python_is_compiled_once_for_all_pythons(build, file
     assert set(second.steps) == {"preprocess"}
     assert second.object == first.object
     assert second.tally.light_header_files == {file}
+
+
+@pytest.mark.parametrize("file", ["a.cpp", "a.cu"])
+@pytest.mark.parametrize("folder", ["ATen/ops", "torch"])
+@pytest.mark.parametrize("body", ["return 1;", "return sizeof(Twin);"])
+def test_pythons_share_a_compile_whether_or_not_gcc_skips_a_twin(
+    build, launcher, file, folder, body
+):
+    twins = [f"{folder}/second.h", f"{folder}/first.h"]
+    write_files(launcher.site, dict.fromkeys(twins, header("using Twin = char;")))
+    code = "#include <torch/utils.h>"
+    write_files(launcher.site, {"torch/utils.h": header("", *twins)})
+    results = []
+    # gcc takes the two for one file if they were written in the same second.
+    for python, seconds_apart in [(11, 0), (12, 5)]:
+        for twin, seconds in zip(twins, [100, 100 + seconds_apart], strict=True):
+            os.utime(launcher.site / twin, (seconds, seconds))
+        results.append(build(body, code=code, file=file, python=python))
+    assert [compiled.hit for compiled in results] == [False, True]
+    assert results[1].tally.light_header_files == {file}
+    assert results[1].call() == 1
+
+
+@pytest.mark.parametrize("body", ["return SCALE;", "return SCALE * at::numel({1});"])
+@pytest.mark.parametrize(
+    "operator",
+    [
+        pytest.param(header("#define SCALE 46"), id="its own"),
+        pytest.param(header("", "ATen/ops/inner.h"), id="another operator's"),
+        pytest.param(header("", "library.h"), id="a library's"),
+    ],
+)
+def test_an_unused_operator_still_gives_its_macros(build, launcher, operator, body):
+    numel = "namespace at { inline int numel(Tensor a) { return a.value; } }"
+    files = dict.fromkeys(["ATen/ops/inner.h", "library.h"], header("#define SCALE 46"))
+    files["ATen/Functions.h"] = LIBRARY["ATen/Functions.h"] + header(numel, "ATen/ops/scale.h")
+    write_files(launcher.site, {**files, "ATen/ops/scale.h": operator})
+    compiled = build(body, verify=True)
+    assert compiled.tally.light_header_files == {"a.cpp"}, compiled.tally.real_headers
+    assert compiled.call() == 46 and b"MUL" not in compiled.object
+
+
+def test_a_file_is_preprocessed_only_twice_while_other_cells_come_and_go(build, launcher):
+    wrapper = launcher.folder / "g++"
+    other_cell = f"mkdir {launcher.folder}/cell$$"
+    wrapper.write_text(f'#!/bin/sh\n{other_cell}\nexec {launcher.settings.compilers["c++"]} "$@"\n')
+    wrapper.chmod(0o755)
+    launcher.settings.compilers["c++"] = str(wrapper)
+    assert build("return Py_Minor();").steps == ["preprocess", "preprocess", "c++"]
+
+
+def test_a_header_that_is_shadowed_during_a_light_compile_leaves_no_entry(build, launcher):
+    write_files(launcher.site, {"k.h": "#define VALUE 1"})
+    shadow, body = launcher.source / "k.h", "Py_Minor(); return VALUE;"
+    edit = f"mkdir {launcher.folder}/once 2>/dev/null && echo '#define VALUE 2' > {shadow}"
+    options = {"code": '#include "k.h"', "compilers": launcher.wrapped_gxx(edit)}
+    assert build(body, **options).call() == 2
+    shadow.unlink()
+    assert build(body, **options).call() == 1
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ _UMBRELLAS = (
     *("/torch/all.h", "/torch/extension.h", "/torch/python.h", "/torch/script.h"),
     *("/torch/torch.h", "/torch/types.h", "/torch/utils.h"),
 )
+_OPERATORS_FOLDER = "ATen/ops"
 _TORCH_FOLDERS = ("ATen", "c10", "caffe2", "torch")
 _TOOLCHAIN = (CUDA, GCC, TOOLKIT, "/usr/include", "/usr/lib/gcc")
 _COMMENT_OR_LITERAL = r'/\*.*?\*/|//(?:[^\\\n]|\\.)*|R"(\w*)\(.*?\)\1"|"(?:[^"\\\n]|\\.)*"|\'\\?"\''
@@ -26,6 +27,7 @@ _DIRECTIVE = re.compile(
     re.DOTALL,
 )
 _INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)')
+ONCE = re.compile(r"\s*#\s*pragma\s+once\b")
 
 
 def torch_root(files: Iterable[str]) -> str | None:
@@ -38,7 +40,9 @@ class Headers:
     """The files that a source file's preprocessor passes read, by their fixed names."""
 
     def __init__(self, text: Preprocessed, paths: PathMap, root: str) -> None:
+        self.root = root
         self._paths = paths
+        self._sources: dict[str, str] = {}
         self._directives: dict[str, list[tuple[int, str]]] = {}
         self._includes: dict[str, set[str]] = {}
         self.files = set(map(os.path.normpath, text.files))
@@ -47,21 +51,56 @@ class Headers:
         self.python = self._below([*python, f"{root}/pybind11"])
         """Python's headers, and those of torch's copy of pybind11."""
         self.toolchain = self._below(_TOOLCHAIN) - self.torch - self.python
+        self.twins = self._find_twins()
+        """Maps each of torch's headers that repeats another to the one that stands for both."""
+        self.files.update(self.twins, self.twins.values())
+        self.torch = self.torch.union(self.twins.values()).difference(self.twins)
         self.umbrellas = {file for file in self.torch if file.endswith(_UMBRELLAS)}
+        self.operators = self._below([f"{root}/{_OPERATORS_FOLDER}"]) & self.torch
+        """The headers for one operator each, which are most of torch's."""
         self._by_name: dict[str, list[str]] = defaultdict(list)
         for folder in map(os.path.normpath, text.folders):
             for file in self._below([folder]):
                 self._by_name[file[len(folder) + 1 :]].append(file)
 
+    def _find_twins(self) -> dict[str, str]:
+        """Map each `#pragma once` header to the first by name that has the same source.
+
+        gcc skips a twin only if both were written in the same second. So which of them it read
+        differs from one install of torch to the next, and must not show in the light text.
+        """
+        includers = self.files - self.toolchain - self.python
+        directives = {text for file in includers for _, text in self.directives(file)}
+        names = [match[2] for match in map(_INCLUDE.match, directives) if match]
+        names = [name for name in names if name.partition("/")[0] in _TORCH_FOLDERS]
+        unread = {os.path.normpath(f"{self.root}/{name}") for name in names} - self.files
+        unread = {file for file in unread if os.path.isfile(self._paths.real(file))}
+        groups: dict[str, list[str]] = defaultdict(list)
+        for file in sorted(self.torch | unread):
+            groups[self.source(file)].append(file)
+        return {
+            twin: first
+            for first, *others in groups.values()
+            for twin in others
+            if any(ONCE.match(directive) for _, directive in self.directives(first))
+            if not self.torch.isdisjoint([first, *others])
+        }
+
     def _below(self, folders: Iterable[str]) -> set[str]:
         prefixes = tuple(folder + "/" for folder in folders)
         return {file for file in self.files if file.startswith(prefixes)}
 
+    def source(self, file: str) -> str:
+        """Return a file's contents, as one character for each byte."""
+        if file not in self._sources:
+            with open(self._paths.real(file), encoding="latin-1") as stream:
+                self._sources[file] = stream.read()
+        return self._sources[file]
+
     def directives(self, file: str) -> list[tuple[int, str]]:
         """Return a file's preprocessor directives, each with the number of lines before it."""
         if file not in self._directives:
-            with open(self._paths.real(file), encoding="latin-1") as stream:
-                source = "\n" + stream.read()
+            source = "\n" + self.source(file)
             found, line, counted_to = [], -1, 0
             for match in _DIRECTIVE.finditer(source):
                 if match[2]:
@@ -74,14 +113,20 @@ class Headers:
     def includes(self, file: str) -> set[str]:
         """Return the headers of torch and Python that a file includes, under any condition."""
         if file not in self._includes:
-            named: set[str] = set()
-            for _, directive in self.directives(file):
-                if match := _INCLUDE.match(directive):
-                    named.update(self._by_name.get(match[2], ()))
-                    if match[1] == '"':
-                        named.add(os.path.normpath(f"{os.path.dirname(file)}/{match[2]}"))
+            named = {n for _, text in self.directives(file) for n in self.named_by(file, text)}
             self._includes[file] = (named & self.torch) | (named & self.python)
         return self._includes[file]
+
+    def named_by(self, file: str, directive: str) -> list[str]:
+        """Return the headers that one of a file's directives may include."""
+        match = _INCLUDE.match(directive)
+        if not match:
+            return []
+        named = self._by_name.get(match[2], [])
+        if match[1] == '"':
+            beside = os.path.normpath(f"{os.path.dirname(file)}/{match[2]}")
+            named = [*named, beside] if beside in self.files else named
+        return [self.twins.get(header, header) for header in named]
 
     def reached_from(self, files: Iterable[str], follows: Callable[[str], bool]) -> set[str]:
         """Return `files` and all that they include, looking only into files that `follows`."""

@@ -9,14 +9,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections import defaultdict
 from dataclasses import replace
 from typing import Callable
 
 from ..cached import TranslationUnit, compile_preprocessed
 from ..context import HEADERS, CompileContext, Uncacheable
 from ..includes import IncludeScanner
-from ..paths import STAND_INS
+from ..paths import STAND_INS, is_below
 from ..preprocess import Preprocessed
 from ..steps import CompileFailed, LauncherError
 from ..store import Entry
@@ -24,9 +23,8 @@ from .comparison import differing_symbols
 from .headers import Headers, torch_root
 from .selection import HeaderSelection
 from .stand_ins import with_stand_ins, write_stand_ins
+from .texts import split_by_file
 
-_LINE_MARKER = re.compile(r'\n# \d+ "((?:[^"\\\n]|\\.)*)"[ \d]*')
-_ESCAPE = re.compile(r"\\(.)")
 _ERROR = re.compile(rb"\berror\b.*")
 _SYMBOLS_SHOWN = 3
 
@@ -71,19 +69,23 @@ class LightUnit:
     def _compile_light(self, text: Preprocessed, root: str) -> Entry:
         context = self._context
         headers = Headers(text, context.paths, root)
-        real_texts = _texts_by_file(context, text)
+        real_texts, opened = split_by_file(context, text, headers.twins)
         selection = HeaderSelection(headers, real_texts)
         folder = os.path.join(context.scratch, "stand-ins")
-        write_stand_ins(folder, headers, selection.needed)
+        write_stand_ins(folder, headers, selection.needed, opened)
         settings = replace(context.settings, roots={**context.settings.roots, folder: STAND_INS})
         light = context.variant(settings, with_stand_ins(context.command, folder, context.paths))
         unit = self._make_unit(light)
         light_text = unit.preprocess()
-        light_texts = _texts_by_file(light, light_text)
+        light_texts = split_by_file(light, light_text, headers.twins).texts
         for file in sorted(selection.own | selection.needed):
             before, after = real_texts.get(file, ""), light_texts.get(file, "")
             if before != after and before.split() != after.split():
                 raise Uncacheable(f"{file} depends on a macro of a header that was left out")
+        light_files = map(os.path.normpath, light_text.files)
+        if all(file in headers.files or is_below(file, STAND_INS) for file in light_files):
+            # The stand-ins are this launcher's own, and search for nothing that the headers didn't.
+            light_text = light_text._replace(record=text.record)
         entry = compile_preprocessed(light, unit, light_text)
         if self._must_verify and light.has_compiled:
             self._verify(text, unit.listings(light_text))
@@ -102,17 +104,3 @@ class LightUnit:
                 f"code for {', '.join(symbols[:_SYMBOLS_SHOWN])}. Set light-headers = false, and "
                 "report this as a bug in wheelkiln."
             )
-
-
-def _texts_by_file(context: CompileContext, text: Preprocessed) -> dict[str, str]:
-    """Return what each file gave to the preprocessed text. Passes that agree count once."""
-    versions: dict[str, dict[str, None]] = defaultdict(dict)
-    for name in text.digests:
-        _, *parts = _LINE_MARKER.split("\n" + os.fsdecode(context.read_scratch(name)))
-        pieces = defaultdict(list)
-        for file, piece in zip(parts[::2], parts[1::2]):
-            pieces[file].append(piece)
-        for file, some in pieces.items():
-            fixed = context.paths.fixed(_ESCAPE.sub(r"\1", file))
-            versions[os.path.normpath(fixed)]["".join(some)] = None
-    return {file: "\n".join(found) for file, found in versions.items()}
