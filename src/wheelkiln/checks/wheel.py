@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -48,6 +49,7 @@ class Checks:
         self._framework = framework_of(cell_build.target.cell)
         self._binaries = wheel.binaries
         self._hidden_source = cell_build.work / "src.hidden"
+        self._background = ThreadPoolExecutor(max_workers=1)
         self.results: dict[str, str] = {}
         self.cxx11_abi: bool | None = None
         self._loaded_files: set[str] = set()
@@ -74,6 +76,7 @@ class Checks:
                 self.results[name] = "passed" if runs else "skipped"
         finally:
             self._show_source()
+            self._background.shutdown()
         cell_build.environment.check_shared_files()
         if skipped:
             cell_build.job_context.warn(f"skip-checks leaves out: {', '.join(skipped)}")
@@ -181,6 +184,9 @@ class Checks:
         """Install the wheel in a new environment, with the source and the old one gone."""
         cell_build = self._cell_build
         cell_build.source_root.rename(self._hidden_source)
+        # Removing thousands of files can wait on the disk for seconds, so the checks go on.
+        old_environment = cell_build.environment.path.rename(cell_build.work / "env.removed")
+        self._background.submit(remove_tree, old_environment)
         cell_build.new_environment()
         cell_build.install_needed_wheels()
         try:
