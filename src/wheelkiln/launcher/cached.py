@@ -157,7 +157,7 @@ def _preprocess(context: CompileContext, unit: TranslationUnit, command_key: str
     """Preprocess the file, and store an include record unless its files changed meanwhile."""
     paths, text, scanner = context.paths, unit.preprocess(), IncludeScanner(context.paths)
     key = _object_key(unit, text, scanner)
-    record = make_record(scanner, text, context.command.fixed_flags(paths), key)
+    record = make_record(scanner, text.files, text.folders, context.command.fixed_flags(paths), key)
     if record is None or any_changed(paths, text.files, text.started_ns):
         return _Inputs(text, key)
     if any_folder_changed(paths, searched_folders(scanner, record), text.started_ns):

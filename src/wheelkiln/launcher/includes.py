@@ -14,7 +14,6 @@ import re
 from typing import NamedTuple
 
 from .paths import SOURCE, PathMap, is_below
-from .preprocess import Preprocessed
 from .store import Store, digest, make_key
 
 _DIRECTIVE = re.compile(rb"(?:#|%:)(?:[^\n\\/]+|/\*.*?\*/|\\\r?\n|[\\/])*", re.DOTALL)
@@ -144,14 +143,14 @@ def add_record(store: Store, key: str, record: IncludeRecord) -> None:
 
 
 def make_record(
-    scanner: IncludeScanner, text: Preprocessed, flags: list[str], object_key: str
+    scanner: IncludeScanner, files: list[str], folders: list[str], flags: list[str], object_key: str
 ) -> IncludeRecord | None:
     """Return a record of the preprocessor run that just ended, or None if it would be unreliable.
 
     A record is unreliable if a macro is passed to `__has_include`, if the text may depend on the
     time, or if a file is unreadable.
     """
-    files, folders, command = text.files, text.folders, os.fsencode(" ".join(flags))
+    command = os.fsencode(" ".join(flags))
     if _depends_on_time(command):
         return None
     names = _header_names(command)

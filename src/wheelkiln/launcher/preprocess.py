@@ -6,17 +6,15 @@ import os
 import re
 import time
 from functools import partial
-from typing import TYPE_CHECKING, Callable, NamedTuple
+from typing import Callable, NamedTuple
 
 from .context import CompileContext, Uncacheable, in_parallel
 from .depfiles import read_dependencies
+from .includes import IncludeRecord
 from .options import FORCED_INCLUDE
 from .paths import SOURCE, is_below
 from .steps import CompileFailed
 from .store import digest
-
-if TYPE_CHECKING:
-    from .includes import IncludeRecord
 
 # What `-Wp,-v` prints about the include search path.
 _SEARCH_REPORT = re.compile(
