@@ -5,12 +5,14 @@ torch's 5 GB, are read-only hard links to the package cache, and are watched for
 """
 
 import email
+import json
 import os
 import re
-import shutil
 import stat
+import sys
+import tempfile
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from wheelkiln.errors import WheelkilnError
@@ -18,7 +20,9 @@ from wheelkiln.runtime.base import Runtime
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import remove_tree
 
+from . import hard_links
 from .bytecode import bytecode_prefix, keep_bytecode
+from .hard_links import Stamp, stamp
 from .python import Python
 
 SHARED_FROM_BYTES = 8 << 20
@@ -29,7 +33,7 @@ class Environment:
 
     def __init__(self, runtime: Runtime, python: Python, path: Path) -> None:
         self._runtime = runtime
-        self._shared: dict[str, tuple[int, int, int]] = {}
+        self._shared: dict[str, Stamp] = {}
         self.path = path
         self.python = path / "bin/python"
         self.pins: list[str] = []
@@ -110,13 +114,11 @@ class Environment:
 
         Call this after installing, and before the project's own commands run.
         """
-        for path, status in self._linked_files():
-            if status.st_size >= SHARED_FROM_BYTES:
-                os.chmod(path, stat.S_IMODE(status.st_mode) & ~0o222)
-                self._shared.setdefault(path, _stamp(status))
-            else:
-                _unshare(path, status)
-                self._shared.pop(path, None)
+        # A file that was watched may have changed, and its copy would hide that.
+        self.check_shared_files()
+        self._shared = self._copy_linked_files(below_bytes=SHARED_FROM_BYTES)
+        for path in self._shared:
+            os.chmod(path, stat.S_IMODE(os.stat(path).st_mode) & ~0o222)
 
     def watch(self) -> None:
         """Record the hard-linked files for `check_shared_files`, and copy none.
@@ -124,17 +126,15 @@ class Environment:
         This is seconds quicker than `make_private`, and is for code that has no reason to write,
         such as an import.
         """
-        for path, status in self._linked_files():
-            self._shared.setdefault(path, _stamp(status))
+        self._shared = self._copy_linked_files(below_bytes=0) | self._shared
 
-    def _linked_files(self) -> Iterator[tuple[str, os.stat_result]]:
-        for folder, _, names in os.walk(self.path):
-            process.check_cancelled()
-            for name in names:
-                path = os.path.join(folder, name)
-                status = os.lstat(path)
-                if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
-                    yield path, status
+    def _copy_linked_files(self, below_bytes: int) -> dict[str, Stamp]:
+        """Copy the hard-linked files below this size, and return the stamps of the others."""
+        with tempfile.NamedTemporaryFile(dir=self.path) as answer:
+            script = [sys.executable, "-I", "-S", hard_links.__file__]
+            argv = [*script, str(self.path), str(below_bytes), answer.name]
+            process.run(argv, self._runtime.log, "separating the environment from the cache")
+            return dict(json.load(answer))
 
     def check_shared_files(self) -> None:
         """Raise if a file that is shared with the package cache was changed in place.
@@ -142,8 +142,11 @@ class Environment:
         Root can write to a read-only file, and anyone can after a chmod.
         """
         for path, before in self._shared.items():
-            now = _stamp(os.lstat(path)) if os.path.exists(path) else None
-            if now and now != before and now[0] == before[0]:
+            try:
+                now = stamp(os.lstat(path))
+            except OSError:
+                continue
+            if now != before and now[0] == before[0]:
                 self._evict(Path(path))
                 raise WheelkilnError(
                     f"{os.path.relpath(path, self.site)} was changed in place during the build, "
@@ -160,17 +163,3 @@ class Environment:
         ]
         runtime = self._runtime
         runtime.run([runtime.uv, "cache", "clean", "--force", *owners], "", check=False)
-
-
-def _stamp(status: os.stat_result) -> tuple[int, int, int]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def _unshare(path: str, status: os.stat_result) -> None:
-    """Replace a hard link with a copy that has the same mode and times."""
-    with open(path, "rb", buffering=0) as shared:
-        os.unlink(path)
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, stat.S_IMODE(status.st_mode))
-        with open(descriptor, "wb") as private:
-            shutil.copyfileobj(shared, private)
-    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

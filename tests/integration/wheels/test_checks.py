@@ -137,3 +137,18 @@ def test_a_build_that_writes_into_an_installed_package(project, server, monkeypa
     assert size == 100 or "victim/data was changed in place" in output
 
     project.package("pure", find + f"assert os.path.getsize(data) == {size}").build()
+
+
+@pytest.mark.parametrize("test_command", ["", "true"])
+def test_an_import_that_writes_into_a_requirement(project, server, monkeypatch, test_command):
+    version = f"2.{len(test_command)}"
+    make_wheel(server.folder, "victim", version, {"victim/__init__.py": "", "victim/data": "0"})
+    monkeypatch.setenv("UV_FIND_LINKS", str(server.folder))
+    find = "import os, victim; data = victim.__path__[0] + '/data'\n"
+    project.package("pure").configure(f'test-command = "{test_command}"')
+    project.write({"setup.cfg": f"[options]\ninstall_requires = victim=={version}\n"})
+
+    project.write({"tiny/__init__.py": find + "open(data, 'a').write('1')"})
+    assert "victim/data was changed in place" in refused(project)
+
+    project.write({"tiny/__init__.py": find + "assert os.path.getsize(data) == 1"}).build()
