@@ -5,10 +5,11 @@ import pytest
 from wheelkiln.launcher.tools.nvcc.constants import named_constants
 
 
-def changes_the_result(library, project, kernel):
+def changes_the_result(library, project, kernel, lowered=""):
     def found(value):
         text = f"namespace lib {{\n{library.replace('VALUE', value)}\n}}\n"
-        return named_constants(kernel.encode(), [(text.encode(), True), (project.encode(), False)])
+        parts = [(text.encode(), True), (project.encode(), False)]
+        return named_constants(kernel.encode(), lowered.encode(), parts)
 
     return found("1") != found("2")
 
@@ -57,3 +58,49 @@ def test_a_reached_declaration_counts(library, project, kernel):
 )
 def test_host_code_and_other_names_do_not(library, kernel):
     assert not changes_the_result(library, "", kernel)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "template <int N> constexpr std::enable_if_t<N >= 64, bool> f(int)",
+        "template <int N> constexpr std::enable_if_t<(N < 64), bool> f(int)",
+        "template <int N> constexpr std::enable_if_t<(N > 1) == true, bool> f(int)",
+        "template <int N, std::enable_if_t<(N > 1), int> = 0> constexpr bool f(int)",
+        "template <int N = 1 << 3> constexpr auto f(int) -> bool",
+        'template <class T> [[deprecated(\n"old")]] constexpr bool f(T)',
+    ],
+)
+def test_a_function_is_kept_apart_from_the_next_declaration(head):
+    in_function = f"{head} {{ return VALUE; }}\nconstexpr int K = 1;"
+    after_it = f"{head} {{ return 1; }}\nconstexpr int K = VALUE;"
+    assert changes_the_result(in_function, "", "lib::f(1)")
+    assert changes_the_result(after_it, "", "lib::K")
+    assert not changes_the_result(in_function, "", "lib::K")
+    assert not changes_the_result(after_it, "", "lib::f(1)")
+
+
+@pytest.mark.parametrize(
+    "addition",
+    [
+        "template <> struct limits<TYPE> : lib::Other { static constexpr int v = VALUE; };",
+        "constexpr int limits(const TYPE& x) { return VALUE; }",
+    ],
+)
+@pytest.mark.parametrize(
+    ("for_type", "kernel", "lowered", "counts"),
+    [
+        ("lib::Half", "std::limits<T>", "_Z1kIfEvPT_", False),
+        ("lib::Half", "std::limits<T>", "_Z1kIN3lib4HalfEEvPT_", True),
+        ("lib::Half", "std::limits<lib::Half>", "", True),
+        ("lib::Half", "std::limits<lib::Alias>", "", True),
+        ("lib::Index", "std::limits<T>", "_Z1kIiEvPT_", True),
+        ("int", "std::limits<T>", "_Z1kIiEvPT_", True),
+    ],
+)
+def test_an_addition_to_std_counts_unless_its_class_is_unused(
+    addition, for_type, kernel, lowered, counts
+):
+    types = "struct Half {};\nstruct Other {};\nusing Alias = Half;\nusing Index = int;"
+    library = f"{types}\n}}\nnamespace std {{\n{addition.replace('TYPE', for_type)}"
+    assert changes_the_result(library, "", kernel, lowered) == counts

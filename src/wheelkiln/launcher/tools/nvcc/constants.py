@@ -21,8 +21,12 @@ _USING_NAMESPACE = re.compile(rb"\bnamespace\s+(?:\w+\s*=\s*)?(?:::)?(\w+)")
 _PARENTHESES = rb"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
 _DECORATION = re.compile(
     rb"\b(?:__attribute__|alignas|decltype)\s*%s|\[\[.*?\]\]|\b(?:public|private|protected)\s*:"
-    % _PARENTHESES
+    % _PARENTHESES,
+    re.DOTALL,
 )
+# These would otherwise be taken for a template's bracket, or for the start of a value.
+_OPERATOR = re.compile(rb"[<>=!]=|<<|->")
+_BASE_CLASSES = re.compile(rb"(?<!:):(?!:).*", re.DOTALL)
 _ANGLE_BRACKETS = re.compile(rb"<[^<>]*>")
 _CLASS = re.compile(rb"\s*(?:template\s*)?(?:typedef\s+)?(?:struct|class|union)\s+([\w:]*)[^(=]*$")
 _DECLARED_NAME = re.compile(rb"(\w+)\s*(?:[(\[=]|$)")
@@ -40,14 +44,53 @@ class _Declaration(NamedTuple):
     """The outermost namespace that it is in; empty for none."""
     varies: bool
     """Whether its file differs between the cells of the matrix."""
+    defined_class: bytes = b""
+    for_types: tuple[bytes, ...] = ()
+    """For a library's specialization or overload in `std`, the types that it is for."""
 
 
-def named_constants(device_code: bytes, parts: Iterable[tuple[bytes, bool]]) -> list[bytes]:
+def named_constants(
+    device_code: bytes, lowered: bytes, parts: Iterable[tuple[bytes, bool]]
+) -> list[bytes]:
     """Return the varying declarations that the source of the device code leads to.
 
-    `parts` is the preprocessed text less its directives, in order. Each part comes with whether its
-    file varies. Only those declarations can differ under an equal key.
+    `lowered` is that code as lowered C. `parts` is the preprocessed text less its directives, in
+    order. Each part comes with whether its file varies. Only those declarations can differ under an
+    equal key.
     """
+    by_name, opened = _read_declarations(parts)
+    classes = {d.defined_class for some in by_name.values() for d in some if d.varies}
+    found: set[_Declaration] = set()
+    waiting: set[_Declaration] = set()
+    pending = {_Declaration(device_code, b"", varies=False)}
+    while pending:
+        found |= pending
+        waiting.update(used for user in pending for used in _named_by(user, by_name, opened))
+        waiting -= found
+        # Naming `numeric_limits` doesn't use its specialization for every one of torch's classes.
+        unnamed = classes.difference(d.defined_class for d in found if d.varies)
+        awaited = unnamed.intersection(name for used in waiting for name in used.for_types)
+        # A template argument that only host code names is still part of a mangled name.
+        unused = {name for name in awaited if b"%d%s" % (len(name), name) not in lowered}
+        pending = {d for d in waiting if not (d.for_types and unused.issuperset(d.for_types))}
+    return sorted({b" ".join(used.text.split()) for used in found if used.varies})
+
+
+def _named_by(
+    user: _Declaration, by_name: dict[bytes, list[_Declaration]], opened: set[bytes]
+) -> Iterator[_Declaration]:
+    for qualified in set(_QUALIFIED_NAME.findall(user.text)):
+        names = _NAME.findall(qualified)
+        for used in (d for name in names for d in by_name.get(name, ())):
+            # `max` in a kernel is not torch's, unless the project has opened that namespace.
+            if user.varies or used.namespace in opened or used.namespace == names[0]:
+                yield used
+
+
+def _read_declarations(
+    parts: Iterable[tuple[bytes, bool]],
+) -> tuple[dict[bytes, list[_Declaration]], set[bytes]]:
+    """Return the declarations by name, and the namespaces that the unvarying code has opened."""
     text, varying_spans = _join(parts)
     by_name: dict[bytes, list[_Declaration]] = {}
     opened = {b""}
@@ -56,20 +99,22 @@ def named_constants(device_code: bytes, parts: Iterable[tuple[bytes, bool]]) -> 
         if not varies:
             opened.update([namespace], _USING_NAMESPACE.findall(piece))
         for names, kept in _constants_in(piece):
+            declaration = _Declaration(kept, namespace, varies)
+            head, brace, _ = piece.partition(b"{")
+            if varies and brace and namespace == b"std":
+                declaration = declaration._replace(for_types=_library_types(head))
+            elif varies and brace and names and _CLASS.match(_plain_head(head)):
+                declaration = declaration._replace(defined_class=names[0])
             for name in names:
-                by_name.setdefault(name, []).append(_Declaration(kept, namespace, varies))
-    found: set[_Declaration] = set()
-    pending = [_Declaration(device_code, b"", varies=False)]
-    while pending:
-        user = pending.pop()
-        for qualified in set(_QUALIFIED_NAME.findall(user.text)):
-            names = _NAME.findall(qualified)
-            for used in (d for name in names for d in by_name.get(name, ()) if d not in found):
-                # `max` in a kernel is not torch's, unless the project has opened that namespace.
-                if user.varies or used.namespace in opened or used.namespace == names[0]:
-                    found.add(used)
-                    pending.append(used)
-    return sorted({b" ".join(used.text.split()) for used in found if used.varies})
+                by_name.setdefault(name, []).append(declaration)
+    return by_name, opened
+
+
+def _library_types(head: bytes) -> tuple[bytes, ...]:
+    """Return the names in a declaration's head that are qualified, other than by `std`."""
+    signature = _BASE_CLASSES.sub(b"", _DECORATION.sub(b" ", head))
+    qualified = map(_NAME.findall, _QUALIFIED_NAME.findall(signature))
+    return tuple(names[-1] for names in qualified if len(names) > 1 and names[0] != b"std")
 
 
 def _join(parts: Iterable[tuple[bytes, bool]]) -> tuple[bytes, list[tuple[int, int]]]:
@@ -111,8 +156,9 @@ def _split(text: bytes) -> Iterator[tuple[int, bytes, bytes]]:
 
 
 def _plain_head(head: bytes) -> bytes:
-    """Return the start of a declaration without its attributes and template arguments."""
-    head, count = _DECORATION.sub(b" ", head), 1
+    """Return the start of a declaration without attributes, parameters or template arguments."""
+    head = re.sub(_PARENTHESES, b"()", _DECORATION.sub(b" ", head))
+    head, count = _OPERATOR.sub(b" ", head), 1
     while count:
         head, count = _ANGLE_BRACKETS.subn(b" ", head)
     return head

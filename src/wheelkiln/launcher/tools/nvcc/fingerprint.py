@@ -105,7 +105,7 @@ def device_fingerprint(
         from_source = [*_pragmas(preprocessed), *statements]
     except CannotFingerprint:
         return None
-    from_source += named_constants(b"\n".join(statements), _parts(preprocessed, varying))
+    from_source += named_constants(b"\n".join(statements), live, _parts(preprocessed, varying))
     digest = hashlib.sha256(_renumber(live if line_info else _MARKER_LINES.sub(b"", live)))
     digest.update(b"\0".join([b"", *typedefs, *from_source]))
     return digest.hexdigest()
