@@ -16,7 +16,7 @@ Stamp = list[int]
 
 
 def stamp(status: os.stat_result) -> Stamp:
-    """Return what shows whether a file was changed in place."""
+    """Return a file's stamp, which shows whether the file was changed in place."""
     return [status.st_ino, status.st_size, status.st_mtime_ns]
 
 
@@ -39,10 +39,10 @@ def _unshare(path: str, status: os.stat_result) -> None:
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def _main(root: str, small_below: int, answer: str) -> None:
+def _main(root: str, below_bytes: int, answer: str) -> None:
     still_linked = {}
     for path, status in _linked_files(root):
-        if status.st_size < small_below:
+        if status.st_size < below_bytes:
             _unshare(path, status)
         else:
             still_linked[path] = stamp(status)

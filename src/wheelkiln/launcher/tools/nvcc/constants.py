@@ -45,6 +45,7 @@ class _Declaration(NamedTuple):
     varies: bool
     """Whether its file differs between the cells of the matrix."""
     defined_class: bytes = b""
+    """For a library's class outside `std`, its name."""
     for_types: tuple[bytes, ...] = ()
     """For a library's specialization or overload in `std`, the types that it is for."""
 
@@ -54,31 +55,40 @@ def named_constants(
 ) -> list[bytes]:
     """Return the varying declarations that the source of the device code leads to.
 
-    `lowered` is that code as lowered C. `parts` is the preprocessed text less its directives, in
-    order. Each part comes with whether its file varies. Only those declarations can differ under an
-    equal key.
+    `lowered` is the device code as lowered C. `parts` is the preprocessed text less its directives,
+    in order. Each part comes with whether its file varies. Only varying declarations can differ
+    under an equal key.
     """
     by_name, opened = _read_declarations(parts)
     classes = {d.defined_class for some in by_name.values() for d in some if d.varies}
     found: set[_Declaration] = set()
-    waiting: set[_Declaration] = set()
+    named: set[_Declaration] = set()
     pending = {_Declaration(device_code, b"", varies=False)}
     while pending:
         found |= pending
-        waiting.update(used for user in pending for used in _named_by(user, by_name, opened))
-        waiting -= found
-        # Naming `numeric_limits` doesn't use its specialization for every one of torch's classes.
-        unnamed = classes.difference(d.defined_class for d in found if d.varies)
-        awaited = unnamed.intersection(name for used in waiting for name in used.for_types)
-        # A template argument that only host code names is still part of a mangled name.
-        unused = {name for name in awaited if b"%d%s" % (len(name), name) not in lowered}
-        pending = {d for d in waiting if not (d.for_types and unused.issuperset(d.for_types))}
+        named.update(used for user in pending for used in _named_by(user, by_name, opened))
+        unreached_classes = classes.difference(d.defined_class for d in found if d.varies)
+        pending = _without_unused_additions(named - found, unreached_classes, lowered)
     return sorted({b" ".join(used.text.split()) for used in found if used.varies})
+
+
+def _without_unused_additions(
+    declarations: set[_Declaration], unreached_classes: set[bytes], lowered: bytes
+) -> set[_Declaration]:
+    """Return the declarations, less the additions to `std` for classes that no device code uses.
+
+    Naming `numeric_limits` doesn't use its specialization for every one of torch's classes.
+    """
+    candidates = unreached_classes.intersection(name for d in declarations for name in d.for_types)
+    # A template argument that only host code names is still part of a mangled name.
+    unused = {name for name in candidates if b"%d%s" % (len(name), name) not in lowered}
+    return {d for d in declarations if not (d.for_types and unused.issuperset(d.for_types))}
 
 
 def _named_by(
     user: _Declaration, by_name: dict[bytes, list[_Declaration]], opened: set[bytes]
 ) -> Iterator[_Declaration]:
+    """Yield each declaration that a name in `user` may mean."""
     for qualified in set(_QUALIFIED_NAME.findall(user.text)):
         names = _NAME.findall(qualified)
         for used in (d for name in names for d in by_name.get(name, ())):
