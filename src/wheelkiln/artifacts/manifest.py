@@ -134,6 +134,11 @@ class ManifestEntry(Extensible, kw_only=True):
     tested: list[SuiteRun] = msgspec.field(default_factory=list)
 
     @property
+    def may_be_miscompiled(self) -> bool:
+        """Whether it got light headers from 0.1.0, which used them without being asked."""
+        return self.wheelkiln == "0.1.0" and self.light_header_files > 0
+
+    @property
     def held(self) -> HeldWheel:
         """The wheel as a merged wheel's entry lists it."""
         return HeldWheel(file=self.file, sha256=self.sha256, cell=self.cell)

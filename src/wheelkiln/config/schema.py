@@ -36,7 +36,7 @@ class Wheel(Table):
     cxx_flags: list[str] = []
     replace_flags: dict[str, str] = {}
     debug_info: bool = False
-    light_headers: bool = True
+    light_headers: bool = False
     prebuilt: list[str] = []
     skip_checks: list[str] = []
     test_command: str = ""
@@ -77,7 +77,7 @@ class Ext(Table):
     cxx_flags: list[str] = []
     replace_flags: dict[str, str] = {}
     debug_info: bool = False
-    light_headers: bool = True
+    light_headers: bool = False
 
 
 class Script(Table):

@@ -143,6 +143,8 @@ def _check(wheelhouse: Wheelhouse, entry: ManifestEntry, target: WheelTarget) ->
     """Raise an error unless the wheel is intact, from a clean tree, and passed its checks."""
     if not wheelhouse.is_intact(entry):
         raise _NotReleasable(f"{entry.file} is gone, or its sha256 is not the manifest's")
+    if entry.may_be_miscompiled:
+        raise _NotReleasable("wheelkiln 0.1.0 built it with light headers, which can miscompile")
     if isinstance(entry.source, FolderOrigin) and entry.source.dirty:
         raise _NotReleasable("it was built from a dirty tree")
     archs = list(map(str, target.archs))
