@@ -32,7 +32,7 @@ class Runtime(ABC):
             "TMPDIR": str(work / "tmp"),
             "LANG": "C.UTF-8",
             "PYTHONNOUSERSITE": "1",
-            "UV_CACHE_DIR": str(cache.packages / "uv"),
+            "UV_CACHE_DIR": str(cache.uv),
             "PIP_CACHE_DIR": str(cache.packages / "pip"),
             "UV_NO_CONFIG": "1",
             "UV_NO_PROGRESS": "1",

@@ -40,6 +40,7 @@ class Cache:
         self.root = Path(chosen).expanduser().resolve()
         self.compile = self.root / "compile"
         self.packages = self.root / "packages"
+        self.uv = self.packages / "uv"
         self.bytecode = self.root / "kept-bytecode"
         self.toolchains = self.root / "toolchains"
         self.environments = self.root / "environments"

@@ -1,9 +1,13 @@
-"""Copies a folder's small hard-linked files, and lists the others: `FOLDER BYTES ANSWER_FILE`.
+"""Copies a folder's small hard-linked files, and lists the others: `FOLDER BYTES LEDGER ANSWER`.
 
-A file is small if it has fewer than BYTES. This is a script because cells are threads: threads that
-each visit torch's 17,000 files spend most of their time passing Python's global lock to each other.
+A file is small if it has fewer than BYTES. LEDGER keeps each linked file's stamp from the first
+time that any environment had it. So a later change shows, even if the run that made it was killed.
+
+This is a script because cells are threads: threads that each visit torch's 17,000 files spend most
+of their time passing Python's global lock to each other.
 """
 
+import fcntl
 import json
 import os
 import shutil
@@ -39,19 +43,48 @@ def _unshare(path: str, status: os.stat_result) -> None:
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def _main(root: str, below_bytes: int, answer: str) -> None:
+def _altered_files(linked: dict[str, os.stat_result], ledger: str) -> list[str]:
+    """Return the files whose stamp is not the ledger's, and enter new files into the ledger."""
+    os.makedirs(os.path.dirname(ledger), exist_ok=True)
+    with open(f"{ledger}.lock", "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        known: dict[str, Stamp] = {}
+        if os.path.exists(ledger):
+            with open(ledger, encoding="utf-8") as file:
+                known = json.load(file)
+        count_before = len(known)
+
+        altered = []
+        for path, status in linked.items():
+            # The name tells a file from a deleted one that had the same inode.
+            key = f"{status.st_ino} {os.path.basename(path)}"
+            if known.setdefault(key, stamp(status)) != stamp(status):
+                altered.append(path)
+
+        if len(known) > count_before:
+            with open(f"{ledger}.new", "w", encoding="utf-8") as file:
+                file.write(json.dumps(known))
+            os.replace(f"{ledger}.new", ledger)
+    return altered
+
+
+def _main(root: str, below_bytes: int, ledger: str, answer: str) -> None:
+    linked = dict(_linked_files(root))
+    altered = _altered_files(linked, ledger)
+
     still_linked = {}
-    for path, status in _linked_files(root):
+    for path, status in linked.items():
         if status.st_size < below_bytes:
             _unshare(path, status)
         else:
             still_linked[path] = stamp(status)
+
     with open(answer, "w", encoding="utf-8") as file:
-        file.write(json.dumps(still_linked))
+        file.write(json.dumps({"linked": still_linked, "altered": altered}))
 
 
 if __name__ == "__main__":
     try:
-        _main(sys.argv[1], int(sys.argv[2]), sys.argv[3])
+        _main(sys.argv[1], int(sys.argv[2]), sys.argv[3], sys.argv[4])
     except OSError as error:
         sys.exit(str(error))

@@ -13,7 +13,9 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.runtime.base import Runtime
@@ -130,11 +132,16 @@ class Environment:
 
     def _copy_linked_files(self, below_bytes: int) -> dict[str, Stamp]:
         """Copy the hard-linked files below this size, and return the stamps of the others."""
+        ledger = self._runtime.cache.uv / "wheelkiln-stamps.json"
         with tempfile.NamedTemporaryFile(dir=self.path) as answer:
             script = [sys.executable, "-I", "-S", hard_links.__file__]
-            argv = [*script, str(self.path), str(below_bytes), answer.name]
+            argv = [*script, str(self.path), str(below_bytes), str(ledger), answer.name]
             process.run(argv, self._runtime.log, "separating the environment from the cache")
-            return dict(json.load(answer))
+            found = json.load(answer)
+
+        if found["altered"]:
+            self._refuse_altered(found["altered"][0], "by another build")
+        return dict(found["linked"])
 
     def check_shared_files(self) -> None:
         """Raise if a file that is shared with the package cache was changed in place.
@@ -147,19 +154,21 @@ class Environment:
             except OSError:
                 continue
             if now != before and now[0] == before[0]:
-                self._evict(Path(path))
-                raise WheelkilnError(
-                    f"{os.path.relpath(path, self.site)} was changed in place during the build, "
-                    "and environments share that file. It is removed from the cache. Have the "
-                    "build replace the file (copy, edit, rename), then run again."
-                )
+                self._refuse_altered(path, "during the build")
 
-    def _evict(self, file: Path) -> None:
-        """Remove the package that owns this file from uv's cache."""
-        owners = [
-            record.parent.name.partition("-")[0]
-            for record in self.site.glob("*.dist-info/RECORD")
-            if os.path.relpath(file, self.site) in record.read_text(encoding="utf-8")
-        ]
-        runtime = self._runtime
-        runtime.run([runtime.uv, "cache", "clean", "--force", *owners], "", check=False)
+    def _refuse_altered(self, path: str, when: str) -> NoReturn:
+        """Discard uv's whole cache, and raise.
+
+        uv may share a file among packages, so removing only its package can leave it there.
+        """
+        cache = self._runtime.cache.uv
+        discarded = cache.with_name(f"uv-{os.urandom(6).hex()}")
+        # Another cell may have found the same change.
+        with suppress(FileNotFoundError):
+            cache.rename(discarded)
+        remove_tree(discarded)
+        raise WheelkilnError(
+            f"{os.path.relpath(path, self.site)} was changed in place {when}, and environments "
+            "share that file, so the downloaded packages are discarded. Have the build replace "
+            "the file (copy, edit, rename), then run again."
+        )

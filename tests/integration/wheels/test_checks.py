@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 from elftools.elf.elffile import ELFFile
-from support import CUDA_MATRIX, make_wheel
+from support import CUDA_MATRIX, make_wheel, wait_until
 
 
 def refused(project):
@@ -122,6 +122,13 @@ def test_a_build_path_alone_is_dropped_and_the_tag_is_honest(project):
     assert int(project.wheels[0].name.split("manylinux_2_")[1].partition("_")[0]) >= 30
 
 
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    """An altered package discards all downloads, which must not hit those of other tests."""
+    monkeypatch.setenv("WHEELKILN_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.mark.usefixtures("own_cache")
 @pytest.mark.parametrize("size", [100, 9 << 20])
 def test_a_build_that_writes_into_an_installed_package(project, server, monkeypatch, size):
     version = f"1.{size}"
@@ -139,6 +146,27 @@ def test_a_build_that_writes_into_an_installed_package(project, server, monkeypa
     project.package("pure", find + f"assert os.path.getsize(data) == {size}").build()
 
 
+@pytest.mark.usefixtures("own_cache")
+def test_a_package_that_a_killed_build_altered_is_not_used(project, server, monkeypatch):
+    size = 9 << 20
+    make_wheel(server.folder, "victim", "3", {"victim/__init__.py": "", "victim/data": "0" * size})
+    monkeypatch.setenv("UV_FIND_LINKS", str(server.folder))
+    find = "import victim; data = victim.__path__[0] + '/data'\n"
+    written = server.folder / "written"
+    alter = "os.chmod(data, 0o644); open(data, 'a').write('1')\n"
+    wait = f"open({str(written)!r}, 'w').close(); import time; time.sleep(600)"
+    project.configure('requires = ["victim"]').package("pure", find + alter + wait)
+    run = project.start()
+    wait_until(written.exists)
+    run.kill()
+    run.communicate()
+
+    project.package("pure", find + f"assert os.path.getsize(data) == {size}")
+    assert "victim/data was changed in place by another build" in project.fail()
+    project.build()
+
+
+@pytest.mark.usefixtures("own_cache")
 @pytest.mark.parametrize("test_command", ["", "true"])
 def test_an_import_that_writes_into_a_requirement(project, server, monkeypatch, test_command):
     version = f"2.{len(test_command)}"
