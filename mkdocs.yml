@@ -43,6 +43,7 @@ nav:
   - Reference:
       - configuration.md
       - Commands: commands.md
+      - What a build reads: inputs.md
       - Wheels: wheels.md
       - Runtimes: runtimes.md
       - compile-cache.md

@@ -47,7 +47,7 @@ class Stage:
         self.host = Host(self.cache, indexes, self.log, self.folder, this_platform())
         self._source = Path(__file__).with_name("ordinary")
         if workload.release:
-            sources = Sources(self.cache, indexes, print)
+            sources = Sources(self.cache, indexes, self.folder)
             self._source = sources.get(Release(*workload.release), self.log).root
         self.toolkit = find_toolkit(self.host, CUDA, {})
         self.interpreters = {v: find_python(self.host, v).executable for v in pythons}

@@ -47,6 +47,8 @@ class GitHub(Loopback):
         if "/git/ref/tags/" in path:
             return (200 if path.rpartition("/tags/")[2] in self.tags else 404), {}
         match route:
+            case "POST /pages/builds":
+                return 201, {}
             case "GET /commits/":
                 return 200, {}
             case "GET /releases":

@@ -87,6 +87,7 @@ setup(name="tiny", version="1.0", packages=["tiny"], package_data={{"tiny": ["*.
 def isolate(monkeypatch, folder, cache):
     for name in list(filter(OUTSIDE_INFLUENCE.fullmatch, os.environ)):
         monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("WHEELKILN_LOCKS", str(folder / "locks"))
     monkeypatch.setenv("WHEELKILN_CACHE", str(cache))

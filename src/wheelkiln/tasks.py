@@ -117,14 +117,16 @@ def index(
     c: Context, output: str | None = None, base_url: str | None = None, bundle: str | None = None
 ) -> None:
     """Write a static package index, or add to one."""
+    from wheelkiln import pipeline
     from wheelkiln.artifacts.static_index import update_index
 
     if c.config.run.dry:
         print("--dry: nothing is written")
         return
     with handled_errors(_fail):
+        project = pipeline.open_project(_root(c))
         folder = Path(output) if output else _root(c) / "wheelhouse/index"
-        print_text(update_index(_root(c), folder, base_url, Path(bundle) if bundle else None))
+        print_text(update_index(project, folder, base_url, Path(bundle) if bundle else None))
 
 
 @task(

@@ -30,6 +30,9 @@ EXAMPLES = {
 def assert_same_fields(project, name):
     new = read_json(project.root / ".wheelkiln/report.json")
     old = read_json(DATA / f"reports/{name}.json")
+    for job in old["jobs"]:
+        # The only one is for a script that tests nothing, which is now a status.
+        job.pop("warnings", None)
     assert new["schema"] == old["schema"]
     assert [job["status"] for job in new["jobs"]] == [job["status"] for job in old["jobs"]]
     assert field_types(new) == field_types(old)

@@ -87,7 +87,8 @@ def test_the_old_bundle_is_resumed_with_the_same_bytes(tmp_path, monkeypatch):
         commit_all(project.root)
         invoke(project, "publish", "--resume", bundle, "--dry-run")
         assert not [*(tmp_path / "pypi").iterdir(), *(tmp_path / "own").iterdir()]
-        invoke(project, "publish", "--resume", bundle)
+        sent = invoke(project, "publish", "--resume", bundle)
+    assert "No kernel of this release has run on a GPU" in sent.stdout
     manifest = read_json(DATA / "bundle/manifest.json")
     assert read_json(bundle / "manifest.json") == manifest
     for target in ("pypi", "own"):

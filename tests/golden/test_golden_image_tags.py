@@ -27,7 +27,6 @@ FILES = {
     """,
     "base/Dockerfile": "FROM scratch\nARG FLAVOUR\nARG COMMIT\nENV FLAVOUR=$FLAVOUR\nCOPY a /\n",
     "base/a": "a\n",
-    "base/README.md": "Not an input.\n",
     "child/Dockerfile": "ARG BASE_IMAGE\nFROM $BASE_IMAGE AS final\nCOPY b /\n",
     "child/b": "b\n",
 }

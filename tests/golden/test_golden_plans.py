@@ -54,6 +54,9 @@ class Transcript:
     def __init__(self, folder, files, monkeypatch):
         self.folder = folder
         self.monkeypatch = monkeypatch
+        # `--github` asks whether the version is released. No index may answer.
+        monkeypatch.setenv("https_proxy", "http://127.0.0.1:9")
+        monkeypatch.setenv("no_proxy", "")
         self.project = new_project(folder, files)
         self.lines = []
 

@@ -10,7 +10,6 @@ from wheelkiln.config.scripts import parse_duration
 from wheelkiln.config.sources import GitRef, parse_source
 from wheelkiln.errors import ConfigError
 from wheelkiln.jobs.example.idle_script import is_idle
-from wheelkiln.jobs.test.checkout import without_package
 from wheelkiln.launcher.archs import Arch, choose
 from wheelkiln.launcher.arguments import Command
 from wheelkiln.launcher.depfiles import read_dependencies, write_depfile
@@ -157,10 +156,3 @@ def test_a_script_tests_nothing_until_one_line_does_something():
 def test_cuda_visible_devices(visible, expected):
     found = [Gpu(str(index), f"GPU-{letter}0", "") for index, letter in enumerate("abc")]
     assert "".join(gpu.ordinal for gpu in select_visible(found, visible)) == expected
-
-
-def test_the_package_is_left_out_of_the_copy_that_tests_run_in():
-    wheel = ["ops/__init__.py", "ops/a.py", "single.py", "tests/test_a.py", "ops/_C.so"]
-    kept = ["tests/test_a.py", "tests/ops/__init__.py", "tools/single.py", "python/ops/data.txt"]
-    gone = ["python/ops/__init__.py", "python/ops/a.py", "python/single.py", "pkg/src/single.py"]
-    assert without_package(kept + gone, wheel, "pkg/") == kept

@@ -1,4 +1,7 @@
 source ../helpers.sh
+# Its version is older than its publish table, as in a project that has just adopted wheelkiln.
+git add deepray
+git -c user.name=ci -c user.email=ci@example.invalid commit --quiet -m "before wheelkiln"
 change
 
 change tools/docker/base_container.Dockerfile

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from wheelkiln.config.accept import accepted_for_wheels
 from wheelkiln.config.patches import Patch, read_patches
 from wheelkiln.config.project import Project
 from wheelkiln.config.schema import Config, Wheel
@@ -69,6 +70,7 @@ def differing_settings(one: Mapping[str, str], other: Mapping[str, str]) -> list
 
 def _shared_settings(config: Config) -> dict[str, object]:
     return {
+        "accept": accepted_for_wheels(config),
         "container-args": config.container_args,
         "cache.fingerprints": config.cache.fingerprints,
         "framework-index": install_settings(config),

@@ -28,15 +28,23 @@ def member_names(path: Path) -> list[str]:
         return sdist.getnames()
 
 
+def installed_path(member: str) -> PurePosixPath:
+    """Return where a wheel's member is installed, from the folder of its kind of file."""
+    return PurePosixPath(re.sub(r"^[^/]+\.data/[^/]+/", "", member))
+
+
 def missing_from_sdist(path: Path, files: Iterable[str]) -> list[str]:
     """Return those of a package's files that its sdist lacks."""
     with tarfile.open(path) as sdist:
         members = {member.name.partition("/")[2]: member for member in sdist}
     links = {PurePosixPath(name) for name, member in members.items() if member.issym()}
+    # A file from outside the package's folder can only be in the sdist under another path.
+    file_names = {PurePosixPath(name).name for name in members}
     return sorted(
-        name
-        for name in set(files)
-        if name not in members and links.isdisjoint(PurePosixPath(name).parents)
+        str(path)
+        for path in map(PurePosixPath, set(files))
+        if str(path) not in members and links.isdisjoint(path.parents)
+        if path.parts[0] != ".." or path.name not in file_names
     )
 
 

@@ -20,7 +20,7 @@ FAILED_TESTS_FILE = f"{OUTPUT_FOLDER}/failed-tests.json"
 
 
 class FailedCell(Extensible):
-    """The test runs that a wheel did not pass in one cell."""
+    """The test runs that a wheel failed in one cell."""
 
     cell: dict[str, str]
     runs: list[SuiteRun]
@@ -57,7 +57,7 @@ class FailedTests(Document):
         by_sha256 = dict(self.by_sha256)
         for entry in entries:
             cells = [old for old in by_sha256.pop(entry.sha256, []) if old.cell != entry.cell]
-            if runs := [run for run in entry.tested if not run.has_passed]:
+            if runs := [run for run in entry.tested if run.has_failed]:
                 cells.append(FailedCell(entry.cell, runs))
             if cells:
                 by_sha256[entry.sha256] = cells

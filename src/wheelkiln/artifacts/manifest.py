@@ -7,6 +7,7 @@ from msgspec import UNSET, UnsetType
 
 from wheelkiln.model.cell import Axis
 from wheelkiln.model.formats import Document, Extensible
+from wheelkiln.model.results import FAILURES
 
 
 class _Origin(Extensible, tag_field="kind", kw_only=True):
@@ -65,14 +66,28 @@ class SuiteRun(Extensible, kw_only=True, omit_defaults=False):
     command: str = ""
     cell: dict[str, str] | UnsetType = UNSET
     """For a merged wheel, the cell that it was installed in."""
+    commit: str | UnsetType | None = UNSET
+    """The commit whose tests ran. None if they were edited, or ran elsewhere than it says."""
+    counts: dict[str, int] | UnsetType = UNSET
+    """How many tests had each outcome, by pytest's own count."""
 
     @property
     def has_passed(self) -> bool:
-        """Whether the tests passed. Any other result keeps the wheel from being released."""
+        """Whether tests ran, and passed."""
         return self.status == "passed"
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether this run keeps the wheel from being released, whatever other runs say."""
+        return self.status not in ("passed", "skipped")
+
     def replaces(self, earlier: "SuiteRun") -> bool:
-        """Return whether `earlier` ran in the same place as this run, or never had a place."""
+        """Return whether this run outdates an earlier one, which must be from the same place."""
+        if self.commit is None and isinstance(earlier.commit, str):
+            # Edited tests say nothing about the committed ones.
+            return False
+        if earlier.status in FAILURES and self.status in ("skipped", "unfinished"):
+            return False
         is_same_place = earlier.runtime is None or _place(earlier) == _place(self)
         return is_same_place and earlier.cell == self.cell
 
@@ -118,9 +133,9 @@ class ManifestEntry(Extensible, kw_only=True):
     settings: dict[str, str] | None = None
     """A digest of each setting that it was built under. None in the oldest manifests."""
     files_read: list[str] = msgspec.field(default_factory=list)
-    """The package's own files that its compilers read, relative to the package's folder."""
-    also_read: list[str] = msgspec.field(default_factory=list)
-    """What its build read around the package: files, lists of names (`csrc/`), `.git`, or `**`."""
+    """The source's files that its compilers read, relative to the package's folder."""
+    departures: list[str] = msgspec.field(default_factory=list)
+    """Each way in which its build was not the one that the committed table describes."""
     needs: list[ListedFile] = msgspec.field(default_factory=list)
     """The other wheels of its table that were installed for it, each after those it needs."""
     built_for: dict[str, str] | None = None
@@ -137,6 +152,11 @@ class ManifestEntry(Extensible, kw_only=True):
     def may_be_miscompiled(self) -> bool:
         """Whether it got light headers from 0.1.0, which used them without being asked."""
         return self.wheelkiln == "0.1.0" and self.light_header_files > 0
+
+    @property
+    def has_run_on_a_gpu(self) -> bool:
+        """Whether it has passed tests that had a GPU."""
+        return any(run.has_passed and run.gpus for run in self.tested)
 
     @property
     def held(self) -> HeldWheel:

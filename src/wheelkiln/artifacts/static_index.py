@@ -7,7 +7,7 @@ from urllib.parse import quote
 import msgspec
 from packaging.metadata import parse_email
 
-from wheelkiln.config.project import check_url
+from wheelkiln.config.project import Project, check_url
 from wheelkiln.errors import ConfigError, WheelkilnError
 from wheelkiln.launcher.api import Lock
 from wheelkiln.matrix.cells import make_cell
@@ -16,8 +16,9 @@ from wheelkiln.system.files import copy_file, write_bytes
 from wheelkiln.system.formats import load_document, save_document
 from wheelkiln.system.hashing import file_digest
 
-from .bundle import open_bundle
+from .bundle import Bundle, open_bundle
 from .filenames import identify_own, read_metadata
+from .gate import require_shippable
 from .index_pages import write_pages
 from .index_state import ALWAYS_STORED, ANY_VARIANT, MERGED_VARIANT, IndexedWheel, IndexState
 from .manifest import ManifestEntry
@@ -26,20 +27,32 @@ from .wheelhouse import Wheelhouse
 _STATE = "wheels.json"
 
 
-def update_index(root: Path, output: Path, base_url: str | None, bundle: Path | None) -> str:
+def update_index(project: Project, output: Path, base_url: str | None, bundle: Path | None) -> str:
     """Add the wheels of the wheelhouse, or of a bundle, to the index. Return a summary."""
     if base_url and not base_url.startswith("file://"):
         check_url(base_url, "--base-url", "pip's own settings")
-    wheels = _in_bundle(bundle) if bundle else _in_wheelhouse(Wheelhouse(root))
+    opened = open_bundle(bundle) if bundle else None
+    if bundle and opened:
+        wheels = _in_bundle(opened, bundle)
+    else:
+        wheels = in_wheelhouse(Wheelhouse(project.root))
     if not wheels:
         raise WheelkilnError("there is no wheel to list. Run `nox -s wheels`.")
-    return add_to_index(wheels, output, base_url)
+    return add_to_index(project, wheels, output, base_url, opened.commit if opened else None)
 
 
 def add_to_index(
-    wheels: list[tuple[Path, ManifestEntry]], output: Path, base_url: str | None
+    project: Project,
+    wheels: list[tuple[Path, ManifestEntry]],
+    output: Path,
+    base_url: str | None,
+    commit: str | None,
 ) -> str:
-    """Add wheels, each with its manifest entry, to the index. Return a summary."""
+    """Add wheels, each with its manifest entry, to the index. Return a summary.
+
+    `commit` is that of the release which they belong to, if they do.
+    """
+    require_shippable(project, wheels, commit=commit)
     new = [(path, _describe(path, entry, base_url)) for path, entry in wheels]
     if (output / "index.html").exists() and not (output / _STATE).exists():
         raise ConfigError(f"{output} holds a page that is not ours. Give --output its own folder.")
@@ -66,25 +79,22 @@ def add_to_index(
     return f"{output} lists {count} wheels, {count - len(before)} of them new"
 
 
-def _in_wheelhouse(wheelhouse: Wheelhouse) -> list[tuple[Path, ManifestEntry]]:
+def in_wheelhouse(wheelhouse: Wheelhouse) -> list[tuple[Path, ManifestEntry]]:
     """Return each wheel's path and manifest entry."""
-    entries, failed = wheelhouse.entries(), wheelhouse.failed_tests()
+    entries = wheelhouse.entries()
     for entry in entries:
         if not wheelhouse.is_intact(entry):
             raise WheelkilnError(
                 f"{entry.file} is gone, or its sha256 is not the manifest's. Run `nox -s wheels`."
             )
-        if why := failed.explain(entry):
-            raise WheelkilnError(f"{entry.file} can't be listed: {why}")
     return [(wheelhouse.folder / entry.file, entry) for entry in entries]
 
 
-def _in_bundle(folder: Path) -> list[tuple[Path, ManifestEntry]]:
+def _in_bundle(bundle: Bundle, folder: Path) -> list[tuple[Path, ManifestEntry]]:
     """Return each wheel's path and manifest entry, without the copies renamed for PyPI."""
-    files = open_bundle(folder).files
     return [
         (folder / file.file, msgspec.structs.replace(file.built, cell=cell))
-        for file in files
+        for file in bundle.files
         if file.built and file.built.file == file.file
         for cell in (file.built.cell, *file.other_cells)
     ]

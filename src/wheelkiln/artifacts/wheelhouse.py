@@ -59,16 +59,18 @@ class Wheelhouse:
         return FailedTests.load(self.root).updated(self.complete_entries())
 
     def reuse(
-        self, found: ManifestEntry, origin: Origin, settings: dict[str, str]
+        self, found: ManifestEntry, origin: Origin, settings: dict[str, str], departures: list[str]
     ) -> ManifestEntry | None:
         """Return an up-to-date entry for this run to use, or None if its wheel is not intact.
 
-        The entry takes the given origin and settings, since building them would give this wheel.
+        The entry takes the other arguments, since a build now would give this wheel.
         """
         if not self.is_intact(found):
             return None
         source = msgspec.structs.replace(origin, extra=found.source.extra)
-        current = msgspec.structs.replace(found, source=source, settings=settings)
+        current = msgspec.structs.replace(
+            found, source=source, settings=settings, departures=departures
+        )
         with self._editing() as entries:
             if found not in entries:
                 return None
@@ -118,7 +120,7 @@ class Wheelhouse:
             run.replaces(failure) for other, failure in self._gathered_failures if other == key
         ):
             self.record_test(wheel, run)
-            if not run.has_passed:
+            if run.has_failed:
                 self._gathered_failures.append((key, run))
 
     def reconcile(self) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from wheelkiln.accelerators.cuda import spec as cuda
+from wheelkiln.config.sources import own_folder
 from wheelkiln.frameworks import framework_of
 from wheelkiln.frameworks.base import PythonCommand
 from wheelkiln.matrix.wheel_targets import WheelTarget
@@ -45,6 +46,7 @@ class CellBuild:
         self.runtime = runtime
         self.job_context = job_context
         self.work = runtime.work
+        self.source = source
         self.source_root = self.work / "src"
         self.source_folder: Path = source.stage(self.source_root, runtime.log)
         # The toolchain comes first, so that a mismatch shows before gigabytes are downloaded.
@@ -115,6 +117,11 @@ class CellBuild:
         # The requirements may have brought more of CUDA's libraries.
         packages = sorted(self.environment.site.glob(cuda.PACKAGE_FOLDERS))
         self.compilers.link_cuda_home(packages, self.source_folder)
+
+    def index_credentials(self) -> dict[str, str]:
+        """Return the index settings with their passwords, if the source is the project's own."""
+        is_own = own_folder(self.run_context.project, self.target.wheel) is not None
+        return self.runtime.indexes.env() if is_own else {}
 
     def backend(self) -> BuildBackend:
         """Return the package's build backend, set to run in this cell."""

@@ -22,10 +22,8 @@ from wheelkiln.launcher.api import (
     Settings,
     leases_for,
     paths,
-    remote_variables,
 )
 from wheelkiln.model.cell import Cell
-from wheelkiln.repo.ci_event import is_pull_request
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.toolchain.gcc import Gcc, GccLimits, find_gcc
@@ -116,6 +114,9 @@ class Compilers:
         # CMake 4 refuses a project that names a minimum below 3.5, which older ones accept.
         defaults["CMAKE_POLICY_VERSION_MINIMUM"] = "3.5"
         defaults |= {"SOURCE_DATE_EPOCH": source_date_epoch(), "PYTHONHASHSEED": "0"}
+        # Cython would keep a committed .c file that is no older than its .pyx. See `cythonize` in
+        # https://cython.readthedocs.io/en/latest/src/userguide/source_files_and_compilation.html
+        defaults["CYTHON_FORCE_REGEN"] = "1"
         fixed = dict(activation)
         if self.cuda_home:
             defaults["FORCE_CUDA"] = "1"
@@ -136,8 +137,6 @@ class Compilers:
             for framework in FRAMEWORKS.values():
                 fixed |= framework.launcher_variables(has_cuda=bool(self.toolkit))
             fixed["PATH"] = f"{settings.shims}{os.pathsep}{fixed['PATH']}"
-            needed = remote_variables(settings.remote)
-            fixed |= {name: os.environ[name] for name in needed if name in os.environ}
             job_context.compile_stats = CompileStats(settings.job)
             job_context.leases = leases_for(settings)
         return defaults | own | fixed
@@ -197,12 +196,11 @@ class Compilers:
             cores=run_context.request.run.jobs or Machine().cores(),
             run=run_context.folder.name,
             for_other_machines=isinstance(table, Wheel),
+            accepts_native_cpu="native-cpu" in config.accept,
             fingerprints=config.cache.fingerprints,
             varying_roots=[
                 paths.PYTHON if axis == "python" else paths.SITE for axis in build.varying_axes
             ],
             verify=run_context.request.run.verify_cache,
-            remote=config.cache.remote,
-            remote_writable=not (config.cache.remote_read_only or is_pull_request()),
-            remote_down_marker=str(run_context.folder / "remote"),
+            remote_requests=run_context.remote_requests,
         )

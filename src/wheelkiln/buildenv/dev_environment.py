@@ -56,7 +56,10 @@ class DevEnvironments:
         """Yield the runtime and its Python installation, which is created on first use."""
         mounts = self._project_mounts if image else []
         with self._runtimes.open(image, job_context, [*mounts, *container_args]) as runtime:
-            if not (place.cell or image):
+            if place.cell or image:
+                # The project's own scripts install packages.
+                runtime.env |= runtime.indexes.env()
+            else:
                 runtime.env = {"PATH": os.defpath, **inherited_variables(self._project.config)}
             with self._lock:
                 if place not in self._described:

@@ -1,24 +1,34 @@
 """The services and results that the jobs of one run share."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from wheelkiln.artifacts.manifest import ManifestEntry
 from wheelkiln.artifacts.wheelhouse import Wheelhouse
+from wheelkiln.config.accept import Risk, if_accepted
+from wheelkiln.config.patches import read_patches
 from wheelkiln.config.project import Project, parse_size
 from wheelkiln.config.request import Request
+from wheelkiln.config.sources import Folder, input_paths
+from wheelkiln.launcher.api import Store
+from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.image_result import ImageResult
+from wheelkiln.remote_cache.relay import Relay
+from wheelkiln.repo.ci_event import is_pull_request, read_event, why_untrusted
 from wheelkiln.report.terminal import Terminal
+from wheelkiln.runtime.buildx import DockerBuild
 from wheelkiln.runtime.indexes import read_indexes
+from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import Cache, remove_tree
+from wheelkiln.system.log import Log
 
 from .dev_environment import DevEnvironments
 from .runtimes import Runtimes
-from .sources import Sources
+from .sources import Source, Sources
 
 
 @dataclass
@@ -42,6 +52,57 @@ class RunContext:
     images: dict[str, ImageResult] = field(default_factory=dict)
     """The image that each finished job gave, by job id."""
 
+    @property
+    def remote_requests(self) -> str:
+        """The folder in which launchers ask for the remote cache's entries, if there is one."""
+        return str(self.folder / "remote") if self.project.config.cache.remote else ""
+
+    def accept(self, risk: Risk, problem: str, job_context: JobContext) -> None:
+        """Warn of a problem if the table accepts that risk, and otherwise raise it."""
+        job_context.warn(if_accepted(self.project.config, risk, problem))
+
+    def docker_build(
+        self, recipe: DockerBuild, options: Sequence[str], job_context: JobContext
+    ) -> None:
+        """Run a Dockerfile's build. `options` are further arguments for buildx."""
+
+        def on_missing_secret(problem: str) -> None:
+            if why_untrusted(read_event()):
+                # A fork gets no secrets, and nothing that it builds is sent anywhere.
+                job_context.warn(problem)
+            else:
+                self.accept("missing-secret", problem, job_context)
+
+        self.runtimes.buildx.build(recipe, options, job_context.log, on_missing_secret)
+
+    def source_of(self, target: WheelTarget, log: Log) -> Source:
+        """Return a wheel's inputs, with its patches."""
+        project, wheel = self.project, target.wheel
+        paths = input_paths(project, wheel, target.source)
+        source = self.sources.get(target.source, log, paths, has_git=_may_ask_git(target))
+        return replace(source, patches=read_patches(project, target.name, wheel))
+
+
+def _may_ask_git(target: WheelTarget) -> bool:
+    """Return whether `.git` is among a wheel's inputs. If so, each commit outdates the wheel."""
+    paths = target.wheel.paths
+    if paths is None or ".git" in paths or not isinstance(target.source, Folder):
+        return True
+    # Late, since few tables need the readers.
+    from wheelkiln.repo.backends import may_take_version_from_git
+
+    return may_take_version_from_git(target.source.path)
+
+
+def _relaying_remote_cache(run_context: RunContext) -> AbstractContextManager[None]:
+    table = run_context.project.config.cache
+    if not table.remote:
+        return nullcontext()
+    is_writable = not (table.remote_read_only or is_pull_request())
+    store = Store(str(run_context.cache.compile))
+    relay = Relay(table.remote, store, run_context.terminal.warn, is_writable=is_writable)
+    return relay.serving(Path(run_context.remote_requests))
+
 
 @contextmanager
 def open_run_context(
@@ -64,7 +125,7 @@ def open_run_context(
         cache,
         folder,
         runtimes,
-        Sources(cache, indexes, terminal.warn, pins, project.root),
+        Sources(cache, indexes, project.root, pins),
         DevEnvironments(project, cache, runtimes),
         Wheelhouse(project.root),
         may_upload,
@@ -72,7 +133,7 @@ def open_run_context(
     with cache.in_use(), cache.locked(folder):
         folder.mkdir()
         try:
-            with process.supervision():
+            with process.supervision(), _relaying_remote_cache(run_context):
                 yield run_context
         finally:
             remove_tree(folder)

@@ -8,7 +8,7 @@ script: `$0` and `BASH_SOURCE` would point to the copy.
 import codecs
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from wheelkiln.errors import WheelkilnError
@@ -18,9 +18,10 @@ _COMMENT = re.compile(r"(?<!\S)#.*")
 # What stands for the script's own folder in `"$(dirname "$0")/common.sh"` or `$HERE/common.sh`.
 _COMPUTED_FOLDER = re.compile(r"""\$(?:\w+|\{[^\s}]*\}|\([^\n()]*\))["']?/""")
 _WORD = re.compile(r"[^\s;&|<>()\"'`=]+")
-_SOURCED = re.compile(
-    rf"""(?:^|[;&|(]|\bthen )[ \t]*(?:source|\.|bash|sh)[ \t]+["']?({_WORD.pattern})""", re.M
-)
+_COMMAND_START = r"(?:^|[;&|(]|\b(?:then|do|else) )[ \t]*(?:\w+=\S*[ \t]+)*"
+_OPERAND = rf"""[ \t]+(?:-\S+[ \t]+)*["']?({_WORD.pattern})"""
+_SOURCED = re.compile(rf"{_COMMAND_START}(?:source|\.|(?:\S*/)?(?:ba)?sh){_OPERAND}", re.M)
+_ENTERED = re.compile(rf"{_COMMAND_START}(?:cd|pushd){_OPERAND}", re.M)
 # A larger file is an installer with a binary payload.
 _LARGEST_HELPER = 1 << 20
 _FAULTS = {
@@ -32,38 +33,48 @@ _FAULTS = {
 }
 
 
+ReadFile = Callable[[Path], bytes | None]
+"""Returns a file's content, or None if there is no such file."""
+
+
+def read_from_disk(path: Path) -> bytes | None:
+    """Return the content of a file on this machine, unless it is too large for a script."""
+    is_script = os.path.isfile(path) and path.stat().st_size <= _LARGEST_HELPER
+    return path.read_bytes() if is_script else None
+
+
 def check_script_files(root: Path, script: Path, *, is_shell: bool, is_python: bool) -> None:
     """Raise if the script would be misread, or a shell script that it sources or runs."""
     data = script.read_bytes()
     _check_form(os.path.relpath(script, root), data, is_python=is_python)
     if is_shell:
-        check_called_scripts(root, decode_text(data), script.parent)
+        _check_called_scripts(decode_text(data), [script.parent, root], root, read_from_disk)
 
 
-def check_called_scripts(root: Path, command: str, folder: Path) -> None:
-    """Raise if a shell command, run in `folder`, leads to a script that would be misread."""
-    waiting = sorted(_find_helpers(command, (folder, root)))
-    seen = set(waiting)
+def check_command(command: str, folder: Path, read: ReadFile) -> None:
+    """Raise if a command that runs in `folder` would be misread, or a script that it calls."""
+    _check_form("the command", command.encode(), is_python=False)
+    _check_called_scripts(command, [folder], folder, read)
+
+
+def _check_called_scripts(code: str, folders: list[Path], root: Path, read: ReadFile) -> None:
+    """Follow shell code to the scripts that it names. Messages name them from `root`."""
+    seen: set[Path] = set()
+    waiting = [(code, folders)]
     while waiting:
-        file = waiting.pop()
-        data = file.read_bytes()
-        _check_form(os.path.relpath(file, root.resolve()), data, is_python=False)
-        # A path is written from the working folder, the file's own, or the project's root.
-        helpers = _find_helpers(decode_text(data), (folder, file.parent, root))
-        waiting += sorted(helpers - seen)
-        seen |= helpers
+        text, starts = waiting.pop()
+        text = _COMPUTED_FOLDER.sub("", _COMMENT.sub("", text))
+        for name in dict.fromkeys(_ENTERED.findall(text)):
+            starts = [*starts, folders[0] / name, starts[-1] / name]
 
-
-def _find_helpers(text: str, folders: Sequence[Path]) -> set[Path]:
-    """Return the shell scripts that this text names by a path from one of the folders."""
-    code = _COMPUTED_FOLDER.sub("", _COMMENT.sub("", text))
-    names = [word for word in _WORD.findall(code) if word.endswith((".sh", ".bash"))]
-    helpers = set()
-    for name in {*names, *_SOURCED.findall(code)}:
-        path = next(filter(os.path.isfile, (folder / name for folder in folders)), None)
-        if path and path.stat().st_size <= _LARGEST_HELPER:
-            helpers.add(path.resolve())
-    return helpers
+        names = [word for word in _WORD.findall(text) if word.endswith((".sh", ".bash"))]
+        for name in dict.fromkeys([*names, *_SOURCED.findall(text)]):
+            for file in dict.fromkeys(Path(os.path.realpath(start / name)) for start in starts):
+                if file not in seen and (data := read(file)) is not None:
+                    seen.add(file)
+                    _check_form(os.path.relpath(file, root.resolve()), data, is_python=False)
+                    # A path is written from the working folder, or from the script's own.
+                    waiting.append((decode_text(data), [*starts, file.parent]))
 
 
 def _check_form(name: str, data: bytes, *, is_python: bool) -> None:

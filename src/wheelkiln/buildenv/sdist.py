@@ -8,10 +8,7 @@ from pathlib import Path
 
 from packaging.metadata import parse_email
 
-from wheelkiln.accelerators.cuda.spec import KERNEL_SUFFIXES
-from wheelkiln.artifacts.contents import member_names
 from wheelkiln.artifacts.filenames import identify_own, read_metadata, sdist_stem
-from wheelkiln.config.patches import read_patches
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.matrix.wheel_targets import WheelTarget
@@ -35,7 +32,6 @@ HOW_TO_ADD_FILES = "list it in MANIFEST.in, or wherever your build backend lists
 # Building a wheel zips these files, and in time zones behind UTC, 1980-01-01 is too
 # early for a zip file.
 _EARLIEST_DATE = 946684800
-_NATIVE_SUFFIXES = (".c", ".cc", ".cpp", *KERNEL_SUFFIXES)
 
 
 def build_sdist(
@@ -46,25 +42,14 @@ def build_sdist(
     job_context: JobContext,
 ) -> Path:
     """Build the sdist into `folder`, and return its path. The cell is set up only if needed."""
-    patches = read_patches(run_context.project, target.name, target.wheel)
-    source = replace(source, patches=patches, inlines_links=True)
+    source = replace(source, inlines_links=True)
     try:
-        sdist = _build_on_host(run_context, target, source, folder, job_context)
+        return _build_on_host(run_context, target, source, folder, job_context)
     except CommandFailed:
         if not (target.cell.framework or target.cell.cuda or target.image):
             raise
-        job_context.note(
-            f"the sdist of {target.name} doesn't build without its cell: setting that up"
-        )
-        sdist = _build_in_cell(run_context, target, source, folder, job_context)
-    packed = member_names(sdist)
-    own = source.tree.own_files if source.tree else source.files
-    native = [name for name in own if name.endswith(_NATIVE_SUFFIXES)]
-    if target.cell.cuda and native and not any(name.endswith(_NATIVE_SUFFIXES) for name in packed):
-        job_context.warn(
-            f"{sdist.name} holds no native source, such as {native[0]}: see MANIFEST.in"
-        )
-    return sdist
+    job_context.note(f"the sdist of {target.name} doesn't build without its cell: setting that up")
+    return _build_in_cell(run_context, target, source, folder, job_context)
 
 
 def _build_on_host(

@@ -6,17 +6,18 @@ inherit the caller's variables, so these must be taken out there.
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from wheelkiln.config.schema import Config, Ext, Script, Wheel
-from wheelkiln.launcher.api import REMOTE_TOKEN_VARIABLE, remote_secret_variables
+from wheelkiln.remote_cache import base as remote_cache
 from wheelkiln.system.log import hide
 
 # twine's settings, and what proves a CI job's identity to PyPI and Sigstore.
 _UPLOAD_VARIABLE = re.compile(
     r"TWINE_\w+|ACTIONS_ID_TOKEN_REQUEST_\w+|(?:PYPI|TESTPYPI|SIGSTORE)_ID_TOKEN"
 )
+_VERSIONS = re.compile(r"(?:\d{1,2}(?:\.\d{1,2}){1,2}(?:[af]|\+PTX)?(?:[;, ]+|$))+")
 _GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
 # An image may take the index's URL as a secret, and every other install still needs it.
 _INSTALLER_PREFIXES = ("PIP_", "UV_")
@@ -25,15 +26,29 @@ _INSTALLER_PREFIXES = ("PIP_", "UV_")
 def hide_configured_secrets(config: Config) -> None:
     """Make logs and reports hide the variables that the configuration names as secrets."""
     names = target_variables(config) | build_variables(config)
-    names.update(remote_secret_variables(config.cache.remote))
+    names.update(remote_cache.secret_variables(config.cache.remote))
     hide(*(os.environ.get(name, "") for name in names))
+    hide_passed(passed_variables(config))
+
+
+def hide_passed(names: Iterable[str]) -> None:
+    """Hide the values of `pass-env` variables. No name tells a setting from a credential."""
+    values = (os.environ.get(name, "") for name in names)
+    hide(*filter(_could_be_secret, values))
+
+
+def _could_be_secret(value: str) -> bool:
+    """Return False for versions, and for paths that exist, which messages need to show."""
+    folders = [folder for folder in value.split(os.pathsep) if folder]
+    are_paths = all(map(os.path.isabs, folders)) and any(map(os.path.exists, folders))
+    return not (are_paths or _VERSIONS.fullmatch(value))
 
 
 def inherited_variables(config: Config) -> dict[str, str]:
     """Return the caller's variables that a user's command may see without `pass-env`."""
     for_builds = {n for n in build_variables(config) if not n.startswith(_INSTALLER_PREFIXES)}
-    withheld = {*_upload_variables(config), *for_builds, REMOTE_TOKEN_VARIABLE}
-    withheld.update(remote_secret_variables(config.cache.remote))
+    withheld = {*_upload_variables(config), *for_builds, remote_cache.TOKEN_VARIABLE}
+    withheld.update(remote_cache.secret_variables(config.cache.remote))
     return {name: value for name, value in os.environ.items() if name not in withheld}
 
 

@@ -1,212 +1,205 @@
-"""A package's folder with what surrounds it: the files above it, and git's state."""
+"""A build's inputs: the files that it can read, which are also those that outdate it."""
 
+import codecs
+import hashlib
 import os
-import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from functools import cached_property
-from pathlib import Path, PurePosixPath
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property, partial
+from pathlib import Path
 
+from wheelkiln.config.globs import PathFilter
+from wheelkiln.config.project import without_our_table
+from wheelkiln.errors import WheelkilnError
 from wheelkiln.repo import tree
-from wheelkiln.repo.git import commit_of, current_branch, git, git_line, git_paths
+from wheelkiln.repo.export import COMMITS_READ, export
+from wheelkiln.repo.git import commit_of, current_branch, file_at, git
 from wheelkiln.repo.git_copy import copy_repository, shallow_commits
-from wheelkiln.repo.paths import changed_paths
+from wheelkiln.repo.listing import Listing
+from wheelkiln.repo.paths import path_from
 from wheelkiln.system.hashing import make_key
 
-EVERYTHING = "**"
-"""Stands for all the surroundings, where it can't be told which of them a build read."""
+from .source_times import set_times
 
-
-def outermost_folder(package: Path, project: Path) -> Path:
-    """Return the top of what is copied with a package: its checkout, and the project around it."""
-    folders = [package, project] if package.is_relative_to(project) else [package]
-    return min((_top_of(folder) for folder in folders), key=lambda top: len(top.parts))
-
-
-def _top_of(folder: Path) -> Path:
-    # A repository that tracks nothing here, such as one for a home folder, is not the package's.
-    if not git_paths(folder, "ls-files"):
-        return folder
-    top = git_line(folder, "rev-parse", "--show-toplevel")
-    if not top or not folder.is_relative_to(top):
-        return folder
-    superproject = git_line(folder, "rev-parse", "--show-superproject-working-tree")
-    return _top_of(Path(superproject)) if superproject else Path(top)
+_NOWHERE = ".outside-the-source"
 
 
 class SourceTree:
-    """The files below `root` that a copy holds, of which those in `subdirectory` are the package's.
+    """The files of a listing that `patterns` match. Those start at the folder `project`.
 
-    A *part* is a piece of the package's surroundings, named by its path from `root`: a file, the
-    list of names in a folder (`csrc/`), or the state of a repository (`.git`).
+    With `needs_all`, a missing submodule or LFS file among them is an error.
     """
 
     def __init__(
-        self, root: Path, subdirectory: str, cache: Path, warn: Callable[[str], None]
+        self,
+        listing: Listing,
+        patterns: Sequence[str],
+        project: str = "",
+        *,
+        has_git: bool = False,
+        needs_all: bool = True,
     ) -> None:
-        self.root = root
-        self._subdirectory = subdirectory
-        self._prefix = f"{subdirectory}/" if subdirectory else ""
-        self._cache = cache
-        self.own_files = tree.list_files(root / subdirectory, cache, warn)
-        """The package's files, from its own folder. Links that leave that folder are followed."""
+        self.root = listing.root
+        self._listing = listing
+        self._filter = PathFilter(patterns)
+        self._project = project
+        self._needs_all = needs_all
+        self.has_git = has_git
+        # A pattern that names a submodule stands for all its files.
+        self._whole = tuple(p for p in listing.commits if p and self._matches(p[:-1]))
+        self._own_output = (f"{project}wheelhouse/", f"{project}.wheelkiln/")
+        self.files = sorted(filter(self._is_input, listing.files))
+        self.repositories = list(reversed(listing.commits)) if has_git else []
+        """The prefixes of the repositories whose `.git` a copy holds, innermost first."""
 
-    def own_hash(self, root: Path) -> str:
-        """Return a digest of the package's files, as they are in `root` or in a copy of it."""
-        return tree.hash_files(root / self._subdirectory, self.own_files)
+        for name in filter(self._may_hold_inputs, listing.missing_submodules if needs_all else []):
+            raise self._missing(f"the submodule {name}", "git submodule update --init --recursive")
+        self._on_disk = {
+            name: _as_git_would_store(self.root / name)
+            for name in self.files
+            if listing.files[name] is None
+        }
+        self.git_state = self._read_git_state()
+        """A digest of what git answers in a copy. Other branches don't count."""
+
+    @property
+    def uncommitted(self) -> list[str]:
+        """The inputs that differ from their commit, or are in none."""
+        deleted = filter(self._is_input, self._listing.deleted)
+        moved = filter(self._may_hold_inputs, self._listing.moved_submodules)
+        return sorted([*self._on_disk, *deleted, *moved])
+
+    @property
+    def left_out(self) -> list[str]:
+        """The files that are no inputs."""
+        names = self._listing.files.keys() - set(self.files)
+        return sorted(name for name in names if not name.startswith(self._own_output))
+
+    def is_excluded(self, name: str) -> bool:
+        """Return whether a pattern with `!` leaves a file out on purpose."""
+        return self._filter.excludes(self.pattern_path(name))
+
+    def pattern_path(self, name: str) -> str:
+        """Return a file's path as a pattern must spell it."""
+        return path_from(self._project, name)
+
+    def commit_of(self, prefix: str) -> str | None:
+        """Return the commit of the innermost repository that tracks files in a folder."""
+        own = (file for name, file in self._listing.files.items() if name.startswith(prefix))
+        around = [file.repository for file in own if file and prefix.startswith(file.repository)]
+        return self._listing.commits[around[0]] if around else self._listing.commits.get(prefix)
 
     @cached_property
-    def files(self) -> list[str]:
-        """Every file to copy."""
-        if not self._subdirectory:
-            return self.own_files
-        package = self.root / self._subdirectory
-        own = tree.list_files(package, self._cache, _ignore, top=self.root)
-        others = (
-            name
-            for name in tree.list_files(self.root, self._cache, _ignore)
-            if not name.startswith(self._prefix) and "/wheelhouse/" not in name
-        )
-        # A link in the package may lead to a file that git ignores.
-        linked = (self._real_name(package / name) for name in self.own_files)
-        return sorted({*(self._prefix + name for name in own), *others, *filter(None, linked)})
-
-    @cached_property
-    def repositories(self) -> list[str]:
-        """The folders that have a `.git` with a commit, innermost first. The root is `.`."""
-        folders = (f for f in self._names_by_folder if os.path.lexists(self.root / f / ".git"))
-        found = [folder for folder in folders if _is_checkout(self.root / folder)]
-        return sorted(found, key=lambda folder: (-len(PurePosixPath(folder).parts), folder))
-
-    @cached_property
-    def parts(self) -> list[str]:
-        """Every part of the package's surroundings."""
-        folders = (f"{folder}/" for folder in self._names_by_folder)
-        outside = (name for name in (*self.files, *folders) if not name.startswith(self._prefix))
-        states = (os.path.normpath(f"{folder}/.git") for folder in self.repositories)
-        return sorted([*outside, *states])
+    def digest(self) -> str:
+        """A digest of the files' names, modes and contents."""
+        contents: dict[str, object] = {}
+        for name in self.files:
+            committed = self._listing.files[name]
+            contents[name] = (committed.mode, committed.blob) if committed else self._on_disk[name]
+        table = f"{self._project}pyproject.toml"
+        if table in contents and not (self.root / table).is_symlink():
+            contents[table] = os.fsdecode(without_our_table(self._read(table)))
+        return make_key(contents)
 
     def copy_to(self, destination: Path) -> None:
-        """Copy the files and git's state."""
-        # git reads every file that is as new as its index, and the build would seem to need it.
-        earlier = time.time() - 2
+        """Write the files, and git's state if that is an input.
+
+        A committed file comes from git's objects, so that nothing else on the disk can enter.
+        """
+        destination.mkdir(parents=True, exist_ok=True)
+        ages = self._export(destination) | dict.fromkeys(self._on_disk, 0)
+        tree.copy_files(self.root, list(self._on_disk), destination)
+        copied = {name: _as_git_would_store(destination / name) for name in self._on_disk}
+
+        _cut_links(destination, self.files)
         for name in self.files:
-            # Another package's file may be unreadable, or be deleted meanwhile.
-            excused = () if name.startswith(self._prefix) else (FileNotFoundError, PermissionError)
-            with suppress(*excused):
-                tree.copy_files(self.root, [name], destination)
-                os.utime(destination / name, (earlier, earlier), follow_symlinks=False)
-        for folder in self.repositories:
-            copy_repository(self.root / folder, destination / folder)
+            if os.path.basename(name) == "pyproject.toml":
+                remove_bom(destination / name)
+        set_times(destination, ages)
 
-    def digests(self, parts: Iterable[str], root: Path) -> dict[str, str]:
-        """Return a digest of each part. Files are read in `root`, which may be a copy."""
-        return {part: self._digest(part, root) for part in parts}
+        for prefix in self.repositories:
+            copy_repository(self.root / prefix, destination / prefix)
+        if copied != self._on_disk or self._read_git_state() != self.git_state:
+            raise WheelkilnError(f"{self.root} changed while it was being read. Run again.")
 
-    def is_dirty(self, parts: Iterable[str]) -> bool:
-        """Return whether any of these parts differs from what is committed."""
-        return any(map(self._is_dirty, parts))
+    def _export(self, destination: Path) -> dict[str, int]:
+        """Write the committed files, and return how many commits ago each was changed."""
+        by_repository = defaultdict(list)
+        for name in self.files:
+            if committed := self._listing.files[name]:
+                by_repository[committed.repository].append(name.removeprefix(committed.repository))
 
-    def _digest(self, part: str, root: Path) -> str:
-        if part == EVERYTHING:
-            return make_key(self.digests(self.parts, root))
-        if part.endswith("/"):
-            return make_key(sorted(self._names_by_folder.get(part[:-1], ())))
-        if is_git_state(part):
-            return self._git_states.get(os.path.dirname(part) or ".", "")
-        try:
-            return tree.hash_files(root, [part]) if part in self._file_set else ""
-        except (FileNotFoundError, PermissionError):
-            return ""
+        ages: dict[str, int] = {}
+        for prefix, names in by_repository.items():
+            commit, on_pointer = self._listing.commits[prefix], partial(self._on_pointer, prefix)
+            known = export(self.root / prefix, commit, names, destination / prefix, on_pointer)
+            ages |= {prefix + name: known.get(name, COMMITS_READ + 1) for name in names}
+        return ages
 
-    def _is_dirty(self, part: str) -> bool:
-        if part == EVERYTHING:
-            return bool(self._uncommitted)
-        if is_git_state(part):
-            return any(name.startswith(part.removesuffix(".git")) for name in self._uncommitted)
-        return part in self._uncommitted or part in self._folders_with_other_names
+    def _on_pointer(self, prefix: str, name: str) -> None:
+        if self._needs_all:
+            raise self._missing(f"the git LFS file {prefix}{name}", "git lfs pull")
 
-    def read_git(self) -> None:
-        """Ask git now, so that the answers belong to the files that are about to be copied."""
-        _ = self._git_states
+    def _missing(self, what: str, command: str) -> WheelkilnError:
+        return WheelkilnError(
+            f"{what} is not checked out in {self.root}. Run `{command}`. If the build doesn't "
+            'need it, leave it out, as in paths = ["**", "!FOLDER/**"].'
+        )
 
-    @cached_property
-    def _git_states(self) -> dict[str, str]:
-        """A digest of what git says in each repository. Other branches don't count."""
-        states = {}
-        for folder in self.repositories:
-            checkout, prefix = self.root / folder, "" if folder == "." else f"{folder}/"
-            states[folder] = make_key(
-                [commit_of(checkout, "HEAD"), current_branch(checkout), shallow_commits(checkout)],
+    def _read(self, name: str) -> bytes:
+        committed = self._listing.files[name]
+        if not committed:
+            return (self.root / name).read_bytes()
+        prefix = committed.repository
+        commit = self._listing.commits[prefix]
+        return file_at(self.root / prefix, commit, name.removeprefix(prefix)) or b""
+
+    def _read_git_state(self) -> str:
+        states = []
+        for checkout in (self.root / prefix for prefix in self.repositories):
+            states += [
+                commit_of(checkout, "HEAD"),
+                current_branch(checkout),
+                shallow_commits(checkout),
                 git(checkout, "for-each-ref", "--format=%(objectname) %(refname)", "refs/tags"),
                 git(checkout, "ls-files", "-z", "--stage"),
-                sorted(name for name in self._uncommitted if name.startswith(prefix)),
-            )
-        return states
+            ]
+        return make_key(states)
 
-    @cached_property
-    def _uncommitted(self) -> set[str]:
-        """The files that are edited, new or deleted, apart from those that no copy holds."""
-        names = (
-            os.path.normpath(f"{folder}/{name}")
-            for folder in self.repositories
-            for name in changed_paths(self.root / folder, "HEAD", work_tree=True) or []
-        )
-        return {n for n in names if n in self._file_set or not os.path.lexists(self.root / n)}
+    def _matches(self, name: str) -> bool:
+        return self._filter.matches(self.pattern_path(name))
 
-    @cached_property
-    def _folders_with_other_names(self) -> set[str]:
-        """The folders, as parts, that have gained or lost a name since their commit."""
-        committed = _names_by_folder(
-            os.path.normpath(f"{folder}/{name}")
-            for folder in self.repositories
-            for name in git_paths(self.root / folder, "ls-tree", "-r", "--name-only", "HEAD") or []
-        )
-        now = self._names_by_folder
-        return {
-            f"{path.parent}/"
-            for name in map(PurePosixPath, self._uncommitted)
-            for path in (name, *name.parents[:-1])
-            if (path.name in now.get(str(path.parent), ()))
-            != (path.name in committed.get(str(path.parent), ()))
-        }
+    def _is_input(self, name: str) -> bool:
+        if name.startswith(self._own_output):
+            return False
+        return self._matches(name) or (name.startswith(self._whole) and not self.is_excluded(name))
 
-    @cached_property
-    def _file_set(self) -> set[str]:
-        return set(self.files)
-
-    @cached_property
-    def _names_by_folder(self) -> dict[str, set[str]]:
-        return _names_by_folder(self.files)
-
-    def _real_name(self, path: Path) -> str | None:
-        """Return the path from the root of the file that `path` leads to, if it is below it."""
-        real = Path(os.path.realpath(path))
-        is_inside = real.is_relative_to(self.root) and real.is_file()
-        name = os.path.relpath(real, self.root)
-        return name if is_inside and not name.startswith(self._prefix) else None
+    def _may_hold_inputs(self, folder: str) -> bool:
+        return self._filter.may_match_below(self.pattern_path(folder))
 
 
-def is_git_state(part: str) -> bool:
-    """Return whether a part is the state of a repository."""
-    return os.path.basename(part) == ".git"
+def remove_bom(file: Path) -> None:
+    """Remove a pyproject.toml's byte order mark, which build backends refuse."""
+    if file.is_file() and (content := file.read_bytes()).startswith(codecs.BOM_UTF8):
+        file.write_bytes(content.removeprefix(codecs.BOM_UTF8))
 
 
-def _names_by_folder(files: Iterable[str]) -> dict[str, set[str]]:
-    """Return the names in each folder that leads to one of the files. The root is `.`."""
-    names: dict[str, set[str]] = {}
-    for file in files:
-        path = file
-        while path:
-            path, _, name = path.rpartition("/")
-            names.setdefault(path or ".", set()).add(name)
-    return names
+def _cut_links(copy: Path, files: Sequence[str]) -> None:
+    """Make each link that leaves the copy dangle, so that nothing is read or written through it."""
+    top = copy.resolve()
+    for name in files:
+        link = os.path.join(top, name)
+        if os.path.islink(link) and not Path(os.path.realpath(link)).is_relative_to(top):
+            os.unlink(link)
+            os.symlink(f"{_NOWHERE}/{os.path.basename(name)}", link)
 
 
-def _is_checkout(folder: Path) -> bool:
-    """Return whether git takes the folder for the top of a checkout that has a commit."""
-    return git_line(folder, "rev-parse", "--show-prefix") == "" and bool(commit_of(folder, "HEAD"))
-
-
-def _ignore(_warning: str) -> None:
-    """Drop a warning, which was given already or is about another package."""
+def _as_git_would_store(path: Path) -> tuple[str, str]:
+    """Return a file's mode and blob id, so that committing it leaves a digest as it was."""
+    if path.is_symlink():
+        target = os.fsencode(os.readlink(path))
+        return "120000", hashlib.sha1(b"blob %d\0%b" % (len(target), target)).hexdigest()
+    header = b"blob %d\0" % path.stat().st_size
+    with path.open("rb") as file:
+        blob = hashlib.file_digest(file, lambda: hashlib.sha1(header)).hexdigest()
+    return "100755" if tree.is_executable(path) else "100644", blob

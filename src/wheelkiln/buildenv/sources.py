@@ -3,20 +3,18 @@
 import os
 import shutil
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import msgspec
 
 from wheelkiln.artifacts.manifest import FolderOrigin, GitOrigin, IndexOrigin, Origin, SdistOrigin
 from wheelkiln.config.patches import Patch
 from wheelkiln.config.sources import Folder, GitRef, Release, Sdist, SourceSpec
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.repo import tree
-from wheelkiln.repo.git import commit_of, git_paths
-from wheelkiln.repo.git_copy import link_or_copy, unnoticed_by_git
-from wheelkiln.repo.paths import changed_paths
+from wheelkiln.repo.git import commit_of
+from wheelkiln.repo.git_copy import unnoticed_by_git
+from wheelkiln.repo.listing import Listing, list_folder, outermost_folder, prefix_of
 from wheelkiln.repo.refs import resolve_ref, without_prompts
 from wheelkiln.runtime.indexes import Indexes
 from wheelkiln.system import process
@@ -25,8 +23,7 @@ from wheelkiln.system.hashing import file_digest, make_key
 from wheelkiln.system.log import Log, redact
 
 from .patching import apply_patch
-from .source_reads import mark_unread
-from .source_tree import SourceTree, outermost_folder
+from .source_tree import SourceTree, remove_bom
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ class Source:
 
     @property
     def hash(self) -> str:
-        """A digest of the package's files, or of the whole archive."""
+        """A digest of the files, or of the whole archive."""
         return self.origin.hash
 
     @property
@@ -59,21 +56,9 @@ class Source:
         return self.tree.files if self.tree else self.archived
 
     @property
-    def parts(self) -> list[str]:
-        """What a copy holds that `hash` doesn't cover. See `SourceTree`."""
-        return self.tree.parts if self.tree else []
-
-    def digests(self, parts: Sequence[str]) -> dict[str, str]:
-        """Return a digest of each of these parts, as a copy would hold it."""
-        return self.tree.digests(parts, self.snapshot or self.root) if self.tree else {}
-
-    def origin_with(self, parts: Sequence[str]) -> Origin:
-        """Return the origin of a wheel whose build read these parts too."""
-        origin = self.origin
-        is_clean = isinstance(origin, FolderOrigin) and origin.dirty is False
-        if is_clean and self.tree and self.tree.is_dirty(parts):
-            return msgspec.structs.replace(origin, dirty=True)
-        return origin
+    def git_state(self) -> str:
+        """A digest of what git answers in a copy."""
+        return self.tree.git_state if self.tree else ""
 
     def stage(self, destination: Path, log: Log) -> Path:
         """Copy the source to `destination`, and return the folder to build in."""
@@ -83,9 +68,9 @@ class Source:
             self.tree.copy_to(destination)
         else:
             tree.copy_files(self.root, self.files, destination)
+            remove_bom(destination / self.subdirectory / "pyproject.toml")
         if self.patches or self.inlines_links:
             self._edit(destination, log)
-        mark_unread(destination, self.parts)
         return destination / self.subdirectory
 
     def _edit(self, copy: Path, log: Log) -> None:
@@ -110,60 +95,67 @@ class Source:
 
 def _copy_file(file: str, copy: str) -> None:
     process.check_cancelled()
-    if "/.git/objects/" in file:
-        link_or_copy(file, copy)
-    else:
-        shutil.copy2(file, copy)
+    shutil.copy2(file, copy)
+
+
+def files_below(root: Path) -> list[str]:
+    """Return the paths of the files and links in an unpacked archive."""
+    return sorted(
+        os.path.relpath(os.path.join(parent, name), root)
+        for parent, folders, names in os.walk(root)
+        for name in (*names, *(f for f in folders if Path(parent, f).is_symlink()))
+    )
 
 
 class Sources:
     """Resolves each source once in a run, so that all its cells build the same files."""
 
     def __init__(
-        self,
-        cache: Cache,
-        indexes: Indexes,
-        warn: Callable[[str], None],
-        pins: Mapping[str, str] = {},
-        project: Path | None = None,
+        self, cache: Cache, indexes: Indexes, project: Path, pins: Mapping[str, str] = {}
     ) -> None:
-        self._project = project and project.resolve()
+        self._project = project.resolve()
         self._pins = pins
         self._cache = cache
         self._indexes = indexes
-        self._warn = warn
         self._lock = threading.Lock()
         self._known: dict[object, Source] = {}
+        self._listings: dict[tuple[Path, str], Listing] = {}
 
-    def get(self, spec: SourceSpec, log: Log) -> Source:
-        """Return a source, downloading or checking it out if need be."""
-        key = (type(spec), spec)
+    def get(
+        self, spec: SourceSpec, log: Log, paths: Sequence[str] = ("**",), *, has_git: bool = True
+    ) -> Source:
+        """Return a source, downloading or checking it out if need be.
+
+        Of a folder, it holds what `paths` matches, and `.git` if `has_git`.
+        """
+        key = (type(spec), spec, tuple(paths), has_git)
         with self._lock:
             if key not in self._known:
-                self._known[key] = self._resolve(spec, log)
+                self._known[key] = self._resolve(spec, log, paths, has_git)
+            return self._known[key]
+
+    def of_project(
+        self, paths: Sequence[str], *, has_git: bool = False, needs_all: bool = True
+    ) -> Source:
+        """Return the files that `paths` matches, with the project's root as the subdirectory."""
+        key = (tuple(paths), has_git, needs_all)
+        with self._lock:
+            if key not in self._known:
+                self._known[key] = self._from_folder(self._project, paths, has_git, needs_all)
             return self._known[key]
 
     def frozen(self, source: Source, folder: Path) -> Source:
         """Return a source with a snapshot in `folder`, so that later cells don't see new edits."""
-        files = source.tree
-        if not files:
+        if not source.tree:
             return source
+        name = make_key(str(source.root), source.hash, source.git_state)[:24]
+        return replace(source, snapshot=self._cache.made_once(folder / name, source.tree.copy_to))
 
-        def copy(into: Path) -> None:
-            files.read_git()
-            files.copy_to(into)
-            if files.own_hash(into) != source.hash:
-                package = source.root / source.subdirectory
-                raise WheelkilnError(f"{package} changed while it was being read. Run again.")
-
-        name = make_key(str(source.root), source.subdirectory, source.hash)[:24]
-        return replace(source, snapshot=self._cache.made_once(folder / name, copy))
-
-    def _resolve(self, spec: SourceSpec, log: Log) -> Source:
+    def _resolve(self, spec: SourceSpec, log: Log, paths: Sequence[str], has_git: bool) -> Source:
         match spec:
             case Folder(path):
-                root = outermost_folder(path, self._project or path)
-                return self._from_folder(root, os.path.relpath(path, root), _folder_origin(path))
+                _require_project(path)
+                return self._from_folder(path, paths, has_git, needs_all=True)
             case Sdist(path):
                 return self._from_archive(path, SdistOrigin)
             case Release():
@@ -172,19 +164,33 @@ class Sources:
                 return replace(whole, subdirectory=spec.subdirectory)
             case GitRef(url, ref, subdirectory):
                 checkout = self._check_out(spec, log)
-                origin = GitOrigin(hash="", url=url, ref=ref, commit=commit_of(checkout, "HEAD"))
-                return self._from_folder(checkout, subdirectory, origin)
+                _require_project(checkout / subdirectory)
+                # git has checked out every submodule that the repository asks for.
+                listing = list_folder(checkout, self._cache.root)
+                files = SourceTree(listing, ["**"], has_git=True, needs_all=False)
+                origin = GitOrigin(hash=files.digest, url=url, ref=ref, commit=files.commit_of(""))
+                return Source(checkout, origin, "/".join(Path(subdirectory).parts), tree=files)
 
     def _from_folder(
-        self, root: Path, subdirectory: str, origin: FolderOrigin | GitOrigin
+        self, folder: Path, paths: Sequence[str], has_git: bool, needs_all: bool
     ) -> Source:
-        """List and hash a package's files. The hash is filled into `origin`."""
-        package = Path(os.path.normpath(root / subdirectory))
-        _require_project(package)
-        subdirectory = "/".join(package.relative_to(root).parts)
-        files = SourceTree(root, subdirectory, self._cache.root, self._warn)
-        origin.hash = files.own_hash(root)
-        return Source(root, origin, subdirectory, tree=files)
+        root = outermost_folder(folder, self._project)
+        prefix = prefix_of(folder, root)
+        if (root, prefix) not in self._listings:
+            self._listings[root, prefix] = list_folder(root, self._cache.root, prefix)
+
+        if self._project.is_relative_to(root):
+            project = prefix_of(self._project, root)
+        else:
+            # `paths` describes the project's own repository.
+            project, paths, has_git = prefix, ["**"], True
+        listing = self._listings[root, prefix]
+        files = SourceTree(listing, paths, project, has_git=has_git, needs_all=needs_all)
+
+        commit = files.commit_of(prefix)
+        is_dirty = bool(files.uncommitted) if commit else None
+        origin = FolderOrigin(hash=files.digest, commit=commit, dirty=is_dirty)
+        return Source(root, origin, prefix.rstrip("/"), tree=files)
 
     def _from_archive(self, archive: Path, kind: type[SdistOrigin | IndexOrigin]) -> Source:
         from .sdist_download import unpack_sdist
@@ -195,12 +201,7 @@ class Sources:
         tops = list(folder.iterdir())
         root = tops[0] if len(tops) == 1 and tops[0].is_dir() else folder
         _require_project(root, archive.name)
-        files = [
-            os.path.relpath(os.path.join(parent, name), root)
-            for parent, folders, names in os.walk(root)
-            for name in (*names, *(f for f in folders if Path(parent, f).is_symlink()))
-        ]
-        return Source(root, kind(hash=sha256, file=archive.name), archived=sorted(files))
+        return Source(root, kind(hash=sha256, file=archive.name), archived=files_below(root))
 
     def _download(self, release: Release) -> Path:
         from .sdist_download import download_sdist
@@ -241,15 +242,6 @@ class Sources:
                 argv += ["origin", "refs/tags/*:refs/tags/*"]
                 process.run(argv, log, f"fetching the tags of {spec.url}", env=env, cwd=folder)
         return folder
-
-
-def _folder_origin(folder: Path) -> FolderOrigin:
-    """Return a folder's commit and whether it differs from that commit. The hash is left empty."""
-    commit = commit_of(folder, "HEAD")
-    if not commit or not git_paths(folder, "ls-files"):
-        return FolderOrigin(hash="", commit=None)
-    is_dirty = changed_paths(folder, commit, work_tree=True) != []
-    return FolderOrigin(hash="", commit=commit, dirty=is_dirty)
 
 
 def _require_project(folder: Path, name: object = None) -> None:

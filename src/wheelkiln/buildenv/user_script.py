@@ -10,7 +10,7 @@ from typing import NamedTuple
 from wheelkiln.accelerators.cuda.devices import Gpu, container_arguments, visibility_variables
 from wheelkiln.config.scripts import ScriptSettings, Volume
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.model.results import Outcome
+from wheelkiln.model.results import FAILURES, Outcome, Status
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.runtime.container import mount
 from wheelkiln.runtime.engines import ContainerImage
@@ -22,6 +22,7 @@ from wheelkiln.system.process import Finished
 from wheelkiln.system.units import counted, duration
 
 from .run_context import RunContext
+from .suite_counts import SuiteCounter, describe_counts, ran_nothing
 from .variables import own_variables, search_path
 
 
@@ -32,6 +33,8 @@ class ScriptCommand(NamedTuple):
     argv: list[str]
     env: dict[str, str]
     cwd: Path
+    site: Path | None = None
+    """The `site-packages` of the script's own environment, if it has one."""
 
 
 SetUp = Callable[[list[str]], AbstractContextManager[ScriptCommand]]
@@ -59,23 +62,33 @@ def run_script(
             on = f" on GPU {','.join(gpu.ordinal for gpu in gpus)}" if gpus else ""
             again = f", attempt {attempt}" if attempt > 1 else ""
             job_context.enter(f"running{on}{again}")
-            finished = _run(command, settings, gpus)
+            finished, counts = _run(command, settings, gpus)
         if not (finished.status or finished.timed_out):
-            how = f"on attempt {attempt}" if attempt > 1 else f"with {_gpu_count(gpus)}"
-            return Outcome("passed", f"{name} passed {how}", attempts=attempt)
-    output = excerpt(redact(finished.output))
+            break
+
+    status: Status
     if finished.timed_out:
-        detail = f"{name} was stopped at its timeout of {duration(settings.timeout)}\n{output}"
-        return Outcome("timeout", detail.strip(), attempts=attempt)
-    detail = f"{name} exited with {finished.status}\n{output}"
-    return Outcome("failed", detail.strip(), attempts=attempt)
+        status, ending = "timeout", f"was stopped at its timeout of {duration(settings.timeout)}"
+    elif finished.status:
+        status, ending = "failed", f"exited with {finished.status}"
+    elif ran_nothing(counts):
+        status, ending = "skipped", f"ran no test with {_gpu_count(gpus)}"
+    else:
+        how = f"on attempt {attempt}" if attempt > 1 else f"with {_gpu_count(gpus)}"
+        status, ending = "passed", f"passed {how}"
+    output = excerpt(redact(finished.output)) if status in FAILURES else ""
+    detail = f"{name} {ending}{describe_counts(counts)}\n{output}".strip()
+    return Outcome(status, detail, attempts=attempt, counts=counts)
 
 
 def _gpu_count(gpus: list[Gpu]) -> str:
     return counted(len(gpus), "GPU") if gpus else "no GPU"
 
 
-def _run(command: ScriptCommand, settings: ScriptSettings, gpus: list[Gpu]) -> Finished:
+def _run(
+    command: ScriptCommand, settings: ScriptSettings, gpus: list[Gpu]
+) -> tuple[Finished, dict[str, int] | None]:
+    """Run one attempt, and return its end with the counts of its tests."""
     runtime = command.runtime
     own = own_variables(settings)
     fixed = {
@@ -97,9 +110,12 @@ def _run(command: ScriptCommand, settings: ScriptSettings, gpus: list[Gpu]) -> F
         if not runtime.is_container and "LD_LIBRARY_PATH" in os.environ:
             defaults["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]  # it may hold the driver
         env = defaults | command.env | own | fixed
-        return runtime.run(
+        counter = SuiteCounter(runtime.work / "counter")
+        env |= counter.variables(runtime.env | env, command.site)
+        finished = runtime.run(
             command.argv, "", env=env, cwd=command.cwd, check=False, timeout=settings.timeout
         )
+        return finished, counter.read(finished.output)
 
 
 @contextmanager

@@ -11,9 +11,13 @@ from wheelkiln.runtime.base import Runtime
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import is_secret_name, redact
 
+from .secret_variables import hide_passed
+
 
 def own_variables(table: Wheel | Ext | ScriptSettings) -> dict[str, str]:
     """Return a table's `env`, and the caller's values for its `pass-env`."""
+    # A recipe's table is not among those whose secrets are hidden from the start.
+    hide_passed(table.pass_env)
     passed = {name: os.environ[name] for name in table.pass_env if name in os.environ}
     return {**passed, **table.env}
 

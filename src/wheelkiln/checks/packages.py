@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from wheelkiln.artifacts.contents import installed_path, member_names
+
 # Many wheels ship these by accident, and nobody imports them.
 _STRAY = {"benchmark", "benchmarks", "build", "doc", "docs", "example", "examples", "scripts"}
 _STRAY |= {"conftest", "setup", "test", "tests", "tools", "third_party"}
@@ -28,3 +30,16 @@ def _importable(folder: Path, prefix: str = "") -> list[str]:
         elif path.suffix == ".py" and path.stem.isidentifier() and not prefix:
             names.append(path.stem)
     return names
+
+
+def has_code(wheel: Path) -> bool:
+    """Return whether a wheel holds a module or a script, apart from those shipped by accident."""
+    project = wheel.name.partition("-")[0].lower()
+    for member in member_names(wheel):
+        path = installed_path(member)
+        if ".data/scripts/" in member and not member.endswith("/"):
+            return True
+        is_module = path.suffix in (".py", ".pyc", ".pyi", ".pth")
+        if is_module and path.parts[0].partition(".")[0] not in _STRAY - {project}:
+            return True
+    return False

@@ -14,7 +14,8 @@ from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.device_code import check_device_code
 from wheelkiln.accelerators.cuda.libraries import library_of_file
 from wheelkiln.buildenv.cell_build import CellBuild
-from wheelkiln.buildenv.script_files import check_called_scripts
+from wheelkiln.buildenv.shell import shell_command
+from wheelkiln.buildenv.suite_counts import SuiteCounter, ran_nothing
 from wheelkiln.buildenv.variables import own_variables
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.errors import DiskFull, WheelkilnError
@@ -29,7 +30,8 @@ from wheelkiln.system.units import counted
 from .abi import audit_stable_abis, has_stable_abi
 from .binaries import Binary, UnpackedWheel, is_provided, is_relocatable
 from .failures import explain_import, failed_check
-from .packages import packages_to_import
+from .hidden_source import hide_package_source
+from .packages import has_code, packages_to_import
 
 _SYMBOLS_SHOWN = 5
 _LDD_LINE = re.compile(r"^\s*(\S+) => (.+?)(?: \(0x\w+\))?$", re.MULTILINE)
@@ -52,6 +54,8 @@ class Checks:
         self._background = ThreadPoolExecutor(max_workers=1)
         self.results: dict[str, str] = {}
         self.cxx11_abi: bool | None = None
+        self.test_counts: dict[str, int] | None = None
+        """How many of `test-command`'s tests had each outcome, if it ran a suite."""
         self._loaded_files: set[str] = set()
         """The names of the files that the import check's process had mapped."""
 
@@ -78,6 +82,8 @@ class Checks:
             self._show_source()
             self._background.shutdown()
         cell_build.environment.check_shared_files()
+        if ran_nothing(self.test_counts):
+            self.results["test-command"] = "skipped"
         if skipped:
             cell_build.job_context.warn(f"skip-checks leaves out: {', '.join(skipped)}")
 
@@ -86,6 +92,7 @@ class Checks:
         audit = partial(audit_stable_abis, self._wheel, cell_build.target.cell)
         declares_stable_abi = native and has_stable_abi(self._wheel, cell_build.target.cell)
         return [
+            ("code", True, self._check_code),
             ("libraries", native, self._check_libraries),
             ("rpath", native, self._check_search_paths),
             ("tags", native, self._check_tags),
@@ -106,6 +113,12 @@ class Checks:
         except WheelkilnError as error:
             self._cell_build.environment.check_shared_files()
             raise failed_check(name, str(error)) from None
+
+    def _check_code(self) -> None:
+        if not (self._binaries or has_code(self._wheel.wheel)):
+            raise WheelkilnError(
+                "the wheel holds no code. Tell the build backend where the package is."
+            )
 
     def _check_libraries(self) -> None:
         bundled = [
@@ -305,17 +318,18 @@ class Checks:
         cell_build, wheel = self._cell_build, self._cell_build.target.wheel
         cell_build.job_context.enter("running test-command")
         self._show_source()
-        # With the package gone from the copy, the tests can only import the installed one.
-        for top in self._wheel.contents.iterdir():
-            _remove_importable(cell_build.source_folder / top.name)
-        cell_build.environment.install(
-            wheel.test_requires, "installing test-requires", cwd=cell_build.source_folder
-        )
-        cell_build.environment.make_private()
-        env = own_variables(wheel) | self._user_env()
-        check_called_scripts(cell_build.source_root, wheel.test_command, cell_build.source_folder)
-        argv = ["sh", "-ec", wheel.test_command]
-        cell_build.runtime.run(argv, wheel.test_command, env=env, cwd=cell_build.source_folder)
+        environment, folder = cell_build.environment, cell_build.source_folder
+        environment.install(wheel.test_requires, "installing test-requires", cwd=folder)
+        environment.make_private()
+        hide_package_source(cell_build.source_root, folder, self._wheel.wheel)
+
+        counter = SuiteCounter(cell_build.work / "counter")
+        env = cell_build.index_credentials() | own_variables(wheel) | self._user_env()
+        env |= counter.variables(env, environment.site)
+        argv = shell_command(cell_build.runtime, wheel.test_command, folder)
+        finished = cell_build.runtime.run(argv, wheel.test_command, env=env, cwd=folder)
+        environment.require_installed(self._wheel.wheel)
+        self.test_counts = counter.read(finished.output)
 
 
 def _missing_libraries(ldd_output: str, site: Path) -> list[str]:
@@ -325,11 +339,3 @@ def _missing_libraries(ldd_output: str, site: Path) -> list[str]:
         for name, path in _LDD_LINE.findall(ldd_output)
         if path == "not found" or (library_of_file(name) and not path.startswith(f"{site}/"))
     ]
-
-
-def _remove_importable(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        if path.name not in ("test", "tests"):
-            remove_tree(path)
-    else:
-        path.unlink(missing_ok=True)

@@ -16,10 +16,27 @@ class PathFilter:
     """A list of patterns. The last one that matches a path decides; a leading `!` excludes."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
+        self._patterns = patterns
         self._rules = [(not p.startswith("!"), _compile(p.removeprefix("!"))) for p in patterns]
 
     def matches(self, path: str) -> bool:
         return next((keep for keep, rule in reversed(self._rules) if rule.fullmatch(path)), False)
+
+    def excludes(self, path: str) -> bool:
+        """Return whether a pattern with `!` leaves the path out on purpose."""
+        decisions = (keep for keep, rule in reversed(self._rules) if rule.fullmatch(path))
+        return not next(decisions, True)
+
+    def may_match_below(self, folder: str) -> bool:
+        """Return whether a file in a folder whose content is unknown could match."""
+        if self.excludes(folder) or self.excludes(f"{folder}/"):
+            return False
+        for pattern in self._patterns:
+            start, *rest = re.split(r"(?=[*?+\[\\])", _anchored(pattern), maxsplit=1)
+            goes_deeper = bool(rest) and ("/" in rest[0] or "**" in rest[0])
+            if start.startswith(f"{folder}/") or (goes_deeper and f"{folder}/".startswith(start)):
+                return True
+        return self.matches(folder)
 
 
 class PathIndex:
@@ -66,7 +83,7 @@ def _required_names(pattern: str) -> list[str]:
     if re.search(r"[?+\[\\]|[^/]\*\*/", pattern):
         # These can match a slash, or make one optional, so that no name is certain to be whole.
         return []
-    parts = pattern.removeprefix("./").removeprefix("/").split("/")
+    parts = _anchored(pattern).split("/")
     return [part for part in parts if part and "*" not in part]
 
 
@@ -75,10 +92,14 @@ def escape(path: str) -> str:
     return re.sub(r"([*?+\[\]!\\])", r"\\\1", path)
 
 
+def _anchored(pattern: str) -> str:
+    return pattern.removeprefix("./").removeprefix("/")
+
+
 def _compile(pattern: str) -> re.Pattern[str]:
     parts: list[str] = []
     repeatable = False
-    for token in _TOKEN.findall(pattern.removeprefix("./").removeprefix("/")):
+    for token in _TOKEN.findall(_anchored(pattern)):
         if token in "?+" and repeatable:
             # As on GitHub, these repeat the character before them.
             parts.append(token)

@@ -23,7 +23,7 @@ def read_patches(project: Project, name: str, wheel: Wheel) -> list[Patch]:
     patches = []
     for path in wheel.patches:
         try:
-            patches.append(Patch(path, _as_git_wrote_it((project.root / path).read_bytes())))
+            patches.append(Patch(path, as_git_wrote_it((project.root / path).read_bytes())))
         except (OSError, ValueError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             raise ConfigError(
@@ -33,7 +33,7 @@ def read_patches(project: Project, name: str, wheel: Wheel) -> list[Patch]:
     return patches
 
 
-def _as_git_wrote_it(content: bytes) -> bytes:
+def as_git_wrote_it(content: bytes) -> bytes:
     """Undo a byte order mark, UTF-16, converted line endings, and a lost final newline."""
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         content = content.decode("utf-16").encode()

@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from wheelkiln.errors import ConfigError, closest, suggest
 
+from .accept import RISKS, check_accept
 from .decode import as_table, child, decode, parse_toml
 from .schema import Config, Wheel
 
@@ -60,14 +61,19 @@ def read_project(root: Path, pyproject: bytes) -> Project:
 def project_of_one_wheel(
     root: Path, name: str, wheel: dict[str, Any], compat: dict[str, Any]
 ) -> Project:
-    """Return a configuration that builds one wheel on the host, whatever files `root` has."""
-    return _read_table(root, {}, {"runtime": "host", "wheels": {name: wheel}, "compat": compat})
+    """Return a configuration that builds one wheel on the host, whatever files `root` has.
+
+    The wheel is for this machine, so it accepts whatever pip would.
+    """
+    table = {"runtime": "host", "accept": list(RISKS), "wheels": {name: wheel}, "compat": compat}
+    return _read_table(root, {}, table)
 
 
 def _read_table(root: Path, document: dict[str, Any], table: dict[str, Any]) -> Project:
     own = dict(table)
     wheels = as_table(own.pop("wheels", {}), f"{TABLE}.wheels")
     config = decode(own, Config, TABLE)
+    check_accept(config)
     # A repository of images need not be a package.
     is_package = document.keys() & {"project", "build-system"} or (root / "setup.py").exists()
     own_wheel = {"source": ".", "default": bool(is_package or not config.images)}

@@ -50,3 +50,12 @@ def check_nightly_name(table: Publish, released: list[str]) -> None:
         raise ConfigError(
             f"{PUBLISH_TABLE}.nightly-name must name each package, like '{{name}}-nightly'."
         )
+
+
+def tested_wheels(project: Project) -> list[str]:
+    """Return the wheels that the tests are for. By default these are the project's own."""
+    table = project.config.tests
+    if table and table.wheels is not None:
+        return table.wheels
+    wheels = project.config.wheels
+    return [name for name, wheel in wheels.items() if (project.root / wheel.source).is_dir()]

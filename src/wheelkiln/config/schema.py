@@ -230,6 +230,7 @@ class Config(Table):
 
     runtime: RuntimeMode = "auto"
     main_branch: str = "main"
+    accept: list[str] = []
     ignore: list[str] = msgspec.field(default_factory=lambda: ["**/*.md"])
     image: str | None = None
     container_args: list[str] = []

@@ -9,12 +9,18 @@ from wheelkiln.errors import ConfigError
 
 from .decode import read_pyproject
 from .globs import escape
-from .project import Project, examples_root, project_name
+from .project import Project, project_name
 from .schema import Wheel
 
 _ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
 _RELEASE = re.compile(
     r"([A-Za-z0-9][\w.-]*)\s*==\s*(\w[\w.!+-]*)(?:#subdirectory=((?:\w[\w.-]*/?)+))?"
+)
+# A backend that misses one of these may build another wheel, with no error. For the licences, see
+# https://setuptools.pypa.io/en/latest/references/keywords.html#keyword-license-files
+_READ_BY_BACKENDS = (
+    *("pyproject.toml", "setup.py", "setup.cfg", "MANIFEST.in"),
+    *("README*", "LICEN[CS]E*", "COPYING*", "NOTICE*", "AUTHORS*"),
 )
 _FORMS = 'a folder, an sdist, "name==version" or "git+URL@ref"'
 
@@ -76,24 +82,22 @@ def guess_name(spec: SourceSpec) -> str:
             return project_name(Path(subdirectory or url.removesuffix(".git")), {})
 
 
-def watched_paths(project: Project, wheel: Wheel, source: SourceSpec) -> list[str]:
-    """Return the patterns of the paths whose changes select a wheel."""
-    own = _source_paths(project, source) if wheel.paths is None else wheel.paths
-    patches = (os.path.relpath(project.root / path, project.root) for path in wheel.patches)
-    return [*own, *map(escape, patches)]
+def input_paths(project: Project, wheel: Wheel, source: SourceSpec) -> list[str]:
+    """Return the patterns of a wheel's inputs: what it can read, and what selects and outdates it.
 
-
-def _source_paths(project: Project, source: SourceSpec) -> list[str]:
+    They start at the project's root.
+    """
     root = project.root.resolve()
-    if not isinstance(source, Folder | Sdist):
-        return []
-    if not source.path.is_relative_to(root):
-        return ["**"] if root.is_relative_to(source.path) else []
-    relative = source.path.relative_to(root).as_posix()
-    if relative != ".":
-        return [escape(relative), escape(relative) + "/**"]
-    examples = examples_root(project.config)
-    return ["**", f"!{escape(examples)}**"] if examples else ["**"]
+    if isinstance(source, Folder) and wheel.paths is None:
+        return ["**"]
+    patterns = []
+    if isinstance(source, Folder):
+        folder = escape(os.path.relpath(source.path, root))
+        patterns = [f"{folder}/{name}" for name in _READ_BY_BACKENDS]
+    elif isinstance(source, Sdist):
+        patterns = [escape(os.path.relpath(source.path, root))]
+    patches = (os.path.relpath(root / path, root) for path in wheel.patches)
+    return [*patterns, *(wheel.paths or []), *map(escape, patches)]
 
 
 def own_folder(project: Project, wheel: Wheel) -> Path | None:

@@ -30,6 +30,8 @@ class Ticket(msgspec.Struct):
     publish: bool = False
     require_gpus: bool | None = None
     trial: Trial | msgspec.UnsetType = msgspec.UNSET
+    released: bool | msgspec.UnsetType = msgspec.UNSET
+    """Set if the publish targets have the current version."""
 
 
 def read_ticket() -> Ticket | None:

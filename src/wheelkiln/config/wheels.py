@@ -42,4 +42,7 @@ def find_wheel(project: Project, name: str, source: str | None) -> Wheel:
     # have tables with these names, for their own checkouts.
     table = {"source": source} if source else corpus().get(normalise(name), {})
     wheel = project.config.wheels.get(name) or read_wheel(name, table)
-    return msgspec.structs.replace(wheel, source=source or wheel.source)
+    if source and source != wheel.source:
+        # `paths` describes the table's own source.
+        return msgspec.structs.replace(wheel, source=source, paths=None)
+    return wheel

@@ -39,6 +39,7 @@ class PlanContext:
         *,
         only_kind: str | None,
         is_nightly: bool,
+        is_offline: bool = True,
     ) -> None:
         self.project = project
         self.request = request
@@ -47,6 +48,10 @@ class PlanContext:
         self.only_kind = only_kind
         """The kind that the session is named after, or None if it runs every kind."""
         self.is_nightly = is_nightly
+        self.is_offline = is_offline
+        """Whether the plan must be made without asking any server."""
+        self.is_released = False
+        """Whether planning found the current version on the publish targets."""
         self.warnings: list[str] = []
         self._cached: dict[object, Any] = {}
 

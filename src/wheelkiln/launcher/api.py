@@ -6,12 +6,11 @@ from .events import CompileStats, linked_folder
 from .leases import Leases, leases_for
 from .locks import Lock
 from .machine import GIB, Machine
-from .settings import REMOTE_TOKEN_VARIABLE, Settings, remote_secret_variables, remote_variables
+from .settings import Settings
 from .store import Store
 
 __all__ = [
     "GIB",
-    "REMOTE_TOKEN_VARIABLE",
     "Arch",
     "CompileStats",
     "Leases",
@@ -22,6 +21,4 @@ __all__ = [
     "leases_for",
     "linked_folder",
     "paths",
-    "remote_secret_variables",
-    "remote_variables",
 ]

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import sys
 
 from .arguments import Command
 from .cached import report_files_read
 from .context import CompileContext
-from .depfiles import read_dependencies, requested_depfile
+from .depfiles import read_dependencies
 from .events import linked_folder
 from .steps import StepRunner, query_compiler
 from .store import make_key
 from .tools.nvcc.namespaces import renaming_macros
+
+_LINKED = re.compile(r"\.(?:o|obj|a|so(?:\.\d+)*|cubin|fatbin|ptx)$")
 
 
 def run_as_given(context: CompileContext, reason: str) -> None:
@@ -28,37 +31,38 @@ def run_as_given(context: CompileContext, reason: str) -> None:
     argv = [command.program, *command.words(), *_seed_flags(context)]
     if command.tool == "nvcc":
         argv += renaming_macros(context)
-    depfile = requested_depfile(command)
-    if depfile is None and _can_add_depfile(command):
-        depfile = os.path.join(context.scratch, "read.d")
-        argv += ["-MD", "-MF", depfile]
     name = context.name if command.compiles else os.path.basename(command.output).partition(".")[0]
     runner = StepRunner(context.settings, context.store, name)
     sys.stderr.buffer.write(runner.run(step, argv, shares_stdout=True).output)
+    _report_dependencies(context)
     if command.compiles:
-        _report_dependencies(context, depfile)
         context.report_result(step, hit=False, reason=reason)
     else:
         _save_linked_binary(command, context.settings.job)
 
 
-def _can_add_depfile(command: Command) -> bool:
-    """Return whether asking for a dependency file is sure to leave the compile as it is."""
-    if not command.compiles or len(command.inputs) != 1 or command.language is None:
-        return False
-    # A response file or a preprocessor option may ask for a dependency file of its own.
+def _can_ask_for_headers(command: Command) -> bool:
+    """Return whether `-M` is sure to print its answer, and to overwrite none of the outputs."""
+    # A response file or a preprocessor option may name an output of its own.
     forwarded = " ".join(command.values("-Xcompiler")).replace(",", " ").split()
     return not command.has_unread_flags and not any(
-        word.startswith(("@", "-M", "-Wp,", "-Xpreprocessor"))
-        for word in [*command.words(), *forwarded]
+        word.startswith(("@", "-M", "-Wp,-M", "-Xpreprocessor"))
+        for word in [*command.flags(), *command.inputs, *forwarded]
     )
 
 
-def _report_dependencies(context: CompileContext, depfile: str | None) -> None:
-    """Report an uncached compile's inputs, and the headers that its dependency file lists."""
-    files = list(context.command.inputs)
-    if depfile and os.path.isfile(depfile):
-        files += read_dependencies(depfile)
+def _report_dependencies(context: CompileContext) -> None:
+    """Report a command's inputs, and the headers that the compiler says each source includes."""
+    command = context.command
+    files = list(command.inputs)
+    depfile = os.path.join(context.scratch, "read.d")
+    flags = command.flags(("-c", "-dc", "-dw", "-shared"))
+    sources = [file for file in command.inputs if not _LINKED.search(file)]
+    for source in sources if _can_ask_for_headers(command) else []:
+        query = query_compiler([command.program, *flags, "-M", source])
+        if not query.returncode:
+            context.write_scratch("read.d", query.stdout)
+            files += read_dependencies(depfile)
     report_files_read(
         context, [context.paths.fixed(file) for file in files if os.path.isfile(file)]
     )

@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from typing import Callable, TypeVar
 
 from .arguments import Command
-from .backends import open_backend
 from .events import emit
 from .identity import CompilerIdentities
 from .locks import Lock
 from .paths import SOURCE, PathMap, is_below
+from .remote import Remote
 from .settings import Settings
 from .steps import StepRunner
 from .store import Entry, Store
@@ -44,7 +44,8 @@ class CompileContext:
         self.paths = PathMap(settings.roots, command.inputs[0])
         self.source = self.paths.fixed(command.inputs[0])
         self.name = self.source.replace(SOURCE + "/", "", 1)
-        self.store = Store(settings.store, open_backend(settings, self._warn))
+        remote = Remote(settings.remote_requests) if settings.remote_requests else None
+        self.store = Store(settings.store, remote)
         self.runner = StepRunner(settings, self.store, self.name)
         self.identities = CompilerIdentities(settings.machine, settings.scope)
         self.use_cache = True
@@ -128,9 +129,6 @@ class CompileContext:
         """Create or replace a file in the scratch folder."""
         with open(os.path.join(self.scratch, name), "wb") as file:
             file.write(data)
-
-    def _warn(self, message: str) -> None:
-        emit(self.settings.job, "warning", message=message)
 
 
 def in_parallel(tasks: Iterable[Callable[[], T]]) -> list[T]:

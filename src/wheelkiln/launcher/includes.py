@@ -14,13 +14,12 @@ import re
 from typing import NamedTuple
 
 from .paths import SOURCE, PathMap, is_below
+from .probes import has_unknown_probe
 from .store import Store, digest, make_key
 
 _DIRECTIVE = re.compile(rb"(?:#|%:)(?:[^\n\\/]+|/\*.*?\*/|\\\r?\n|[\\/])*", re.DOTALL)
 _HEADER_NAMES = (re.compile(rb"<([^<>\n\0]+)>"), re.compile(rb'"([^"\n\0]+)"'))
-_COMPUTED_HAS_INCLUDE = re.compile(rb'has_include(?:_next)?\s*\(\s*[^\s<"]', re.IGNORECASE)
 _TIME_MACRO = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
-_DEFINE = re.compile(rb"(?:#|%:)\s*define\b")
 _RECORDS_KEPT = 24
 
 
@@ -147,20 +146,25 @@ def make_record(
 ) -> IncludeRecord | None:
     """Return a record of the preprocessor run that just ended, or None if it would be unreliable.
 
-    A record is unreliable if a macro is passed to `__has_include`, if the text may depend on the
-    time, or if a file is unreadable.
+    A record is unreliable if `__has_include` may get a name that no directive spells out, if the
+    text may depend on the time, or if a file is unreadable.
     """
     command = os.fsencode(" ".join(flags))
-    if _depends_on_time(command):
+    if _depends_on_time(command) or b"has_include" in command:
         return None
     names = _header_names(command)
+    own: list[bytes] = []
+    of_libraries: list[bytes] = []
     try:
         for file in files:
             content = scanner.read(file)
             directives = _DIRECTIVE.findall(content)
-            if _depends_on_time(content) or _has_computed_probe(file, content, directives):
+            if _depends_on_time(content):
                 return None
             names |= _header_names(b"\n".join(directives))
+            (own if is_below(file, SOURCE) else of_libraries).extend(directives)
+        if has_unknown_probe(own, of_libraries):
+            return None
         # A header name built by a macro appears in no directive, so recover it from the path of the
         # file that was read.
         for folder in folders:
@@ -183,15 +187,6 @@ def searched_folders(scanner: IncludeScanner, record: IncludeRecord) -> set[str]
 def _depends_on_time(text: bytes) -> bool:
     macros = _TIME_MACRO.findall(text)
     return b"__TIMESTAMP__" in macros or (bool(macros) and "SOURCE_DATE_EPOCH" not in os.environ)
-
-
-def _has_computed_probe(file: str, content: bytes, directives: list[bytes]) -> bool:
-    """Return whether a file may pass `__has_include` a name that no directive spells out."""
-    if not _COMPUTED_HAS_INCLUDE.search(content):
-        return False
-    # Libraries wrap `__has_include` in a macro of their own, whose parameter says nothing.
-    uses = (text for text in directives if is_below(file, SOURCE) or not _DEFINE.match(text))
-    return any(map(_COMPUTED_HAS_INCLUDE.search, uses))
 
 
 def _header_names(text: bytes) -> set[str]:

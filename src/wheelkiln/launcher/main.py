@@ -63,7 +63,7 @@ def _run_command(context: CompileContext) -> int:
     command = context.command
     if command.compiles:
         _report_planned_compiles(context.settings.job)
-    _warn_of_native_code(context)
+    _check_native_code(context)
     try:
         if not command.compiles:
             run_as_given(context, "")
@@ -83,15 +83,21 @@ def _run_command(context: CompileContext) -> int:
     return 0
 
 
-def _warn_of_native_code(context: CompileContext) -> None:
-    is_shipped = context.settings.for_other_machines and context.is_project_file
-    if is_shipped and context.command.is_tied_to_this_cpu:
+def _check_native_code(context: CompileContext) -> None:
+    settings = context.settings
+    if (
+        settings.for_other_machines
+        and context.is_project_file
+        and context.command.is_tied_to_this_cpu
+    ):
         message = (
             "the build compiles with -march=native or -mcpu=native, so the wheel may crash on "
             'other CPUs. Remove the flag with replace-flags = { "-march=native" = "" }, or put '
-            'the oldest CPU that you support in its place, such as "-march=haswell" for AVX2'
+            'the oldest CPU that you support in its place, such as "-march=haswell" for AVX2.'
         )
-        emit(context.settings.job, "warning", message=message)
+        if not settings.accepts_native_cpu:
+            raise LauncherError(f'{message} Or add "native-cpu" to tool.wheelkiln.accept.')
+        emit(settings.job, "warning", message=message)
 
 
 def _compile(context: CompileContext) -> None:

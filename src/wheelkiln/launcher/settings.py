@@ -5,21 +5,6 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass, field
 
-REMOTE_TOKEN_VARIABLE = "WHEELKILN_REMOTE_TOKEN"
-S3_SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-S3_PLACE_VARIABLES = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
-
-
-def remote_secret_variables(url: str) -> tuple[str, ...]:
-    """Return the variables that hold the credentials for the remote cache at `url`."""
-    return S3_SECRET_VARIABLES if url.startswith("s3://") else (REMOTE_TOKEN_VARIABLE,)
-
-
-def remote_variables(url: str) -> tuple[str, ...]:
-    """Return every variable that the launcher reads to reach the remote cache at `url`."""
-    places = S3_PLACE_VARIABLES if url.startswith("s3://") else ()
-    return (*remote_secret_variables(url), *places) if url else ()
-
 
 @dataclass
 class Settings:
@@ -59,6 +44,8 @@ class Settings:
     """Tells this run's leases from those of other runs."""
     for_other_machines: bool = False
     """Whether the binaries will be shipped, so that they must not be tied to this CPU."""
+    accepts_native_cpu: bool = False
+    """Whether binaries for other machines may be tied to this CPU all the same."""
     fingerprints: bool = True
     """Whether device code with an equal fingerprint may be reused."""
     varying_roots: list[str] = field(default_factory=list)
@@ -69,11 +56,8 @@ class Settings:
     """Whether to compile again after a cache hit, and fail if the objects differ."""
     share: list[str] | None = None
     """In a shard, the files to compile. The project's other files become empty objects."""
-    remote: str = ""
-    """The remote cache's URL; empty if there is none."""
-    remote_writable: bool = False
-    remote_down_marker: str = ""
-    """The path prefix of the marker files that record a failure of the remote cache."""
+    remote_requests: str = ""
+    """The folder in which to ask for the remote cache's entries; empty if there is none."""
 
     @classmethod
     def load(cls, path: str) -> Settings:

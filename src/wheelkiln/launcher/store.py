@@ -17,13 +17,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Dict
 
-from .backends.base import Backend
+from .remote import Remote
 
 # One cached result: named byte strings, such as "object" and "output".
 Entry = Dict[str, bytes]
 
 # Increase this whenever an entry's layout, or the way that any result is made, changes.
-KEY_VERSION = "3"
+KEY_VERSION = "4"
 _ABANDONED_SECONDS = 3600
 _ENTRY_NAME = re.compile(r"[0-9a-f]{64}")
 _ENTRY_OR_TEMPORARY_NAME = re.compile(r"[0-9a-f]{64}(?:$|\.\w+\.tmp$)")
@@ -48,7 +48,7 @@ def encode(key: str, entry: Entry) -> bytes:
 
 def decode(key: str, blob: bytes) -> Entry | None:
     """Return the entry in `blob`, or None if it is damaged or was stored under another key."""
-    if blob[:32] != _checksum(key, blob[32:]):
+    if not _is_sound(key, blob):
         return None
     header, _, data = zlib.decompress(blob[32:]).partition(b"\n")
     entry, offset = {}, 0
@@ -56,6 +56,10 @@ def decode(key: str, blob: bytes) -> Entry | None:
         entry[name] = data[offset : offset + size]
         offset += size
     return entry
+
+
+def _is_sound(key: str, blob: bytes) -> bool:
+    return blob[:32] == _checksum(key, blob[32:])
 
 
 def _checksum(key: str, body: bytes) -> bytes:
@@ -68,7 +72,7 @@ class Store:
     `get` and `put` ignore I/O errors: a broken cache makes a build slower, but never fails it.
     """
 
-    def __init__(self, folder: str, remote: Backend | None = None) -> None:
+    def __init__(self, folder: str, remote: Remote | None = None) -> None:
         self._folder = folder
         self._remote = remote
 
@@ -77,24 +81,36 @@ class Store:
 
         If `shared`, a local miss is looked up in the remote cache, and a hit there is kept locally.
         """
-        entry = None
-        with suppress(OSError), open(self._path(key), "rb") as file:
-            entry = decode(key, file.read())
-            os.utime(file.fileno())
+        entry = self._read(key)
         if entry is None and shared and self._remote:
-            blob = self._remote.get(key)
-            if blob is not None:
-                entry = decode(key, blob)
-                if entry is not None:
-                    self._write(key, blob)
+            self._remote.fetch(key)
+            entry = self._read(key)
         return entry
 
     def put(self, key: str, entry: Entry, *, shared: bool = True) -> None:
         """Store an entry locally and, if `shared`, in the remote cache."""
-        blob = encode(key, entry)
-        self._write(key, blob)
+        self._write(key, encode(key, entry))
         if shared and self._remote:
-            self._remote.put(key, blob)
+            self._remote.offer(key)
+
+    def stored_form(self, key: str) -> bytes | None:
+        """Return the file of a sound entry, as the remote cache keeps it."""
+        with suppress(OSError), open(self._path(key), "rb") as file:
+            blob = file.read()
+            return blob if _is_sound(key, blob) else None
+        return None
+
+    def add_stored_form(self, key: str, blob: bytes) -> None:
+        """Keep what the remote cache gave, unless it is damaged or is another key's."""
+        if _is_sound(key, blob):
+            self._write(key, blob)
+
+    def _read(self, key: str) -> Entry | None:
+        entry = None
+        with suppress(OSError), open(self._path(key), "rb") as file:
+            entry = decode(key, file.read())
+            os.utime(file.fileno())
+        return entry
 
     def discard(self, key: str) -> None:
         """Remove the local entry for `key`, if any. The remote cache keeps its copy."""

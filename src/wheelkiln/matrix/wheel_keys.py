@@ -5,7 +5,7 @@ from wheelkiln.config.schema import Wheel
 from wheelkiln.errors import ConfigError, suggest
 
 CHECKS = (
-    *("auditwheel", "libraries", "rpath", "tags", "abi", "archs"),
+    *("auditwheel", "code", "libraries", "rpath", "tags", "abi", "archs"),
     *("twine", "install", "symbols", "import", "test-command"),
 )
 

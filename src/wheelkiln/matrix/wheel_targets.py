@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from wheelkiln.accelerators.cuda import spec as cuda
+from wheelkiln.config.accept import if_accepted
 from wheelkiln.config.project import TABLE, Project
 from wheelkiln.config.request import Request
 from wheelkiln.config.schema import Wheel
@@ -37,6 +38,8 @@ class WheelTarget(NamedTuple):
     varying_axes: tuple[str, ...] = ()
     """The axes on which the cells that could share this cell's kernels differ."""
     nightly: Nightly | None = None
+    has_other_image: bool = False
+    """Whether `--image` replaces the table's image or builder."""
 
     @property
     def id(self) -> str:
@@ -103,16 +106,23 @@ def read_wheel_matrix(
         chosen = own_archs if request.archs else values.get("archs", own_archs)
         archs = (chosen or cuda.default_archs(cell.cuda)) if cell.cuda else []
         cuda.check_archs(archs, cell.cuda, config, archs_key)
-        image = request.image or values.get("image") or wheel.image or config.image
+        configured_image = values.get("image") or wheel.image or config.image
+        image = request.image or configured_image
         builder = "" if request.image else wheel.builder
         target = WheelTarget(name, wheel, source, cell, archs, chosen is None, image, builder)
+        if (image, builder) != (configured_image, wheel.builder):
+            target = target._replace(has_other_image=True)
         _add_target(by_file, target, where)
         warnings += unknown_version_warnings(cell, config)
     if not by_file:
         reasons = "; ".join(dict.fromkeys(reason for _, reason in dropped))
         raise ConfigError(f"{where}: no cell of {name} can be built: {reasons}.")
     if own_archs and not any(target.archs for target in by_file.values()):
-        warnings.append(f"{archs_key} has no effect, since {where} has no cuda axis")
+        problem = f"{archs_key} has no effect, since {where} has no cuda axis."
+        # The flag is for every wheel of the run, and only some may have kernels.
+        warnings.append(
+            problem if request.archs else if_accepted(config, "unused-key", problem, ConfigError)
+        )
     if wheel.merge:
         _check_mergeable([target.cell for target in by_file.values()], wheel_key(name))
     siblings = {target.cell for target in by_file.values()}

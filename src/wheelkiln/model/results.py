@@ -21,6 +21,8 @@ class Outcome(NamedTuple):
     """The job was skipped, but its result is there for the jobs that need it."""
     attempts: int = 0
     """How often its script was started."""
+    counts: dict[str, int] | None = None
+    """How many of its script's tests had each outcome, if the script ran a suite."""
 
 
 class ImageSummary(msgspec.Struct, kw_only=True, omit_defaults=True):

@@ -40,6 +40,7 @@ class PlannedRun(NamedTuple):
             nightly=self.context.is_nightly,
             publish=self.may_upload,
             trial=self.trial,
+            released=self.context.is_released or msgspec.UNSET,
         )
 
 

@@ -39,7 +39,7 @@ _SCOPES = {
 def plan_session(
     session: str, project: Project, request: Request, *, offline: bool = False
 ) -> PlannedRun:
-    """Plan a session. With `offline`, a nightly's refs are not pinned."""
+    """Plan a session. With `offline`, no ref is pinned, and no publish target is asked."""
     check_compat_overrides(project.config)
     if session == "nightly":
         return _plan_nightly(project, request, offline=offline)
@@ -54,7 +54,9 @@ def plan_session(
     else:
         change = Change(None, None, everything=ASKED_FOR)
     fields = read_template_fields(project, request)
-    context = PlanContext(project, request, change, fields, only_kind=scope.kind, is_nightly=False)
+    context = PlanContext(
+        project, request, change, fields, only_kind=scope.kind, is_nightly=False, is_offline=offline
+    )
     # `nox -s ci` on a laptop must hold no surprise, so it uploads only in CI.
     may_upload = session == "publish" or (session == "ci" and read_event() is not None)
     return make_plan(context, follows_changes=scope.uses_change, may_upload=may_upload)

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from wheelkiln.config.globs import PathFilter, PathIndex
-from wheelkiln.config.project import Project, read_project
+from wheelkiln.config.project import Project, read_project, without_our_table
 from wheelkiln.config.schema import Config
 from wheelkiln.config.ticket import Ticket
 from wheelkiln.errors import ConfigError
@@ -25,7 +26,9 @@ class Change:
     base: str | None
     head: str | None
     paths: tuple[str, ...] = ()
-    """The changed paths, sorted, without those that `ignore` matches."""
+    """The changed paths below the project's root, sorted, without those that `ignore` matches."""
+    all_paths: tuple[str, ...] = ()
+    """Every changed path of the repository. Those outside the project start with `../`."""
     everything: str | None = None
     """Why every job is selected, if it is."""
     configs: tuple[Config | None, Config] | None = None
@@ -36,11 +39,22 @@ class Change:
     def _path_index(self) -> PathIndex:
         return PathIndex(self.paths)
 
+    @cached_property
+    def _all_paths_index(self) -> PathIndex:
+        return PathIndex(self.all_paths)
+
     def touches(self, patterns: Sequence[str]) -> str | None:
-        """Return why the change selects a job that watches these paths, or None."""
+        """Return why the change selects a script that watches these paths, or None."""
+        return self._reason(self._path_index, patterns)
+
+    def touches_inputs(self, patterns: Sequence[str]) -> str | None:
+        """Return why the change selects a build with these inputs. `ignore` hides no input."""
+        return self._reason(self._all_paths_index, patterns)
+
+    def _reason(self, index: PathIndex, patterns: Sequence[str]) -> str | None:
         if self.everything or not patterns:
             return self.everything
-        path = self._path_index.first_match(patterns)
+        path = index.first_match(patterns)
         return f"{path.rstrip('/')} changed" if path else None
 
     def withholds(self, gpus: GpuDemand) -> str | None:
@@ -81,9 +95,19 @@ def find_change(project: Project, base_ref: str | None, ticket: Ticket | None = 
     except NoBase as reason:
         return Change(None, head, everything=str(reason), draft=draft)
     configs = (config_at(project, base), config) if "pyproject.toml" in paths else None
-    ignored = PathFilter(config.ignore)
+    ignored = PathFilter([*config.ignore, "../**"])
     counted = tuple(path for path in paths if not ignored.matches(path))
-    return Change(base, head, counted, configs=configs, draft=draft)
+    if configs and _is_only_our_table_edited(root, base):
+        # As it outdates no build by itself, it selects only through `edits`.
+        paths.remove("pyproject.toml")
+    return Change(base, head, counted, tuple(paths), configs=configs, draft=draft)
+
+
+def _is_only_our_table_edited(root: Path, base: str) -> bool:
+    before, file = file_at(root, base, "pyproject.toml"), root / "pyproject.toml"
+    if before is None or not file.is_file():
+        return False
+    return without_our_table(before) == without_our_table(file.read_bytes())
 
 
 def config_at(project: Project, commit: str) -> Config | None:
@@ -94,3 +118,9 @@ def config_at(project: Project, commit: str) -> Config | None:
         ).config
     except ConfigError:
         return None
+
+
+def is_table_committed(project: Project) -> bool:
+    """Return whether the configuration is that of HEAD."""
+    head = commit_of(project.root, "HEAD")
+    return head is not None and config_at(project, head) == project.config

@@ -6,25 +6,38 @@ from pathlib import Path
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.system import process
 
-# Without autoRefreshIndex, a file that was only touched would count as changed.
-_GIT = ["git", "--no-optional-locks", "-c", "diff.autoRefreshIndex=true"]
+_GIT = [
+    *("git", "--no-optional-locks", "--no-replace-objects"),
+    # Without this, a file that was only touched would count as changed.
+    *("-c", "diff.autoRefreshIndex=true"),
+    # Each of these could make git overlook an edit.
+    *("-c", "core.fsmonitor=", "-c", "core.ignoreStat=false"),
+]
 # A diff of a large checkout on a network disk can take minutes.
 TIMEOUT_SECONDS = 600
 _NO_SUCH_REF = 1
 _TIMED_OUT = 124
 
 
-def _query(folder: Path, *arguments: str, text: str = "") -> process.Finished:
-    finished = process.query([*_GIT, *arguments], cwd=folder, text=text, timeout=TIMEOUT_SECONDS)
+def _query(folder: Path, *arguments: str, text: str = "", index: str = "") -> process.Finished:
+    argv = [*_GIT, *arguments]
+    if index:
+        # A split index would be written into the repository, and a sparse one hides files.
+        settings = ["-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false"]
+        argv = ["env", f"GIT_INDEX_FILE={index}", *_GIT, *settings, *arguments]
+    finished = process.query(argv, cwd=folder, text=text, timeout=TIMEOUT_SECONDS)
     # Callers read a failure as "there is no such commit or file", which a timeout doesn't show.
     if finished.status == _TIMED_OUT:
         raise WheelkilnError(f"{finished.errors}. Check that `git status` works in {folder}.")
     return finished
 
 
-def git(folder: Path, *arguments: str, text: str = "") -> str | None:
-    """Run git and return its output, or None if it failed. `text` is its standard input."""
-    finished = _query(folder, *arguments, text=text)
+def git(folder: Path, *arguments: str, text: str = "", index: str = "") -> str | None:
+    """Run git and return its output, or None if it failed.
+
+    `text` is its standard input. `index` names a file to use in place of the checkout's index.
+    """
+    finished = _query(folder, *arguments, text=text, index=index)
     return None if finished.status else finished.output
 
 
@@ -64,9 +77,11 @@ def git_line(folder: Path, *arguments: str) -> str | None:
     return None if output is None else output.removesuffix("\n")
 
 
-def git_paths(folder: Path, command: str, *arguments: str, text: str = "") -> list[str] | None:
+def git_paths(
+    folder: Path, command: str, *arguments: str, text: str = "", index: str = ""
+) -> list[str] | None:
     """Run a git command with `-z` and return the paths that it lists, or None if it failed."""
-    output = git(folder, command, "-z", *arguments, text=text)
+    output = git(folder, command, "-z", *arguments, text=text, index=index)
     return None if output is None else output.split("\0")[:-1]
 
 

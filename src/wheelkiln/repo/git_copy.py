@@ -1,13 +1,14 @@
 """Gives a copy of a checkout a `.git` of its own, which answers as the original does.
 
 `git clone` can't do that: it drops the index, and of a shallow, partial clone it fetches what is
-missing. The copy refers to nothing outside itself, so it works in a container. It has none of the
-original's hooks and credentials.
+missing. The copy shares no file with the original, so it works in a container, and a build can't
+harm the original. It has none of the original's hooks and credentials.
 """
 
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,13 +17,13 @@ from wheelkiln.errors import WheelkilnError
 from wheelkiln.system import process
 
 from .git import TIMEOUT_SECONDS, git, git_line, git_paths
+from .paths import SUBMODULE_MODE
 
 _COPIED_SETTINGS = (
     r"^(remote\..*\.(url|fetch)|submodule\.(.*\.)?(url|active|update|ignore)|core\.abbrev)$"
 )
 # With these, git trusts its index in every further copy that keeps sizes and modification times.
 _OWN_SETTINGS = [("core.checkstat", "minimal"), ("core.trustctime", "false"), ("gc.auto", "0")]
-_SUBMODULE_MODE = "160000"
 
 
 def git_in_copy(folder: Path, *arguments: str, text: str = "") -> process.Finished:
@@ -44,16 +45,32 @@ def copy_repository(checkout: Path, copy: Path) -> None:
     _write(folder / "packed-refs", refs)
     _write(folder / "shallow", shallow_commits(checkout))
     for objects in _object_folders(_git_path(checkout, "objects")):
-        _link_objects(objects, folder / "objects")
+        _copy_objects(objects, folder / "objects")
     index = _ask(checkout, "ls-files", "-z", "--stage")
     for entry in index.split("\0"):
-        if entry.startswith(_SUBMODULE_MODE):
+        if entry.startswith(SUBMODULE_MODE):
             # To git, a submodule that is not checked out is an empty folder.
             (copy / entry.partition("\t")[2]).mkdir(parents=True, exist_ok=True)
     _change(copy, "update-index", "-z", "--index-info", text=index)
-    # Line endings, LFS and sparse checkouts make files differ from the index that the original's
-    # settings call unchanged.
+    # A file that `paths` leaves out, or that is in LFS, differs from the index with no edit.
     _assume_unchanged(copy, _edited(copy) - set(git_paths(checkout, "diff", "--name-only") or []))
+
+
+@contextmanager
+def plain_repository(checkout: Path, commit: str) -> Iterator[Path]:
+    """Yield a temporary git folder that has a checkout's objects, and none of its settings.
+
+    Its HEAD is the commit. It has no filters, so it gives each file as a plain clone would.
+    """
+    with tempfile.TemporaryDirectory(prefix="wheelkiln-git-") as name:
+        folder = Path(name)
+        (folder / "refs").mkdir()
+        (folder / "objects/info").mkdir(parents=True)
+        _write(folder / "config", _settings(checkout))
+        _write(folder / "HEAD", commit)
+        _write(folder / "shallow", shallow_commits(checkout))
+        _write(folder / "objects/info/alternates", str(_git_path(checkout, "objects").resolve()))
+        yield folder
 
 
 @contextmanager
@@ -70,14 +87,6 @@ def shallow_commits(checkout: Path) -> str:
     """Return the commits at which a shallow clone's history ends, one on each line."""
     file = _git_path(checkout, "shallow")
     return file.read_text(encoding="ascii") if file.is_file() else ""
-
-
-def link_or_copy(file: str | Path, copy: str | Path) -> None:
-    """Hard-link a file that never changes, or else copy it."""
-    try:
-        os.link(file, copy)
-    except OSError:
-        shutil.copyfile(file, copy)
 
 
 def _settings(checkout: Path) -> str:
@@ -112,14 +121,14 @@ def _object_folders(objects: Path) -> list[Path]:
     return found
 
 
-def _link_objects(objects: Path, copy: Path) -> None:
+def _copy_objects(objects: Path, copy: Path) -> None:
     (copy / "pack").mkdir(parents=True, exist_ok=True)
     for file in [*objects.glob("??/*"), *objects.glob("pack/*.pack"), *objects.glob("pack/*.idx")]:
         process.check_cancelled()
         target = copy / file.parent.name / file.name
         if not (target.exists() or file.name.startswith(("tmp_", ".tmp"))):
             target.parent.mkdir(exist_ok=True)
-            link_or_copy(file, target)
+            shutil.copyfile(file, target)
 
 
 def _edited(copy: Path) -> set[str]:
@@ -139,10 +148,15 @@ def _git_path(checkout: Path, name: str) -> Path:
     return checkout / _ask(checkout, "rev-parse", "--git-path", name).removesuffix("\n")
 
 
+def unreadable(checkout: Path) -> WheelkilnError:
+    """Return the error for a checkout on which a git command has failed."""
+    return WheelkilnError(f"git can't read {checkout}. Check that `git fsck` works there.")
+
+
 def _ask(checkout: Path, *arguments: str) -> str:
     output = git(checkout, *arguments)
     if output is None:
-        raise WheelkilnError(f"git can't read {checkout}. Check that `git fsck` works there.")
+        raise unreadable(checkout)
     return output
 
 

@@ -81,9 +81,9 @@ def version_at(root: Path, commit: str, file: VersionFile) -> Version | None:
         try:
             found = _read(files, file.folder, str(named or ""))
         except UnreadableVersion:
-            if named or not file.named:
-                raise
-            # The key was added since then, because the backend's settings can't be followed.
+            found = None
+        if not (found or named) and file.named:
+            # The key was added since then, because the backend's settings don't lead to the file.
             found = _read(files, file.folder, file.named)
         return found.version if found else None
     return None

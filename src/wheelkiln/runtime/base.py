@@ -1,5 +1,6 @@
 """The interface that the host and a container share."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
@@ -28,7 +29,7 @@ class Runtime(ABC):
         self.work = work
         self.platform = platform
         (work / "tmp").mkdir(exist_ok=True)
-        self.env = indexes.env() | {
+        self.env = indexes.public_env() | {
             "TMPDIR": str(work / "tmp"),
             "LANG": "C.UTF-8",
             "PYTHONNOUSERSITE": "1",
@@ -72,6 +73,14 @@ class Runtime(ABC):
         """Return a command's output, or None if the command is missing or fails."""
         finished = self.run(argv, "", check=False)
         return None if finished.status else finished.output.strip()
+
+    def read_small_file(self, path: Path) -> bytes | None:
+        """Return a file as this runtime sees it, or None if it is missing or has over 1 MiB."""
+        # A small image may have no wc.
+        script = '[ -f "$1" ] && [ "$(wc -c < "$1" || echo 0)" -le 1048576 ] && cat "$1"'
+        argv, _, _ = self._wrap(["sh", "-c", script, "sh", path], {}, Path("/"))
+        finished = process.query(argv)
+        return None if finished.status else os.fsencode(finished.output)
 
     def which(self, program: str) -> str | None:
         """Return a program's path in this runtime, or None if it is not on PATH."""

@@ -76,7 +76,11 @@ class Buildx:
             return self._found
 
     def build(
-        self, recipe: DockerBuild, options: Sequence[str], log: Log, warn: Callable[[str], None]
+        self,
+        recipe: DockerBuild,
+        options: Sequence[str],
+        log: Log,
+        on_missing_secret: Callable[[str], None],
     ) -> None:
         """Run a build once a slot is free. `options` are further arguments for buildx."""
         engine, buildx = self._programs(log)
@@ -99,7 +103,7 @@ class Buildx:
                 hide(os.environ[variable])
                 argv.append(f"--secret=id={id},env={variable}")
             else:
-                warn(f"{variable} is missing, so builds get no secret {id}")
+                on_missing_secret(f"{variable} is missing, so the build gets no secret {id}.")
         while not self._build_slots.acquire(timeout=0.2):
             process.check_cancelled()
         try:

@@ -97,7 +97,7 @@ class Container(Runtime):
             target = ["--target", str(folder), "--python", sys.executable]
             target += ["--python-platform", f"{self.platform}-unknown-linux-musl"]
             argv = [own, "pip", "install", *self.indexes.arguments, *target, f"uv=={release}"]
-            process.run(argv, self.log, "fetching uv for Linux", env=self.env)
+            process.run(argv, self.log, "fetching uv for Linux", env=self.env | self.indexes.env())
 
         folder = self.cache.toolchains / f"uv-{release}-{self.platform}"
         return self.cache.made_once(folder, fetch) / "bin/uv"

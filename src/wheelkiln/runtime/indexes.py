@@ -20,6 +20,7 @@ _PASSED_ON = re.compile(
     r"(?i:(?:https?|all|no)_proxy)|UV_INDEX_\w+_(?:USERNAME|PASSWORD)"
     r"|UV_(?:HTTP_TIMEOUT|OFFLINE|EXCLUDE_NEWER|NATIVE_TLS|SYSTEM_CERTS)"
 )
+_LOGIN_VARIABLE = re.compile(r"UV_INDEX_\w+_(?:USERNAME|PASSWORD)")
 _URL_VARIABLE = re.compile(r"(?i:\w+_proxy)|(?:PIP|UV|WHEELKILN)_\w*(?:INDEX|CHANNEL)\w*")
 
 
@@ -46,6 +47,14 @@ class Indexes:
         locations = [self.default, *self.extra, *self.find_links, self.certificates, self.netrc]
         paths = [place.removeprefix("file://") for place in locations if place]
         return [path for path in paths if path.startswith("/") and os.path.exists(path)]
+
+    def public_env(self) -> dict[str, str]:
+        """Return `env` without any credentials, for other people's code."""
+        return {
+            name: without_credentials(value)
+            for name, value in self.env().items()
+            if name != "NETRC" and not _LOGIN_VARIABLE.fullmatch(name)
+        }
 
     def env(self) -> dict[str, str]:
         """Return the variables that give these settings to uv, pip, curl and git."""
@@ -75,6 +84,11 @@ class Indexes:
         )
         settings |= dict.fromkeys(bundles, self.certificates)
         return env | {name: value for name, value in settings.items() if value}
+
+
+def without_credentials(urls: str) -> str:
+    """Return a list of URLs without their user names, passwords and queries."""
+    return re.sub(r"(?<=://)(?:(?!://)\S)*@|\?[^\s,]*", "", urls) if "://" in urls else urls
 
 
 def bare_url(index: str) -> str:

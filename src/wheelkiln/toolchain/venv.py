@@ -16,9 +16,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
+from urllib.parse import unquote
 
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.runtime.base import Runtime
+from wheelkiln.runtime.installer import install_command
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import remove_tree
 
@@ -66,16 +68,10 @@ class Environment:
         """Install requirements with uv and its `options`. `what` names this step in an error."""
         if requirements:
             runtime = self._runtime
-            argv = [
-                runtime.uv,
-                "pip",
-                "install",
-                "--python",
-                str(self.python),
-                "--link-mode=hardlink",
-            ]
-            argv += [*runtime.indexes.arguments, *options, "--", *self.pins, *requirements]
-            runtime.run(argv, what, env=env, cwd=cwd)
+            arguments = ["--python", str(self.python), "--link-mode=hardlink", *options]
+            arguments += ["--", *self.pins, *requirements]
+            argv, added = install_command(runtime.uv, runtime.indexes, arguments, env or {})
+            runtime.run(argv, what, env=added, cwd=cwd)
 
     def keep_bytecode_of(self, packages: Sequence[str]) -> None:
         """Share with other builds the bytecode of the standard library, and of these packages."""
@@ -103,6 +99,17 @@ class Environment:
         # Every wheel that was ever built would otherwise stay in the package cache.
         options = ["--no-cache"] if with_requirements else ["--no-cache", "--no-deps"]
         self.install([str(wheel)], "installing the wheel", options=options)
+
+    def require_installed(self, wheel: Path) -> None:
+        """Raise if something has replaced a wheel that `install_wheel` installed."""
+        # https://packaging.python.org/en/latest/specifications/direct-url/
+        records = self.site.glob("*.dist-info/direct_url.json")
+        urls = (unquote(json.loads(record.read_bytes())["url"]) for record in records)
+        if not any(url.endswith(f"/{wheel.name}") for url in urls):
+            raise WheelkilnError(
+                f"the tests' command or requirements replaced {wheel.name}, so they did not test "
+                "it. The wheel is installed for them: remove what installs the package again."
+            )
 
     def install_pinned_wheels(self, wheels: Sequence[Path]) -> None:
         """Install wheel files, and keep later installs from replacing them."""

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 
 import pytest
 import requests
@@ -17,8 +18,8 @@ from support import (
 
 from wheelkiln.config.project import read_project
 from wheelkiln.errors import ConfigError
-from wheelkiln.launcher.backends import open_backend
-from wheelkiln.launcher.settings import Settings
+from wheelkiln.remote_cache.base import RemoteFailure
+from wheelkiln.remote_cache.relay import open_store
 
 KEY = "0123abcd"
 SECRET = "only/for+tests"
@@ -46,16 +47,17 @@ def s3(tmp_path_factory):
     with listening(argv, ports["s3.port"], cwd=folder) as url:
         # A file makes the bucket.
         requests.put(f"http://127.0.0.1:{ports['filer.port']}/buckets/team/a", b"a")
-        # The first upload waits for a volume, for longer than the launcher does.
+        # The first upload waits for a volume, for longer than a run does.
         with pytest.MonkeyPatch.context() as patch:
             log_in(patch)
-            wait_until(lambda: takes_uploads(url, tmp_path_factory.mktemp("marker")))
+            wait_until(lambda: takes_uploads(url))
         yield url
 
 
-def takes_uploads(url, folder):
-    backend(f"s3://team/first?endpoint={url}", folder, warnings := []).put(KEY, b"a" * 5000)
-    return warnings == []
+def takes_uploads(url):
+    with suppress(RemoteFailure):
+        open_store(f"s3://team/first?endpoint={url}").put(KEY, b"a" * 5000)
+        return True
 
 
 @pytest.fixture(autouse=True)
@@ -68,12 +70,6 @@ def log_in(monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
     for name in ("SESSION_TOKEN", "REGION", "DEFAULT_REGION", "ENDPOINT_URL", "ENDPOINT_URL_S3"):
         monkeypatch.delenv(f"AWS_{name}", raising=False)
-
-
-def backend(url, tmp_path, warnings):
-    marker = str(tmp_path / "down")
-    settings = Settings("", "", remote=url, remote_writable=True, remote_down_marker=marker)
-    return open_backend(settings, warnings.append)
 
 
 @pytest.mark.exhaustive
@@ -91,15 +87,15 @@ def test_a_pull_request_only_reads_what_a_push_wrote(s3, project, cache, monkeyp
     assert on_a_new_machine("push") == {"hit": 0, "miss": 2}
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "reader")
     assert on_a_new_machine("pull_request") == {"hit": 2, "miss": 0}
-    assert "AWS_SECRET_ACCESS_KEY" in project.log("tiny") and SECRET not in project.log("tiny")
+    assert "PATH" in project.log("tiny") and "AWS_SECRET_ACCESS_KEY" not in project.log("tiny")
 
 
-def test_the_server_may_be_named_in_the_environment(s3, tmp_path, monkeypatch):
+def test_the_server_may_be_named_in_the_environment(s3, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3)
-    remote = backend("s3://team/größe+1/", tmp_path, warnings := [])
+    remote = open_store("s3://team/größe+1/")
     assert remote.get(KEY) is None
     remote.put(KEY, blob := bytes(range(256)) * 20_000)
-    assert remote.get(KEY) == blob and warnings == []
+    assert remote.get(KEY) == blob
 
 
 @pytest.mark.parametrize(
@@ -112,27 +108,13 @@ def test_the_server_may_be_named_in_the_environment(s3, tmp_path, monkeypatch):
         ("tean", {}, "404 NoSuchBucket"),
     ],
 )
-def test_a_refusal_gives_one_warning(s3, tmp_path, monkeypatch, bucket, variables, warning):
+def test_a_refusal_says_why(s3, monkeypatch, bucket, variables, warning):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    remote = backend(f"s3://{bucket}/refused?endpoint={s3}", tmp_path, warnings := [])
-    for _ in range(2):
+    remote = open_store(f"s3://{bucket}/refused?endpoint={s3}")
+    with pytest.raises(RemoteFailure, match=warning):
         assert remote.get(KEY) is None
         remote.put(KEY, b"entry")
-    assert len(warnings) == 1 and warning in warnings[0]
-
-
-@pytest.mark.offline
-@pytest.mark.parametrize(
-    ("remote", "url"),
-    [
-        ("s3://team", "https://team.s3.us-east-1.amazonaws.com/k"),
-        ("s3://a.b/c?region=eu-west-1", "https://s3.eu-west-1.amazonaws.com/a.b/c/k"),
-    ],
-)
-def test_amazons_addresses(tmp_path, remote, url):
-    """Nothing is sent."""
-    assert backend(remote, tmp_path, [])._address("GET", "k", b"")[0] == url
 
 
 @pytest.mark.offline

@@ -208,7 +208,7 @@ def test_a_nightly_pins_its_inputs_and_can_be_replayed(images, registry, tmp_pat
         test.command = "grep {commit} /ref"
     """
     dockerfile = "ARG BASE_IMAGE\nFROM $BASE_IMAGE\nARG REF\nRUN echo $REF > /ref\n"
-    images.examples({"a": "exit 0"}).describe(registry, table, {"Dockerfile": dockerfile})
+    images.examples({"a": "ls"}).describe(registry, table, {"Dockerfile": dockerfile})
     images.nox("nightly", succeeds=False)
     outcomes = {(job["kind"], job["name"]): job["status"] for job in images.jobs}
     assert [outcomes["image", n] for n in ("broken", "after-broken")] == ["failed", "blocked"]

@@ -87,7 +87,7 @@ def test_a_failed_pull_never_silently_gives_a_release(project, engine, monkeypat
 
         assert "runtime: the host, since the image builder can't be pulled" in project.build()
         assert (
-            "built on a host and not in their image"
+            "built on a host and not in its image"
             in project.invoke("publish", "--force", "--dry-run").stdout
         )
 

@@ -2,10 +2,15 @@
 
 import http.server
 import threading
+from contextlib import ExitStack
 
 import pytest
 from plain_comparison import Cases, compare
 
+from wheelkiln.launcher.store import Store
+from wheelkiln.remote_cache.relay import Relay
+
+RELAYS = ExitStack()
 CASES = Cases()
 case = CASES.add
 GXX = "g++ -c a.cpp -o out.o "
@@ -50,16 +55,15 @@ def remote(mode):
 
         server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        box.settings.update(
-            remote=f"http://127.0.0.1:{server.server_port}",
-            remote_down_marker=str(box.dir / "down"),
-        )
+        url, store = f"http://127.0.0.1:{server.server_port}", Store(str(box.dir / "store"))
+        RELAYS.enter_context(Relay(url, store, print, is_writable=False).serving(box.dir / "asked"))
+        box.settings.update(remote_requests=str(box.dir / "asked"))
 
     return start
 
 
 for mode in ["good", "swapped", "html", "short", "cut"]:
-    case(f"remote {mode}", ONE, "no_proxy=127.0.0.1 " + GXX, remote(mode), hit=mode == "good")
+    case(f"remote {mode}", ONE, GXX, remote(mode), hit=mode == "good")
 case(
     "four identical at once",
     ONE,
@@ -78,4 +82,5 @@ case(
 
 @pytest.mark.parametrize("each", CASES, ids=str)
 def test_it_equals_the_plain_compiler(each, tmp_path, toolkit):
-    compare(each, tmp_path, toolkit)
+    with RELAYS:
+        compare(each, tmp_path, toolkit)

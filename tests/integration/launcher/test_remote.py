@@ -7,6 +7,10 @@ from contextlib import suppress
 import pytest
 from support import free_port, wait_until
 
+from wheelkiln.launcher.store import Store
+from wheelkiln.remote_cache import base
+from wheelkiln.remote_cache.relay import Relay
+
 NGINX = """
 daemon off; user {user}; pid {folder}/pid; error_log {folder}/errors;
 events {{}}
@@ -39,37 +43,38 @@ def remote(launcher, monkeypatch):
 
     wait_until(listens, 10)
     monkeypatch.setenv("WHEELKILN_REMOTE_TOKEN", "sesame-123")
-    use(launcher, port)
+    launcher.url = f"http://127.0.0.1:{port}/team"
+    launcher.write({"a.cpp": "int answer() { return 3; }", "a.cu": "__global__ void k() {}"})
     yield folder / "data"
     server.terminate()
     server.wait()
 
 
-def use(launcher, port):
-    launcher.settings.remote = f"http://127.0.0.1:{port}/team"
-    launcher.settings.remote_writable = True
-    launcher.settings.remote_down_marker = str(launcher.folder / "down")
-    launcher.write({"a.cpp": "int answer() { return 3; }", "a.cu": "__global__ void k() {}"})
-
-
-def on_a_new_machine(launcher, file, **changes):
+def on_a_new_machine(launcher, file, *, is_writable=True):
+    """Compile with an empty local cache, and with the run's side of the remote one."""
     shutil.rmtree(launcher.settings.store, ignore_errors=True)
-    return launcher.compile(file, **changes)
+    requests, warnings = launcher.folder / "requests", []
+    store = Store(launcher.settings.store)
+    with Relay(launcher.url, store, warnings.append, is_writable=is_writable).serving(requests):
+        compiled = launcher.compile(file, remote_requests=str(requests))
+    requests.rmdir()
+    compiled.warnings = warnings
+    return compiled
 
 
 def test_another_machine_hits_without_running_a_step(launcher, remote):
-    first = launcher.compile("a.cu")
+    first = on_a_new_machine(launcher, "a.cu")
     second = on_a_new_machine(launcher, "a.cu")
     assert second.hit and second.steps == [] and second.object == first.object
 
 
 def test_a_reader_writes_nothing(launcher, remote):
-    launcher.compile("a.cpp", remote_writable=False)
+    on_a_new_machine(launcher, "a.cpp", is_writable=False)
     assert list(remote.iterdir()) == []
 
 
 def test_a_damaged_or_swapped_remote_entry_is_a_miss(launcher, remote):
-    launcher.compile("a.cpp")
+    on_a_new_machine(launcher, "a.cpp")
     first, second = remote.glob("team/*/*")
     first.write_bytes(second.read_bytes())
     second.write_bytes(b"<html>")
@@ -79,19 +84,26 @@ def test_a_damaged_or_swapped_remote_entry_is_a_miss(launcher, remote):
 
 def test_a_wrong_token_is_reported_and_not_shown(launcher, remote, monkeypatch):
     monkeypatch.setenv("WHEELKILN_REMOTE_TOKEN", "wrong-token")
-    [warning] = launcher.compile("a.cpp").tally.warnings
+    [warning] = on_a_new_machine(launcher, "a.cpp").warnings
     assert "401" in warning and "wrong-token" not in warning
 
 
-def test_a_remote_that_hangs_is_asked_once(launcher):
+def test_a_remote_that_hangs_is_asked_once(launcher, monkeypatch):
+    monkeypatch.setattr(base, "REQUEST_SECONDS", 0.5)
+    launcher.write({"a.cu": "__global__ void k() {}"})
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        use(launcher, silent.getsockname()[1])
-        warnings = [w for file in ("a.cpp", "a.cu") for w in launcher.compile(file).tally.warnings]
+        launcher.url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        [warning] = on_a_new_machine(launcher, "a.cu").warnings
         silent.setblocking(False)
         silent.accept()[0].close()
         with pytest.raises(BlockingIOError):
             silent.accept()
-    assert len(warnings) == 1 and "timed out" in warnings[0]
+    assert "not used for the rest of this run: no whole answer" in warning
+
+
+def test_a_compile_after_the_run_has_ended_does_not_wait(launcher):
+    launcher.write({"a.cpp": "int answer() { return 3; }"})
+    assert launcher.compile("a.cpp", remote_requests=str(launcher.folder / "gone")).call() == 3
 
 
 def test_a_saved_folder_serves_another_machine(launcher):

@@ -12,7 +12,7 @@ from indexes import TOKEN, pypiserver
 from merged_project import BETWEEN, NEW, OLD, MergedProject, User
 from selenium import webdriver
 from selenium.webdriver.support.select import Select
-from support import PYTHON, git
+from support import PYTHON, commit_all, git
 from workflow_player import Player, add_first_workflow
 
 PUBLISH = '[tool.wheelkiln.publish]\nrepository-url = "{url}"\n'
@@ -76,7 +76,7 @@ def test_its_failure_in_one_cell_is_not_hidden_by_a_pass_in_another(merged, inde
     assert status == 1 and f"its tests failed (tiny py{PYTHON} torch{OLD}" in output
 
 
-def test_a_named_index_gets_it_alone_and_is_warned_about_without_it(merged, index, tmp_path):
+def test_a_named_index_gets_it_alone_and_is_refused_several_variants(merged, index, tmp_path):
     target = f'{{ repository-url = "{index}", password-env = "TWINE_PASSWORD" }}'
     merged.add_to_table(f"[tool.wheelkiln.publish]\npypi = false\ntargets.own = {target}").build()
     status, output = publish(merged)
@@ -86,7 +86,8 @@ def test_a_named_index_gets_it_alone_and_is_warned_about_without_it(merged, inde
     table.write_text(table.read_text().replace("merge = true", ""))
     git(merged.root, "commit", "-qam", "separate wheels")
     merged.build()
-    assert "own gets 2 variants of tiny in one list" in publish(merged)[1]
+    status, output = publish(merged)
+    assert status == 1 and "own gets 2 variants of tiny in one list" in output
 
 
 def test_it_is_merged_and_tested_on_runners_of_their_own(project, index, tmp_path):
@@ -127,6 +128,7 @@ def test_the_index_page_shows_the_cells_and_a_line_that_installs_the_right_wheel
         table = merged.root / "pyproject.toml"
         table.write_text(table.read_text().replace("merge = true", ""))
         merged.merged_wheel.unlink()
+        commit_all(merged.root)
         merged.build()
     assert merged.invoke("index", "--output", server.folder).returncode == 0
     browser.get(server.url)

@@ -106,7 +106,10 @@ def test_a_data_file_that_differs_is_refused_by_name(project):
 def test_a_module_that_one_cell_lacks_is_missing_only_there(project, tmp_path):
     setup = SETUP_PY.replace('beside.c")]', 'beside.c")][: 2 if MINOR == "14" else 1]')
     project = MergedProject(project.root).create().write({"setup.py": setup, "check.py": ""})
-    assert "only some cells of tiny have 1 file, such as tiny_cuda." in project.build()
+    assert "only some cells of tiny have 1 file, such as tiny_cuda." in project.fail()
+    table = (project.root / "pyproject.toml").read_text()
+    accepting = table.replace("[tool.wheelkiln]", '[tool.wheelkiln]\naccept = ["partial-files"]')
+    project.write({"pyproject.toml": accepting}).build()
     assert user_with(tmp_path, NEW, project).run("import tiny_cuda") == ""
     output = user_with(tmp_path, OLD, project).run("import tiny_cuda")
     assert "ImportError: this file is not part of the build torch2.12" in output

@@ -46,6 +46,7 @@ def test_a_new_framework_is_planned_built_against_and_indexed(
     """
     project.package("c", ANSWER_FROM_LEGO).configure(table)
     project.write({"csrc/answer.c": "int answer(void) { return STUDS; }"})
+    commit_all(project.root)
 
     plan = json.loads(project.invoke("plan", "--all", "--json").stdout)
     assert [job["cell"]["lego"] for job in plan["jobs"]] == ["1.2.0", "1.3.1", "1.3.1"]

@@ -7,7 +7,7 @@ import pytest
 from indexes import TOKEN, Relay, digests, pypiserver
 from pure_release import PureRelease
 from stand_in_github import GITHUB_TOKEN, GitHub
-from support import SIDE_CACHE, Project, commit_all, isolate
+from support import SIDE_CACHE, Project, commit_all, git, isolate
 
 SETUP_PY = """
 from setuptools import Extension, setup
@@ -28,12 +28,16 @@ class Release(Project):
         return self
 
     def aim(self, url, more=""):
-        """Each test has its own server. The edit is hidden from git, so the tree stays clean."""
+        """Amend the commit to name this test's own server. Its wheels need no new build."""
         text = (self.root / "pyproject.toml").read_text().partition("\n[tool.wheelkiln.publish]")[0]
         table = f'version-file = "VERSION"\nrepository-url = "{url}"\n{more}\n'
         (self.root / "pyproject.toml").write_text(f"{text}\n[tool.wheelkiln.publish]\n{table}")
-        hide = ["git", "update-index", "--assume-unchanged", "pyproject.toml"]
-        subprocess.run(hide, cwd=self.root, check=True)
+        before = git(self.root, "rev-parse", "HEAD")
+        git(self.root, "commit", "-q", "--amend", "--no-edit", "--allow-empty", "pyproject.toml")
+        manifest = self.root / "wheelhouse/manifest.json"
+        if manifest.exists():
+            after = git(self.root, "rev-parse", "HEAD")
+            manifest.write_text(manifest.read_text().replace(before, after))
         return self
 
     def publish(self, *arguments, status=0):

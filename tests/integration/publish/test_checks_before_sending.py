@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from indexes import digests
-from support import commit_all, github_event
+from support import commit_all, github_event, write_files
 
 
 def edit_manifest(release, change):
@@ -19,23 +19,21 @@ def edit_manifest(release, change):
 def test_every_fault_of_the_wheelhouse_is_named(release, index):
     def spoil(entries):
         entries[1]["checks"]["import"] = "failed"
-        entries[2]["tested"] = [{"status": "failed"}]
         del entries[3]
 
     release.wheels[0].write_bytes(b"other")
     edit_manifest(release, spoil)
     output = release.publish(status=1)
-    for problem in ("sha256 is not", "the check 'import'", "tests failed", "not in the manifest"):
+    for problem in ("sha256 is not", "the check 'import'", "not in the manifest"):
         assert problem in output
 
     def outdate(entries):
         entries[0]["version"] = "0.9"
-        entries[1]["source"]["dirty"] = True
         entries[2]["archs"] = ["8.0"]
 
     edit_manifest(release, outdate)
     output = release.publish("--force", status=1)
-    for problem in ("is 0.9, and not 1.0", "from a dirty tree", "built for 8.0"):
+    for problem in ("is 0.9, and not 1.0", "built for 8.0"):
         assert problem in output
     commit_all(release.root)
     assert "built from the commit" in release.publish("--force", status=1)
@@ -115,13 +113,12 @@ def test_dry_runs_check_everything_and_give_the_same_bytes(release, index):
     assert release.jobs[0]["status"] == "skipped"
 
 
-def test_a_closed_gate_exits_0_and_says_what_the_index_lacks(release, index):
+def test_an_unchanged_version_that_is_out_exits_0(release, index):
+    write_files(
+        index.folder, dict.fromkeys([*(w.name for w in release.wheels), "tiny-1.0.tar.gz"], "")
+    )
     commit_all(release.write({"VERSION": "# a comment\n1.0\n"}).root)
-    output = release.publish()
-    assert "nothing to publish: the version is still 1.0" in output and "1.0 is missing" in output
-    shutil.copy(release.wheels[0], index.folder)
-    assert "1.0 is incomplete" in release.publish()
-    assert "is unknown" in release.aim("http://127.0.0.1:9/").publish()
+    assert "nothing to publish: 1.0 is on the index already" in release.publish()
     assert index.uploads == []
 
 

@@ -1,11 +1,10 @@
-"""A release that is due is made, fails the run, or is named in a warning."""
+"""A release that is due is made, or fails the run."""
 
-import re
-import shlex
 import shutil
 
 import pytest
 from indexes import SIGN_IN_PAGE, TOKEN
+from pure_release import BUILD_SYSTEM
 from support import git, write_files
 from workflow_player import Player, add_first_workflow
 
@@ -19,24 +18,33 @@ def lose(pure, version):
     pure.commit()
 
 
-def run_advice(pure, output):
-    """Run the commands that the warning gives."""
-    [warning] = re.findall(r"^::warning title=publish::(.*)", output, re.MULTILINE)
-    for program, *arguments in map(shlex.split, re.findall(r"`(.*?)`", warning)):
-        if program == "nox":
-            pure.nox(arguments[1], *arguments[3:])
-        else:
-            assert pure.invoke(*arguments).returncode == 0
-
-
-def test_later_runs_warn_until_the_command_that_they_give_is_run(pure, index):
+def test_the_next_run_sends_it_and_later_ones_build_nothing_for_it(pure, index):
+    pure.set_tables(wheel='paths = ["tiny/**", "backend.py", "VERSION"]')
     lose(pure, "1.1")
-    output = pure.push()
-    assert "warning: 1.1 is missing from pypi" in output and index.uploads == []
-    assert "1.1 is missing" in (pure.root / ".wheelkiln/summary.md").read_text()
-    run_advice(pure, output)
-    assert len(index.files()) == 2
-    assert "warning" not in pure.push()
+    assert "sent 2 files" in pure.push() and len(index.files()) == 2
+    pure.write({"notes.txt": ""}).commit()
+    assert "1.1 is on the index already" in pure.push() and pure.jobs == []
+
+
+def test_what_was_configured_after_the_version_was_set_is_never_due(pure, index):
+    pure.configure(BUILD_SYSTEM).commit("1.1")
+    pure.pushed = pure.set_tables("sdist = false").commit()
+    pure.commit()
+    assert "set before publishing was configured" in pure.push() and index.requests == []
+
+    pure.commit("1.2")
+    pure.push()
+    pure.set_tables().write({"tiny/__init__.py": "later = True"}).commit()
+    assert "1.2 is on the index already" in pure.push() and len(index.files()) == 1
+
+
+def test_a_shallow_clone_that_cannot_tell_sends_nothing(pure, index, tmp_path):
+    lose(pure, "1.1")
+    pure.pushed = git(pure.root, "rev-parse", "HEAD")
+    pure.commit()
+    git(tmp_path, "clone", "-q", "--depth=2", pure.root.as_uri(), "clone")
+    pure.root = tmp_path / "clone"
+    assert "fetch-depth: 0" in pure.push(succeeds=False) and index.uploads == []
 
 
 @pytest.mark.parametrize(
@@ -54,7 +62,7 @@ def test_the_index_is_asked_for_the_package_and_not_for_its_table(pure, index, f
     assert len(index.files()) == 2
     shutil.rmtree(pure.root / "wheelhouse")
     pure.commit()
-    assert "missing" not in pure.push()
+    assert "is on the index already" in pure.push()
 
 
 def test_only_ci_on_a_release_branch_asks_the_index(pure, index):
@@ -64,21 +72,18 @@ def test_only_ci_on_a_release_branch_asks_the_index(pure, index):
     assert "missing" not in pure.nox("ci") and index.requests == []
     git(pure.root, "checkout", "-q", "main")
     index.intercept = lambda *_: "500"
-    assert "whether 1.1 is on pypi is unknown" in pure.nox("ci") and len(index.requests) == 1
+    assert "whether 1.1 is on pypi is unknown" in pure.nox("ci") and index.uploads == []
 
 
-def test_the_first_releases_workflow_warns_in_its_report_job(pure, tmp_path):
+def test_the_first_releases_workflow_sends_it_too(pure, index, tmp_path):
     add_first_workflow(pure, "many-runners")
     lose(pure, "1.1")
     player = Player(pure.root, tmp_path / "github", {"release": {"PYPI_TOKEN": TOKEN}})
     results = player.play("push", {"ref": "refs/heads/main", "before": pure.pushed})
-    assert results == {"plan": "success", "report": "success"}
-    assert "::warning title=publish::1.1 is missing" in player.runners[-1]["output"]
-    assert "1.1 is missing" in (player.runners[-1]["home"] / "summary.md").read_text()
+    assert set(results.values()) == {"success"} and len(index.files()) == 2
 
 
-def test_catch_up_finishes_a_broken_release_with_its_own_bytes(pure, index):
-    pure.set_tables("catch-up = true")
+def test_the_next_run_finishes_a_broken_release_with_its_own_bytes(pure, index):
     lose(pure, "1.1")
     index.intercept = lambda *_: "403" if len(index.uploads) > 1 else None
     pure.push(succeeds=False)
@@ -95,17 +100,15 @@ def test_a_draft_that_has_every_file_is_not_taken_for_a_release(pure, github):
     pure.push(succeeds=False)
     github.intercept = lambda _: None
     pure.commit()
-    output = pure.push()
-    assert "publishes the draft" in output
-    run_advice(pure, output)
+    pure.push()
     assert (github.releases[0]["tag_name"], github.releases[0]["draft"]) == ("v1.1", False)
 
 
-def test_publishing_with_nothing_due_says_what_is_incomplete(pure, index):
+def test_a_half_sent_release_whose_bundle_is_lost_fails_the_run(pure, index):
     pure.commit()
     write_files(index.folder, {"tiny-1.0-py3-none-any.whl": ""})
-    output = pure.invoke("publish").stdout
-    assert "1.0 is incomplete on pypi, which lacks the sdist" in output and "--resume" in output
+    output = pure.push(succeeds=False)
+    assert "with other bytes" in output and "--resume" in output and index.uploads == []
 
 
 def test_git_refuses_the_checkouts_owner(pure, index):
@@ -119,7 +122,7 @@ def test_a_version_below_the_indexs_is_refused_on_main(pure, index):
     pure.pushed = pure.commit("0.5")
     pure.commit("0.6")
     assert "0.6, is lower than 1.1" in pure.push(succeeds=False) and index.uploads == []
-    assert "0.6, is lower than 1.1" in pure.push()
+    assert "0.6, is lower than 1.1" in pure.push(succeeds=False)
 
 
 def test_a_sign_in_page_stops_a_release_before_any_upload(pure, index):

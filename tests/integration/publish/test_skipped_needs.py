@@ -16,5 +16,7 @@ def test_a_cell_for_another_platform(pure, index):
 
 def test_tests_that_lack_a_gpu(pure, index):
     pure.set_tables('[tool.wheelkiln.tests]\ncommand = "true"\ngpus = 1').commit("1.1")
-    assert "skipped the tests of tiny" in pure.push("--no-require-gpus", succeeds=False)
+    assert "the committed tests have not passed for tiny" in pure.push(
+        "--no-require-gpus", succeeds=False
+    )
     assert index.uploads == []

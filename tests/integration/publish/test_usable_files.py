@@ -31,7 +31,7 @@ def test_the_sdist_must_hold_the_headers_that_were_compiled(fresh, index):
     headers = ["csrc/linked/deep.h", "include/answer.h"]
     assert fresh.manifest[0]["files_read"] == sorted(["csrc/answer.c", "csrc/module.c", *headers])
     output = fresh.publish("--force", status=1)
-    assert f"compiled from: {', '.join(headers)}." in output and "MANIFEST.in" in output
+    assert f"built from: {', '.join(headers)}." in output and "MANIFEST.in" in output
     assert index.uploads == []
 
     commit_all(fresh.write({"MANIFEST.in": f"include VERSION {' '.join(headers)}"}).root)
@@ -53,11 +53,13 @@ def test_no_target_gets_what_pypi_would_refuse_or_an_lfs_pointer(fresh, index, t
         fresh.create("").aim(index.url, own)
         arguments = "name='tiny', classifiers=['Topic :: Kilns'], package_data={'': ['*.bin']}"
         pure_package(fresh, arguments, {"tiny/weights.bin": POINTER})
+        assert "LFS pointer in place of tiny/weights.bin" in fresh.publish("--force", status=1)
+        pure_package(fresh, arguments, {"tiny/weights.bin": "", "README": POINTER})
         for flags in (["--dry-run"], []):
             output = fresh.publish("--force", *flags, status=1)
             for file in ("tiny-1.0-py3-none-any.whl", "tiny-1.0.tar.gz"):
                 assert f"{file}: PyPI knows no classifier 'Topic :: Kilns'" in output
-                assert f"{file}: it holds git LFS pointers in place of tiny/weights.bin" in output
+            assert "tiny-1.0.tar.gz: it holds git LFS pointers in place of README" in output
     assert index.uploads == [] and not list((tmp_path / "own").iterdir())
 
 
@@ -84,3 +86,11 @@ def test_the_advice_on_debug_information_works(fresh, index):
 
     fresh.configure(table + 'env.LDFLAGS = "-Wl,--strip-debug"').aim(index.url, limit).build()
     assert "sent 1 file" in fresh.publish("--force")
+
+
+def test_the_sdist_must_hold_the_headers_of_a_one_step_build(fresh, index):
+    link = "gcc -shared -fPIC -Iinclude csrc/answer.c csrc/second.c -o tiny/libone.so"
+    fresh.create(f'before-build = "{link}"').aim(index.url)
+    commit_all(fresh.write({"csrc/second.c": "#include <two.h>", "include/two.h": ""}).root)
+    fresh.build()
+    assert "csrc/second.c, include/two.h." in fresh.publish("--force", status=1)

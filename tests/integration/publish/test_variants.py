@@ -12,6 +12,7 @@ import uv
 from indexes import TOKEN, pypiserver
 from support import REPOSITORY, commit_all, git, stand_in_torch, write_files
 
+ACCEPT = 'accept = ["several-variants"]'
 TARGETS = """
 variant = {{ torch = "2.13" }}
 targets.own = {{ repository-url = "{url}", password-env = "OWN", wheels = ["tiny", "theirs"] }}
@@ -40,14 +41,15 @@ def versions(names):
 def test_pypi_gets_one_variant_and_named_targets_get_all_and_later_ones(
     fresh, index, github, torches, tmp_path, monkeypatch
 ):
-    setup = "from setuptools import setup\nsetup(name='theirs', version='7', py_modules=[])"
-    write_files(tmp_path / "theirs", {"setup.py": setup})
+    setup = "from setuptools import setup\nsetup(name='theirs', version='7', py_modules=['theirs'])"
+    write_files(tmp_path / "theirs", {"setup.py": setup, "theirs.py": ""})
     commit_all(tmp_path / "theirs")
     theirs = f'[tool.wheelkiln.wheels.theirs]\nsource = "git+{tmp_path}/theirs"\n'
     monkeypatch.setenv("OWN", TOKEN)
     github.failures_left = 1
     with pypiserver(tmp_path / "own") as url:
         fresh.create(f'matrix.torch = ["2.12.0", "2.13.0"]\n{theirs}')
+        fresh.configure(f'matrix.torch = ["2.12.0", "2.13.0"]\n{theirs}', ACCEPT)
         fresh.aim(index.url, TARGETS.format(url=url)).build()
         fresh.publish()
         both = ["tiny-1.0+torch2.12", "tiny-1.0+torch2.13"]
@@ -60,10 +62,9 @@ def test_pypi_gets_one_variant_and_named_targets_get_all_and_later_ones(
         assert (release["tag_name"], release["draft"]) == ("v1.0", False)
         assert release["target_commitish"] == git(fresh.root, "rev-parse", "HEAD")
 
-        fresh.configure(f'matrix.torch = ["2.13.0", "2.14.1"]\n{theirs}')
-        fresh.aim(index.url, TARGETS.format(url=url))
-        git(fresh.root, "update-index", "--no-assume-unchanged", "pyproject.toml")
+        fresh.configure(f'matrix.torch = ["2.13.0", "2.14.1"]\n{theirs}', ACCEPT)
         commit_all(fresh.root)
+        fresh.aim(index.url, TARGETS.format(url=url))
         # Other bytes for the cells that are published already.
         monkeypatch.setenv("SOURCE_DATE_EPOCH", "1700000000")
         fresh.build()
@@ -131,7 +132,8 @@ def test_pip_and_uv_install_from_a_static_index_that_grows(fresh, server, torche
         *("requires_python", "variant", "torch", "tensorflow", "cuda"),
     }
 
-    fresh.write({"tiny/new.py": ""}).build("--torch", "2.14.1")
+    commit_all(fresh.write({"tiny/new.py": ""}).root)
+    fresh.build("--torch", "2.14.1")
     assert "with other bytes" in fresh.invoke("index", "--output", site).stderr
     assert json.loads((site / "wheels.json").read_text()) == state
     write_files(tmp_path, {"blog/index.html": "mine"})

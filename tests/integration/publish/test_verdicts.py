@@ -1,6 +1,5 @@
 """A release takes only bytes that passed their tests, built under the committed settings."""
 
-import json
 import os
 import signal
 
@@ -107,11 +106,7 @@ def test_a_wheel_built_under_an_edit_of_the_table_that_was_undone(fresh, index, 
     fresh.build()
     git(fresh.root, "checkout", "pyproject.toml")
     assert "other settings than the committed ones: env" in refusal(fresh, index)
-
-    path = fresh.root / "wheelhouse/manifest.json"
-    manifest = json.loads(path.read_text())
-    del manifest["wheels"][0]["settings"]
-    path.write_text(json.dumps(manifest))
+    fresh.build()
     assert "every check passed" in fresh.publish("--force", "--dry-run")
 
 

@@ -39,14 +39,14 @@ def test_a_failure_stops_no_other_and_every_report_tells_of_it(project, monkeypa
 
     assert project.statuses == {
         odd: "failed",
-        "hollow": "passed",
+        "hollow": "skipped",
         "good": "passed",
         "big": "skipped",
     }
     assert "it needs 2 GPUs, and this run has none" in project.results["big"]["detail"]
-    assert [job["name"] for job in project.jobs if "warnings" in job] == ["hollow"]
+    assert "tests nothing" in project.results["hollow"]["detail"]
     suite = ElementTree.parse(project.root / ".wheelkiln/junit.xml").getroot()
-    assert [suite.get(count) for count in ("tests", "failures", "skipped")] == ["4", "1", "1"]
+    assert [suite.get(count) for count in ("tests", "failures", "skipped")] == ["4", "1", "2"]
     assert suite.find(".//failure/..").get("name") == odd
     summary = (tmp_path / "summary").read_text()
     assert "<i>" not in summary and {row.count("|") for row in summary.splitlines()} == {0, 6}
@@ -167,7 +167,7 @@ def test_a_retry_that_passes_is_reported_as_flaky(project):
 
 
 def test_endless_output_keeps_its_start_and_its_end(project):
-    flood = "echo first; {} | head -c 100000000; echo; echo last; exit 1"
+    flood = "set +o pipefail; echo first; {} | head -c 100000000; echo; echo last; exit 1"
     scripts = {
         "lines": flood.format("yes 0123456789"),
         "one": flood.format("tr '\\0' x </dev/zero"),

@@ -30,7 +30,8 @@ def run(tmp_path):
         check_script_files(
             tmp_path, script, is_shell=interpreter.is_shell, is_python=interpreter.is_python
         )
-        return subprocess.run(interpreter.command(host, script.name), cwd=tmp_path).returncode
+        argv = interpreter.command(host, script.name, read_text(script))
+        return subprocess.run(argv, cwd=tmp_path).returncode
 
     return check_and_run
 
@@ -59,8 +60,8 @@ def test_the_first_lines_options_count(run, line):
 
 
 @pytest.mark.parametrize("line", ["", "#!", "# a comment", "#!/usr/bin/env bash"])
-def test_bash_gets_no_options_and_the_scripts_own_name(run, line):
-    script = f'{line}\nfalse\n[[ "$0 ${{BASH_SOURCE[0]}}" = "test_ci.sh test_ci.sh" ]]'
+def test_bash_gets_the_scripts_own_name(run, line):
+    script = f'{line}\n[[ "$0 ${{BASH_SOURCE[0]}}" = "test_ci.sh test_ci.sh" ]]'
     assert run(script.encode()) == 0
 
 

@@ -26,7 +26,9 @@ def test_each_installed_wheel_is_tested_and_the_manifest_says_where(project, gpu
         ("test", 1)
     ] * 2
     where = {"runtime": "host", "image": None, "gpus": ["Stand-in GPU"], "attempts": 1}
-    passed = where | {"status": "passed", "command": "pytest tests"}
+    passed = where | {"status": "passed", "command": "pytest tests", "commit": None}
+    passed["counts"] = {"passed": 1}
+    assert project.jobs[-1]["detail"] == "pytest tests passed with 1 GPU (1 passed)"
     assert [entry["tested"] for entry in project.manifest] == [[passed]] * 2
 
     project.configure(table + 'command = "false"').nox("tests", "--python", PYTHON, succeeds=False)

@@ -27,7 +27,7 @@ def test_a_wheel_is_built_again(project, monkeypatch):
 def test_ext_is_built_again(project, monkeypatch):
     for tokens, heads in (("512", "8"), ("4096", "8"), ("4096", "32")):
         monkeypatch.setenv("MAX_TOKENS", tokens)
-        project.configure(EXT.format(heads=heads)).nox("ext")
+        project.configure(EXT.format(heads=heads), top='accept = ["nothing-compiled"]').nox("ext")
         assert (project.root / "built").read_text().split() == [tokens, heads]
     assert "up to date" in project.nox("ext")
 

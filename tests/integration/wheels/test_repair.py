@@ -59,7 +59,7 @@ def test_a_sibling_that_is_linked_through_the_build_folder_is_not_copied(project
     assert [name for name in members(project) if "libhelper" in name] == ["tiny/libhelper.so"]
 
 
-def test_warnings_for_an_executable_stack_native_code_and_a_missing_optional_extension(project):
+def test_native_code_a_missing_extension_and_an_executable_stack_must_be_accepted(project):
     before = """
         subprocess.check_call("gcc -c bare.s", shell=True)
         options = dict(extra_objects=["bare.o"], extra_compile_args=["-march=native"])
@@ -69,7 +69,12 @@ def test_warnings_for_an_executable_stack_native_code_and_a_missing_optional_ext
             real_setup(ext_modules=[*ext_modules, optional], **rest)
     """
     project.package("c", before).write({"bare.s": ".text\nnop\n", "bad.c": "not C"})
-    project.configure().build()
+    accepted = []
+    for risk in ("native-cpu", "missing-extension", "executable-stack"):
+        output = project.configure(top=f"accept = {accepted}").fail()
+        assert f'"{risk}" to tool.wheelkiln.accept' in output
+        accepted.append(risk)
+    project.configure(top=f"accept = {accepted}").build()
     warnings = "\n".join(project.jobs[0]["warnings"])
     for text in ("executable stack", "-march=native", "optional extension tiny.fast"):
         assert warnings.count(text) >= 1, warnings

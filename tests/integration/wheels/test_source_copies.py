@@ -1,21 +1,24 @@
 """A copy of a source answers as the original does. No wheel is built here."""
 
+import difflib
+import hashlib
 import os
+import random
 import shutil
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from support import commit_all, git, write_files
 
-from wheelkiln.buildenv import source_reads
+from wheelkiln.buildenv.patching import apply_patch
 from wheelkiln.buildenv.sources import Sources
-from wheelkiln.config.patches import read_patches
+from wheelkiln.config.patches import Patch, read_patches
 from wheelkiln.config.project import Project
 from wheelkiln.config.schema import Config, Wheel
 from wheelkiln.config.sources import Folder, GitRef
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.runtime.host import Host
 from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import Log
@@ -51,14 +54,15 @@ def repository(tmp_path):
     return root
 
 
-def source_of(spec, project=None):
-    return Sources(Cache(), read_indexes(), print, project=project).get(spec, Log())
+def source_of(spec, project=None, paths=("**",), has_git=True):
+    sources = Sources(Cache(), read_indexes(), project or getattr(spec, "path", Path.cwd()))
+    return sources.get(spec, Log(), paths, has_git=has_git)
 
 
 def staged(source, tmp_path):
     """Return a new copy of the source, made through a snapshot as a build's is."""
     work = tmp_path / os.urandom(4).hex()
-    frozen = Sources(Cache(), read_indexes(), print).frozen(source, work / "run")
+    frozen = Sources(Cache(), read_indexes(), work).frozen(source, work / "run")
     frozen.stage(work / "src", Log())
     return work / "src"
 
@@ -72,6 +76,7 @@ def test_git_answers_in_the_copy_as_in_the_original(repository, tmp_path, kind):
     checkout, url = tmp_path / "checkout", f"file://{repository}"
     if kind == "worktree":
         git(repository, "worktree", "add", "-q", "--detach", str(checkout))
+        git(checkout, *LOCAL, "submodule", "-q", "update", "--init")
     else:
         options = {
             "shallow": ["--depth=1", url],
@@ -103,8 +108,8 @@ def test_credentials_and_hooks_stay_behind_and_a_hooks_index_is_left_alone(
     git(repository, "remote", "add", "origin", "https://me:s3cr3t@example.invalid/a.git")
     git(repository, "config", "http.extraheader", "AUTHORIZATION: s3cr3t")
     index = (repository / ".git/index").read_bytes()
-    source = source_of(Folder(repository / "python"))
     git(repository, "submodule", "deinit", "-q", "lib")
+    source = source_of(Folder(repository / "python"), repository, ["**", "!lib/**"])
     with monkeypatch.context() as hook:
         hook.setenv("GIT_INDEX_FILE", str(repository / ".git/index"))
         copy = staged(source, tmp_path)
@@ -125,74 +130,178 @@ def test_a_package_in_a_submodule_or_outside_git_sees_what_is_above_it(repositor
     assert (copy / "csrc/ext.c").exists() and not (copy / ".git").exists()
 
 
-def test_a_link_to_an_ignored_file_works_and_links_can_become_files(repository, tmp_path):
-    write_files(repository, {"made/table.h": "table"})
-    (repository / "python/made.h").symlink_to("../made/table.h")
-    commit_all(repository)
+def test_links_that_leave_a_package_can_become_files(repository, tmp_path):
     source = source_of(Folder(repository / "python"))
-    assert (staged(source, tmp_path) / "python/made.h").read_text() == "table"
-
     copy = staged(replace(source, inlines_links=True), tmp_path)
     assert not any(path.is_symlink() for path in (copy / "python").rglob("*"))
     assert (copy / "python/csrc/ext.c").exists() and git(copy, "status", "--porcelain") == ""
 
 
+@pytest.mark.parametrize("target", ["absolute", "relative", "ignored", "the checkout", "chain"])
+def test_nothing_is_read_or_written_through_a_link_that_leaves(repository, tmp_path, target):
+    write_files(tmp_path, {"private": "key", "the repo/made/private": "key"})
+    targets = {
+        "absolute": tmp_path / "private",
+        "relative": "../" * 30 + str(tmp_path / "private"),
+        "ignored": "../made/private",
+        "the checkout": repository / "csrc/ext.c",
+        "chain": "../docs/out/private",
+    }
+    (repository / "docs/out").symlink_to(tmp_path)
+    (repository / "python/link").symlink_to(targets[target])
+    commit_all(repository)
+    assert (repository / "python/link").exists()
+
+    source = replace(source_of(Folder(repository / "python")), inlines_links=True)
+    link = (copy := staged(source, tmp_path)) / "python/link"
+    assert link.is_symlink() and not link.exists() and link.resolve().is_relative_to(copy)
+
+
 def test_a_git_source_has_its_whole_repository_and_later_tags(repository, tmp_path):
     spec = GitRef(f"file://{repository}", "main", "python")
     before = source_of(spec)
-    copy, state = staged(before, tmp_path), before.digests([".git"])
+    copy, state = staged(before, tmp_path), before.git_state
     assert (copy / "lib/value.h").exists() and git(copy, "describe", "--dirty") == "v1.2"
     git(repository, "tag", "-d", "v1.2")
     git(repository, "tag", "-am", "release", "v1.3")
     after = source_of(spec)
-    assert git(staged(after, tmp_path), "describe") == "v1.3" and after.digests([".git"]) != state
+    assert git(staged(after, tmp_path), "describe") == "v1.3" and after.git_state != state
 
 
-def parts_read_by(command, source, tmp_path):
-    copy = staged(source, tmp_path)
-    subprocess.run(command, shell=True, cwd=copy / "python", check=True, stdout=subprocess.DEVNULL)
-    host = Host(Cache(), read_indexes(), Log(), copy.parent, "")
-    return source_reads.parts_read(host, copy, source.parts, [])
+OVERLOOKED = {
+    "skip-worktree": ("csrc/ext.c", ["update-index", "--skip-worktree", "csrc/ext.c"]),
+    "assume-unchanged": ("csrc/ext.c", ["update-index", "--assume-unchanged", "csrc/ext.c"]),
+    "in a submodule": ("lib/value.h", ["-C", "lib", "update-index", "--skip-worktree", "value.h"]),
+    "ignored submodule": ("lib/value.h", ["config", "submodule.lib.ignore", "all"]),
+    "untracked, not shown": ("csrc/new.c", ["config", "status.showUntrackedFiles", "no"]),
+}
+
+
+@pytest.mark.parametrize("how", OVERLOOKED)
+def test_an_edit_that_git_was_told_to_overlook_is_dirty(repository, tmp_path, how):
+    file, command = OVERLOOKED[how]
+    git(repository, *command)
+    assert source_of(Folder(repository / "python")).origin.dirty is False
+    write_files(repository, {file: "edited"})
+    source = source_of(Folder(repository / "python"))
+    assert source.origin.dirty and (staged(source, tmp_path) / file).read_text() == "edited"
+
+
+@pytest.mark.parametrize("how", ["filter", "autocrlf", "mode", "sparse", "replace"])
+def test_a_clean_tree_gives_the_commit_whatever_is_on_the_disk(repository, tmp_path, how):
+    file, before = repository / "csrc/ext.c", source_of(Folder(repository / "python")).hash
+    if how == "filter":
+        write_files(repository, {".git/info/attributes": "*.c filter=key"})
+        git(repository, "config", "filter.key.smudge", "sed s/x/key/")
+        git(repository, "config", "filter.key.clean", "sed s/key/x/")
+    elif how == "autocrlf":
+        git(repository, "config", "core.autocrlf", "true")
+    elif how == "mode":
+        git(repository, "config", "core.fileMode", "false")
+    elif how == "replace":
+        other = git(repository, "rev-parse", "HEAD:docs/a.md")
+        git(repository, "replace", git(repository, "rev-parse", "HEAD:csrc/ext.c"), other)
+    if how in ("filter", "autocrlf"):
+        file.unlink()
+        git(repository, "checkout", "--", "csrc")
+        assert file.read_bytes() != b"int x;\n"
+    file.chmod(0o755 if how == "mode" else 0o644)
+    if how == "sparse":
+        git(repository, "sparse-checkout", "set", "--skip-checks", "python", "lib")
+        assert not file.exists()
+
+    source = source_of(Folder(repository / "python"))
+    copy = staged(source, tmp_path) / "csrc/ext.c"
+    assert (source.origin.dirty, source.hash) == (False, before)
+    assert copy.read_bytes() == b"int x;\n" and not copy.stat().st_mode & 0o111
+
+
+def test_committing_an_edit_leaves_the_hash_as_it_is(repository):
+    write_files(repository, {"csrc/new.c": "new", "docs/a.md": "edited"})
+    (repository / "csrc/new.c").chmod(0o755)
+    (repository / "csrc/link").symlink_to("new.c")
+    edited = source_of(Folder(repository / "python"))
+    commit_all(repository)
+    committed = source_of(Folder(repository / "python"))
+    assert edited.hash == committed.hash and edited.origin.dirty and not committed.origin.dirty
+
+
+def test_a_copy_shares_no_file_with_the_repository(repository, tmp_path):
+    git(repository, "gc", "-q")
+    copy = staged(source_of(Folder(repository / "python")), tmp_path)
+    assert {path.lstat().st_nlink for path in copy.rglob("*") if path.is_file()} == {1}
 
 
 @pytest.mark.parametrize(
-    ("command", "parts"),
+    ("paths", "is_needed"),
     [
-        ("cat setup.py", []),
-        ("cat ../docs/a.md", ["docs/a.md"]),
-        ("mv ../docs/a.md .", ["docs/a.md"]),
-        ("cat csrc/*.c", ["csrc/", "csrc/ext.c"]),
-        ("cat ../.git/HEAD", [".git"]),
-        ("git -C ../lib rev-parse HEAD", ["lib/.git"]),
-        ("git status", [".git", ".gitignore", ".gitmodules", "lib/.git"]),
+        (["**"], True),
+        (["lib"], True),
+        (["lib/include/**"], True),
+        (["**/*.h"], True),
+        (["python/**", "*.h"], False),
+        (["**", "!lib/**"], False),
     ],
 )
-def test_what_a_command_read_is_known(repository, tmp_path, command, parts):
-    read = parts_read_by(command, source_of(Folder(repository / "python")), tmp_path)
-    if read == ["**"]:
-        pytest.skip("this file system keeps no access times")
-    assert read == parts
+def test_a_missing_submodule_is_an_error_if_it_may_hold_inputs(repository, paths, is_needed):
+    git(repository, "submodule", "deinit", "-q", "lib")
+    if is_needed:
+        with pytest.raises(WheelkilnError, match="the submodule lib is not checked out"):
+            source_of(Folder(repository / "python"), repository, paths)
+    else:
+        assert source_of(Folder(repository / "python"), repository, paths).origin.dirty is False
 
 
-def test_without_access_times_everything_counts(repository, tmp_path, monkeypatch):
-    # On a `noatime` disk, the probe's reading leaves no trace.
-    monkeypatch.setattr(Host, "run", lambda *_, **__: None)
-    before = source_of(Folder(repository / "python"))
-    assert parts_read_by("true", before, tmp_path) == ["**"]
-    digests = before.digests(["**"])
+def test_an_lfs_file_is_taken_from_the_disk_only_with_its_committed_hash(repository, tmp_path):
+    oid = hashlib.sha256(b"weights").hexdigest()
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize 7\n"
+    # This filter stands in for git-lfs.
+    write_files(tmp_path, {"pointer": pointer})
+    git(repository, "config", "filter.lfs.clean", f"cat >/dev/null; cat {tmp_path}/pointer")
+    write_files(repository, {".gitattributes": "*.bin filter=lfs", "w.bin": "weights"})
+    commit_all(repository)
+    copy = staged(source_of(Folder(repository / "python")), tmp_path)
+    assert (copy / "w.bin").read_text() == "weights"
+
+    write_files(repository, {"w.bin": pointer})
+    with pytest.raises(WheelkilnError, match="git lfs pull"):
+        staged(source_of(Folder(repository / "python")), tmp_path)
+
+
+def test_only_inputs_are_copied_and_only_they_count(repository, tmp_path):
+    def narrowed():
+        return source_of(Folder(repository / "python"), repository, ["python/**", "lib"], False)
+
+    before = narrowed()
+    copy = staged(before, tmp_path)
+    assert sorted(path.name for path in copy.iterdir()) == ["lib", "python"]
     write_files(repository, {"docs/a.md": "edited"})
-    after = source_of(Folder(repository / "python"))
-    assert after.digests(["**"]) != digests and after.origin_with(["**"]).dirty
+    assert (narrowed().hash, narrowed().origin.dirty) == (before.hash, False)
+    write_files(repository, {"lib/value.h": "edited"})
+    assert narrowed().hash != before.hash and narrowed().origin.dirty
 
 
-def test_a_part_is_changed_and_dirty_only_by_its_own_edits(repository):
-    parts = ["./", "docs/", "docs/a.md", "csrc/ext.c", ".git", "lib/.git"]
-    before = source_of(Folder(repository / "python")).digests(parts)
-    write_files(repository, {"docs/new.md": ""})
-    source = source_of(Folder(repository / "python"))
-    changed = [part for part, digest in source.digests(parts).items() if digest != before[part]]
-    assert changed == [part for part in parts if source.origin_with([part]).dirty]
-    assert changed == ["docs/", ".git"]
+@pytest.mark.parametrize(
+    ("generated", "source", "how"),
+    [
+        ("z.txt", "a.txt", "later commit"),
+        ("a.json", "z.py", "later commit"),
+        ("z.txt", "a.txt", "uncommitted"),
+        ("z.c", "a.y", "same commit"),
+        ("z_pb2.py", "a.proto", "same commit"),
+    ],
+)
+def test_make_regenerates_a_stale_committed_file(repository, tmp_path, generated, source, how):
+    rule = f"{generated}: {source}\n\tcp {source} {generated}\n".encode()
+    write_files(repository, {"Makefile": rule, generated: "old", source: "old"})
+    if how != "same commit":
+        commit_all(repository)
+    write_files(repository, {source: "new"})
+    if how != "uncommitted":
+        commit_all(repository)
+    copy = staged(source_of(Folder(repository / "python")), tmp_path)
+    subprocess.run(["make", "-s"], cwd=copy, check=True)
+    assert (copy / generated).read_text() == "new"
 
 
 def diff(old, new, path="setup.py"):
@@ -230,13 +339,14 @@ def test_patches_apply_in_order_and_leave_the_version_alone(repository, tmp_path
 def test_a_patch_fits_a_file_with_crlf(repository, tmp_path):
     write_files(repository, {"python/setup.py": b"one\r\ntwo\r\n"})
     copy = patched(repository, tmp_path, diff("two", "2"))
-    assert (copy / "python/setup.py").read_text() == "one\n2\n"
+    assert (copy / "python/setup.py").read_bytes() == b"one\r\n2\r\n"
 
 
 @pytest.mark.parametrize(
     ("patch", "advice"),
     [
         (diff("three", "3"), "Make it again for this version"),
+        (diff("  two", "2"), "Make it again for this version"),
         (diff("2", "two"), "has this change already"),
         (diff("two", "2", "deep/er/setup.py"), "as in a/setup.py"),
         (diff("two", "2", "../../setup.py"), "as in a/setup.py"),
@@ -247,3 +357,28 @@ def test_a_patch_that_does_not_apply_is_named_with_the_fix(repository, tmp_path,
     with pytest.raises(WheelkilnError, match=r"the patch 0\.patch doesn't apply") as caught:
         patched(repository, tmp_path, patch)
     assert advice in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        b"Only in b: new.py\n" + diff("two", "2"),
+        diff("two", "2") + b"Nur in b: new.py.\n",
+        diff("two", "2") + b"Binary files a/logo and b/logo differ\n",
+        diff("two", "2") + b"+a line that the hunk's counts leave out\n",
+    ],
+)
+def test_a_patch_that_git_would_apply_in_part_is_refused(repository, tmp_path, patch):
+    with pytest.raises(WheelkilnError, match="can't be applied whole"):
+        patched(repository, tmp_path, patch)
+
+
+def test_random_patches_give_the_new_text_with_the_files_line_endings(tmp_path):
+    generator = random.Random(0)
+    lines = ["a\n", "\n", "-- b\n", "++ c\n", "@@ -1 +1 @@\n", "Only in a: b\n", "  d\n"]
+    for ending in ["\n", "\r\n"] * 15:
+        old, new = (generator.choices(lines, k=generator.randint(2, 12)) for _ in range(2))
+        content = "".join(difflib.unified_diff(old, new, "a/file", "b/file")).encode()
+        (tmp_path / "file").write_text("".join(old), newline=ending)
+        apply_patch(Patch("random", b"A description\n" + content + b"-- \n2.47\n"), [tmp_path])
+        assert (tmp_path / "file").read_bytes() == "".join(new).replace("\n", ending).encode()

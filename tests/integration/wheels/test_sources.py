@@ -8,6 +8,7 @@ from support import Project, commit_all, git, write_files
 from wheelkiln.buildenv.sources import Sources
 from wheelkiln.config.sources import Folder
 from wheelkiln.repo import tree
+from wheelkiln.repo.listing import list_files
 from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import Log
@@ -39,7 +40,7 @@ def test_a_folder_with_a_submodule(upstream):
     upstream.write({"csrc/lib/value.h": "#define VALUE 2"}).build()
     assert upstream.jobs[0]["status"] == "passed"
     git(upstream.root, "submodule", "deinit", "-q", "-f", "csrc/lib")
-    assert "the submodule csrc/lib is empty" in upstream.fail()
+    assert "the submodule csrc/lib is not checked out" in upstream.fail()
 
 
 def test_a_git_ref_is_resolved_on_every_run(project, upstream):
@@ -55,8 +56,11 @@ def test_a_git_ref_is_resolved_on_every_run(project, upstream):
 
 
 def test_a_package_inside_a_release(project, upstream, tmp_path, monkeypatch):
-    setup = "from setuptools import setup\nsetup(name='inner', version='2', py_modules=[])"
-    make_sdist(upstream.write({"csrc/inner/setup.py": setup}), tmp_path / "links")
+    setup = "from setuptools import setup\nsetup(name='inner', version='2', py_modules=['inner'])"
+    make_sdist(
+        upstream.write({"csrc/inner/setup.py": setup, "csrc/inner/inner.py": ""}),
+        tmp_path / "links",
+    )
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "links"))
     project.configure().build("--source", "tiny==1.0#subdirectory=csrc/inner")
     assert project.manifest[0]["file"] == "inner-2-py3-none-any.whl"
@@ -95,15 +99,15 @@ def test_a_version_that_comes_from_git(project):
         '[project]\nname = "tiny"\ndynamic = ["version"]\n[tool.setuptools_scm]\nroot = ".."\n'
     )
     project.write({"sub/pyproject.toml": system + metadata, "sub/tiny.py": ""})
-    commit_all(project.configure('source = "sub"').root)
+    commit_all(project.configure('source = "sub"\npaths = ["sub/**"]').root)
     git(project.root, "tag", "v3.4")
     project.build()
     assert [wheel.name for wheel in project.wheels] == ["tiny-3.4-py3-none-any.whl"]
-    assert project.manifest[0]["also_read"] == [".git"]
 
 
 def test_an_edit_during_a_run_reaches_none_of_its_later_cells(project, tmp_path):
-    sources, spec = Sources(Cache(), read_indexes(), print), Folder(project.package("pure").root)
+    sources = Sources(Cache(), read_indexes(), project.root)
+    spec = Folder(project.package("pure").root)
     for cell in ("first", "later"):
         sources.frozen(sources.get(spec, Log()), tmp_path / "run").stage(tmp_path / cell, Log())
         project.write({"tiny/__init__.py": "edited"})
@@ -122,11 +126,11 @@ def test_leftovers_stay_behind_and_links_survive(tmp_path, in_git):
     leftovers += " env/pyvenv.cfg env/bin/python cache/compile/a x.egg-info/PKG-INFO"
     write_files(root, dict.fromkeys(leftovers.split(), ""))
 
-    files = tree.list_files(root, root / "cache", print)
+    files = list_files(root, root / "cache")
     tree.copy_files(root, files, tmp_path / "copy")
     expected = tree.hash_files(root, files)
     shutil.rmtree(tmp_path / "outside")
 
-    assert files == ["build/tool.py", "inner", "outer/a.h", "setup.py"]
+    assert files == ["build/tool.py", "inner", "outer", "setup.py"]
     assert (tmp_path / "copy/inner").is_symlink()
     assert tree.hash_files(tmp_path / "copy", files) == expected

@@ -2,6 +2,7 @@
 
 import shutil
 import tarfile
+import textwrap
 import zipfile
 
 import pytest
@@ -39,21 +40,36 @@ QUICK = {"backend.py": BACKEND, "tiny/__init__.py": "one = 1\n", "VERSION": "1.0
 def state(project):
     """Build, and return whether the wheel was up to date and whether it is dirty."""
     project.build()
-    return project.jobs[0].get("up_to_date", False), project.manifest[0]["source"]["dirty"]
+    return project.jobs[0].get("up_to_date", False), project.manifest[0]["source"].get("dirty")
 
 
-def test_a_package_uses_files_above_it_and_only_those_count(project):
+def test_a_build_reads_its_inputs_and_only_they_count(project):
+    def with_paths(paths):
+        commit_all(project.configure(f'source = "python"\npaths = {paths}').root)
+        return project
+
     answer = MODULE_C + "int answer(void) { return 42; }\n"
     project.write({"python/setup.py": ABOVE, "python/tiny/__init__.py": "", "csrc/ext.c": answer})
-    commit_all(project.configure('source = "python"').write({"README.md": "Tiny"}).root)
-    assert "read csrc/ext.c, but a change to that file doesn't select it" in project.build()
+    project.write({"README.md": "Tiny", "python/tiny/table.txt": "", ".gitignore": "wheelhouse"})
+    assert "It mentions README.md, which it can't read" in with_paths(["python/**"]).fail()
+    above = ["README.md", "csrc/**"]
+    assert "table.txt lies in a package of the wheel" in with_paths([*above, "**/*.py"]).fail()
+    with_paths([*above, "python/**"]).build()
     assert b"Summary: Tiny" in project.in_wheel("METADATA")
-    if project.manifest[0]["also_read"] == ["**"]:
-        pytest.skip("this file system keeps no access times")
 
-    commit_all(project.write({"docs/new.md": "", ".gitignore": "wheelhouse"}).root)
+    commit_all(project.write({"docs/new.md": ""}).root)
     assert state(project.write({"docs/new.md": "edited"})) == (True, False)
     assert state(project.write({"csrc/ext.c": answer.replace("42", "7")})) == (False, True)
+
+
+def test_a_file_that_a_variable_names_by_its_full_path_counts(project, tmp_path):
+    write_files(tmp_path, {"constraints.txt": ""})
+    project.write(QUICK).configure(
+        f'env.UV_CONSTRAINT = "{tmp_path}/constraints.txt"\n{BUILD_SYSTEM}'
+    )
+    assert [state(project), state(project)] == [(False, None), (True, None)]
+    write_files(tmp_path, {"constraints.txt": "numpy<2"})
+    assert state(project) == (False, None)
 
 
 @pytest.mark.exhaustive
@@ -77,6 +93,8 @@ def test_setuptools_scm_with_a_submodule_that_has_data_and_one_that_is_empty(pro
         git(project.root, *add, str(tmp_path / "data"), path)
     commit_all(project.root)
     git(project.root, "submodule", "deinit", "-q", "unused")
+    assert "the submodule unused is not checked out" in project.fail()
+    commit_all(project.configure(f'paths = ["**", "!unused/**"]\n{textwrap.dedent(SCM)}').root)
     git(project.root, "tag", "v1.2")
     project.build()
     assert [wheel.name for wheel in project.wheels] == ["tiny-1.2-py3-none-any.whl"]
@@ -107,7 +125,6 @@ def test_a_script_in_a_container_asks_git_in_a_worktree(project, builder_image, 
     worktree.build()
     [entry] = worktree.manifest
     assert (entry["version"], entry["runtime"]) == ("1.2", "container")
-    assert entry["also_read"] in ([".git", "notes.txt"], ["**"])
 
 
 def test_an_sdist_is_patched_and_sees_no_repository_around_the_cache(

@@ -31,7 +31,8 @@ def test_no_text_is_printed_as_a_command(capsys):
 
 
 def test_a_changed_files_name_stays_text_in_the_plan(project, monkeypatch, tmp_path):
-    project.configure(f"{TABLE}overrides.{json.dumps(FORGED)}.gpus = 1").examples({"a": "ls"})
+    table = f"{TABLE}overrides.{json.dumps(FORGED)}.gpus = 1"
+    project.configure(table, top='accept = ["unused-key"]').examples({"a": "ls"})
     base = commit_all(project.root)
     commit_all(project.write({f"examples/a/{FORGED}": ""}).root)
     monkeypatch.setenv("GITHUB_OUTPUT", str(tmp_path / "output"))

@@ -8,7 +8,7 @@ from support import commit_all
 
 from wheelkiln.errors import ConfigError
 from wheelkiln.pipeline import plan_change, plan_for_github
-from wheelkiln.repo import tree
+from wheelkiln.repo.listing import list_files
 
 HUNDRED = json.dumps([str(n) for n in range(100)])
 TORCHES = json.dumps([f"3.{n}" for n in range(1000)])
@@ -81,7 +81,7 @@ def test_folders_nested_too_deeply_are_refused(tmp_path, in_git):
         with pytest.raises(ConfigError, match="more than 200 folders deep"):
             plan_change(write(tmp_path, ""), None, select_all=True)
         with pytest.raises(ConfigError, match="more than 200 folders deep"):
-            tree.list_files(tmp_path, tmp_path / "cache", print)
+            list_files(tmp_path, tmp_path / "cache")
     finally:
         # pytest's own clean-up would overflow the stack.
         subprocess.run(["rm", "-rf", tmp_path / "examples"], check=True)

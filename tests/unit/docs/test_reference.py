@@ -43,7 +43,7 @@ HEADINGS = {
 INTERNAL_VARIABLES = {
     f"WHEELKILN_{name}"
     for name in ("CAPABILITY", "ENTRY", "IMPORTS", "IN_LAUNCHER", "JOB_TOKEN", "RUN", "SECRETS")
-}
+} | {"WHEELKILN_TEST_COUNTS", "WHEELKILN_UV_SETTINGS"}
 
 
 def rows(heading):

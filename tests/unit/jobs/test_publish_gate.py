@@ -39,7 +39,9 @@ def is_planned(project, **options):
 
 @pytest.fixture
 def repository(project):
-    bump(project.package("pure").configure(TABLE, BRANCHES), "1.0")
+    """Its version was set before publishing was configured, so it was never due."""
+    bump(project.package("pure").configure(), "1.0")
+    commit_all(project.configure(TABLE, BRANCHES).root)
     return project
 
 
@@ -75,12 +77,16 @@ def test_a_push_of_several_commits_counts_whole(repository, event):
     before = git(repository.root, "rev-parse", "HEAD")
     bump(repository, "1.1")
     commit_all(repository.root)
-    assert not is_planned(repository) and is_planned(repository, base=before)
+    assert decision(repository)["conditional"]
+    assert "conditional" not in decision(repository, base=before)
     event("push", ref="refs/heads/main", before=before)
     assert decision(repository)["reason"] == "the version went from 1.0 to 1.1"
 
 
 def test_with_no_base_the_index_decides(repository, event):
+    assert not is_planned(repository, everything=True)
+    bump(repository, "1.1")
+    commit_all(repository.root)
     assert decision(repository)["conditional"] and decision(repository, everything=True)["needs"]
     event("push", ref="refs/heads/main", before="0" * 40)
     assert decision(repository)["conditional"]
@@ -137,7 +143,7 @@ def test_only_release_branches_and_clean_trees_publish(repository):
     repository.write({"notes.txt": ""})
     assert "dirty (notes.txt)" in decision(repository)["reason"]
     commit_all(repository.root)
-    assert "still 1.1" in decision(repository)["reason"]
+    assert decision(repository)["reason"] == "the version is still 1.1, so the index decides"
 
 
 @pytest.mark.parametrize(
@@ -194,14 +200,13 @@ def test_new_cells_join_a_version_only_while_its_code_is_unchanged(repository):
         commit_all(repository.configure(table).root)
 
     use("2.12.0")
-    bump(repository, "1.1")
-    commit_all(repository.write({"README.md": "words"}).root)
+    commit_all(repository.root)
     assert not is_planned(repository)
     use("2.12.0", "2.13.0")
     assert decision(repository)["conditional"]
     commit_all(repository.write({"tiny/new.py": ""}).root)
     use("2.12.0", "2.13.0", "2.14.1")
-    assert "tiny/new.py has changed since 1.1" in decision(repository)["reason"]
+    assert "tiny/new.py has changed since 1.0" in decision(repository)["reason"]
 
 
 @pytest.mark.parametrize(

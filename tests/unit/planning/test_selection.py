@@ -216,8 +216,7 @@ def github_outputs(project, monkeypatch, *arguments):
     return {name: json.loads(value) for name, _, value in pairs}
 
 
-def test_a_readme_gives_no_jobs_and_a_guard_that_skips_the_matrix(repository, monkeypatch):
-    repository.write({"README.md": ""})
+def test_no_change_gives_no_jobs_and_a_guard_that_skips_the_matrix(repository, monkeypatch):
     outputs = github_outputs(repository, monkeypatch)
     assert (outputs["any"], outputs["matrix"], outputs["stages"]) == (
         False,

@@ -1,10 +1,10 @@
 import pytest
-from support import commit_all, git
+from support import Project, commit_all, git, write_files
 
 from wheelkiln.errors import ConfigError
 from wheelkiln.pipeline import plan_change
 
-OTHER = '[tool.wheelkiln.wheels.other]\nsource = "examples/other"\n'
+OTHER = '[tool.wheelkiln.wheels.other]\nsource = "examples/other"\npaths = ["examples/**"]\n'
 
 
 @pytest.fixture
@@ -22,15 +22,26 @@ def reasons(project, base=None):
 def test_a_change_selects_the_wheel_whose_paths_it_touches(repository):
     assert reasons(repository) == {}
     repository.write({"examples/other/a 'é'.cu": ""})
-    assert reasons(repository) == {"other": "examples/other/a 'é'.cu changed"}
+    assert reasons(repository) == dict.fromkeys(
+        ["tiny", "other"], "examples/other/a 'é'.cu changed"
+    )
     commit_all(repository.root)
     (repository.root / "csrc/answer.c").unlink()
     assert reasons(repository, "HEAD") == {"tiny": "csrc/answer.c changed"}
 
 
-def test_documents_and_our_own_output_select_nothing(repository):
-    repository.write({"README.md": "", "wheelhouse/a.whl": "", ".wheelkiln/report.json": ""})
+def test_our_own_output_selects_nothing_and_a_document_selects_what_can_read_it(repository):
+    repository.write({"wheelhouse/a.whl": "", ".wheelkiln/report.json": ""})
     assert reasons(repository) == {}
+    assert reasons(repository.write({"README.md": ""})) == {"tiny": "README.md changed"}
+
+
+def test_a_file_above_the_project_selects_its_wheel_and_not_its_image(tmp_path):
+    project = Project(tmp_path / "top/python/ops").package("pure").write({"Dockerfile": ""})
+    project.configure("[tool.wheelkiln.images.a]")
+    base = commit_all(tmp_path / "top")
+    write_files(tmp_path, {"top/csrc/a.c": ""})
+    assert reasons(project, base) == {"tiny": "../../csrc/a.c changed"}
 
 
 def test_an_edit_to_a_table_selects_its_wheel(repository):

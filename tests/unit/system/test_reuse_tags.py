@@ -10,6 +10,7 @@ from wheelkiln.launcher import store
 store.KEY_VERSION += sys.argv[1]
 
 from pathlib import Path
+from wheelkiln.buildenv.sources import Source
 from wheelkiln.config.project import load_project
 from wheelkiln.config.request import Request
 from wheelkiln.jobs.image.graph import read_graph
@@ -18,7 +19,8 @@ from wheelkiln.repo.template_fields import read_template_fields
 
 project = load_project(Path.cwd())
 [spec] = read_graph(project, read_template_fields(project, Request()), nightly=False)
-print(store.make_key("a"), inputs_tag(spec, hash_inputs(project, ["Dockerfile"], spec, None)))
+source = Source(Path.cwd(), None, archived=["Dockerfile"], snapshot=Path.cwd())
+print(store.make_key("a"), inputs_tag(spec, hash_inputs(source, spec, None)))
 """
 
 

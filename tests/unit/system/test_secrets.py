@@ -7,7 +7,11 @@ from urllib.parse import quote
 
 import pytest
 
-from wheelkiln.buildenv.secret_variables import inherited_variables, without_upload_variables
+from wheelkiln.buildenv.secret_variables import (
+    hide_configured_secrets,
+    inherited_variables,
+    without_upload_variables,
+)
 from wheelkiln.config.project import read_project
 from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.system import log
@@ -102,3 +106,20 @@ def test_cluster_jobs_keep_only_the_secrets_that_they_need(tmp_path, monkeypatch
 def test_a_github_token_that_no_target_uses_is_inherited(tmp_path, monkeypatch):
     monkeypatch.setenv("GH_TOKEN", "value")
     assert "GH_TOKEN" in inherited_variables(read_project(tmp_path, b"").config)
+
+
+@pytest.mark.parametrize(
+    ("value", "is_hidden"),
+    [
+        ("ghp_madeUpValue", True),
+        ("12345678", True),
+        ("/made/up+base64=", True),
+        ("8.0;9.0+PTX", False),
+        ("/usr/bin:/no/such/folder", False),
+    ],
+)
+def test_a_passed_value_is_hidden_whatever_its_name(tmp_path, monkeypatch, value, is_hidden):
+    monkeypatch.setenv("PLAIN_NAME", value)
+    table = b'[tool.wheelkiln.examples]\npass-env = ["PLAIN_NAME"]'
+    hide_configured_secrets(read_project(tmp_path, table).config)
+    assert redact(f"--auth {value}") == f"--auth {'***' if is_hidden else value}"

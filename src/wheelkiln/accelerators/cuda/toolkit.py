@@ -98,7 +98,7 @@ def install_from_pypi(runtime: Runtime, requirements: list[str], folder: Path, w
     target = ["--target", str(folder), "--python", sys.executable]
     target += ["--python-platform", f"{runtime.platform}-manylinux_2_28"]
     argv = [uv.find_uv_bin(), "pip", "install", *runtime.indexes.arguments, *target, *requirements]
-    process.run(argv, runtime.log, f"fetching {what}", env=runtime.env)
+    process.run(argv, runtime.log, f"fetching {what}", env=runtime.env | runtime.indexes.env())
 
 
 def _from_pypi(runtime: Runtime, cuda: str) -> Path:

@@ -43,7 +43,8 @@ def main(step: str) -> int:
     return 0 if succeeded else 1
 
 
-def _plan(project: Project, _: GivenSecrets) -> bool:
+def _plan(project: Project, secrets: GivenSecrets) -> bool:
+    secrets.export_job_token(project.config)
     plan, outputs = pipeline.plan_for_github(project.root, None, False)
     write_outputs(os.environ["GITHUB_OUTPUT"], outputs)
     for warning in plan.warnings:

@@ -13,8 +13,9 @@ from pathlib import Path
 import requests
 
 from wheelkiln.artifacts.bundle import Bundle, open_bundle
-from wheelkiln.artifacts.static_index import add_to_index
+from wheelkiln.artifacts.static_index import add_to_index, in_wheelhouse
 from wheelkiln.artifacts.wheelhouse import Wheelhouse
+from wheelkiln.config.accept import if_accepted
 from wheelkiln.config.project import TABLE, Project
 from wheelkiln.errors import ConfigError, TransientError, WheelkilnError
 from wheelkiln.jobs.publish.sending import RELEASES_FOLDER
@@ -70,7 +71,7 @@ def deploy(project: Project, token: str) -> None:
     with process.supervision():
         if retry(attempt, _RETRIES, print_text):
             print_text(f"pushed {'the index' if bundle else 'the badges'} to {branch}")
-            _request_build(token)
+            _request_build(project, token)
 
 
 def _was_nightly(project: Project) -> bool:
@@ -96,19 +97,17 @@ def _add_release(project: Project, folder: Path, bundle: Bundle, index: Path) ->
             tag = release_tag(target.table.github_release, bundle.version, bundle.tag)
             server = os.environ.get("GITHUB_SERVER_URL") or "https://github.com"
             wheels = [(folder / f.file, f.built) for f in bundle.files_for(target.name) if f.built]
-            print_text(
-                add_to_index(wheels, index, f"{server}/{repository}/releases/download/{tag}")
-            )
+            downloads = f"{server}/{repository}/releases/download/{tag}"
+            print_text(add_to_index(project, wheels, index, downloads, bundle.commit))
             return
-    wheelhouse = Wheelhouse(project.root)
-    entries = [entry for entry in wheelhouse.entries() if entry.name in publishing.wheels]
-    wheels = [(wheelhouse.folder / entry.file, entry) for entry in entries]
+    built = in_wheelhouse(Wheelhouse(project.root))
+    wheels = [(path, entry) for path, entry in built if entry.name in publishing.wheels]
     if large := [path.name for path, _ in wheels if path.stat().st_size > _LARGEST_FILE]:
         raise WheelkilnError(
             f"the release is out, but GitHub takes no file of over 100 MiB in a branch, such as "
             f"{large[0]}. Add a github-release target, and the index will link to its files."
         )
-    print_text(add_to_index(wheels, index, None))
+    print_text(add_to_index(project, wheels, index, None, bundle.commit))
 
 
 class _PagesBranch:
@@ -151,7 +150,7 @@ class _PagesBranch:
         return process.run(argv, Log(), f"git {argv[1]}", env=self._env, cwd=self.folder).output
 
 
-def _request_build(token: str) -> None:
+def _request_build(project: Project, token: str) -> None:
     """Ask Pages to build, which GitHub doesn't promise after a push with the job's own token."""
     env = os.environ
     url = f"{env['GITHUB_API_URL']}/repos/{env['GITHUB_REPOSITORY']}/pages/builds"
@@ -159,8 +158,8 @@ def _request_build(token: str) -> None:
         headers = {"Authorization": f"Bearer {token}"}
         http.HttpClient().request("POST", url, headers=headers).raise_for_status()
     except requests.RequestException as error:
-        annotate_warning(
-            "pages",
+        problem = (
             f"the branch is pushed, but Pages didn't build it ({http.describe_failure(error)}). "
-            "In the repository's settings, have Pages deploy from that branch.",
+            "In the repository's settings, have Pages deploy from that branch."
         )
+        annotate_warning("pages", if_accepted(project.config, "unbuilt-pages", problem))

@@ -8,7 +8,7 @@ from wheelkiln.buildenv.secret_variables import build_variables, passed_variable
 from wheelkiln.config.project import TABLE, check_variables
 from wheelkiln.config.schema import Config, Registry
 from wheelkiln.errors import ConfigError
-from wheelkiln.launcher.api import remote_secret_variables
+from wheelkiln.remote_cache import base as remote_cache
 from wheelkiln.report.github import annotate_warning
 from wheelkiln.system.log import hide
 
@@ -44,7 +44,7 @@ def _names_for_builds(config: Config) -> set[str]:
     names = passed_variables(config) | build_variables(config)
     if config.cache.remote:
         # A session token expires, so nobody stores one.
-        names |= set(remote_secret_variables(config.cache.remote)) - {"AWS_SESSION_TOKEN"}
+        names |= set(remote_cache.secret_variables(config.cache.remote)) - {"AWS_SESSION_TOKEN"}
     return {n for n in names if n == "GITHUB_TOKEN" or not n.startswith(_SET_BY_THE_RUNNER)}
 
 

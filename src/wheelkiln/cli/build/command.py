@@ -109,7 +109,7 @@ class _Build:
         installation = self._environment.installation
         request = session_parser("wheels").read(["--jobs", options.jobs] if options.jobs else [])
         name, table = read_spec(options.spec, self._root, host.indexes)
-        sources = Sources(host.cache, host.indexes, self._terminal.warn, {}, self._root)
+        sources = Sources(host.cache, host.indexes, self._root)
         source = sources.get(parse_source(table["source"], self._root, "SPEC"), host.log)
         framework = self._choose_framework(name, source)
         version = self._choose_cuda(framework)

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from wheelkiln.config.project import normalise, project_name, read_project
-from wheelkiln.repo import tree
 from wheelkiln.repo.backends.base import PackageFolder
 from wheelkiln.repo.backends.name import declared_name
 from wheelkiln.repo.git import current_branch, git_line
+from wheelkiln.repo.listing import list_files
 from wheelkiln.repo.snapshot import Snapshot
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.files import decode_text
@@ -49,7 +49,7 @@ def survey(root: Path) -> Survey:
     """Inspect the repository at `root`."""
     config = read_project(root, _read(root / "pyproject.toml")).config
     package = PackageFolder(Snapshot(root), root.resolve())
-    files = tree.list_files(root, Cache().root, lambda _: None)
+    files = list_files(root, Cache().root)
     own = [file for file in files if not _THIRD_PARTY.search(file)]
     scripts = [file for file in own if file.endswith("/test_ci.sh") and file.count("/") > 1]
     example_roots = [script.partition("/")[0] for script in scripts]
@@ -82,7 +82,7 @@ def survey(root: Path) -> Survey:
 
 def uses_lfs(root: Path) -> bool:
     """Return whether any `.gitattributes` in the project stores files in Git LFS."""
-    files = tree.list_files(root, Cache().root, lambda _: None)
+    files = list_files(root, Cache().root)
     texts = (_read(root / file) for file in files if Path(file).name == ".gitattributes")
     return any(re.search(r"(?m)^[^#\n]*\sfilter=lfs\b", decode_text(text)) for text in texts)
 

@@ -3,12 +3,15 @@
 import os
 import re
 import shlex
+from itertools import takewhile
 from typing import NamedTuple
 
+from wheelkiln.buildenv.shell import STRICT_OPTIONS, strict_shell
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.runtime.base import Runtime
 
 _SHELL = re.compile(r"(?:a|ba|da|k|z)?sh")
+_SHELL_CALL = re.compile(rf"(?<!\S)(?:[^\s=]*/)?(?P<name>{_SHELL.pattern})(?!\S)")
 _PYTHON = re.compile(r"python[\d.]*t?")
 # `env -S` only splits its argument into words, unless that holds escapes or variables.
 _PLAIN_SPLIT = re.compile(r"^(?:-S|--split-string=?)(?=[^$\\]*$)")
@@ -30,14 +33,28 @@ class ScriptInterpreter(NamedTuple):
         """Whether the script is in Python."""
         return self._names(_PYTHON)
 
-    def command(self, runtime: Runtime, script: str) -> list[str]:
-        """Return the command that runs the script. It needs no executable bit.
+    def command(self, runtime: Runtime, script: str, code: str) -> list[str]:
+        """Return the command that runs the script, whose text is `code`.
 
-        A path that this runtime lacks, such as /usr/local/bin/bash, is looked up on PATH.
+        The script needs no executable bit. A path that this runtime lacks, such as
+        /usr/local/bin/bash, is looked up on PATH. A shell stops at the first failure.
         """
         is_missing = "/" in self.program and not runtime.which(self.program)
-        program = os.path.basename(self.program) if is_missing else self.program
-        return [program, *self.arguments, script]
+        words = [os.path.basename(self.program) if is_missing else self.program, *self.arguments]
+        for index, word in enumerate(words if self.is_shell else []):
+            # With `env -S`, one word may hold the whole command.
+            if call := _SHELL_CALL.search(word):
+                is_plain_sh = call["name"] in ("sh", "ash", "dash")
+                shell = strict_shell(runtime, code) if is_plain_sh else [call[0], *STRICT_OPTIONS]
+                if call[0] != word:
+                    words[index] = word[: call.start()] + " ".join(shell) + word[call.end() :]
+                    break
+                # bash takes long options only before short ones. The script's own `+e` comes last.
+                rest = words[index + 1 :]
+                long = list(takewhile(lambda option: re.match(r"--\w", option), rest))
+                words[index:] = [shell[0], *long, *shell[1:], *rest[len(long) :]]
+                break
+        return [*words, script]
 
     def _names(self, pattern: re.Pattern[str]) -> bool:
         words = " ".join([self.program, *self.arguments]).split()

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
+from wheelkiln.config.accept import if_accepted
 from wheelkiln.config.decode import child
 from wheelkiln.config.project import TABLE, Project, examples_root
 from wheelkiln.config.schema import Config
@@ -90,17 +91,18 @@ class ExampleKind(JobKind):
         yield partial(run_example, run_context, self._examples)
 
     def _check_table(self, names: list[str]) -> None:
-        """Refuse or warn of a missing root folder, and warn of overrides for no example."""
+        """Refuse a missing root folder, and overrides for no example."""
         project = self.context.project
-        if problem := why_no_root(project):
-            if self.is_asked_for:
-                raise ConfigError(problem)
-            if "examples" in project.table:
-                self._warnings.append(problem)
+        problem = why_no_root(project)
+        if problem and (self.is_asked_for or "examples" in project.table):
+            raise ConfigError(problem)
         for name in project.config.examples.overrides:
             if name not in names:
                 key = child(f"{_WHERE}.overrides", name)
-                self._warnings.append(f"{key} has no effect: {_no_such_example(name, names)}")
+                problem = f"{key} has no effect: {_no_such_example(name, names)}"
+                self._warnings.append(
+                    if_accepted(project.config, "unused-key", problem, ConfigError)
+                )
 
     def _reasons(self, names: list[str]) -> dict[str, str]:
         """Return why each selected example is selected."""

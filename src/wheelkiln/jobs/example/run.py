@@ -34,8 +34,6 @@ def run_example(
         is_shell=interpreter.is_shell,
         is_python=interpreter.is_python,
     )
-    if interpreter.is_shell and is_idle(script):
-        job_context.warn(f"{shown} tests nothing: it runs none of the example")
     image = environments.image_of(example.place, job_context)
 
     @contextmanager
@@ -49,6 +47,11 @@ def run_example(
             layer = add_layer(runtime, base, runtime.work / "env")
             path = base.search_path(layer.path / "bin", runtime.env["PATH"])
             env = {"VIRTUAL_ENV": str(layer.path), "PATH": path}
-            yield ScriptCommand(runtime, interpreter.command(runtime, EXAMPLE_SCRIPT), env, folder)
+            argv = interpreter.command(runtime, EXAMPLE_SCRIPT, script)
+            yield ScriptCommand(runtime, argv, env, folder, layer.site)
 
-    return run_script(run_context, job_context, EXAMPLE_SCRIPT, example.settings, image, set_up)
+    outcome = run_script(run_context, job_context, EXAMPLE_SCRIPT, example.settings, image, set_up)
+    if outcome.status == "passed" and interpreter.is_shell and is_idle(script):
+        detail = f"{shown} tests nothing: it runs none of the example"
+        return outcome._replace(status="skipped", detail=detail)
+    return outcome

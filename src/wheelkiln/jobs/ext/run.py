@@ -12,7 +12,7 @@ from wheelkiln.buildenv.compilers import BuildLayout, Compilers
 from wheelkiln.buildenv.failed_build import explain_build, run_build
 from wheelkiln.buildenv.installation import Installation, pip_commands, write_commands
 from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.buildenv.source_tree import outermost_folder
+from wheelkiln.buildenv.shell import shell_command
 from wheelkiln.buildenv.startup_hook import install_startup_hook
 from wheelkiln.buildenv.variables import input_variables
 from wheelkiln.config.globs import PathFilter
@@ -23,11 +23,12 @@ from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.frameworks.base import InstalledFramework, PythonCommand
 from wheelkiln.model.results import Outcome
 from wheelkiln.repo import tree
+from wheelkiln.repo.listing import list_files, outermost_folder
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.runtime.host import BUILD_VARIABLES
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system.files import OUTPUT_FOLDER
-from wheelkiln.system.hashing import make_key
+from wheelkiln.system.hashing import file_digest, make_key
 from wheelkiln.system.process import CommandFailed
 
 from .extension import WHERE, Extension, default_paths
@@ -62,6 +63,10 @@ def run_ext(run_context: RunContext, extension: Extension, job_context: JobConte
         ),
     ):
         return _Install(run_context, extension, job_context, runtime, installation).run()
+
+
+def _is_linked(path: Path) -> bool:
+    return path.is_symlink() and path.is_file()
 
 
 class _Install:
@@ -103,12 +108,14 @@ class _Install:
             toolchain = self._find_toolchain()
             self._build(toolchain)
         self._reread_installation()
-        self._stamp.passed(f"{inputs} {self._environment_key(toolchain)}", self._files_read())
+        files_read = self._files_read()
         wrote_library = any(".so" in Path(name).suffixes for name in self._stamp.written)
         compile_stats = self._job_context.compile_stats
         if not (wrote_library or (compile_stats and compile_stats.files_done)):
             variable = self._extension.table.variable
-            self._job_context.warn(f"the install compiled nothing. Does the build read {variable}?")
+            problem = f"the install compiled nothing. Does the build read {variable}?"
+            self._run_context.accept("nothing-compiled", problem, self._job_context)
+        self._stamp.passed(f"{inputs} {self._environment_key(toolchain)}", files_read)
         return Outcome("passed", f"installed in {where}")
 
     def _is_current(self, inputs: str) -> bool:
@@ -133,14 +140,15 @@ class _Install:
         written = self._stamp.written
         files = [
             name
-            for name in tree.list_files(
-                self._root, self._run_context.cache.root, self._job_context.warn
-            )
+            for name in list_files(self._root, self._run_context.cache.root)
             if name not in written and any(paths.matches(name) for paths in filters)
         ]
         settings = msgspec.to_builtins(msgspec.structs.replace(table, paths=None, archs=None))
         settings["env"] = input_variables(table, self._run_context.cache)
-        return make_key(__version__, str(self._root), settings, tree.hash_files(self._root, files))
+        # The build runs in the checkout, where it reads through links.
+        linked = [file_digest(path) for path in map(self._root.joinpath, files) if _is_linked(path)]
+        content = tree.hash_files(self._root, files)
+        return make_key(__version__, str(self._root), settings, content, linked)
 
     def _environment_key(self, toolchain: Toolchain) -> str:
         """Return a digest of the Python environment, the framework and the toolchain."""
@@ -234,12 +242,13 @@ class _Install:
             python = PythonCommand(self._runtime, installation.executable, self._activation())
             env = framework.build_variables(python, toolchain.cuda, toolchain.archs) | env
         command = table.command or _DEFAULT_COMMAND
+        argv = shell_command(self._runtime, command, self._source)
 
         def install() -> None:
             if compilers.cuda_home and not (framework and framework.loads_cuda_runtime):
                 # Nothing will have loaded CUDA's libraries, so the binary must find them itself.
                 env["LD_RUN_PATH"] = os.pathsep.join(compilers.cuda_home.real_library_folders)
-            self._runtime.run(["sh", "-ec", command], command, env=env, cwd=self._source)
+            self._runtime.run(argv, command, env=env, cwd=self._source)
 
         job_context.enter("building", compiles=True)
         run_build(install, compilers, job_context, partial(self._explain, compilers))

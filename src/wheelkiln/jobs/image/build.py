@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from wheelkiln.buildenv.left_out import advice_on_inputs
 from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.buildenv.sources import Source
 from wheelkiln.config.project import parse_size
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.model.image_result import ImageResult
-from wheelkiln.repo import tree
 from wheelkiln.repo.git import commit_of, git_line
 from wheelkiln.runtime.buildx import DockerBuild
 from wheelkiln.scheduler.job_context import JobContext
@@ -32,10 +33,16 @@ class ImageBuild:
     """The build of one image cell. `inputs` is the hash that names the result."""
 
     def __init__(
-        self, run_context: RunContext, spec: ImageSpec, inputs: str, job_context: JobContext
+        self,
+        run_context: RunContext,
+        spec: ImageSpec,
+        source: Source,
+        inputs: str,
+        job_context: JobContext,
     ) -> None:
         self._run_context = run_context
         self._spec = spec
+        self._source = source
         self._inputs = inputs
         self._job_context = job_context
         self._fell_back = False
@@ -63,9 +70,7 @@ class ImageBuild:
             )
 
             def build(cache: list[str]) -> None:
-                self._run_context.runtimes.buildx.build(
-                    recipe, options + cache, job_context.log, job_context.warn
-                )
+                self._run_context.docker_build(recipe, options + cache, job_context)
 
             if not (table.cache == "registry" and pushes):
                 return build(inline)
@@ -124,30 +129,29 @@ class ImageBuild:
 
     @contextmanager
     def _context(self, wheels: list[Path]) -> Iterator[tuple[Path, Path]]:
-        """Yield the build context and the Dockerfile.
+        """Yield the build context and the Dockerfile, in a copy of the image's inputs.
 
-        An image that takes wheels gets a copy of its context with only those wheels, since the
-        project's wheelhouse holds the wheels of every cell.
+        An image that takes wheels finds just those in the context's `wheelhouse`.
         """
-        run_context, table = self._run_context, self._spec.table
-        context = run_context.project.root / table.context
-        dockerfile = run_context.project.root / dockerfile_of(table)
-        if not context.is_dir():
-            raise WheelkilnError(f"{where_of(self._spec.name)}.context: there is no {context}.")
-        if not wheels:
-            yield context, dockerfile
-            return
-        copy = run_context.folder / self._spec.id
+        table, source, log = self._spec.table, self._source, self._job_context.log
+        if not (self._run_context.project.root / table.context).is_dir():
+            raise WheelkilnError(
+                f"{where_of(self._spec.name)}.context: there is no {table.context}."
+            )
+        copy, start = self._run_context.folder / self._spec.id, log.size()
         try:
-            (copy / "context/wheelhouse").mkdir(parents=True)
-            files = tree.list_files(context, run_context.cache.root, self._job_context.warn)
-            tree.copy_files(context, files, copy / "context")
-            for wheel in wheels:
-                shutil.copy(wheel, copy / "context/wheelhouse")
-            rules = (Path(f"{dockerfile}.dockerignore"), context / ".dockerignore")
-            ignored = next((file.read_bytes() for file in rules if file.is_file()), b"")
-            (copy / "Dockerfile.dockerignore").write_bytes(ignored + b"\n!wheelhouse\n")
-            yield copy / "context", Path(shutil.copyfile(dockerfile, copy / "Dockerfile"))
+            root = source.stage(copy, log)
+            context, dockerfile = root / table.context, root / dockerfile_of(table)
+            context.mkdir(parents=True, exist_ok=True)
+            if wheels:
+                _add_wheels(wheels, context, dockerfile)
+            yield context, dockerfile
+        except CommandFailed as failure:
+            assert source.tree
+            advice = advice_on_inputs(
+                source.tree, copy, log.read_from(start), where_of(self._spec.name)
+            )
+            raise WheelkilnError("\n".join([str(failure), *advice])) from None
         finally:
             remove_tree(copy)
 
@@ -170,3 +174,14 @@ class ImageBuild:
                     f"{self._spec.name} needs about {size(need)}, and Docker's disk has "
                     f"{size(free)} free. `docker system prune` makes room."
                 )
+
+
+def _add_wheels(wheels: list[Path], context: Path, dockerfile: Path) -> None:
+    """Copy wheels into a context, and keep its ignore file from leaving them out."""
+    (context / "wheelhouse").mkdir(exist_ok=True)
+    for wheel in wheels:
+        shutil.copy(wheel, context / "wheelhouse")
+    # https://docs.docker.com/build/concepts/context/#filename-and-location
+    for rules in (Path(f"{dockerfile}.dockerignore"), context / ".dockerignore"):
+        if rules.is_file():
+            rules.write_bytes(rules.read_bytes() + b"\n!wheelhouse\n")

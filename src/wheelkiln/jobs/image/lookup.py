@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+from wheelkiln.buildenv.sources import Source
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.config.project import Project
 from wheelkiln.repo import tree
@@ -15,7 +16,7 @@ from wheelkiln.system.hashing import make_key
 from wheelkiln.system.log import Log
 
 from .graph import ImageSpec
-from .tables import dockerfile_of, watched_paths
+from .tables import watched_paths
 
 INPUTS_LABEL = "wheelkiln.inputs"
 REVISION_LABEL = "org.opencontainers.image.revision"
@@ -23,14 +24,15 @@ _KEY_VERSION = 1
 _MOST_CANDIDATES = 20
 
 
-def hash_inputs(project: Project, files: list[str], spec: ImageSpec, others: object) -> str:
-    """Return the hash that names an image's build. `others` stands for its bases and wheels.
-
-    The matrix file counts only through this cell's values, so a new cell rebuilds no other.
-    """
-    table = spec.table
-    own = {*filter(_input_filter(project, spec), files), dockerfile_of(table)}
-    content = tree.hash_files(project.root, sorted(own))
+def hash_inputs(source: Source, spec: ImageSpec, others: object) -> str:
+    """Return the hash that names an image's build. `others` stands for its bases and wheels."""
+    assert source.snapshot
+    table, root = spec.table, source.snapshot / source.subdirectory
+    root.mkdir(parents=True, exist_ok=True)
+    names = (os.path.relpath(source.snapshot / name, root) for name in source.files)
+    content = tree.hash_files(root, sorted(names))
+    if ".git" in (table.paths or []):
+        content += source.git_state
     settings = [table.target, os.path.normpath(table.context), spec.platforms, spec.stable_settings]
     return make_key(_KEY_VERSION, content, settings, sorted(table.secrets), others)[:32]
 
@@ -73,13 +75,6 @@ def find_by_commit(
     return None
 
 
-def _input_filter(project: Project, spec: ImageSpec) -> Callable[[str], bool]:
-    """Return a function that tells whether a path is one of the image's inputs."""
-    watched, ignored = PathFilter(watched_paths(spec.table)), PathFilter(project.config.ignore)
-    matrix = os.path.normpath(spec.table.matrix) if isinstance(spec.table.matrix, str) else None
-    return lambda path: watched.matches(path) and not ignored.matches(path) and path != matrix
-
-
 def _distance(project: Project, commit: str) -> int | None:
     """Return how many commits HEAD is ahead of a commit, or None if that is no ancestor."""
     counts = git_line(project.root, "rev-list", "--left-right", "--count", f"{commit}...HEAD")
@@ -93,17 +88,17 @@ def _is_unchanged_since(project: Project, spec: ImageSpec, commit: str) -> bool:
     then = config_at(project, commit)
     if paths is None or then is None:
         return False
-    ignored = PathFilter(project.config.ignore)
-    for image in _with_bases(spec):
+    for image in with_bases(spec):
         watched = PathFilter(watched_paths(image.table))
-        if any(watched.matches(path) and not ignored.matches(path) for path in paths):
+        if any(map(watched.matches, paths)):
             return False
         if image.table.wheel or then.images.get(image.name, image.table) != image.table:
             return False
     return True
 
 
-def _with_bases(spec: ImageSpec | None) -> Iterator[ImageSpec]:
+def with_bases(spec: ImageSpec | None) -> Iterator[ImageSpec]:
+    """Yield an image, and then each that it is built on."""
     while spec:
         yield spec
         spec = spec.base

@@ -44,6 +44,7 @@ class ImageKind(JobKind):
         self._pushes = _should_push(context.project, context.request)
         self._reasons: dict[str, str] = {}
         """Why each selected cell is selected, by job id."""
+        self._wheel_ids: dict[str, list[str]] = {}
         self._withheld_tests: list[Skipped] = []
         self._matcher = CellMatcher()
 
@@ -113,7 +114,15 @@ class ImageKind(JobKind):
                     f"match {spec.tag} on {platform}, and one must. Give the image the wheel's "
                     "framework and cuda axes."
                 )
-        return msgspec.structs.replace(job, needs=[*job.needs, *(wheel.id for wheel in found)])
+        self._wheel_ids[job.id] = ids = [wheel.id for wheel in found]
+        # A wheel leaves in an image only once it has passed its tests.
+        tests = candidates["test", spec.table.wheel] if self._pushes else []
+        test_ids = [test.id for test in tests if test.verifies in ids]
+        # Otherwise the wheel's compile would join the image behind the tests, on their GPU runner.
+        placement = job.placement._replace(collects=bool(test_ids))
+        return msgspec.structs.replace(
+            job, needs=[*job.needs, *ids, *test_ids], placement=placement
+        )
 
     def skipped(self, planned: Sequence[Job]) -> list[Skipped]:
         context = self.context
@@ -130,6 +139,7 @@ class ImageKind(JobKind):
         jobs = ImageJobs(
             run_context,
             self._specs,
+            self._wheel_ids,
             context.fields,
             pushes=self._pushes,
             nightly=context.is_nightly,
@@ -150,7 +160,11 @@ class ImageKind(JobKind):
         if not table.default:
             return None
         chosen = (f"{field} was set" for field in used if field in self.context.fields.chosen)
-        return change.touches(watched_paths(table)) or change.edits(settings) or next(chosen, None)
+        return (
+            change.touches_inputs(watched_paths(table))
+            or change.edits(settings)
+            or next(chosen, None)
+        )
 
     def _image_job(self, spec: ImageSpec) -> Job:
         reason = self._reasons.get(spec.id)

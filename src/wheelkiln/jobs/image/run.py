@@ -2,26 +2,26 @@
 
 import re
 import threading
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 
+from wheelkiln.artifacts.gate import require_shippable
 from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.buildenv.sources import Source
 from wheelkiln.config.request import repeat_command
 from wheelkiln.config.templates import TemplateFields
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.model.cell import docker_platform
 from wheelkiln.model.image_result import ImageResult, part_id
 from wheelkiln.model.results import ImageSummary, Outcome
-from wheelkiln.repo import tree
 from wheelkiln.runtime.engines import Unavailable
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system.log import Log
 
 from .build import ImageBuild
 from .graph import ImageSpec
-from .lookup import find_by_commit, hash_inputs, inputs_tag
+from .lookup import find_by_commit, hash_inputs, inputs_tag, with_bases
 from .references import parse_reference
-from .tables import dockerfile_of, native_platform, where_of
+from .tables import dockerfile_of, input_paths, native_platform, watched_paths, where_of
 from .testing import run_test
 
 
@@ -32,12 +32,15 @@ class ImageJobs:
         self,
         run_context: RunContext,
         specs: Mapping[str, ImageSpec],
+        wheel_ids: Mapping[str, Sequence[str]],
         fields: TemplateFields,
         *,
         pushes: bool,
         nightly: bool,
     ) -> None:
         self._specs = specs
+        self._wheel_ids = wheel_ids
+        """The wheel jobs whose files each image takes, by its id."""
         self._nightly = nightly
         self._run_context = run_context
         self._fields = fields
@@ -91,10 +94,12 @@ class ImageJobs:
             self._run_context.runtimes.buildx,
             job_context.log,
         )
-        if not (run_context.project.root / dockerfile_of(spec.table)).is_file():
+        source = run_context.sources.frozen(self._source(spec), run_context.folder)
+        assert source.snapshot
+        if not (source.snapshot / source.subdirectory / dockerfile_of(spec.table)).is_file():
             raise WheelkilnError(
-                f"there is no {dockerfile_of(spec.table)}. Correct the context or the dockerfile "
-                f"of {where_of(spec.name)}."
+                f"there is no {dockerfile_of(spec.table)}, or git ignores it. Correct the context "
+                f"or the dockerfile of {where_of(spec.name)}."
             )
         bases = {arg: self._from_outside(name, job_context) for arg, name in spec.outside.items()}
         if spec.base:
@@ -104,24 +109,23 @@ class ImageJobs:
         ]
         others = [{argument: base.identity for argument, base in sorted(bases.items())}]
         date = self._fields.fields["date"]() if self._nightly else None
-        inputs = hash_inputs(
-            run_context.project, self._files, spec, [others, [w.sha256 for w in wheels], date]
-        )
+        inputs = hash_inputs(source, spec, [others, [w.sha256 for w in wheels], date])
         pushes = self._pushes and not spec.is_local
+        if pushes:
+            self._require_shippable(spec)
         elsewhere = self._built_elsewhere(spec, inputs, pushes=pushes)
         local = {
             platform: inputs_tag(spec, inputs, platform)
             for platform in spec.platforms
             if self._only_platform in (None, platform) and platform not in elsewhere
         }
-        if self._pushes and spec.is_local and run_context.request.push:
-            job_context.warn(
-                f"{spec.name} is not pushed: {where_of(spec.name)} names no repository"
-            )
+        if run_context.request.push and spec.is_local and not self._serves_other_jobs(spec):
+            problem = f"{spec.name} is not pushed: {where_of(spec.name)} names no repository."
+            run_context.accept("unpushed-image", problem, job_context)
         missing = [platform for platform, tag in local.items() if not buildx.local(tag, log)]
         if (missing or pushes) and (digest := self._in_registry(spec, inputs, pushes, job_context)):
             return ImageResult(spec.repository, inputs, digest), True
-        build = ImageBuild(run_context, spec, inputs, job_context)
+        build = ImageBuild(run_context, spec, source, inputs, job_context)
         # An image to push is always built now, since a pull request may have made the local copy.
         for platform in local if pushes else missing:
             files = [
@@ -145,11 +149,28 @@ class ImageJobs:
             if part and part.identity == inputs and (pushes or platform != native_platform())
         }
 
-    @cached_property
-    def _files(self) -> list[str]:
-        return tree.list_files(
-            self._run_context.project.root, self._run_context.cache.root, lambda _: None
-        )
+    def _source(self, spec: ImageSpec) -> Source:
+        has_git = ".git" in (spec.table.paths or [])
+        return self._run_context.sources.of_project(input_paths(spec.table), has_git=has_git)
+
+    def _serves_other_jobs(self, spec: ImageSpec) -> bool:
+        """Return whether an image is the base of another, or the builder of a wheel."""
+        wheels = self._run_context.project.config.wheels.values()
+        bases = {other.base.name for other in self._specs.values() if other.base}
+        return spec.name in bases or any(wheel.builder == spec.name for wheel in wheels)
+
+    def _require_shippable(self, spec: ImageSpec) -> None:
+        """Ask the gate about an image, the images that it is built on, and all their wheels."""
+        run_context = self._run_context
+        uncommitted, wheels = {}, []
+        for image in (image for image in with_bases(spec) if not image.given):
+            files = run_context.sources.of_project(watched_paths(image.table)).tree
+            assert files
+            uncommitted[image.name] = [files.pattern_path(name) for name in files.uncommitted]
+            for id in self._wheel_ids.get(image.id, ()):
+                if entry := run_context.wheels.get(id):
+                    wheels.append((run_context.wheelhouse.folder / entry.file, entry))
+        require_shippable(run_context.project, wheels, images=uncommitted)
 
     def _in_registry(
         self, spec: ImageSpec, inputs: str, pushes: bool, job_context: JobContext
@@ -209,6 +230,7 @@ class ImageJobs:
         platform = native_platform() if native_platform() in spec.platforms else spec.platforms[0]
         source = built.reference(platform)
         if self._pushes and built.digest:
+            self._require_shippable(spec)
             buildx.point(spec.references, [source], log)
             job_context.details.pushed = spec.references
             return

@@ -33,15 +33,27 @@ def dockerfile_of(table: ImageTable) -> str:
     return os.path.normpath(table.dockerfile or os.path.join(table.context, "Dockerfile"))
 
 
+def input_paths(table: ImageTable) -> list[str]:
+    """Return the patterns of an image's inputs: what it can read, and what selects and outdates it.
+
+    The matrix file is none: it counts through a cell's values, so a new cell rebuilds no other.
+    """
+    context = escape(folder_in_project(table.context, "context"))
+    own = [f"{context}**", "!../**"] if table.paths is None else table.paths
+    dockerfile = escape(dockerfile_of(table))
+    matrix = [f"!{pattern}" for pattern in _matrix_file(table)]
+    return [*own, *matrix, dockerfile, f"{dockerfile}.dockerignore", f"{context}.dockerignore"]
+
+
 def watched_paths(table: ImageTable) -> list[str]:
     """Return the patterns of the paths whose changes select an image."""
-    if table.paths is not None or table.given:
+    if table.given:
         return table.paths or []
-    files = [dockerfile_of(table)]
-    if isinstance(table.matrix, str):
-        files.append(table.matrix)
-    context = escape(folder_in_project(table.context, "context"))
-    return [f"{context}**", *(escape(os.path.normpath(file)) for file in files)]
+    return [*input_paths(table), *_matrix_file(table)]
+
+
+def _matrix_file(table: ImageTable) -> list[str]:
+    return [escape(os.path.normpath(table.matrix))] if isinstance(table.matrix, str) else []
 
 
 def bases_of(table: ImageTable) -> list[str]:

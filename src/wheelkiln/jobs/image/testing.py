@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.buildenv.shell import shell_command
 from wheelkiln.buildenv.user_script import ScriptCommand, run_script
 from wheelkiln.model.results import Outcome
 from wheelkiln.scheduler.job_context import JobContext
@@ -29,7 +30,12 @@ def run_test(
         with run_context.runtimes.open(image, job_context, container_args) as runtime:
             runtime.env = {"PATH": runtime.env["PATH"]}
             folder = Path(settings.get("WorkingDir") or "/")
-            yield ScriptCommand(runtime, ["sh", "-ec", command], dict(runtime.env), folder)
+            env = dict(runtime.env)
+            # The plug-in that counts tests is added to the image's own PYTHONPATH.
+            variables = dict(text.partition("=")[::2] for text in settings.get("Env") or [])
+            env["PYTHONPATH"] = variables.get("PYTHONPATH", "")
+            argv = shell_command(runtime, command, folder, runtime.read_small_file)
+            yield ScriptCommand(runtime, argv, env, folder)
 
     return run_script(
         run_context, job_context, command, test_settings(spec.name, spec.table), image, set_up

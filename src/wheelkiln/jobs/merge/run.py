@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -16,7 +15,6 @@ from wheelkiln.artifacts.manifest import ManifestEntry, framework_fields
 from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.buildenv.needed_wheels import asked_for, copy_wheels
 from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.config.patches import read_patches
 from wheelkiln.config.request import repeat_command
 from wheelkiln.errors import DiskFull, WheelkilnError
 from wheelkiln.matrix.wheel_targets import WheelTarget
@@ -83,6 +81,7 @@ class _Merge:
         self._serves_other_pythons = serves_other_pythons
         self._entries = [run_context.wheels[target.id] for target in cells]
         self._settings = merge_settings(cells[0].wheel)
+        self._departures = sorted({text for entry in self._entries for text in entry.departures})
         made_from = [[entry.cell, entry.sha256, entry.inputs] for entry in self._entries]
         self._inputs = make_key(__version__, made_from, self._settings, serves_other_pythons)
 
@@ -91,7 +90,9 @@ class _Merge:
         wheelhouse = self._run_context.wheelhouse
         for entry in wheelhouse.complete_entries():
             if entry.holds and entry.inputs == self._inputs:
-                return wheelhouse.reuse(entry, self._entries[-1].source, self._settings)
+                return wheelhouse.reuse(
+                    entry, self._entries[-1].source, self._settings, self._departures
+                )
         return None
 
     def make(self) -> ManifestEntry:
@@ -102,7 +103,7 @@ class _Merge:
             by_sha256 = self._unpack(folder)
             variants = list(by_sha256.values())
             layout = MergeLayout(variants)
-            self._warn_of_partial_files(layout)
+            self._check_partial_files(layout)
             filename = merged_filename(variants, serves_other_pythons=self._serves_other_pythons)
             wheel = folder / filename
             if filename == self._entries[0].file:
@@ -130,13 +131,14 @@ class _Merge:
                 variants[entry.sha256] = unpack_variant(wheel, target.cell, contents)
         return variants
 
-    def _warn_of_partial_files(self, layout: MergeLayout) -> None:
+    def _check_partial_files(self, layout: MergeLayout) -> None:
         if paths := layout.in_some_variants():
-            self._job_context.warn(
+            problem = (
                 f"only some cells of {self._cells[0].name} have {counted(len(paths), 'file')}, "
                 f"such as {paths[0]}. In the merged wheel the path exists under every cell, which "
-                "misleads code that only checks for it"
+                "misleads code that only checks for it."
             )
+            self._run_context.accept("partial-files", problem, self._job_context)
 
     @contextmanager
     def _set_up(self, target: WheelTarget, entry: ManifestEntry) -> Iterator[CellBuild]:
@@ -144,10 +146,7 @@ class _Merge:
         run_context, job_context = self._run_context, self._job_context
         runtimes = run_context.runtimes
         image = runtimes.require_image(entry.image.name, job_context) if entry.image else None
-        source = replace(
-            run_context.sources.get(target.source, job_context.log),
-            patches=read_patches(run_context.project, target.name, target.wheel),
-        )
+        source = run_context.source_of(target, job_context.log)
         with runtimes.open(image, job_context) as runtime:
             frozen = run_context.sources.frozen(source, run_context.folder)
             needed = copy_wheels(run_context.wheelhouse, entry.needs, runtime.work)
@@ -186,6 +185,7 @@ class _Merge:
             checks=checks,
             settings=self._settings,
             files_read=sorted({file for entry in entries for file in entry.files_read}),
+            departures=self._departures,
             needs=[],
             built_for=None,
             holds=[entry.held for entry in entries],

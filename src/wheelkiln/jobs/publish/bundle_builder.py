@@ -5,19 +5,16 @@ import tempfile
 from pathlib import Path
 
 from wheelkiln.artifacts.bundle import BundleFile
-from wheelkiln.artifacts.contents import missing_from_sdist
 from wheelkiln.artifacts.manifest import ManifestEntry
 from wheelkiln.artifacts.wheelfile import without_cell
 from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.buildenv.sdist import HOW_TO_ADD_FILES
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.matrix.cells import cell_title, make_cell
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system.hashing import file_digest
-from wheelkiln.system.units import counted
 
-from .rules import abridged
+from .sdist_check import require_in_sdist
 from .sdists import obtain_sdist
 from .settings import TargetSettings
 
@@ -48,7 +45,7 @@ class BundleBuilder:
         """Build a package's sdist, once, and return its file name. Add its wheels first."""
         name, run_context = wheel.name, self._run_context
         if name not in self._sdists:
-            source = run_context.sources.get(wheel.source, job_context.log)
+            source = run_context.source_of(wheel, job_context.log)
             with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
                 sdist = obtain_sdist(run_context, wheel, Path(scratch), job_context)
                 self._sdists[name] = self._add(sdist, name, None, optional=False)
@@ -73,12 +70,7 @@ class BundleBuilder:
                     f"{sdist.file} and {wheel.file} are not one release. Have the build take "
                     "its name and version from the version file alone."
                 )
-        if missing := missing_from_sdist(self._folder / sdist.file, files_read):
-            raise WheelkilnError(
-                f"nobody could build {sdist.file}: it lacks {counted(len(missing), 'file')} that "
-                f"the wheels were compiled from: {abridged(missing)}. To add a file, "
-                f"{HOW_TO_ADD_FILES}."
-            )
+        require_in_sdist(self._folder / sdist.file, files_read)
 
     def _add(self, path: Path, title: str, built: ManifestEntry | None, optional: bool) -> str:
         """Move a file into the bundle, and return its name. `title` says what built it."""

@@ -1,14 +1,16 @@
 """Decides from git and the CI event alone whether this commit is to be published."""
 
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from packaging.version import Version
 
+from wheelkiln.config.decode import parse_toml, value_at
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.config.project import TABLE, Project
 from wheelkiln.config.release import PUBLISH_TABLE
 from wheelkiln.config.request import Request
-from wheelkiln.errors import WheelkilnError
+from wheelkiln.errors import ConfigError, WheelkilnError
 from wheelkiln.repo import version_file as versions
 from wheelkiln.repo.change import Change
 from wheelkiln.repo.ci_event import Event, read_event, why_untrusted
@@ -16,11 +18,13 @@ from wheelkiln.repo.git import (
     commit_of,
     complaint,
     current_branch,
+    file_at,
     is_shallow,
     why_git_fails,
 )
 from wheelkiln.repo.paths import changed_paths
 
+from .drift import version_origin
 from .settings import PublishSettings
 
 Action = Literal["release", "ask the index", "unchanged", "barred"]
@@ -42,6 +46,10 @@ class ReleaseDecision(NamedTuple):
     """Whether the run is, or may be, for a tag or a release branch."""
     warning: str = ""
     """Why a release may be due although none is planned."""
+    due_since: str = ""
+    """The commit that set the version, if this change did not."""
+    is_unchanged: bool = False
+    """Whether the base had this version, so that an earlier run has probably released it."""
 
 
 def decide(
@@ -69,8 +77,9 @@ def decide(
         return decision._replace(reason=barred)
     if publishing.released and not decision.version:
         return _without_version(project, change, request, decision)
-    action, reason = _compare(project, publishing, change, request, decision)
-    return decision._replace(action=action, reason=reason)
+    if settled := _from_flags_and_tags(project, change, request, decision):
+        return decision._replace(action=settled[0], reason=settled[1])
+    return _from_history(project, publishing, change, request, decision)
 
 
 def _read_checkout(
@@ -114,7 +123,8 @@ def _find_obstacle(project: Project, change: Change) -> str:
     paths = changed_paths(root, change.head, work_tree=True)
     if paths is None:
         return f"git can't read the checkout ({complaint(root, 'status')}): check it out again"
-    if paths:
+    # What else a wheel reads is for the gate to judge.
+    if paths := [path for path in paths if not path.startswith("../")]:
         return f"the tree is dirty ({', '.join(paths[:3])}): commit, remove or ignore that"
     return ""
 
@@ -137,14 +147,13 @@ def _without_version(
     return decision._replace(reason=reason, warning=warning)
 
 
-def _compare(
+def _from_flags_and_tags(
     project: Project,
-    publishing: PublishSettings,
     change: Change,
     request: Request,
     decision: ReleaseDecision,
-) -> tuple[Action, str]:
-    """Return the action and its reason, from the flags, the tag and the earlier version."""
+) -> tuple[Action, str] | None:
+    """Return the action and its reason, or None if the version file's history decides."""
     root, version, file = project.root, decision.version, decision.file
     if request.nightly:
         return "release", "a nightly was asked for"
@@ -159,23 +168,59 @@ def _compare(
         if version in versions.tagged_versions(root, "HEAD"):
             return "ask the index", "this commit has a version's tag, so the index decides"
         return "unchanged", "the version comes from tags, and this commit has none"
+    return None
+
+
+def _from_history(
+    project: Project,
+    publishing: PublishSettings,
+    change: Change,
+    request: Request,
+    decision: ReleaseDecision,
+) -> ReleaseDecision:
+    """Decide by when the version was set. A release that was due once is due until it is sent."""
+    root, version, file = project.root, decision.version, decision.file
+    assert version and file
     base = change.base
     if base and not (request.base or read_event()):
         # The fork point of a release branch would make each of its later commits a release.
         base = commit_of(root, "HEAD^")
     old = versions.version_at(root, base, file) if base else None
-    if old is None:
-        return "ask the index", "the version before this change is unknown, so the index decides"
-    if version < old:
+    if old and version < old:
         raise WheelkilnError(
             f"the version in {file} went down, from {old} to {version}. Installers would pass "
             "it over: raise it. If that is meant, publish it with `invoke publish --force`."
         )
-    if version == old and publishing.table.catch_up:
-        return "ask the index", f"the version is still {version}, and catch-up asks the index"
-    if version == old:
-        return "unchanged", f"the version is still {version}"
-    return "release", f"the version went from {old} to {version}"
+    if old and version > old:
+        reason = f"the version went from {old} to {version}"
+        return decision._replace(action="release", reason=reason)
+
+    state = (
+        f"the version is still {version}" if old else "the version before this change is unknown"
+    )
+    decision = decision._replace(
+        action="ask the index", reason=f"{state}, so the index decides", is_unchanged=bool(old)
+    )
+    origin = None if publishing.table.catch_up else version_origin(root, file, version)
+    if origin is None:
+        return decision
+    if not _has_publish_table(project, origin.commit):
+        reason = f"the version is still {version}, which was set before publishing was configured"
+        return decision._replace(action="unchanged", reason=reason)
+    if old and not origin.is_certain and not decision.obstacle:
+        obstacle = (
+            f"this shallow clone doesn't show that {version} was set after publishing was "
+            "configured: check out with fetch-depth: 0, or GIT_DEPTH: 0"
+        )
+        decision = decision._replace(obstacle=obstacle)
+    return decision._replace(due_since=origin.commit)
+
+
+def _has_publish_table(project: Project, commit: str) -> bool:
+    with suppress(ConfigError):
+        pyproject = file_at(project.root, commit, "pyproject.toml") or b""
+        return value_at(parse_toml(pyproject, "pyproject.toml"), PUBLISH_TABLE) is not None
+    return False
 
 
 def _check_tag(project: Project, change: Change, tag: str, version: Version) -> None:

@@ -9,7 +9,8 @@ from packaging.version import Version
 
 from wheelkiln.artifacts.filenames import FileIdentity, identify_own
 from wheelkiln.artifacts.portability import fits_python
-from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.artifacts.wheelhouse import Wheelhouse
+from wheelkiln.config.project import Project
 from wheelkiln.config.sources import own_folder
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.cell import Cell
@@ -17,7 +18,7 @@ from wheelkiln.repo.backends.base import PackageFolder
 from wheelkiln.repo.backends.name import declared_name
 from wheelkiln.repo.snapshot import Snapshot
 
-from .release_plan import ReleasePlan
+from .release_plan import SDIST, ReleasePlan
 from .settings import TargetSettings
 from .targets.base import PublishTarget
 
@@ -27,11 +28,11 @@ class IndexStatus:
 
     def __init__(
         self,
-        run_context: RunContext,
+        project: Project,
         release: ReleasePlan,
         connect: Callable[[TargetSettings], PublishTarget],
     ) -> None:
-        self._run_context = run_context
+        self._project = project
         self._release = release
         self._connect = connect
         self._released = release.publishing.released
@@ -45,9 +46,10 @@ class IndexStatus:
     def is_unfinished(self) -> bool:
         """Return whether the last target lacks all or part of the release."""
         last = self.targets[-1]
-        if not last.is_main and self._release.drift:
-            return not self.has_version(last) or self._connect(last).is_unfinished()
-        return bool(self.missing_parts(last))
+        if not last.is_main and self._release.drift and self.has_version(last):
+            return self._connect(last).is_unfinished()
+        # A release that never began is sent as it is configured now.
+        return bool(self.missing_parts(last)) or not any(map(self.has_version, self.targets[::-1]))
 
     def has_version(self, target: TargetSettings) -> bool:
         """Return whether a target has any file of this version."""
@@ -61,8 +63,9 @@ class IndexStatus:
     def missing_parts(self, target: TargetSettings) -> list[str]:
         """Return a description of each part of the release that a target lacks."""
         cells = [wheel for wheel in self._release.cells_of(target) if wheel.name in self._released]
+        cells = [wheel for wheel in cells if self._release.owes(target, wheel.id)]
         missing = [f"{w.name} {w.cell.label}" for w in cells if not self._has_cell(target, w)]
-        if target.table.sdist:
+        if target.table.sdist and self._release.owes(target, SDIST):
             names = [name for name in self._own_wheels(target) if not self._has_sdist(target, name)]
             missing += [f"the sdist of {name}" for name in names]
         if not missing and self._connect(target).is_unfinished():
@@ -90,7 +93,7 @@ class IndexStatus:
         Pre-releases and yanked files don't count, since installers pass over them.
         """
         decision = self._release.decision
-        if not decision.version or decision.branch != self._run_context.project.config.main_branch:
+        if not decision.version or decision.branch != self._project.config.main_branch:
             return None
         versions = {
             Version(version.public)
@@ -137,11 +140,11 @@ class IndexStatus:
 
     def _project_name(self, name: str) -> str:
         """Return the name of a wheel's package, which may differ from the name of its table."""
-        project = self._run_context.project
+        project = self._project
         folder = own_folder(project, project.config.wheels[name])
         if declared := folder and declared_name(PackageFolder(Snapshot(project.root), folder)):
             return canonicalize_name(declared)
-        for entry in self._run_context.wheelhouse.complete_entries():
+        for entry in Wheelhouse(project.root).complete_entries():
             if entry.name == name and not Version(entry.version).is_devrelease:
                 return identify_own(entry.file).project
         return canonicalize_name(name)

@@ -1,4 +1,4 @@
-"""Warns when the targets lack the current version, in a run that doesn't send it."""
+"""Asks the targets for the current version, in a run that may have nothing to send."""
 
 import shlex
 from contextlib import suppress
@@ -6,6 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.config.project import Project
 from wheelkiln.errors import WheelkilnError, describe_error
 from wheelkiln.repo.version_file import tagged_versions
 from wheelkiln.scheduler.job_context import JobContext
@@ -19,23 +20,38 @@ from .targets.base import ReleaseIdentity
 _REQUEST_SECONDS = 20
 
 
+def _impatient_status(
+    project: Project, release: ReleasePlan, job_context: JobContext
+) -> IndexStatus:
+    """Return the targets' status. One that is down must not hold this run up for long."""
+    publishing = release.publishing
+    impatient = publishing._replace(
+        table=msgspec.structs.replace(publishing.table, retries=0),
+        timeout=min(publishing.timeout, _REQUEST_SECONDS),
+    )
+    sender = Sender(project, impatient, ReleaseIdentity(release.version, "", ""), job_context)
+    return IndexStatus(project, release, sender.connect)
+
+
+def is_released(project: Project, release: ReleasePlan, job_context: JobContext) -> bool:
+    """Return whether the targets can be seen to have the whole release."""
+    status = _impatient_status(project, release, job_context)
+    with suppress(WheelkilnError, OSError):
+        return bool(status.targets) and not status.is_unfinished()
+    return False
+
+
 def missing_release_warning(
     run_context: RunContext, release: ReleasePlan, job_context: JobContext
 ) -> str | None:
     """Return what the targets lack and how to send it, or None if the release is complete.
 
-    A target that can't be read gives a warning too, and never an error.
+    This is for a run that can't send it: a nightly, one on a laptop, or one after a version's tag.
     """
-    version, publishing = release.decision.version, release.publishing
+    version = release.decision.version
     if not version:
         return None
-    # A target that is down must not hold up a run that has nothing to send.
-    impatient = publishing._replace(
-        table=msgspec.structs.replace(publishing.table, retries=0),
-        timeout=min(publishing.timeout, _REQUEST_SECONDS),
-    )
-    sender = Sender(run_context, impatient, ReleaseIdentity(release.version, "", ""), job_context)
-    status = IndexStatus(run_context, release, sender.connect)
+    status = _impatient_status(run_context.project, release, job_context)
     try:
         return _describe_missing(run_context, release, status) if status.targets else None
     except (WheelkilnError, OSError) as error:
@@ -49,6 +65,8 @@ def missing_release_warning(
 def _describe_missing(
     run_context: RunContext, release: ReleasePlan, status: IndexStatus
 ) -> str | None:
+    if not status.is_unfinished():
+        return None
     version, last = release.decision.version, status.targets[-1]
     lacking: list[str] = []
     having: list[str] = []
@@ -62,8 +80,8 @@ def _describe_missing(
             return f"{version} is missing from {', '.join(lacking)}: {too_low}"
     elif parts := status.missing_parts(last):
         return (
-            f"{version} is incomplete on {last.name}, which lacks {', '.join(parts)}. Unless that "
-            f"was configured after the release, {_how_to_resume(run_context, release)}"
+            f"{version} is incomplete on {last.name}, which lacks {', '.join(parts)}; "
+            f"{_how_to_resume(run_context, release)}"
         )
     if not lacking:
         return None
@@ -78,7 +96,7 @@ def _how_to_send(run_context: RunContext, release: ReleasePlan) -> str:
     steps = [f"`{build}`", "then `invoke publish --force`"]
     if not decision.file and decision.version not in tagged_versions(project.root, "HEAD"):
         # The version comes from a tag, so only that commit builds it.
-        tag = released_commit(project, decision) or "TAG"
+        tag = released_commit(project.root, None, decision.version) or "TAG"
         steps.insert(0, f"`{shlex.join(['git', 'checkout', tag])}`")
     return f"to send it, run {', '.join(steps)}"
 

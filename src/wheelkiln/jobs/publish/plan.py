@@ -18,7 +18,7 @@ from .tables import read_publishing
 
 if TYPE_CHECKING:
     from wheelkiln.buildenv.run_context import RunContext
-    from wheelkiln.scheduler.job_context import JobRunner
+    from wheelkiln.scheduler.job_context import JobContext, JobRunner
 
 
 class PublishKind(JobKind):
@@ -29,7 +29,6 @@ class PublishKind(JobKind):
     def __init__(self, context: PlanContext) -> None:
         super().__init__(context)
         self._release: ReleasePlan | None = None
-        self._tested_ids: set[str] = set()
 
     def select(self, selection: Selection) -> None:
         context = self.context
@@ -40,7 +39,34 @@ class PublishKind(JobKind):
             if request.base or request.release.force or request.nightly:
                 raise ConfigError("--resume sends a bundle as it is, so it takes only --dry-run.")
         elif table and (request.publish or not context.is_nightly):
-            self._release = plan_release(context.project, request, context.change, context.fields)
+            release = plan_release(context.project, request, context.change, context.fields)
+            if release.is_due and self._is_released(release):
+                context.is_released = True
+                reason = f"{release.version} is on the index already"
+                decision = release.decision._replace(action="unchanged", reason=reason)
+                release = release._replace(decision=decision)
+            self._release = release
+
+    def _is_released(self, release: ReleasePlan) -> bool:
+        """Return whether an earlier run has sent this version, so that no wheel need be built."""
+        context = self.context
+        if ticket := context.request.distribution.ticket:
+            return ticket.released is True
+        if context.is_offline or self.is_asked_for or not release.decision.is_unchanged:
+            return False
+
+        # Late, since it imports requests.
+        from .missing_release import is_released
+
+        return is_released(context.project, release, self._job_context(release))
+
+    def _job_context(self, release: ReleasePlan) -> "JobContext":
+        """Return a context in which to ask the targets, outside any job."""
+        from wheelkiln.report.terminal import Terminal
+        from wheelkiln.scheduler.job_context import JobContext
+        from wheelkiln.system.log import Log
+
+        return JobContext(self._job(release.name, ""), Log(), Terminal())
 
     def require(self, selection: Selection) -> None:
         # `invoke publish` builds nothing: its wheels must be in the wheelhouse.
@@ -61,7 +87,6 @@ class PublishKind(JobKind):
         reason = "the named targets may lack some cells" if adds_only else release.decision.reason
         job = self._job(release.name, reason, release.version)
         job.needs = [other.id for other in earlier if (other.verifies or other.id) in needed_ids]
-        self._tested_ids = {other.verifies for other in earlier if other.verifies}
         job.conditional = release.decision.action != "release"
         return [job]
 
@@ -78,7 +103,7 @@ class PublishKind(JobKind):
     def runner(self, run_context: "RunContext") -> Iterator["JobRunner"]:
         from .run import run_publish
 
-        yield partial(run_publish, run_context, self._release, self._tested_ids)
+        yield partial(run_publish, run_context, self._release)
 
     def review(self, run_context: "RunContext", planned: Sequence[Job]) -> list[str]:
         """Warn if the targets lack the current version, unless the publish job sees to that."""
@@ -95,18 +120,14 @@ class PublishKind(JobKind):
                 release = plan_release(context.project, request, context.change, context.fields)
             except WheelkilnError as error:
                 return [f"whether a release is missing is unknown: {error}"]
-        if not release.decision.is_release_ref:
+        if not release.decision.is_release_ref or (release.decision.file and not release.is_due):
             return []
         if release.decision.warning:
             return [release.decision.warning]
 
-        from wheelkiln.scheduler.job_context import JobContext
-        from wheelkiln.system.log import Log
-
         from .missing_release import missing_release_warning
 
-        job_context = JobContext(self._job(release.name, ""), Log(), run_context.terminal)
-        warning = missing_release_warning(run_context, release, job_context)
+        warning = missing_release_warning(run_context, release, self._job_context(release))
         return [warning] if warning else []
 
     def _job(self, name: str, reason: str, version: str | None = None) -> Job:

@@ -12,7 +12,7 @@ from wheelkiln.matrix.cells import variant_axes
 from wheelkiln.matrix.wheel_targets import WheelTarget, read_wheel_matrix
 from wheelkiln.model.cell import Cell
 from wheelkiln.model.nightly import Nightly
-from wheelkiln.repo.change import Change
+from wheelkiln.repo.change import Change, config_at
 from wheelkiln.repo.nightly_labels import nightly_of_commit
 
 from .settings import PublishSettings, TargetSettings
@@ -20,6 +20,8 @@ from .tables import read_publishing
 
 if TYPE_CHECKING:
     from .decision import ReleaseDecision
+
+SDIST = "sdist"
 
 
 class ReleasePlan(NamedTuple):
@@ -33,6 +35,15 @@ class ReleasePlan(NamedTuple):
     """Whether named targets get the cells that they lack, although the version is unchanged."""
     drift: str | None
     """Why the project's own wheels can't be among those cells."""
+    owed: frozenset[tuple[str, str]] | None = None
+    """For a version that was set earlier, each target's name with a cell's id or `SDIST`.
+
+    These were configured when it was set. What was configured later was never due.
+    """
+
+    def owes(self, target: TargetSettings, part: str) -> bool:
+        """Return whether the release is incomplete while a target lacks a cell or the `SDIST`."""
+        return self.owed is None or (target.name, part) in self.owed
 
     @property
     def name(self) -> str:
@@ -82,13 +93,7 @@ def plan_release(
     from .drift import why_drifted
 
     publishing = read_publishing(project)
-    # A release has every configured cell, whatever the flags of this run narrow them to.
-    unnarrowed = Request(image=request.image)
-    cells = [
-        target
-        for name in publishing.wheels
-        for target in read_wheel_matrix(project, unnarrowed, fields, name).targets
-    ]
+    cells = _configured_cells(project, publishing, fields)
     decision = decide(project, publishing, change, request)
     adds_cells = (
         decision.action in ("unchanged", "ask the index")
@@ -97,11 +102,46 @@ def plan_release(
     )
     released = set(publishing.released)
     own_wheels = [n for target in publishing.named_targets for n in target.wheels if n in released]
-    drift = why_drifted(project, own_wheels, decision) if adds_cells and own_wheels else None
+    drift = None
+    if adds_cells and own_wheels:
+        drift = why_drifted(project, own_wheels, decision.file, decision.version)
     nightly = nightly_of_commit(project, publishing.table.nightly_name) if request.nightly else None
     release = ReleasePlan(publishing, decision, cells, nightly, adds_cells, drift)
     _check_variant(release)
-    return release
+    return release._replace(owed=_owed_parts(project, release, fields))
+
+
+def _configured_cells(
+    project: Project, publishing: PublishSettings, fields: TemplateFields
+) -> list[WheelTarget]:
+    """Return every cell of a release, whatever the flags of this run narrow them to."""
+    return [
+        target
+        for name in publishing.wheels
+        for target in read_wheel_matrix(project, Request(), fields, name).targets
+    ]
+
+
+def _owed_parts(
+    project: Project, release: ReleasePlan, fields: TemplateFields
+) -> frozenset[tuple[str, str]] | None:
+    """Return `ReleasePlan.owed`, or None if that is all that is configured now."""
+    commit = release.decision.due_since
+    config = config_at(project, commit) if commit else None
+    if config is None or config == project.config:
+        return None
+    project = project._replace(config=config)
+    try:
+        publishing = read_publishing(project)
+        cells = _configured_cells(project, publishing, fields)
+    except ConfigError:
+        return None
+
+    then = release._replace(publishing=publishing, cells=cells)
+    parts = {(target.name, SDIST) for target in publishing.targets if target.table.sdist}
+    for target in publishing.targets:
+        parts.update((target.name, wheel.id) for wheel in then.cells_of(target))
+    return frozenset(parts)
 
 
 def _is_variant(cell: Cell, variant: dict[str, str]) -> bool:

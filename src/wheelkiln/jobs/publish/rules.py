@@ -65,11 +65,9 @@ def _problems(path: Path, file: BundleFile, targets: Sequence[TargetSettings]) -
         agrees = (canonicalize_name(name), Version(version)) == file.identity[:2]
     if not agrees:
         yield f"its metadata says {name} {version}, and its name does not. Rebuild it."
-    if pointers := lfs_pointers(path):
-        yield (
-            f"it holds git LFS pointers in place of {abridged(pointers)}. Run `git lfs pull`, or "
-            "have CI check out with LFS, and build again."
-        )
+    # The gate has looked into the wheels.
+    if not file.built and (pointers := lfs_pointers(path)):
+        yield f"it holds git LFS pointers in place of {abridged(pointers)}. Run `git lfs pull`."
     for target in targets:
         if target.max_file_bytes is not None and file.size > target.max_file_bytes:
             yield _too_large(path, file.size, target.max_file_bytes, target.where)

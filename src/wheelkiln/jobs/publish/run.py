@@ -2,17 +2,16 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from wheelkiln.artifacts.bundle import Bundle, BundleTarget, open_bundle
 from wheelkiln.artifacts.filenames import identify_own
+from wheelkiln.artifacts.gate import require_shippable
 from wheelkiln.artifacts.manifest import ManifestEntry
 from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.buildenv.runtimes import image_request
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.matrix.cells import cell_title
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.cell import this_platform
 from wheelkiln.model.results import Outcome
@@ -29,7 +28,7 @@ from .release_plan import ReleasePlan
 from .sdists import prepare_sdists, sdist_cells
 from .selection import select
 from .sending import BEGUN_MARKER, RELEASES_FOLDER, Sender, begun_bundle, shown_path
-from .settings import TargetSettings
+from .settings import PublishSettings, TargetSettings
 from .tables import read_publishing
 from .targets.base import ReleaseIdentity
 from .upload import ConflictingFile
@@ -40,13 +39,9 @@ CellsByTarget = Mapping[str, list[WheelTarget]]
 def run_publish(
     run_context: RunContext,
     release: ReleasePlan | None,
-    tested_ids: Collection[str],
     job_context: JobContext,
 ) -> Outcome:
-    """Publish a release, or with no `release` send the bundle that `--resume` names.
-
-    `tested_ids` are the ids of the wheel jobs for which this run planned a test.
-    """
+    """Publish a release, or with no `release` send the bundle that `--resume` names."""
     if not run_context.may_upload:
         return Outcome("skipped", "outside CI, only `invoke publish` uploads")
     if release is None:
@@ -64,7 +59,7 @@ def run_publish(
     with run_context.cache.locked(
         releases, lambda: job_context.enter("waiting for another publish")
     ):
-        return _ReleaseRun(run_context, release, tested_ids, job_context).run()
+        return _ReleaseRun(run_context, release, job_context).run()
 
 
 def _resume(run_context: RunContext, folder: Path, job_context: JobContext) -> Outcome:
@@ -73,28 +68,36 @@ def _resume(run_context: RunContext, folder: Path, job_context: JobContext) -> O
         raise WheelkilnError(f"nothing may be published: {barred}.")
     publishing, bundle = read_publishing(run_context.project), open_bundle(folder)
     identity = ReleaseIdentity(bundle.version, bundle.commit, bundle.tag)
-    return Sender(run_context, publishing, identity, job_context).send(bundle, folder)
+    return _sender(run_context, publishing, identity, job_context).send(bundle, folder)
+
+
+def _sender(
+    run_context: RunContext,
+    publishing: PublishSettings,
+    identity: ReleaseIdentity,
+    job_context: JobContext,
+) -> Sender:
+    is_dry_run = run_context.request.release.dry_run
+    return Sender(run_context.project, publishing, identity, job_context, is_dry_run=is_dry_run)
 
 
 class _ReleaseRun:
-    """One run of the publish job. It sends what is due, fails, or warns of what is missing."""
+    """One run of the publish job. It sends what is due, or fails."""
 
     def __init__(
         self,
         run_context: RunContext,
         release: ReleasePlan,
-        tested_ids: Collection[str],
         job_context: JobContext,
     ) -> None:
         self._run_context = run_context
         self._release = release
-        self._tested_ids = tested_ids
         self._job_context = job_context
         self._root = run_context.project.root
         tag = "" if release.nightly else release.decision.tag
         self._identity = ReleaseIdentity(release.version, commit_of(self._root, "HEAD") or "", tag)
-        self._sender = Sender(run_context, release.publishing, self._identity, job_context)
-        self._status = IndexStatus(run_context, release, self._sender.connect)
+        self._sender = _sender(run_context, release.publishing, self._identity, job_context)
+        self._status = IndexStatus(run_context.project, release, self._sender.connect)
 
     def run(self) -> Outcome:
         release, decision = self._release, self._release.decision
@@ -113,7 +116,8 @@ class _ReleaseRun:
             outcome = self._send(additions, adding=True)
         elif release.drift:
             self._job_context.warn(f"no new cell can join {decision.version}: {release.drift}")
-        if not why_untrusted(read_event()) and (
+        # A version that comes from a tag can be sent only from that tag.
+        if not (decision.file or why_untrusted(read_event())) and (
             warning := missing_release_warning(self._run_context, release, self._job_context)
         ):
             self._job_context.warn(warning)
@@ -178,7 +182,7 @@ class _ReleaseRun:
         return self._sender.send(bundle, folder, None if adding else self._refuse_lower_version)
 
     def _find_wheels(self, wheels: list[WheelTarget]) -> dict[str, ManifestEntry]:
-        """Return each wheel's checked manifest entry. Raise if a job that it needs was skipped."""
+        """Return each wheel's checked manifest entry. Raise if it was skipped, or is refused."""
         run_context = self._run_context
         skipped_ids = set(self._job_context.job.needs).difference(run_context.wheels)
         if skipped := dict.fromkeys(wheel.title for wheel in wheels if wheel.id in skipped_ids):
@@ -188,50 +192,24 @@ class _ReleaseRun:
                 "(`invoke init --ci github`), or take that platform out of the matrix."
             )
         entries = select(run_context.project, run_context.wheelhouse, self._release, wheels)
-        untested = {id: title for id, e in entries.items() if (title := _untested_title(e))}
-        if titles := [title for id, title in untested.items() if id in self._tested_ids]:
-            raise WheelkilnError(
-                f"a release is due, but this run skipped the tests of {', '.join(titles)}. Run it "
-                "on a machine with the GPUs that they need, or lower the tests' `gpus`."
-            )
-        released = self._release.publishing.released
-        titles = [title for id, title in untested.items() if entries[id].name in released]
-        if titles and run_context.project.config.tests:
-            self._job_context.warn(f"`nox -s tests` has not run for {', '.join(titles)}")
-        self._warn_of_host_builds(wheels, entries)
+        # The cells of a merged wheel are in no bundle, so sending it would not ask about them.
+        folder = run_context.wheelhouse.folder
+        require_shippable(run_context.project, [(folder / e.file, e) for e in entries.values()])
         return entries
 
-    def _warn_of_host_builds(
-        self, wheels: list[WheelTarget], entries: Mapping[str, ManifestEntry]
-    ) -> None:
-        """Warn of wheels that were meant for an image, whose glibc is older than most hosts'."""
-        if self._run_context.project.config.runtime == "host":
-            return
-        files = dict.fromkeys(
-            entries[wheel.id].file
-            for wheel in wheels
-            if entries[wheel.id].runtime == "host"
-            and not wheel.wheel.dockerfile
-            and image_request(wheel.image, wheel.cell).prefers_container
-        )
-        if files:
-            self._job_context.warn(
-                f"built on a host and not in their image, so they may need a newer glibc: "
-                f'{rules.abridged([*files])}. If that is meant, set runtime = "host"'
-            )
-
-    def _warn_of_flat_lists(self, target: TargetSettings, files: list[str]) -> None:
-        """Warn if installers would have to choose among a package's variants."""
+    def _check_variants(self, target: TargetSettings, files: list[str]) -> None:
+        """Refuse to have installers choose among a package's variants."""
         if target.table.github_release:
             return
         versions = {identify_own(file)[:2] for file in files}
         for project, count in Counter(project for project, _ in versions).items():
             if count > 1:
-                self._job_context.warn(
+                problem = (
                     f"{target.name} gets {count} variants of {project} in one list. Installers "
                     "take the highest, and replace the user's framework to fit it. Give the "
-                    "wheel merge = true, or have users name the variant, as `invoke index` does"
+                    "wheel merge = true, or serve the variants apart, with `invoke index`."
                 )
+                self._run_context.accept("several-variants", problem, self._job_context)
 
     def _build_bundle(self, folder: Path, cells: CellsByTarget, *, adding: bool) -> Bundle:
         release, released = self._release, self._release.publishing.released
@@ -243,7 +221,7 @@ class _ReleaseRun:
                 builder.add_wheel(target, entries[id], optional=adding or name not in released)
                 for id, name in _jobs_for(target, cells[target.name]).items()
             ]
-            self._warn_of_flat_lists(target, files)
+            self._check_variants(target, files)
             for wheel in [] if adding else sdist_cells(release, target):
                 files.append(builder.add_sdist(wheel, self._job_context))
             url = self._sender.connect(target).url
@@ -257,15 +235,6 @@ class _ReleaseRun:
 def _jobs_for(target: TargetSettings, wheels: list[WheelTarget]) -> dict[str, str]:
     """Return the ids of the jobs whose files a target gets, each with its wheel's name."""
     return {w.merge_id if target.takes_merged(w.wheel) else w.id: w.name for w in wheels}
-
-
-def _untested_title(entry: ManifestEntry) -> str | None:
-    """Return the title of a wheel if its tests have not run, or not in every cell that it holds."""
-    tested = [run.cell for run in entry.tested]
-    for held in entry.holds:
-        if held.cell not in tested:
-            return f"the merged {cell_title(entry.name, held.cell)}"
-    return None if tested else cell_title(entry.name, entry.cell)
 
 
 @contextmanager

@@ -10,11 +10,13 @@ from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.buildenv.sdist import build_sdist
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.matrix.wheel_targets import WheelTarget
+from wheelkiln.model.cell import this_platform
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.system.files import OUTPUT_FOLDER
 
 from .release_plan import ReleasePlan
+from .sdist_check import check_sdist
 from .settings import TargetSettings
 
 _FOLDER = f"{OUTPUT_FOLDER}/sdists"
@@ -26,7 +28,10 @@ def sdist_cells(release: ReleasePlan, target: TargetSettings) -> list[WheelTarge
     if not target.table.sdist or release.nightly:
         return []
     names = [name for name in target.wheels if name in release.publishing.released]
-    return [next(wheel for wheel in release.cells if wheel.name == name) for name in names]
+    cells = sorted(
+        release.cells_of(target), key=lambda wheel: wheel.cell.platform != this_platform()
+    )
+    return [next(wheel for wheel in cells if wheel.name == name) for name in names]
 
 
 def prepare_sdists(run_context: RunContext, release: ReleasePlan, job_context: JobContext) -> None:
@@ -46,9 +51,15 @@ def obtain_sdist(
     """Put a package's sdist into `folder`, and return its path. The release job builds none."""
     if run_context.request.release.part != "send":
         job_context.enter("building the sdist")
-        source = run_context.sources.get(wheel.source, job_context.log)
+        source = run_context.source_of(wheel, job_context.log)
         frozen = run_context.sources.frozen(source, run_context.folder)
-        return build_sdist(run_context, wheel, frozen, folder, job_context)
+        sdist = build_sdist(run_context, wheel, frozen, folder, job_context)
+        for entry in run_context.wheelhouse.complete_entries():
+            is_its_cell = (entry.name, entry.cell) == (wheel.name, wheel.cell.to_json())
+            if is_its_cell and entry.source.hash == source.hash:
+                check_sdist(run_context, wheel, frozen, entry, sdist, job_context)
+                break
+        return sdist
     prepared = next((run_context.project.root / _FOLDER / wheel.name).glob("*.tar.gz"), None)
     if prepared is None:
         raise WheelkilnError(

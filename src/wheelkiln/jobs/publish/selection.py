@@ -1,4 +1,4 @@
-"""Finds each cell's wheel in the manifest, and checks that it may be released."""
+"""Finds the wheel in the manifest that is each cell's part of a release."""
 
 from collections import defaultdict
 
@@ -35,7 +35,7 @@ def select(
 
     Every problem is reported at once.
     """
-    entries, failed = wheelhouse.entries(), wheelhouse.failed_tests()
+    entries = wheelhouse.entries()
     by_sha256 = {entry.sha256: entry for entry in entries}
     by_name_and_cell = defaultdict(list)
     for entry in entries:
@@ -49,16 +49,12 @@ def select(
             _check(wheelhouse, chosen[key], target)
             _check_settings(project, chosen[key], target)
             _check_needs(chosen[key], by_sha256)
-            if why := failed.explain(chosen[key]):
-                raise _NotReleasable(why)
         except _NotReleasable as problem:
             problems.append(f"{target.title}: {problem}")
     for key, held in ({} if problems else _to_merge(cells)).items():
         try:
             chosen[key] = _find_merged(entries, held, chosen)
             _check(wheelhouse, chosen[key], held[0])
-            if why := failed.explain(chosen[key]):
-                raise _NotReleasable(why)
         except _NotReleasable as problem:
             problems.append(
                 f"the merged {held[0].name} for Python {held[0].cell.python}: {problem}"
@@ -140,13 +136,11 @@ def _is_from(entry: ManifestEntry, target: WheelTarget) -> bool:
 
 
 def _check(wheelhouse: Wheelhouse, entry: ManifestEntry, target: WheelTarget) -> None:
-    """Raise an error unless the wheel is intact, from a clean tree, and passed its checks."""
+    """Raise an error unless the wheel is intact, has the cell's archs, and passed its checks."""
     if not wheelhouse.is_intact(entry):
         raise _NotReleasable(f"{entry.file} is gone, or its sha256 is not the manifest's")
-    if entry.may_be_miscompiled:
-        raise _NotReleasable("wheelkiln 0.1.0 built it with light headers, which can miscompile")
-    if isinstance(entry.source, FolderOrigin) and entry.source.dirty:
-        raise _NotReleasable("it was built from a dirty tree")
+    if entry.wheelkiln == "0.1.0":
+        raise _NotReleasable("wheelkiln 0.1.0 built it, and not from the commit itself")
     archs = list(map(str, target.archs))
     # A merged wheel's cells may differ in their archs, and each is checked by itself.
     if entry.archs != archs and not entry.holds:
@@ -160,24 +154,15 @@ def _check(wheelhouse: Wheelhouse, entry: ManifestEntry, target: WheelTarget) ->
 
 
 def _check_needs(entry: ManifestEntry, by_sha256: dict[str, ManifestEntry]) -> None:
-    """Raise an error unless the wheels that it was built with are current, and from clean trees."""
+    """Raise an error unless the wheels that it was built with are current."""
     for needed in entry.needs:
-        other = by_sha256.get(needed.sha256)
-        if other is None:
+        if needed.sha256 not in by_sha256:
             raise _NotReleasable(f"it was built with a {needed.file} that is gone or rebuilt")
-        if isinstance(other.source, FolderOrigin) and other.source.dirty:
-            raise _NotReleasable(f"it was built with {needed.file}, which is from a dirty tree")
 
 
 def _check_settings(project: Project, entry: ManifestEntry, target: WheelTarget) -> None:
     """Raise an error if the wheel was built under other settings than the configured ones."""
-    if entry.settings is None:
-        return
-    differing = differing_settings(entry.settings, settings_record(project, target))
-    # A container's wheel serves wherever the host's would, but not the other way round.
-    if project.config.runtime == "container" and entry.runtime == "host":
-        differing.append("runtime")
-    if differing:
+    if differing := differing_settings(entry.settings or {}, settings_record(project, target)):
         raise _NotReleasable(
             f"it was built under other settings than the committed ones: {', '.join(differing)}"
         )

@@ -7,7 +7,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from wheelkiln.artifacts.bundle import Bundle
-from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.artifacts.gate import require_shippable
+from wheelkiln.config.project import Project
 from wheelkiln.config.release import PUBLISH_TABLE
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.model.results import Outcome
@@ -37,18 +38,33 @@ def shown_path(root: Path, folder: Path) -> str:
     return os.path.relpath(folder, root) if folder.is_relative_to(root) else str(folder)
 
 
+def _say_what_no_gpu_ran(bundle: Bundle) -> str:
+    """Return a sentence on the wheels whose kernels are untested, or nothing if there are none."""
+    with_kernels = [file for file in bundle.files if file.built and file.built.archs]
+    unproven = [
+        file.file for file in with_kernels if file.built and not file.built.has_run_on_a_gpu
+    ]
+    if not unproven:
+        return ""
+    which = "this release" if len(unproven) == len(with_kernels) else rules.abridged(unproven)
+    return f". No kernel of {which} has run on a GPU"
+
+
 class Sender:
     """Sends the bundles of one release to their targets."""
 
     def __init__(
         self,
-        run_context: RunContext,
+        project: Project,
         publishing: PublishSettings,
         release: ReleaseIdentity,
         job_context: JobContext,
+        *,
+        is_dry_run: bool = False,
     ) -> None:
-        self._root = run_context.project.root
-        self._is_dry_run = run_context.request.release.dry_run
+        self._project = project
+        self._root = project.root
+        self._is_dry_run = is_dry_run
         self._publishing = publishing
         self._job_context = job_context
         self._context = TargetContext(publishing, release, self._root, job_context)
@@ -70,13 +86,15 @@ class Sender:
         count = sum(len(upload.missing) for upload in uploads)
         files = counted(count, "file")
         names = ", ".join(upload.target.settings.name for upload in uploads if upload.missing)
+        on_gpus = _say_what_no_gpu_ran(bundle)
         if self._is_dry_run and count:
-            return Outcome("skipped", f"a dry run: every check passed; {names} would get {files}")
+            detail = f"a dry run: every check passed; {names} would get {files}{on_gpus}"
+            return Outcome("skipped", detail)
         if not self._is_dry_run:
             self._upload(uploads, folder)
         if not count:
             return Outcome("skipped", "nothing to publish: every file is there", up_to_date=True)
-        return Outcome("passed", f"sent {files} to {names}, and read every hash back")
+        return Outcome("passed", f"sent {files} to {names}, and read every hash back{on_gpus}")
 
     def _upload(self, uploads: list[Upload], folder: Path) -> None:
         resume = ["invoke", "publish", "--resume", shown_path(self._root, folder)]
@@ -95,6 +113,8 @@ class Sender:
         job_context.note(f"bundle: {shown_path(self._root, folder)}")
         for file in bundle.files:
             job_context.note(f"{file.sha256}  {file.file}")
+        wheels = [(folder / file.file, file.built) for file in bundle.files if file.built]
+        require_shippable(self._project, wheels, commit=bundle.commit)
         targets = self._targets_of(bundle)
         rules.check_files(bundle, folder, [target.settings for target in targets], job_context.log)
         for target in targets:

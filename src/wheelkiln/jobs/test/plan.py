@@ -84,7 +84,9 @@ class WheelTestKind(JobKind):
             needs=[wheel.id, *(id for id in wheel.needs if id in wheel_ids)],
             reason=self._reason or wheel.reason,
             title=f"{wheel.title} tests",
-            placement=Placement(settings.gpus, settings.longest, wheel.placement.platforms),
+            placement=Placement(
+                settings.gpus, settings.longest, wheel.placement.platforms, portable=True
+            ),
             verifies=wheel.id,
             on_demand=True,
         )

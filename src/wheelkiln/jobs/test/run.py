@@ -1,6 +1,5 @@
 """Runs the project's tests against a wheel, installed in a new environment of its cell."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,27 +7,28 @@ from pathlib import Path
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from wheelkiln.artifacts.contents import member_names
-from wheelkiln.artifacts.manifest import SuiteRun
+from wheelkiln.artifacts.manifest import FolderOrigin, SuiteRun
 from wheelkiln.artifacts.merged import cuda_choice
 from wheelkiln.buildenv.cell_environment import cell_environment
 from wheelkiln.buildenv.needed_wheels import asked_for, copy_wheels
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.buildenv.runtimes import describe_runtime
-from wheelkiln.buildenv.script_files import check_called_scripts
+from wheelkiln.buildenv.shell import shell_command
+from wheelkiln.buildenv.sources import Source
 from wheelkiln.buildenv.user_script import ScriptCommand, run_script
+from wheelkiln.checks.hidden_source import hide_package_source
 from wheelkiln.config.request import repeat_command
+from wheelkiln.config.sources import own_folder
 from wheelkiln.errors import Cancelled
 from wheelkiln.matrix.cells import make_cell
 from wheelkiln.model.cell import Cell
 from wheelkiln.model.results import FAILURES, JobResult, Outcome
-from wheelkiln.repo import tree
 from wheelkiln.runtime.base import Runtime
+from wheelkiln.runtime.engines import ContainerImage
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.toolchain.python import find_python
 from wheelkiln.toolchain.venv import Environment
 
-from .checkout import without_package
 from .suite import Suite
 
 
@@ -47,18 +47,27 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
     )
     image = run_context.runtimes.choose_image(image_name, cell, job_context) if image_name else None
 
+    # A wheel's `paths` may leave out a submodule that is missing, and tests have no such key.
+    project_files = run_context.sources.of_project(["**", "!../**"], needs_all=False)
+    project_files = run_context.sources.frozen(project_files, run_context.folder)
+
     @contextmanager
     def set_up(container_args: list[str]) -> Iterator[ScriptCommand]:
         with run_context.runtimes.open(image, job_context, container_args) as runtime:
             job_context.enter("installing the wheel")
             wheels = copy_wheels(run_context.wheelhouse, [*built.needs, entry.listed], runtime.work)
             wheel = wheels[-1]
-            folder = _copy_project(run_context, job.name, wheel, runtime, job_context)
-            check_called_scripts(folder, table.command, folder)
+            folder = project_files.stage(runtime.work / "project", job_context.log)
+            argv = shell_command(runtime, table.command, folder)
             environment = _install(run_context, suite, cell, wheels, runtime, folder)
-            env = environment.activation() | (cuda_choice(wheel.name, cell) if entry.holds else {})
-            yield ScriptCommand(runtime, ["sh", "-ec", table.command], env, folder)
+            hide_package_source(folder, _package_folder(run_context, job.name, folder), wheel)
+
+            env = runtime.indexes.env() | environment.activation()
+            if entry.holds:
+                env |= cuda_choice(wheel.name, cell)
+            yield ScriptCommand(runtime, argv, env, folder, environment.site)
             environment.check_shared_files()
+            environment.require_installed(wheel)
 
     runtime_name, image_used = describe_runtime(image)
     run = SuiteRun(
@@ -68,6 +77,7 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
         status="unfinished",
         command=table.command,
         cell=job.cell if entry.holds else UNSET,
+        commit=_commit_tested(run_context, suite, project_files, image),
     )
     # Recorded first, so that a run that is killed does not leave the wheel looking fine.
     run_context.wheelhouse.record_test(entry, run)
@@ -78,7 +88,8 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
     except Exception:
         run_context.wheelhouse.record_test(entry, replace(run, status="failed"))
         raise
-    finished = replace(run, status=outcome.status, attempts=outcome.attempts)
+    counts = UNSET if outcome.counts is None else outcome.counts
+    finished = replace(run, status=outcome.status, attempts=outcome.attempts, counts=counts)
     run_context.wheelhouse.record_test(entry, finished)
     return outcome
 
@@ -105,23 +116,29 @@ def record_failures_to_start(
                 and job.cell in cells
                 and (built is None or built.sha256 == entry.sha256)
             )
-            if is_its_wheel and all(run.has_passed for run in entry.tested if run.cell == cell):
+            if is_its_wheel and not any(run.has_failed for run in entry.tested if run.cell == cell):
                 run = SuiteRun(status=record.status, command=suite.table.command, cell=cell)
                 wheelhouse.record_test(entry, run)
 
 
-def _copy_project(
-    run_context: RunContext, name: str, wheel: Path, runtime: Runtime, job_context: JobContext
-) -> Path:
-    """Copy the project without its package into the work folder, and return the copy."""
-    root, copy = run_context.project.root, runtime.work / "project"
-    table = run_context.project.config.wheels.get(name)
-    source = os.path.normpath(table.source if table else ".") + "/"
-    in_wheel = member_names(wheel)
-    files = tree.list_files(root, run_context.cache.root, job_context.warn)
-    copy.mkdir()
-    tree.copy_files(root, without_package(files, in_wheel, source.removeprefix("./")), copy)
-    return copy
+def _commit_tested(
+    run_context: RunContext, suite: Suite, files: Source, image: ContainerImage | None
+) -> str | None:
+    """Return the commit if its tests are about to run as it has them, and where it says."""
+    origin, configured, asked = files.origin, suite.table.image, run_context.request.image
+    assert isinstance(origin, FolderOrigin)
+    lacks_its_image = configured and not image and run_context.project.config.runtime != "host"
+    if origin.dirty or lacks_its_image or (configured and asked not in (None, configured)):
+        return None
+    return origin.commit
+
+
+def _package_folder(run_context: RunContext, name: str, copy: Path) -> Path:
+    """Return the folder of a wheel's package in a copy of the project, or else the copy's root."""
+    project = run_context.project
+    table = project.config.wheels.get(name)
+    folder = own_folder(project, table) if table else None
+    return copy / folder.relative_to(project.root.resolve()) if folder else copy
 
 
 def _install(

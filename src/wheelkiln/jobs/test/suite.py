@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from wheelkiln.config.project import TABLE, Project
-from wheelkiln.config.release import check_wheel_names
+from wheelkiln.config.release import check_wheel_names, tested_wheels
 from wheelkiln.config.schema import Tests
 from wheelkiln.config.scripts import ScriptSettings
 from wheelkiln.errors import ConfigError
@@ -20,16 +20,11 @@ class Suite(NamedTuple):
 
 
 def read_suite(project: Project) -> Suite:
-    """Check the tests table, and fill in its defaults.
-
-    By default the tests are for the project's own wheels, and not for other people's packages.
-    """
-    table, known = project.config.tests or Tests(), project.config.wheels
+    """Check the tests table, and fill in its defaults."""
+    table = project.config.tests or Tests()
     if not table.command.strip():
         raise ConfigError(
             f"{TESTS_TABLE}.command is empty, and would always pass. Write 'pytest tests'."
         )
     check_wheel_names(project, table.wheels or [], TESTS_TABLE)
-    own = [name for name, wheel in known.items() if (project.root / wheel.source).is_dir()]
-    wheels = own if table.wheels is None else table.wheels
-    return Suite(table, ScriptSettings().overlaid(table, TESTS_TABLE), wheels)
+    return Suite(table, ScriptSettings().overlaid(table, TESTS_TABLE), tested_wheels(project))

@@ -31,7 +31,7 @@ def build_by_dockerfile(cell_build: CellBuild, builder: ImageResult | None) -> P
     )
     destination = '"dest=' + str(output).replace('"', '""') + '"'
     options = [f"--platform={platform}", f"--output=type=local,{destination}"]
-    cell_build.run_context.runtimes.buildx.build(recipe, options, job_context.log, job_context.warn)
+    cell_build.run_context.docker_build(recipe, options, job_context)
     found = sorted([*output.glob("*.whl"), *output.glob("*/*.whl")])
     if len(found) != 1:
         raise WheelkilnError(

@@ -1,9 +1,12 @@
 """Gathers all that one cell's wheel is made from, and tells whether a wheel is up to date."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+from urllib.parse import unquote
 
 import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
@@ -13,20 +16,27 @@ from wheelkiln import __version__
 from wheelkiln.artifacts.build_settings import direct_settings, patch_digests
 from wheelkiln.artifacts.filenames import identify_own
 from wheelkiln.artifacts.manifest import ListedFile, ManifestEntry
+from wheelkiln.buildenv.build_system import build_requirements
 from wheelkiln.buildenv.compilers import source_date_epoch
 from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.buildenv.sources import Source
-from wheelkiln.buildenv.variables import input_variables
+from wheelkiln.buildenv.variables import input_variables, own_variables
+from wheelkiln.config.accept import accepted_for_wheels
 from wheelkiln.frameworks import install_settings
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.cell import Cell
+from wheelkiln.repo import tree
+from wheelkiln.repo.listing import list_files
 from wheelkiln.runtime.engines import ContainerImage
 from wheelkiln.runtime.host import BUILD_VARIABLES
 from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system import process
-from wheelkiln.system.hashing import make_key
+from wheelkiln.system.hashing import file_digest, make_key
+from wheelkiln.system.log import is_secret_name
 
 from .needs import Need
+
+_FULL_PATH = re.compile(r"(?:^|\s|file://)(/[^\s;#]+)")
 
 
 @dataclass(frozen=True)
@@ -41,14 +51,14 @@ class WheelInputs:
     needed: list[ListedFile]
     """Other wheels of the table, each after those that it needs."""
 
-    def digest(self, cell: Cell, also_read: Sequence[str]) -> str:
-        """Return the manifest's `inputs` for a build that read these parts around the package."""
-        return make_key(self._shared_digest, cell, self.source.digests(also_read))
+    def digest(self, cell: Cell) -> str:
+        """Return the manifest's `inputs` for a build in this cell."""
+        return make_key(self._shared_digest, cell)
 
     def match(self, entry: ManifestEntry, cell: Cell) -> bool:
         """Return whether an entry's wheel was made from these inputs, for the given cell."""
         is_its_cell = (entry.name, entry.cell) == (self.target.name, cell.to_json())
-        return is_its_cell and entry.inputs == self.digest(cell, entry.also_read)
+        return is_its_cell and entry.inputs == self.digest(cell)
 
     @cached_property
     def _shared_digest(self) -> str:
@@ -63,11 +73,28 @@ class WheelInputs:
         return make_key(
             __version__,
             [target.name, target.archs, msgspec.to_builtins(wheel), variables],
-            [source.hash, source.subdirectory, patch_digests(source.patches), source_date_epoch()],
+            [source.hash, source.git_state, source.subdirectory, patch_digests(source.patches)],
+            [source_date_epoch(), accepted_for_wheels(config), self._named_files()],
             [system, install_settings(config), config.cache.fingerprints, target.nightly],
             dict(target.build_args),
             [other.sha256 for other in self.needed],
         )
+
+    def _named_files(self) -> list[str]:
+        """Return a digest of each file that a requirement or a variable names by its full path."""
+        wheel, folder = self.target.wheel, self.source.root / self.source.subdirectory
+        requirements = [*build_requirements(folder), *wheel.requires, *wheel.test_requires]
+        # The digest of a file with a password would let anyone guess that.
+        values = [v for name, v in own_variables(wheel).items() if not is_secret_name(name)]
+        digests = []
+        for text in (*requirements, *values):
+            for path in map(Path, map(unquote, _FULL_PATH.findall(text))):
+                if os.path.isfile(path):
+                    digests.append(file_digest(path))
+                elif text in requirements and tree.is_package(path):
+                    files = list_files(path, self.run_context.cache.root)
+                    digests.append(tree.hash_files(path, files))
+        return digests
 
 
 def needed_wheels(

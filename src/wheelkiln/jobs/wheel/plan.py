@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from wheelkiln.config.accept import accepted_for_wheels
 from wheelkiln.config.limits import check_cell_count
 from wheelkiln.config.patches import read_patches
 from wheelkiln.config.project import TABLE
 from wheelkiln.config.request import Request
 from wheelkiln.config.schema import Config
-from wheelkiln.config.sources import watched_paths
+from wheelkiln.config.sources import input_paths
 from wheelkiln.config.templates import Scope
 from wheelkiln.config.wheels import choose_wheels, find_wheel, wheel_key
 from wheelkiln.errors import ConfigError, suggest
@@ -239,10 +240,10 @@ class WheelKind(JobKind):
         project, change, fields = self.context.project, self.context.change, self.context.fields
         scope = Scope(fields)
         source = read_wheel_source(project, name, None, scope)
-        paths = watched_paths(project, project.config.wheels[name], source)
+        paths = input_paths(project, project.config.wheels[name], source)
         chosen = next((f"{key} was set" for key in fields.chosen if key in scope.used), None)
         settings = partial(_settings, name=name, inputs=sorted(scope.used))
-        return change.touches(paths) or change.edits(settings) or chosen
+        return change.touches_inputs(paths) or change.edits(settings) or chosen
 
 
 def _job(target: WheelTarget, reason: str | None, needs: list[str]) -> Job:
@@ -272,4 +273,6 @@ def _settings(config: Config, name: str, inputs: list[str]) -> object:
     matrix = config.matrix if wheel and wheel.matrix is None else None
     defaults = [config.inputs.get(key) for key in inputs]
     frameworks = install_settings(config)
-    return wheel, matrix, config.runtime, config.image, frameworks, config.compat, defaults
+    place = config.runtime, config.image, config.container_args
+    options = config.cache.fingerprints, accepted_for_wheels(config)
+    return wheel, matrix, place, options, frameworks, config.compat, defaults

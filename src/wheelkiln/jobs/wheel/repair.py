@@ -49,9 +49,8 @@ def _replace_dependencies(cell_build: CellBuild, contents: Path) -> None:
         if package_of(replaced[name]) == package_of(name):
             wheelfile.edit_requirements(contents, {}, [replaced[name]])
         else:
-            cell_build.job_context.warn(
-                f"replace-dependencies names {name}, which the wheel doesn't require"
-            )
+            problem = f"replace-dependencies names {name}, which the wheel doesn't require."
+            cell_build.run_context.accept("unused-key", problem, cell_build.job_context)
 
 
 def _repair_binaries(cell_build: CellBuild, built: Path, contents: Path) -> Path:
@@ -69,12 +68,14 @@ def _repair_binaries(cell_build: CellBuild, built: Path, contents: Path) -> Path
     linker.link_requirements()
     for binary in find_binaries(contents):
         if binary.has_executable_stack:
+            problem = (
+                f"{binary.name} asks for an executable stack, which glibc 2.41 and later refuse. "
+                "Code that needs one, such as a nested function, crashes once the flag is cleared. "
+                "If an assembly file only lacks .note.GNU-stack, link with -Wl,-z,noexecstack."
+            )
+            cell_build.run_context.accept("executable-stack", problem, cell_build.job_context)
             argv = ["patchelf", "--clear-execstack", str(binary.path)]
             cell_build.runtime.run(argv, "patchelf", env=env)
-            cell_build.job_context.warn(
-                f"{binary.name} asked for an executable stack, which glibc 2.41 and later refuse, "
-                "so the flag is cleared. An assembly file probably lacks a .note.GNU-stack section."
-            )
     return built
 
 

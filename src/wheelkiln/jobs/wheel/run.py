@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING
 from wheelkiln.artifacts.build_settings import settings_record
 from wheelkiln.artifacts.manifest import ManifestEntry
 from wheelkiln.buildenv.cell_build import CellBuild
+from wheelkiln.buildenv.left_out import advice_on_inputs, refuse_partial_packages
 from wheelkiln.buildenv.needed_wheels import asked_for, copy_wheels
 from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.config.patches import read_patches
+from wheelkiln.buildenv.suite_counts import describe_counts, ran_nothing
 from wheelkiln.config.request import Request, repeat_command
+from wheelkiln.config.wheels import wheel_key
+from wheelkiln.errors import DiskFull, WheelkilnError
 from wheelkiln.matrix.cells import cell_title
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.cell import docker_platform, this_platform
@@ -22,6 +25,7 @@ from wheelkiln.report.compile_times import SHARED_FILE, read_times, record_times
 from wheelkiln.runtime.engines import ContainerImage
 from wheelkiln.scheduler.job_context import JobContext
 
+from .departures import departures
 from .inputs import WheelInputs, needed_wheels
 from .needs import Needs
 from .sharing import SharedWheels
@@ -122,11 +126,8 @@ class WheelJobs:
             job_context.note(
                 f"archs: {archs}, the default for CUDA {cell.cuda}, since none are configured"
             )
-        source = replace(
-            run_context.sources.get(target.source, job_context.log),
-            patches=read_patches(run_context.project, target.name, target.wheel),
-            inlines_links=bool(target.wheel.dockerfile),
-        )
+        source = run_context.source_of(target, job_context.log)
+        source = replace(source, inlines_links=bool(target.wheel.dockerfile))
         needed = needed_wheels(run_context, self._needs.get(target.id, []), cell, job_context)
         return WheelInputs(run_context, target, source, image, needed)
 
@@ -136,8 +137,8 @@ class WheelJobs:
         settings = settings_record(self._run_context.project, target)
         for entry in wheelhouse.complete_entries():
             if inputs.match(entry, target.cell) and (shared or entry).sha256 == entry.sha256:
-                origin = inputs.source.origin_with(entry.also_read)
-                if current := wheelhouse.reuse(entry, origin, settings):
+                origin = inputs.source.origin
+                if current := wheelhouse.reuse(entry, origin, settings, departures(inputs)):
                     return current
         return None
 
@@ -171,13 +172,13 @@ class WheelJobs:
 
         from .advice import ways_to_build_less
         from .installer_copy import write_installer_copy
-        from .record import as_shared, manifest_entry, own_files_read, warn_of_unwatched_files
+        from .record import as_shared, manifest_entry, own_files_read
 
         target, wheelhouse = inputs.target, self._run_context.wheelhouse
-        with kept_on_failure(cell_build, inputs.image):
+        with kept_on_failure(cell_build, inputs.image), _advising_on_inputs(cell_build):
             wheel = self._unpack(cell_build, shared) if shared else self._build(cell_build)
             # The checks remove files from the copy of the source, so its links are followed first.
-            files_read = own_files_read(cell_build, inputs.source)
+            files_read = own_files_read(cell_build)
             cell_build.needed_wheels = asked_for(
                 cell_build.needed_wheels, wheel.wheel, target.wheel.test_requires
             )
@@ -186,12 +187,14 @@ class WheelJobs:
         entry = manifest_entry(cell_build, wheel, checks, inputs, files_read)
         detail = f"wheelhouse/{entry.file}"
         if shared:
-            entry = as_shared(entry, shared, inputs)
+            entry = as_shared(entry, shared)
             detail += f", built for {cell_title('', entry.built_for or {}).strip()}"
         else:
-            warn_of_unwatched_files(cell_build, inputs.source, entry.also_read)
             for advice in ways_to_build_less(wheel, target):
                 cell_build.job_context.note(advice)
+        if checks.test_counts is not None:
+            verdict = "ran no test" if ran_nothing(checks.test_counts) else "passed"
+            detail += f"; test-command {verdict}{describe_counts(checks.test_counts)}"
         wheelhouse.add(wheel.wheel, entry)
         self._run_context.wheels[target.id] = entry
         placed = wheelhouse.folder / entry.file
@@ -199,7 +202,9 @@ class WheelJobs:
         return Outcome("passed", detail)
 
     def _build(self, cell_build: CellBuild) -> "UnpackedWheel":
-        from .build import build_wheel
+        from wheelkiln.artifacts.contents import member_names
+        from wheelkiln.buildenv.wheel_build import build_wheel
+
         from .dockerfile import build_by_dockerfile
         from .repair import repair
 
@@ -208,6 +213,9 @@ class WheelJobs:
             built = build_by_dockerfile(cell_build, self._builder(target, cell_build.job_context))
         else:
             built = build_wheel(cell_build)
+        if files := cell_build.source.tree:
+            where = wheel_key(target.name)
+            refuse_partial_packages(files, cell_build.source_root, member_names(built), where)
         wheel = repair(cell_build, built)
         self._shared.give_way(target, wheel.wheel)
         return wheel
@@ -221,6 +229,21 @@ class WheelJobs:
         contents = cell_build.work / "contents"
         unpack(wheel, contents)
         return UnpackedWheel(wheel, shared.version, contents, find_binaries(contents))
+
+
+@contextmanager
+def _advising_on_inputs(cell_build: CellBuild) -> Iterator[None]:
+    """If the body fails, add what the cell could not read to the error."""
+    log, files = cell_build.job_context.log, cell_build.source.tree
+    start = log.size()
+    try:
+        yield
+    except WheelkilnError as error:
+        if not files or isinstance(error, DiskFull):
+            raise
+        where = wheel_key(cell_build.target.name)
+        advice = advice_on_inputs(files, cell_build.source_root, log.read_from(start), where)
+        raise WheelkilnError("\n".join([str(error), *advice])) from error
 
 
 def _repeat_command(target: WheelTarget, request: Request, shard: tuple[int, int] | None) -> str:

@@ -8,12 +8,11 @@ from dataclasses import replace
 from wheelkiln.accelerators.cuda.spec import KERNEL_SUFFIXES
 from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.buildenv.sources import Source
+from wheelkiln.buildenv.wheel_build import build_wheel
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.launcher.api import CompileStats, Settings
 from wheelkiln.model.results import Outcome, ShardSummary
 from wheelkiln.system.cache_dir import remove_tree
-
-from .build import build_wheel
 
 
 def partition(files: Iterable[str], seconds: Mapping[str, float], count: int) -> list[list[str]]:

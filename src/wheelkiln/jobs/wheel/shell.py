@@ -109,4 +109,4 @@ def _run_shell(
     shell = ["bash", "--norc"] if runtime.which("bash") else ["sh"]
     terminal = {"TERM": os.environ.get("TERM", "dumb"), "PS1": f"({name}) $ "}
     argv = [*shell, "-c", command] if command else shell
-    return runtime.interactive(argv, {**env, **terminal}, folder)
+    return runtime.interactive(argv, {**runtime.indexes.env(), **env, **terminal}, folder)

@@ -1,9 +1,13 @@
 """Reads a package's version as its build backend does, without running any of its code."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from wheelkiln.config.decode import value_at
+from wheelkiln.errors import ConfigError
 
+from ..git import checkout_root
+from ..snapshot import Snapshot
 from . import native, pure_python, setuptools
 from .base import PackageFolder, StatedVersion
 from .git_plugins import requires_git_plugin
@@ -56,3 +60,12 @@ def backend_version(package: PackageFolder) -> StatedVersion | None:
     if requires_git_plugin(package):
         return None
     raise package.error(package.pyproject, f"it is unknown where the backend {backend} finds it")
+
+
+def may_take_version_from_git(folder: Path) -> bool:
+    """Return False only if a package states its version in a file, and has no plug-in for git."""
+    package = PackageFolder(Snapshot(checkout_root(folder) or folder), folder)
+    try:
+        return backend_version(package) is None or requires_git_plugin(package)
+    except ConfigError:
+        return True

@@ -4,11 +4,13 @@ import re
 from functools import partial
 from pathlib import Path
 
-from wheelkiln.buildenv.build_system import may_require_more
-from wheelkiln.buildenv.cell_build import CellBuild
-from wheelkiln.buildenv.failed_build import explain_build, run_build
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.system.process import CommandFailed
+
+from .build_system import may_require_more
+from .cell_build import CellBuild
+from .failed_build import explain_build, run_build
+from .shell import shell_command
 
 _OPTIONAL_FAILURE = re.compile(r"""building extension ["'](\S+)["'] failed""")
 
@@ -29,19 +31,20 @@ def build_wheel(cell_build: CellBuild) -> Path:
     finally:
         cell_build.environment.check_shared_files()
     for name in dict.fromkeys(_OPTIONAL_FAILURE.findall(job_context.log.read_from(start))):
-        job_context.warn(
+        problem = (
             f"the optional extension {name} failed to compile, so the wheel lacks it. "
             "The job's log has the error."
         )
+        cell_build.run_context.accept("missing-extension", problem, job_context)
     return wheel
 
 
 def _run_before_build(cell_build: CellBuild) -> None:
     cell_build.job_context.enter("running before-build")
-    argv = ["sh", "-ec", cell_build.target.wheel.before_build]
-    cell_build.runtime.run(
-        argv, "before-build", env=cell_build.build_env, cwd=cell_build.source_folder
-    )
+    runtime, folder = cell_build.runtime, cell_build.source_folder
+    argv = shell_command(runtime, cell_build.target.wheel.before_build, folder)
+    env = cell_build.index_credentials() | cell_build.build_env
+    runtime.run(argv, "before-build", env=env, cwd=folder)
 
 
 def _build(cell_build: CellBuild) -> Path:
@@ -64,7 +67,7 @@ def _run_build_command(cell_build: CellBuild, command: str) -> Path:
     if target.nightly:
         env["NIGHTLY_TIME"] = target.nightly.time
     cell_build.job_context.enter("building", compiles=True)
-    argv = ["sh", "-ec", command]
+    argv = shell_command(cell_build.runtime, command, cell_build.source_folder)
     cell_build.runtime.run(
         argv, "build-command", env=env | cell_build.build_env, cwd=cell_build.source_folder
     )

@@ -1,0 +1,47 @@
+"""The results that fail a run unless `accept` names them. docs/configuration.md describes each."""
+
+from typing import Literal, get_args
+
+from wheelkiln.errors import ConfigError, WheelkilnError, suggest
+
+from .schema import Config
+
+Risk = Literal[
+    "executable-stack",
+    "missing-extension",
+    "missing-secret",
+    "native-cpu",
+    "nothing-compiled",
+    "partial-files",
+    "several-variants",
+    "unbuilt-pages",
+    "unpushed-image",
+    "unused-key",
+]
+RISKS: tuple[Risk, ...] = get_args(Risk)
+WHEEL_RISKS: tuple[Risk, ...] = (
+    *("executable-stack", "missing-extension", "missing-secret", "native-cpu"),
+    *("partial-files", "unused-key"),
+)
+"""Those that decide whether a wheel is built."""
+
+
+def check_accept(config: Config) -> None:
+    """Refuse an unknown name in `accept`."""
+    for name in config.accept:
+        if name not in RISKS:
+            raise ConfigError(f"tool.wheelkiln.accept can't hold {name!r}. {suggest(name, RISKS)}")
+
+
+def accepted_for_wheels(config: Config) -> list[Risk]:
+    """Return the part of `accept` that is an input of every wheel."""
+    return [risk for risk in WHEEL_RISKS if risk in config.accept]
+
+
+def if_accepted(
+    config: Config, risk: Risk, problem: str, error: type[WheelkilnError] = WheelkilnError
+) -> str:
+    """Return `problem`, to be shown as a warning, if the table accepts it. Otherwise raise it."""
+    if risk not in config.accept:
+        raise error(f'{problem} To go on all the same, add "{risk}" to tool.wheelkiln.accept.')
+    return problem
