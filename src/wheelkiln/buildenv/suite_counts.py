@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 _PLUGIN = "wheelkiln_counts"
+_NOTHING_COLLECTED = 5
 _RAN = ("passed", "failed", "xfailed", "xpassed", "error")
 _PYTEST = re.compile(r"^=+ (\d+ \w+(?:, \d+ \w+)*) in \d+\.\d+s.* =+$", re.MULTILINE)
 # See `run` in https://github.com/python/cpython/blob/main/Lib/unittest/runner.py
@@ -61,6 +62,14 @@ def _sessions_in(output: str) -> Iterator[dict[str, int]]:
 def ran_nothing(counts: Mapping[str, int] | None) -> bool:
     """Return whether there was a suite, and none of its tests ran."""
     return counts is not None and not any(name in counts for name in _RAN)
+
+
+def only_skipped(status: int, counts: Mapping[str, int] | None) -> bool:
+    """Return whether a command ran no test, and had no other fault."""
+    # pytest collects nothing if whole modules skip themselves, and then exits with 5:
+    # https://docs.pytest.org/en/stable/reference/exit-codes.html
+    has_skipped_modules = status == _NOTHING_COLLECTED and "skipped" in (counts or {})
+    return ran_nothing(counts) and (not status or has_skipped_modules)
 
 
 def describe_counts(counts: Mapping[str, int] | None) -> str:

@@ -22,7 +22,7 @@ from wheelkiln.system.process import Finished
 from wheelkiln.system.units import counted, duration
 
 from .run_context import RunContext
-from .suite_counts import SuiteCounter, describe_counts, ran_nothing
+from .suite_counts import SuiteCounter, describe_counts, only_skipped
 from .variables import own_variables, search_path
 
 
@@ -63,16 +63,17 @@ def run_script(
             again = f", attempt {attempt}" if attempt > 1 else ""
             job_context.enter(f"running{on}{again}")
             finished, counts = _run(command, settings, gpus)
-        if not (finished.status or finished.timed_out):
+        is_skipped = only_skipped(finished.status, counts)
+        if is_skipped or not (finished.status or finished.timed_out):
             break
 
     status: Status
     if finished.timed_out:
         status, ending = "timeout", f"was stopped at its timeout of {duration(settings.timeout)}"
+    elif is_skipped:
+        status, ending = "skipped", f"ran no test with {_gpu_count(gpus)}"
     elif finished.status:
         status, ending = "failed", f"exited with {finished.status}"
-    elif ran_nothing(counts):
-        status, ending = "skipped", f"ran no test with {_gpu_count(gpus)}"
     else:
         how = f"on attempt {attempt}" if attempt > 1 else f"with {_gpu_count(gpus)}"
         status, ending = "passed", f"passed {how}"

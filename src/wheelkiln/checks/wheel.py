@@ -15,7 +15,7 @@ from wheelkiln.accelerators.cuda.device_code import check_device_code
 from wheelkiln.accelerators.cuda.libraries import library_of_file
 from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.buildenv.shell import shell_command
-from wheelkiln.buildenv.suite_counts import SuiteCounter, ran_nothing
+from wheelkiln.buildenv.suite_counts import SuiteCounter, only_skipped, ran_nothing
 from wheelkiln.buildenv.variables import own_variables
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.errors import DiskFull, WheelkilnError
@@ -327,9 +327,11 @@ class Checks:
         env = cell_build.index_credentials() | own_variables(wheel) | self._user_env()
         env |= counter.variables(env, environment.site)
         argv = shell_command(cell_build.runtime, wheel.test_command, folder)
-        finished = cell_build.runtime.run(argv, wheel.test_command, env=env, cwd=folder)
-        environment.require_installed(self._wheel.wheel)
+        finished = cell_build.runtime.run(argv, "", env=env, cwd=folder, check=False)
         self.test_counts = counter.read(finished.output)
+        if finished.status and not only_skipped(finished.status, self.test_counts):
+            raise process.failure_of(wheel.test_command, finished)
+        environment.require_installed(self._wheel.wheel)
 
 
 def _missing_libraries(ldd_output: str, site: Path) -> list[str]:

@@ -77,7 +77,7 @@ class Listing:
             new.discard(name)
             # Python rewrites bytecode that was committed by mistake.
             is_changed = name in changed and "__pycache__/" not in name
-            if is_changed and not os.path.lexists(folder / name):
+            if is_changed and not _is_there(folder, name):
                 self.deleted.append(prefix + name)
             elif mode == SUBMODULE_MODE:
                 self._add_submodule(prefix + name, blob)
@@ -157,6 +157,13 @@ def _top_of(folder: Path) -> Path:
         return folder
     superproject = git_line(folder, "rev-parse", "--show-superproject-working-tree")
     return _top_of(Path(superproject)) if superproject else Path(top)
+
+
+def _is_there(checkout: Path, name: str) -> bool:
+    """Return whether a path exists as git sees it, which is never beyond a link."""
+    parent = (checkout / name).parent
+    is_direct = os.path.realpath(parent) == str(checkout.resolve() / os.path.dirname(name))
+    return is_direct and os.path.lexists(checkout / name)
 
 
 def _is_file_or_link(path: Path) -> bool:

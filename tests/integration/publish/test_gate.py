@@ -6,7 +6,7 @@ import pytest
 from support import commit_all, git
 
 TESTS = '[tool.wheelkiln.tests]\ncommand = "python check.py"\ngpus = 0\n'
-SKIPPED_SUITE = "import pytest\n@pytest.mark.skip\ndef test_kernel(): ...\n"
+SKIPPED_SUITE = "import pytest\npytest.importorskip('a_gpu')\ndef test_kernel(): ...\n"
 
 
 def refusals(pure, index, *more):

@@ -216,6 +216,13 @@ def test_a_clean_tree_gives_the_commit_whatever_is_on_the_disk(repository, tmp_p
     assert copy.read_bytes() == b"int x;\n" and not copy.stat().st_mode & 0o111
 
 
+def test_a_link_in_place_of_a_tracked_folder_is_not_followed(repository, tmp_path):
+    (repository / "docs").rename(tmp_path / "elsewhere")
+    (repository / "docs").symlink_to(tmp_path / "elsewhere")
+    copy = staged(source_of(Folder(repository / "python")), tmp_path)
+    assert (copy / "docs").is_symlink() and not (copy / "docs/a.md").exists()
+
+
 def test_committing_an_edit_leaves_the_hash_as_it_is(repository):
     write_files(repository, {"csrc/new.c": "new", "docs/a.md": "edited"})
     (repository / "csrc/new.c").chmod(0o755)
