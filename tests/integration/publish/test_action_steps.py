@@ -67,9 +67,11 @@ def test_a_failed_nightlys_badges_join_the_site_that_is_there(pure, github, monk
     secret = 'a "quoted"\nsecret $HOME'
     secrets = f'DATA={json.dumps(secret)}\nOTHER="not in the table"\n\n'
     given = {"inputs": '{"run": "nightly"}', "job_token": GITHUB_TOKEN, "secrets": secrets}
+    assert "the workflow passes no NEW" in run_step(pure.root, "all", 1, **given).text
+    assert not (tmp_path / "seen").exists()
+    given["secrets"] += 'NEW=""'
     text = run_step(clone(pure, "runner"), "all", 1, **given).text
     assert (tmp_path / "seen").read_text() == secret and "quoted" not in text
-    assert "the workflow passes no NEW" in text
     assert json.loads(git(pure.root, "show", "gh-pages:badges/nightly.json"))["color"] == "red"
     assert git(pure.root, "show", "gh-pages:index.html") == "our site"
 

@@ -125,7 +125,7 @@ def test_flags_and_a_runtime_that_replace_the_table(fresh, index, commit):
     table.write_text(table.read_text().replace('"host"', '"container"'))
     commit_all(fresh.root)
     fresh.build("--runtime", "host")
-    assert "the committed ones: runtime" in refusal(fresh, index)
+    assert "built on a host and not in its image" in refusal(fresh, index)
 
 
 @pytest.mark.exhaustive

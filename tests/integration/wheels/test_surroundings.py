@@ -116,7 +116,7 @@ def test_pdm_takes_its_version_from_git_and_a_new_tag_builds_again(project):
 def test_a_script_in_a_container_asks_git_in_a_worktree(project, builder_image, tmp_path):
     project.write({f"pkg/{name}": text for name, text in QUICK.items()})
     project.write({"pkg/pyproject.toml": BUILD_SYSTEM, "notes.txt": "", "other.txt": ""})
-    script = "git describe --tags --dirty > VERSION; cat ../notes.txt"
+    script = "v=$(git describe --tags --dirty); echo $v > VERSION; cat ../notes.txt"
     table = f'source = "pkg"\nimage = "{builder_image}"\nbefore-build = "{script}"'
     commit_all(project.configure(table, runtime="container").root)
     git(project.root, "tag", "1.2")

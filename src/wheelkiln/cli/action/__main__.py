@@ -85,7 +85,7 @@ def _all(project: Project, secrets: GivenSecrets) -> bool:
 
 
 def _build(project: Project, secrets: GivenSecrets, options: list[str]) -> bool:
-    secrets.warn_of_missing(project.config)
+    secrets.check_none_is_missing(project.config)
     secrets.export_for_builds(project.config)
     with registry_logins(project.config, secrets):
         return _run_ci(project, options)

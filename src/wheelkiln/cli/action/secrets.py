@@ -5,6 +5,7 @@ import os
 from typing import NamedTuple
 
 from wheelkiln.buildenv.secret_variables import build_variables, passed_variables
+from wheelkiln.config.accept import if_accepted
 from wheelkiln.config.project import TABLE, check_variables
 from wheelkiln.config.schema import Config, Registry
 from wheelkiln.errors import ConfigError
@@ -68,14 +69,12 @@ class GivenSecrets(NamedTuple):
         if self.job_token and any(t.github_release and not t.password_env for t in targets):
             os.environ.setdefault("GH_TOKEN", self.job_token)
 
-    def warn_of_missing(self, config: Config) -> None:
-        """Warn of names that joined the table after the workflow was written."""
+    def check_none_is_missing(self, config: Config) -> None:
+        """Refuse names that joined the table after the workflow was written."""
         known = self.values.keys() | os.environ.keys()
         if missing := [name for name in secret_names(config) if name not in known]:
-            annotate_warning(
-                "secrets",
-                f"the workflow passes no {', '.join(missing)}. Run `wheelkiln init --update`.",
-            )
+            problem = f"the workflow passes no {', '.join(missing)}. Run `wheelkiln init --update`."
+            annotate_warning("secrets", if_accepted(config, "missing-secret", problem))
 
 
 def take_secrets() -> GivenSecrets:
