@@ -148,7 +148,9 @@ def github(tmp_path, project):
 
 
 def set_up(project, *options, kind="c", tables=TABLES):
-    project.package(kind, NO_TOKEN).configure(tables).examples({"demo": "true"})
+    # Nothing here stands in for GitHub's API, which builds Pages.
+    project.package(kind, NO_TOKEN).configure(tables, top='accept = ["unbuilt-pages"]')
+    project.examples({"demo": "true"})
     assert project.invoke("init", *options).returncode == 0
     ignored = (project.root / ".gitignore").read_text() + "__pycache__\n*.whl\n"
     return commit_all(project.write({".gitignore": ignored}).root)
@@ -220,7 +222,8 @@ def test_another_workflow_calls_for_a_nightly_whose_badges_reach_pages(github, p
     run = github.run(project.root, "push", push(head, head), workflow="outer.yml")
     assert run.results["release"] == ["success"] and list(github.index.iterdir()) == []
     badge = json.loads(git(project.root, "show", "gh-pages:badges/nightly.json"))
-    assert (badge["schemaVersion"], badge["message"]) == (1, "2/2 passed")
+    # The example's script is only `true`, so it is skipped.
+    assert (badge["schemaVersion"], badge["message"]) == (1, "1/2 passed")
 
 
 def test_one_runner_publishes_a_tag(github, project):

@@ -56,6 +56,16 @@ def test_a_published_release_goes_out_from_a_job_that_builds_nothing(
     assert github.requests[-1] == "POST /repos/team/ops/pages/builds"
 
 
+def test_pages_that_github_refuses_to_build_fail_the_job(pure, github, monkeypatch, tmp_path):
+    pure.set_tables(PAGES).commit()
+    github.intercept = lambda handler: "/pages/" in handler.path and not handler.reply(404, b"{}")
+    github_event(monkeypatch, tmp_path, "push", ref="refs/heads/main")
+    given = {"inputs": '{"run": "nightly"}', "job_token": GITHUB_TOKEN}
+    text = run_step(clone(pure, "runner"), "all", 1, **given).text
+    assert "Pages didn't build it" in text and "unbuilt-pages" in text
+    assert json.loads(git(pure.root, "show", "gh-pages:badges/nightly.json"))["color"] != "red"
+
+
 def test_a_failed_nightlys_badges_join_the_site_that_is_there(pure, github, monkeypatch, tmp_path):
     examples = '[tool.wheelkiln.examples]\ngpus = 0\npass-env = ["DATA", "NEW"]'
     script = f'printf %s "$DATA$OTHER$WHEELKILN_SECRETS" | tee "{tmp_path}/seen"; exit 1'

@@ -41,7 +41,8 @@ def test_an_example_gets_only_the_secret_that_it_asks_for(project, monkeypatch):
 def test_the_ext_command_gets_none(project, monkeypatch):
     for name in SECRETS:
         monkeypatch.setenv(name, f"sesame-{name}")
-    project.configure(TABLES + '[tool.wheelkiln.ext]\ncommand = "env > seen"').package("pure")
+    ext = '[tool.wheelkiln.ext]\ncommand = "env > seen"'
+    project.configure(TABLES + ext, top='accept = ["nothing-compiled"]').package("pure")
     project.nox("ext")
     seen = (project.root / "seen").read_text()
     assert "BUILD_EXT=1" in seen and "sesame-" not in seen
