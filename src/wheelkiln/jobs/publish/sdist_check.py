@@ -70,7 +70,11 @@ def check_sdist(
 
 
 def _can_build_here(run_context: RunContext, target: WheelTarget) -> bool:
-    """Return False for a Dockerfile, and where kernels that other runners compiled would be."""
+    """Return whether this run can build the wheel a second time.
+
+    It can't if a Dockerfile builds the wheel, if the wheel is for another platform, or if other
+    runners compiled its kernels, which are then not in this runner's cache.
+    """
     lacks_kernels = run_context.request.distribution.gather and target.cell.cuda
     is_foreign = target.cell.platform != this_platform()
     return not (target.wheel.dockerfile or lacks_kernels or is_foreign)
