@@ -6,11 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from wheelkiln.checks.binaries import provided_libraries
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.launcher.machine import Machine
 from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.toolchain.conda import conda_prefix
+from wheelkiln.wheels.binaries import provided_libraries
 
 from .stage import Stage, Timing
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelkiln.accelerators.cuda.toolkit import find_toolkit
-from wheelkiln.buildenv.sources import Sources
 from wheelkiln.config.sources import Release
+from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.model.cell import this_platform
 from wheelkiln.runtime.host import Host
-from wheelkiln.runtime.indexes import read_indexes
+from wheelkiln.sources.resolve import Sources
 from wheelkiln.system.cache_dir import Cache, remove_tree
 from wheelkiln.system.log import Log
 from wheelkiln.toolchain.python import find_python

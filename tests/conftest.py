@@ -9,10 +9,10 @@ from support import CACHE, REPOSITORY, SIDE_CACHE, STARTED_RUNS, Project, Server
 
 from benchmarks import stand_in_gpus
 from wheelkiln.accelerators.cuda.toolkit import find_toolkit
+from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.launcher.locks import Lock
 from wheelkiln.model.cell import this_platform
 from wheelkiln.runtime.host import Host
-from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import Log
 

@@ -20,9 +20,9 @@ from pathlib import Path
 import platformdirs
 import psutil
 
+from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.model.cell import this_platform
 from wheelkiln.runtime.host import Host
-from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import Log
 from wheelkiln.toolchain.conda import conda_prefix

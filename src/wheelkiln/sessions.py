@@ -25,9 +25,9 @@ def register(prefix: str = "") -> None:
 def _session(name: str) -> Callable[[nox.Session], None]:
     def run(session: nox.Session) -> None:
         # Imported late, so that `nox --list` stays quick.
-        from wheelkiln import pipeline
         from wheelkiln.cli.errors import handled_errors
         from wheelkiln.cli.options import session_parser
+        from wheelkiln.run import pipeline
 
         parser = session_parser(name)
         if {"-h", "--help"} & set(session.posargs):

@@ -43,8 +43,8 @@ def plan(
     set: list[str] | None = None,
 ) -> None:
     """Show which jobs this change selects, and why."""
-    from wheelkiln import pipeline
     from wheelkiln.report.text import format_plan
+    from wheelkiln.run import pipeline
 
     # The modules live until exit. Without this, the garbage collector scans them again and again,
     # which takes longer than planning a small project.
@@ -88,8 +88,8 @@ def publish(
     nightly: bool = False,
 ) -> None:
     """Upload the wheelhouse and an sdist, if the version has changed."""
-    from wheelkiln import pipeline
     from wheelkiln.config.request import ReleaseOptions, Request
+    from wheelkiln.run import pipeline
 
     with handled_errors(_fail):
         if resume == "":
@@ -117,8 +117,8 @@ def index(
     c: Context, output: str | None = None, base_url: str | None = None, bundle: str | None = None
 ) -> None:
     """Write a static package index, or add to one."""
-    from wheelkiln import pipeline
-    from wheelkiln.artifacts.static_index import update_index
+    from wheelkiln.jobs.publish.static_index.folder import update_index
+    from wheelkiln.run import pipeline
 
     if c.config.run.dry:
         print("--dry: nothing is written")

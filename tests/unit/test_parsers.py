@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 
 from wheelkiln.accelerators.cuda.devices import Gpu, select_visible
-from wheelkiln.artifacts.wheelfile import with_local_version
 from wheelkiln.config.globs import PathFilter, escape
 from wheelkiln.config.scripts import parse_duration
 from wheelkiln.config.sources import GitRef, parse_source
@@ -15,6 +14,7 @@ from wheelkiln.launcher.arguments import Command
 from wheelkiln.launcher.depfiles import read_dependencies, write_depfile
 from wheelkiln.launcher.options import parse
 from wheelkiln.system.excerpt import first_compiler_error
+from wheelkiln.wheels.wheelfile import with_local_version
 
 
 @pytest.mark.parametrize(

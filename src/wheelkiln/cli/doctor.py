@@ -5,13 +5,13 @@ import sys
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from wheelkiln import pipeline
 from wheelkiln.accelerators.cuda.devices import LIST_COMMAND
 from wheelkiln.config.project import load_project
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.launcher.api import GIB, Machine
+from wheelkiln.run import pipeline
 from wheelkiln.runtime.engines import Unavailable, find_engine
-from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.units import counted, size

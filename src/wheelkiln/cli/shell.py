@@ -2,19 +2,19 @@
 
 from pathlib import Path
 
-from wheelkiln.buildenv.run_context import open_run_context
 from wheelkiln.config.request import Request
 from wheelkiln.errors import ConfigError
+from wheelkiln.jobs.job_context import JobContext
+from wheelkiln.jobs.run_context import open_run_context
 from wheelkiln.jobs.wheel.plan import WheelKind
 from wheelkiln.jobs.wheel.run import WheelJobs
 from wheelkiln.jobs.wheel.shell import shell_in_failed_build
 from wheelkiln.model.cell import this_platform
 from wheelkiln.model.plan import Job
-from wheelkiln.pipeline import open_project
-from wheelkiln.planning.sessions import plan_session
 from wheelkiln.report.files import new_log_folder
 from wheelkiln.report.terminal import Terminal
-from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.run.pipeline import open_project
+from wheelkiln.run.planning.sessions import plan_session
 from wheelkiln.system.files import OUTPUT_FOLDER
 from wheelkiln.system.log import Log
 

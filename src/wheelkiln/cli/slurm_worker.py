@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from wheelkiln import pipeline
-from wheelkiln.distributed.slurm import WorkerTask
+from wheelkiln.run import pipeline
+from wheelkiln.run.distributed.slurm import WorkerTask
 
 from .errors import handled_errors
 

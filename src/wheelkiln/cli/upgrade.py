@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelkiln import pipeline
 from wheelkiln.config.project import Project
 from wheelkiln.config.sources import own_folder
-from wheelkiln.planning.upgrade.proposal import Proposal, propose_upgrade
 from wheelkiln.repo.backends.base import PackageFolder
 from wheelkiln.repo.snapshot import Snapshot
+from wheelkiln.run import pipeline
+from wheelkiln.run.planning.upgrade.proposal import Proposal, propose_upgrade
 from wheelkiln.system.files import write_bytes
 from wheelkiln.system.units import counted, printable
 

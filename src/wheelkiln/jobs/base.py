@@ -15,8 +15,8 @@ from wheelkiln.repo.change import Change
 from .selection import Selection
 
 if TYPE_CHECKING:
-    from wheelkiln.buildenv.run_context import RunContext
-    from wheelkiln.scheduler.job_context import JobRunner
+    from .job_context import JobRunner
+    from .run_context import RunContext
 
 T = TypeVar("T")
 

@@ -5,12 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
 
+from wheelkiln.indexes.settings import Indexes
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import Log
 from wheelkiln.system.process import Argv, Finished
-
-from .indexes import Indexes
 
 
 class Runtime(ABC):

@@ -11,6 +11,7 @@ from pathlib import Path
 import uv
 
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.indexes.settings import Indexes
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import Log
@@ -18,7 +19,6 @@ from wheelkiln.system.process import Argv
 
 from .base import Runtime
 from .engines import ContainerImage
-from .indexes import Indexes
 
 _UV = "/opt/wheelkiln/uv"
 # In the environment of the engine's client these would change its behaviour, so they are passed as

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import uv
 
+from wheelkiln.indexes.settings import Indexes
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import Log
 from wheelkiln.system.process import Argv
 
 from .base import Runtime
-from .indexes import Indexes
 
 # The rest of the caller's environment stays out, as it does in a container.
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SSH_AUTH_SOCK", "SSL_CERT_DIR")

@@ -19,8 +19,8 @@ from typing import NoReturn
 from urllib.parse import unquote
 
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.indexes.installer import install_command
 from wheelkiln.runtime.base import Runtime
-from wheelkiln.runtime.installer import install_command
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import remove_tree
 

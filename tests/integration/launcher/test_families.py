@@ -5,10 +5,10 @@ import pytest
 from wheelkiln.accelerators.cuda.device_code import check_device_code
 from wheelkiln.accelerators.cuda.home import CudaHome
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.launcher.api import Arch
 from wheelkiln.model.cell import this_platform
 from wheelkiln.runtime.host import Host
-from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import Log
 

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
+from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.launcher import paths
 from wheelkiln.model.cell import this_platform
 from wheelkiln.runtime.host import Host
-from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import Log
 from wheelkiln.toolchain.python import Python

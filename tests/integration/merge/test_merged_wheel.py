@@ -9,7 +9,7 @@ from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from support import OTHER_PYTHON, PYTHON
 
-from wheelkiln.artifacts.filenames import read_metadata
+from wheelkiln.wheels.filenames import read_metadata
 
 
 def user_with(tmp_path, torch, project):

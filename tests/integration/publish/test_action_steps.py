@@ -11,7 +11,7 @@ from support import commit_all, git, github_event
 from wheelkiln.cli.action.logins import registry_logins
 from wheelkiln.cli.action.secrets import GivenSecrets
 from wheelkiln.config.project import read_project
-from wheelkiln.pipeline import plan_change
+from wheelkiln.run.pipeline import plan_change
 from wheelkiln.runtime.docker_config import config_folder
 
 PAGES = '[tool.wheelkiln.ci]\npages-branch = "gh-pages"\n'

@@ -12,7 +12,7 @@ from packaging.version import Version
 from pure_release import BACKEND
 from support import git
 
-from wheelkiln.artifacts.contents import member_names
+from wheelkiln.wheels.contents import member_names
 
 CODE = "tiny/__init__.py"
 # It fails while the file `broken` exists, and records its verdict with the code that it tested.

@@ -8,19 +8,19 @@ from indexes import SIGN_IN_PAGE, dribble
 from packaging.version import Version
 from support import make_wheel, write_files
 
-from wheelkiln.artifacts.bundle import BundleFile
-from wheelkiln.artifacts.filenames import identify
 from wheelkiln.config.project import load_project
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.jobs.job_context import JobContext
+from wheelkiln.jobs.publish.bundle import BundleFile
 from wheelkiln.jobs.publish.tables import read_publishing
 from wheelkiln.jobs.publish.targets import TARGETS, base
 from wheelkiln.jobs.publish.upload import Upload
 from wheelkiln.model.plan import Job
 from wheelkiln.report.terminal import Terminal
-from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system import process
 from wheelkiln.system.hashing import file_digest
 from wheelkiln.system.log import Log
+from wheelkiln.wheels.filenames import identify
 
 pytestmark = pytest.mark.offline
 

@@ -6,7 +6,7 @@ import time
 from support import Project, write_files
 
 from wheelkiln.accelerators.cuda.devices import find_gpus
-from wheelkiln.scheduler import reservations
+from wheelkiln.jobs import reservations
 
 TABLE = "[tool.wheelkiln.examples]\n"
 # `mkdir` fails if another example has that GPU or port.

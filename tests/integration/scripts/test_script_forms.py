@@ -4,11 +4,11 @@ import subprocess
 
 import pytest
 
-from wheelkiln.buildenv.script_files import check_script_files
+from wheelkiln.commands.script_files import check_script_files
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.jobs.example.interpreter import read_interpreter
 from wheelkiln.runtime.host import Host
-from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.files import read_text
 from wheelkiln.system.log import Log

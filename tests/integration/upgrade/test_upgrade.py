@@ -10,10 +10,10 @@ from support import PYTHON, commit_all, free_port, github_event, make_wheel, sta
 
 from wheelkiln.cli.upgrade import upgrade
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.model.cell import this_platform
-from wheelkiln.pipeline import plan_change, plan_for_github
-from wheelkiln.planning.upgrade.index import SimpleIndex
-from wheelkiln.runtime.indexes import read_indexes
+from wheelkiln.run.pipeline import plan_change, plan_for_github
+from wheelkiln.run.planning.upgrade.index import SimpleIndex
 
 TABLE = """\
 [project]

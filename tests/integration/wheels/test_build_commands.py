@@ -7,9 +7,9 @@ import zipfile
 import pytest
 from support import CUDA_MATRIX, KERNEL_CU, REPOSITORY, stand_in_torch
 
+from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.model.cell import this_platform
 from wheelkiln.runtime.host import Host
-from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import Log
 from wheelkiln.toolchain.conda import conda_prefix

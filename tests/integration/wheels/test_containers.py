@@ -3,10 +3,10 @@ import subprocess
 
 from support import CUDA_MATRIX, free_port
 
+from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.model.cell import this_platform
 from wheelkiln.runtime.container import Container
 from wheelkiln.runtime.engines import ImageRequest, RuntimeChooser
-from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import Log
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from wheelkiln.buildenv.variables import input_variables
+from wheelkiln.commands.variables import input_variables
 from wheelkiln.config.schema import Wheel
 from wheelkiln.system.cache_dir import Cache
 

@@ -7,7 +7,7 @@ import pytest
 import uv
 from support import REPOSITORY, commit_all
 
-from wheelkiln.runtime.indexes import read_indexes
+from wheelkiln.indexes.settings import read_indexes
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])

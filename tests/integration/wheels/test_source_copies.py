@@ -12,14 +12,14 @@ from pathlib import Path
 import pytest
 from support import commit_all, git, write_files
 
-from wheelkiln.buildenv.patching import apply_patch
-from wheelkiln.buildenv.sources import Sources
 from wheelkiln.config.patches import Patch, read_patches
 from wheelkiln.config.project import Project
 from wheelkiln.config.schema import Config, Wheel
 from wheelkiln.config.sources import Folder, GitRef
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.runtime.indexes import read_indexes
+from wheelkiln.indexes.settings import read_indexes
+from wheelkiln.sources.patching import apply_patch
+from wheelkiln.sources.resolve import Sources
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import Log
 

@@ -5,11 +5,11 @@ import tarfile
 import pytest
 from support import Project, commit_all, git, write_files
 
-from wheelkiln.buildenv.sources import Sources
 from wheelkiln.config.sources import Folder
-from wheelkiln.repo import tree
-from wheelkiln.repo.listing import list_files
-from wheelkiln.runtime.indexes import read_indexes
+from wheelkiln.indexes.settings import read_indexes
+from wheelkiln.sources import file_copies
+from wheelkiln.sources.listing import list_files
+from wheelkiln.sources.resolve import Sources
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import Log
 
@@ -127,10 +127,10 @@ def test_leftovers_stay_behind_and_links_survive(tmp_path, in_git):
     write_files(root, dict.fromkeys(leftovers.split(), ""))
 
     files = list_files(root, root / "cache")
-    tree.copy_files(root, files, tmp_path / "copy")
-    expected = tree.hash_files(root, files)
+    file_copies.copy_files(root, files, tmp_path / "copy")
+    expected = file_copies.hash_files(root, files)
     shutil.rmtree(tmp_path / "outside")
 
     assert files == ["build/tool.py", "inner", "outer", "setup.py"]
     assert (tmp_path / "copy/inner").is_symlink()
-    assert tree.hash_files(tmp_path / "copy", files) == expected
+    assert file_copies.hash_files(tmp_path / "copy", files) == expected

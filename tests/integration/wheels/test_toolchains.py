@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 from support import CUDA_MATRIX, stand_in_torch
 
-from wheelkiln.buildenv.runtimes import image_request
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.indexes.settings import read_indexes
+from wheelkiln.jobs.runtimes import image_request
 from wheelkiln.model.cell import Cell
 from wheelkiln.runtime.engines import RuntimeChooser
-from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.system.log import Log
 
 

@@ -8,10 +8,10 @@ import shutil
 import pytest
 from support import REPOSITORY, Project
 
-from wheelkiln.artifacts.manifest import ImageUsed, ManifestEntry, SuiteRun
-from wheelkiln.artifacts.wheelhouse import Wheelhouse
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.system.formats import from_json
+from wheelkiln.wheels.manifest import ImageUsed, ManifestEntry, SuiteRun
+from wheelkiln.wheels.wheelhouse import Wheelhouse
 
 OLD_WHEELHOUSE = REPOSITORY / "tests/golden/data/wheelhouse"
 OLD_ENTRY = json.loads((OLD_WHEELHOUSE / "manifest.json").read_text())["wheels"][0]

@@ -4,7 +4,7 @@ import pytest
 
 from wheelkiln.config.project import load_project, parse_size
 from wheelkiln.errors import ConfigError
-from wheelkiln.pipeline import plan_change
+from wheelkiln.run.pipeline import plan_change
 
 
 def plan(tmp_path, text, encoding="utf-8"):

@@ -7,8 +7,8 @@ import pytest
 from support import commit_all
 
 from wheelkiln.errors import ConfigError
-from wheelkiln.pipeline import plan_change, plan_for_github
-from wheelkiln.repo.listing import list_files
+from wheelkiln.run.pipeline import plan_change, plan_for_github
+from wheelkiln.sources.listing import list_files
 
 HUNDRED = json.dumps([str(n) for n in range(100)])
 TORCHES = json.dumps([f"3.{n}" for n in range(1000)])

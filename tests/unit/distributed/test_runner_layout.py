@@ -8,10 +8,10 @@ from support import commit_all, git, github_event
 
 from wheelkiln.config.project import read_project
 from wheelkiln.config.ticket import Ticket
-from wheelkiln.distributed.github_matrix import github_outputs
 from wheelkiln.jobs.wheel.shards import partition
 from wheelkiln.model.plan import GpuDemand, Job, Placement, Plan
-from wheelkiln.pipeline import plan_for_github
+from wheelkiln.run.distributed.github_matrix import github_outputs
+from wheelkiln.run.pipeline import plan_for_github
 
 RUNNERS = '[tool.wheelkiln.ci]\nrunners = { gpu = ["self-hosted", "gpu"] }\n'
 GPU = ["self-hosted", "gpu"]

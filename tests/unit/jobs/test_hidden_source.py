@@ -3,8 +3,8 @@
 import pytest
 from support import make_wheel, write_files
 
-from wheelkiln.checks.hidden_source import hide_package_source
-from wheelkiln.checks.packages import has_code
+from wheelkiln.steps.checks.hidden_source import hide_package_source
+from wheelkiln.steps.checks.packages import has_code
 
 SHIPPED = {"demo/__init__.py": "import helpers\n"}
 KEPT = ["conftest.py", "check.py", "tests/demo/cases.py", "tests/helpers.py", "tools/helpers.py"]

@@ -8,7 +8,7 @@ from support import REPOSITORY, commit_all, git, github_event
 
 from wheelkiln.config.templates import Scope, TemplateFields
 from wheelkiln.errors import ConfigError
-from wheelkiln.pipeline import plan_change
+from wheelkiln.run.pipeline import plan_change
 
 DATA = REPOSITORY.parent / "shared/data"
 COREWEAVE = """

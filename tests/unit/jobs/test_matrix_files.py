@@ -6,7 +6,7 @@ import pytest
 from support import commit_all, git
 
 from wheelkiln.errors import ConfigError
-from wheelkiln.pipeline import plan_change
+from wheelkiln.run.pipeline import plan_change
 
 MERGED = """
 image:

@@ -8,8 +8,8 @@ from support import Project, commit_all, git, github_event
 from wheelkiln.config.project import load_project
 from wheelkiln.config.request import Request
 from wheelkiln.errors import ConfigError, WheelkilnError
-from wheelkiln.pipeline import plan_change, plan_for_github
-from wheelkiln.planning.sessions import plan_session
+from wheelkiln.run.pipeline import plan_change, plan_for_github
+from wheelkiln.run.planning.sessions import plan_session
 
 TABLE = """
 [tool.wheelkiln.publish]

@@ -7,12 +7,12 @@ import zipfile
 import pytest
 from packaging.metadata import parse_email
 
-from wheelkiln.artifacts.bundle import BundleFile
-from wheelkiln.artifacts.contents import lfs_pointers
-from wheelkiln.artifacts.filenames import read_metadata
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.jobs.publish.bundle import BundleFile
 from wheelkiln.jobs.publish.pypi_rules import pypi_problems
 from wheelkiln.jobs.publish.rules import check_room_on_pypi
+from wheelkiln.wheels.contents import lfs_pointers
+from wheelkiln.wheels.filenames import read_metadata
 
 HEAD = "Metadata-Version: 2.4\nName: Demo.Ops\nVersion: 1.0\n"
 INFO = "demo_ops-1.0.dist-info"

@@ -10,7 +10,7 @@ from wheelkiln.config.request import Request
 from wheelkiln.errors import ConfigError
 from wheelkiln.matrix.compatibility import compat_tables
 from wheelkiln.matrix.expand import expand
-from wheelkiln.planning.sessions import plan_session
+from wheelkiln.run.planning.sessions import plan_session
 
 
 def plan(matrix, wheel="", top="", **flags):

@@ -9,7 +9,7 @@ import pytest
 from support import REPOSITORY, Project, commit_all, git, write_files
 
 from wheelkiln.errors import ConfigError
-from wheelkiln.pipeline import plan_change
+from wheelkiln.run.pipeline import plan_change
 
 COMMITS = REPOSITORY.parent / "shared/data/colossalai-commits.json"
 TABLE = """

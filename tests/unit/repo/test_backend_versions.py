@@ -7,8 +7,8 @@ from version_cases import ATTR, IN_FILES, IN_TAGS, MODULE, WRONG, cfg, dynamic, 
 
 from wheelkiln.config.project import load_project
 from wheelkiln.errors import ConfigError
-from wheelkiln.pipeline import plan_change
 from wheelkiln.repo.version_file import find_version_file, read_version, version_at
+from wheelkiln.run.pipeline import plan_change
 
 PUBLISH = "\n[tool.wheelkiln.publish]\n"
 

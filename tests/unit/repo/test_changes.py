@@ -2,7 +2,7 @@ import pytest
 from support import Project, commit_all, git, write_files
 
 from wheelkiln.errors import ConfigError
-from wheelkiln.pipeline import plan_change
+from wheelkiln.run.pipeline import plan_change
 
 OTHER = '[tool.wheelkiln.wheels.other]\nsource = "examples/other"\npaths = ["examples/**"]\n'
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from support import Project, commit_all, git
 
-from wheelkiln.pipeline import plan_change
+from wheelkiln.run.pipeline import plan_change
 
 ZEROS, MISSING = "0" * 40, "1234567" * 5 + "89abc"
 ALL = ["a", "b", "c", "d"]

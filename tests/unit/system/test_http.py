@@ -10,12 +10,12 @@ from dataclasses import replace
 import pytest
 from indexes import SIGN_IN_PAGE, Loopback, dribble
 
-from wheelkiln.buildenv.sdist_download import download_sdist
 from wheelkiln.config.sources import Release
 from wheelkiln.errors import Cancelled, WheelkilnError
+from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.jobs.image import tags
 from wheelkiln.runtime.engines import Unavailable
-from wheelkiln.runtime.indexes import read_indexes
+from wheelkiln.sources.sdist_download import download_sdist
 from wheelkiln.system import http, process
 
 

@@ -10,7 +10,7 @@ from wheelkiln.launcher import store
 store.KEY_VERSION += sys.argv[1]
 
 from pathlib import Path
-from wheelkiln.buildenv.sources import Source
+from wheelkiln.sources.resolve import Source
 from wheelkiln.config.project import load_project
 from wheelkiln.config.request import Request
 from wheelkiln.jobs.image.graph import read_graph

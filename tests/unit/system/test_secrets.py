@@ -7,13 +7,13 @@ from urllib.parse import quote
 
 import pytest
 
-from wheelkiln.buildenv.secret_variables import (
+from wheelkiln.commands.secret_variables import (
     hide_configured_secrets,
     inherited_variables,
     without_upload_variables,
 )
 from wheelkiln.config.project import read_project
-from wheelkiln.runtime.indexes import read_indexes
+from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.system import log
 from wheelkiln.system.log import hide, redact
 

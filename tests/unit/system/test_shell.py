@@ -6,13 +6,13 @@ import sys
 import pytest
 from support import write_files
 
-from wheelkiln.buildenv.shell import shell_command
-from wheelkiln.buildenv.suite_counts import SuiteCounter, ran_nothing
+from wheelkiln.commands.shell import shell_command
+from wheelkiln.commands.suite_counts import SuiteCounter, ran_nothing
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.jobs.example.interpreter import read_interpreter
 from wheelkiln.model.cell import this_platform
 from wheelkiln.runtime.host import Host
-from wheelkiln.runtime.indexes import read_indexes
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import Log
 

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import msgspec
 
-from wheelkiln import pipeline
 from wheelkiln.cli.errors import handled_errors
 from wheelkiln.cli.options import session_parser
 from wheelkiln.config.project import Project
@@ -19,6 +18,7 @@ from wheelkiln.config.request import ReleasePart
 from wheelkiln.errors import ConfigError, suggest
 from wheelkiln.report.github import annotate_warning, write_outputs
 from wheelkiln.report.text import format_plan
+from wheelkiln.run import pipeline
 from wheelkiln.system.console import print_text
 
 from . import pages

@@ -12,13 +12,12 @@ from pathlib import Path
 
 import requests
 
-from wheelkiln.artifacts.bundle import Bundle, open_bundle
-from wheelkiln.artifacts.static_index import add_to_index, in_wheelhouse
-from wheelkiln.artifacts.wheelhouse import Wheelhouse
 from wheelkiln.config.accept import if_accepted
 from wheelkiln.config.project import TABLE, Project
 from wheelkiln.errors import ConfigError, TransientError, WheelkilnError
+from wheelkiln.jobs.publish.bundle import Bundle, open_bundle
 from wheelkiln.jobs.publish.sending import RELEASES_FOLDER
+from wheelkiln.jobs.publish.static_index.folder import add_to_index, in_wheelhouse
 from wheelkiln.jobs.publish.tables import read_publishing
 from wheelkiln.jobs.publish.targets.github_release import release_tag
 from wheelkiln.repo.ci_event import read_event, why_untrusted
@@ -29,6 +28,7 @@ from wheelkiln.system import http, process
 from wheelkiln.system.console import print_text
 from wheelkiln.system.log import Log, hide
 from wheelkiln.system.retry import retry
+from wheelkiln.wheels.wheelhouse import Wheelhouse
 
 from .last_run import release_record
 

@@ -4,7 +4,7 @@ import json
 import os
 from typing import NamedTuple
 
-from wheelkiln.buildenv.secret_variables import build_variables, passed_variables
+from wheelkiln.commands.secret_variables import build_variables, passed_variables
 from wheelkiln.config.accept import if_accepted
 from wheelkiln.config.project import TABLE, check_variables
 from wheelkiln.config.schema import Config, Registry

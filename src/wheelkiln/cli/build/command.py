@@ -10,32 +10,32 @@ from typing import Any, NamedTuple
 
 from packaging.version import Version
 
-from wheelkiln import pipeline
 from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.devices import capabilities, find_gpus
 from wheelkiln.accelerators.cuda.scripts.driver import driver_cuda
-from wheelkiln.artifacts.wheelhouse import Wheelhouse
-from wheelkiln.buildenv.installed_framework import can_be_copied
-from wheelkiln.buildenv.sources import Source, Sources
 from wheelkiln.cli.options import session_parser
 from wheelkiln.config.project import Project, project_of_one_wheel
 from wheelkiln.config.request import ActiveEnvironment, Request
 from wheelkiln.config.sources import parse_source
+from wheelkiln.environments.installed_framework import can_be_copied
 from wheelkiln.errors import ConfigError
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.frameworks.base import InstalledFramework
+from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.launcher.api import Arch
 from wheelkiln.matrix.cells import read_matrix
 from wheelkiln.model.cell import CPU, this_platform
 from wheelkiln.model.results import Report
 from wheelkiln.report.terminal import Terminal
+from wheelkiln.run import pipeline
 from wheelkiln.runtime.host import Host
-from wheelkiln.runtime.indexes import read_indexes
+from wheelkiln.sources.resolve import Source, Sources
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.files import OUTPUT_FOLDER
 from wheelkiln.system.formats import load_document
 from wheelkiln.system.log import Log
+from wheelkiln.wheels.wheelhouse import Wheelhouse
 
 from .environment import UserEnvironment
 from .package import imports_when_built, named_frameworks, read_spec

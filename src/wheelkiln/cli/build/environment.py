@@ -9,14 +9,17 @@ from pathlib import Path
 from packaging.metadata import parse_email
 from packaging.utils import canonicalize_name
 
-from wheelkiln.artifacts.filenames import read_metadata
-from wheelkiln.buildenv.installation import Installation, describe
-from wheelkiln.buildenv.installed_framework import installed_distributions, requirements_that_apply
+from wheelkiln.environments.installation import Installation, describe
+from wheelkiln.environments.installed_framework import (
+    installed_distributions,
+    requirements_that_apply,
+)
 from wheelkiln.errors import ConfigError, WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.frameworks.base import InstalledFramework
 from wheelkiln.runtime.host import Host
 from wheelkiln.system.process import CommandFailed
+from wheelkiln.wheels.filenames import read_metadata
 
 
 class UserEnvironment:

@@ -4,12 +4,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from wheelkiln.buildenv.sdist_download import newest_sdist
-from wheelkiln.buildenv.sources import Source
 from wheelkiln.config.project import PACKAGE_NAME, corpus, normalise, recipes
 from wheelkiln.config.sources import Release, guess_name, parse_source
 from wheelkiln.frameworks import FRAMEWORKS
-from wheelkiln.runtime.indexes import Indexes
+from wheelkiln.indexes.settings import Indexes
+from wheelkiln.sources.resolve import Source
+from wheelkiln.sources.sdist_download import newest_sdist
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "CMakeLists.txt", "meson.build")
 

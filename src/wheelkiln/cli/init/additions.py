@@ -8,7 +8,7 @@ from wheelkiln.config.project import read_project
 from wheelkiln.errors import ConfigError, suggest
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.repo.git import git_line
-from wheelkiln.repo.tree import is_package
+from wheelkiln.sources.file_copies import is_package
 from wheelkiln.system.files import write_bytes
 
 from . import front_ends

@@ -9,8 +9,8 @@ from wheelkiln.config.project import normalise, project_name, read_project
 from wheelkiln.repo.backends.base import PackageFolder
 from wheelkiln.repo.backends.name import declared_name
 from wheelkiln.repo.git import current_branch, git_line
-from wheelkiln.repo.listing import list_files
 from wheelkiln.repo.snapshot import Snapshot
+from wheelkiln.sources.listing import list_files
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.files import decode_text
 

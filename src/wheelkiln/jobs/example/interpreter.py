@@ -6,7 +6,7 @@ import shlex
 from itertools import takewhile
 from typing import NamedTuple
 
-from wheelkiln.buildenv.shell import STRICT_OPTIONS, strict_shell
+from wheelkiln.commands.shell import STRICT_OPTIONS, strict_shell
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.runtime.base import Runtime
 

@@ -25,8 +25,8 @@ from wheelkiln.repo.examples import EXAMPLE_SCRIPT, find_examples, why_no_root
 from .example import Example
 
 if TYPE_CHECKING:
-    from wheelkiln.buildenv.run_context import RunContext
-    from wheelkiln.scheduler.job_context import JobRunner
+    from wheelkiln.jobs.job_context import JobRunner
+    from wheelkiln.jobs.run_context import RunContext
 
 _WHERE = f"{TABLE}.examples"
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from wheelkiln.buildenv.installation import REDIRECTING_VARIABLES, add_layer
-from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.buildenv.script_files import check_script_files
-from wheelkiln.buildenv.user_script import ScriptCommand, run_script
+from wheelkiln.commands.script_files import check_script_files
 from wheelkiln.config.request import repeat_command
+from wheelkiln.environments.installation import REDIRECTING_VARIABLES, add_layer
+from wheelkiln.jobs.job_context import JobContext
+from wheelkiln.jobs.run_context import RunContext
+from wheelkiln.jobs.user_script import ScriptCommand, run_script
 from wheelkiln.model.results import Outcome
 from wheelkiln.repo.examples import EXAMPLE_SCRIPT
-from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system.files import read_text
 
 from .example import Example

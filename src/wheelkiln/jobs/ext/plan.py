@@ -18,8 +18,8 @@ from wheelkiln.repo.examples import find_examples
 from .extension import Extension, default_paths, read_extension
 
 if TYPE_CHECKING:
-    from wheelkiln.buildenv.run_context import RunContext
-    from wheelkiln.scheduler.job_context import JobRunner
+    from wheelkiln.jobs.job_context import JobRunner
+    from wheelkiln.jobs.run_context import RunContext
 
 
 class ExtKind(JobKind):

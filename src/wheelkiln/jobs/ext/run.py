@@ -7,26 +7,26 @@ from pathlib import Path
 import msgspec
 
 from wheelkiln import __version__
-from wheelkiln.buildenv.build_system import package_of
-from wheelkiln.buildenv.compilers import BuildLayout, Compilers
-from wheelkiln.buildenv.failed_build import explain_build, run_build
-from wheelkiln.buildenv.installation import Installation, pip_commands, write_commands
-from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.buildenv.shell import shell_command
-from wheelkiln.buildenv.startup_hook import install_startup_hook
-from wheelkiln.buildenv.variables import input_variables
+from wheelkiln.commands.shell import shell_command
+from wheelkiln.commands.variables import input_variables
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.config.project import project_name
 from wheelkiln.config.request import repeat_command
+from wheelkiln.environments.installation import Installation, pip_commands, write_commands
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.frameworks.base import InstalledFramework, PythonCommand
+from wheelkiln.jobs.job_context import JobContext
+from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.model.results import Outcome
-from wheelkiln.repo import tree
-from wheelkiln.repo.listing import list_files, outermost_folder
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.runtime.host import BUILD_VARIABLES
-from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.sources import file_copies
+from wheelkiln.sources.build_system import package_of
+from wheelkiln.sources.listing import list_files, outermost_folder
+from wheelkiln.steps.compilers import BuildLayout, Compilers
+from wheelkiln.steps.failed_build import explain_build, run_build
+from wheelkiln.steps.startup_hook import install_startup_hook
 from wheelkiln.system.files import OUTPUT_FOLDER
 from wheelkiln.system.hashing import file_digest, make_key
 from wheelkiln.system.process import CommandFailed
@@ -48,7 +48,7 @@ def run_ext(run_context: RunContext, extension: Extension, job_context: JobConte
         [*request.build_flags, ("verify-cache", request.run.verify_cache)],
     )
     source, environments = root / extension.source, run_context.dev_environments
-    if not source.is_dir() or not (tree.is_package(source) or extension.table.command):
+    if not source.is_dir() or not (file_copies.is_package(source) or extension.table.command):
         raise WheelkilnError(
             f"{source} has no pyproject.toml or setup.py. Point {WHERE}.source at "
             "the folder that holds one."
@@ -147,7 +147,7 @@ class _Install:
         settings["env"] = input_variables(table, self._run_context.cache)
         # The build runs in the checkout, where it reads through links.
         linked = [file_digest(path) for path in map(self._root.joinpath, files) if _is_linked(path)]
-        content = tree.hash_files(self._root, files)
+        content = file_copies.hash_files(self._root, files)
         return make_key(__version__, str(self._root), settings, content, linked)
 
     def _environment_key(self, toolchain: Toolchain) -> str:

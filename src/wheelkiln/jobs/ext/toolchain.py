@@ -6,19 +6,19 @@ from typing import NamedTuple
 from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.devices import capabilities, find_gpus
 from wheelkiln.accelerators.cuda.toolkit import describe_toolkit, installed_toolkits
-from wheelkiln.buildenv.build_system import build_requirements, package_of
-from wheelkiln.buildenv.compilers import Compilers
-from wheelkiln.buildenv.installation import Installation
-from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.buildenv.variables import own_variables
+from wheelkiln.commands.variables import own_variables
 from wheelkiln.config.project import TABLE, Project
 from wheelkiln.config.schema import Config
+from wheelkiln.environments.installation import Installation
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.frameworks.base import InstalledFramework
+from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.launcher.api import Arch
 from wheelkiln.matrix.cells import make_cell, read_matrix
 from wheelkiln.model.cell import Cell
 from wheelkiln.runtime.base import Runtime
+from wheelkiln.sources.build_system import build_requirements, package_of
+from wheelkiln.steps.compilers import Compilers
 
 from .extension import WHERE, Extension
 

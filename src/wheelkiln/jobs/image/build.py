@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from wheelkiln.buildenv.left_out import advice_on_inputs
-from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.buildenv.sources import Source
 from wheelkiln.config.project import parse_size
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.jobs.job_context import JobContext
+from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.model.image_result import ImageResult
 from wheelkiln.repo.git import commit_of, git_line
 from wheelkiln.runtime.buildx import DockerBuild
-from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.sources.left_out import advice_on_inputs
+from wheelkiln.sources.resolve import Source
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.system.process import CommandFailed

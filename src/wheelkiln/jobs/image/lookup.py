@@ -4,14 +4,14 @@ import os
 import re
 from collections.abc import Iterator
 
-from wheelkiln.buildenv.sources import Source
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.config.project import Project
-from wheelkiln.repo import tree
 from wheelkiln.repo.change import config_at
 from wheelkiln.repo.git import commit_of, git_line
 from wheelkiln.repo.paths import changed_paths
 from wheelkiln.runtime.buildx import Buildx, RegistryImage
+from wheelkiln.sources import file_copies
+from wheelkiln.sources.resolve import Source
 from wheelkiln.system.hashing import make_key
 from wheelkiln.system.log import Log
 
@@ -30,7 +30,7 @@ def hash_inputs(source: Source, spec: ImageSpec, others: object) -> str:
     table, root = spec.table, source.snapshot / source.subdirectory
     root.mkdir(parents=True, exist_ok=True)
     names = (os.path.relpath(source.snapshot / name, root) for name in source.files)
-    content = tree.hash_files(root, sorted(names))
+    content = file_copies.hash_files(root, sorted(names))
     if ".git" in (table.paths or []):
         content += source.git_state
     settings = [table.target, os.path.normpath(table.context), spec.platforms, spec.stable_settings]

@@ -26,8 +26,8 @@ from .splitting import splittable
 from .tables import bases_of, test_settings, where_of
 
 if TYPE_CHECKING:
-    from wheelkiln.buildenv.run_context import RunContext
-    from wheelkiln.scheduler.job_context import JobRunner
+    from wheelkiln.jobs.job_context import JobRunner
+    from wheelkiln.jobs.run_context import RunContext
 from .tables import watched_paths
 
 

@@ -4,18 +4,18 @@ import re
 import threading
 from collections.abc import Mapping, Sequence
 
-from wheelkiln.artifacts.gate import require_shippable
-from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.buildenv.sources import Source
 from wheelkiln.config.request import repeat_command
 from wheelkiln.config.templates import TemplateFields
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.jobs.job_context import JobContext
+from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.model.cell import docker_platform
 from wheelkiln.model.image_result import ImageResult, part_id
 from wheelkiln.model.results import ImageSummary, Outcome
 from wheelkiln.runtime.engines import Unavailable
-from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.sources.resolve import Source
 from wheelkiln.system.log import Log
+from wheelkiln.wheels.gate import require_shippable
 
 from .build import ImageBuild
 from .graph import ImageSpec

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.buildenv.shell import shell_command
-from wheelkiln.buildenv.user_script import ScriptCommand, run_script
+from wheelkiln.commands.shell import shell_command
+from wheelkiln.jobs.job_context import JobContext
+from wheelkiln.jobs.run_context import RunContext
+from wheelkiln.jobs.user_script import ScriptCommand, run_script
 from wheelkiln.model.results import Outcome
-from wheelkiln.scheduler.job_context import JobContext
 
 from .graph import ImageSpec
 from .tables import test_settings

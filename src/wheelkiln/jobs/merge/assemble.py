@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from wheelkiln.artifacts import wheelfile
-from wheelkiln.artifacts.merged import selector_name
-from wheelkiln.buildenv.cell_build import CellBuild
-from wheelkiln.buildenv.compilers import source_date_epoch
-from wheelkiln.buildenv.repair_tools import repair_tools
+from wheelkiln.steps.cell_build import CellBuild
+from wheelkiln.steps.compilers import source_date_epoch
+from wheelkiln.steps.repair_tools import repair_tools
+from wheelkiln.wheels import wheelfile
+from wheelkiln.wheels.merged import selector_name
 
 from . import python_files
 from .device_code import share_device_code

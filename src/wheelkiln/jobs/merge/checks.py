@@ -4,11 +4,11 @@ from pathlib import Path, PurePosixPath
 
 from packaging.version import Version
 
-from wheelkiln.artifacts.merged import cuda_choice
-from wheelkiln.buildenv.cell_build import CellBuild
-from wheelkiln.checks.binaries import UnpackedWheel
-from wheelkiln.checks.wheel import Check, Checks
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.steps.cell_build import CellBuild
+from wheelkiln.steps.checks.wheel import Check, Checks
+from wheelkiln.wheels.binaries import UnpackedWheel
+from wheelkiln.wheels.merged import cuda_choice
 
 from .layout import MergeLayout
 from .variants import Variant

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from wheelkiln.accelerators.cuda.fatbins import FatbinPool
-from wheelkiln.buildenv.cell_build import CellBuild
+from wheelkiln.steps.cell_build import CellBuild
 from wheelkiln.system.hashing import make_key
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 
 from wheelkiln.accelerators.cuda import spec as cuda
-from wheelkiln.artifacts.merged import selector_name
-from wheelkiln.buildenv.cell_build import CellBuild
-from wheelkiln.checks.binaries import Binary
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.steps.cell_build import CellBuild
+from wheelkiln.wheels.binaries import Binary
+from wheelkiln.wheels.merged import selector_name
 
 _SOURCE = Path(__file__).with_name("scripts") / "forwarder.c"
 _CHOICE_FILE = "choice.elf"

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from wheelkiln.checks.binaries import Binary
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.wheels.binaries import Binary
 
 from .variants import Variant
 

@@ -9,8 +9,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelkiln.artifacts import wheelfile
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.wheels import wheelfile
 
 from .variants import Variant
 

@@ -15,8 +15,8 @@ from wheelkiln.matrix.wheel_targets import WheelTarget, read_wheel_matrix
 from wheelkiln.model.plan import Job, Placement
 
 if TYPE_CHECKING:
-    from wheelkiln.buildenv.run_context import RunContext
-    from wheelkiln.scheduler.job_context import JobRunner
+    from wheelkiln.jobs.job_context import JobRunner
+    from wheelkiln.jobs.run_context import RunContext
 
 
 class MergeKind(JobKind):

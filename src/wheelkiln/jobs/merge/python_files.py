@@ -9,10 +9,10 @@ from pathlib import Path, PurePosixPath
 from pprint import pformat
 
 from wheelkiln.accelerators.cuda import spec as cuda
-from wheelkiln.artifacts.merged import cuda_variable, selector_name
 from wheelkiln.frameworks import framework_of
 from wheelkiln.model.cell import CPU
 from wheelkiln.system.files import read_text
+from wheelkiln.wheels.merged import cuda_variable, selector_name
 
 from .variants import Variant
 

@@ -9,21 +9,21 @@ from pathlib import Path
 import msgspec
 
 from wheelkiln import __version__
-from wheelkiln.artifacts.build_settings import merge_settings
-from wheelkiln.artifacts.filenames import identify_own
-from wheelkiln.artifacts.manifest import ManifestEntry, framework_fields
-from wheelkiln.buildenv.cell_build import CellBuild
-from wheelkiln.buildenv.needed_wheels import asked_for, copy_wheels
-from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.config.request import repeat_command
 from wheelkiln.errors import DiskFull, WheelkilnError
+from wheelkiln.jobs.job_context import JobContext
+from wheelkiln.jobs.needed_wheels import asked_for, copy_wheels
+from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.cell import Flag
 from wheelkiln.model.results import Outcome
-from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.steps.cell_build import CellBuild
 from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.system.hashing import file_digest, make_key
 from wheelkiln.system.units import counted
+from wheelkiln.wheels.build_settings import merge_settings
+from wheelkiln.wheels.filenames import identify_own
+from wheelkiln.wheels.manifest import ManifestEntry, framework_fields
 
 from .assemble import Assembly
 from .checks import MergedChecks

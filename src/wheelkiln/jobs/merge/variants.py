@@ -6,11 +6,11 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from wheelkiln.artifacts import wheelfile
-from wheelkiln.artifacts.portability import serves_later_frameworks
-from wheelkiln.checks.binaries import Binary, find_binaries
 from wheelkiln.model.cell import Cell
 from wheelkiln.system.hashing import file_digest
+from wheelkiln.wheels import wheelfile
+from wheelkiln.wheels.binaries import Binary, find_binaries
+from wheelkiln.wheels.portability import serves_later_frameworks
 
 
 @dataclass

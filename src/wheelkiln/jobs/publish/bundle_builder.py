@@ -4,16 +4,16 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from wheelkiln.artifacts.bundle import BundleFile
-from wheelkiln.artifacts.manifest import ManifestEntry
-from wheelkiln.artifacts.wheelfile import without_cell
-from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.jobs.job_context import JobContext
+from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.matrix.cells import cell_title, make_cell
 from wheelkiln.matrix.wheel_targets import WheelTarget
-from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system.hashing import file_digest
+from wheelkiln.wheels.manifest import ManifestEntry
+from wheelkiln.wheels.wheelfile import without_cell
 
+from .bundle import BundleFile
 from .sdist_check import require_in_sdist
 from .sdists import obtain_sdist
 from .settings import TargetSettings

@@ -7,9 +7,6 @@ from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelkiln.artifacts.filenames import FileIdentity, identify_own
-from wheelkiln.artifacts.portability import fits_python
-from wheelkiln.artifacts.wheelhouse import Wheelhouse
 from wheelkiln.config.project import Project
 from wheelkiln.config.sources import own_folder
 from wheelkiln.matrix.wheel_targets import WheelTarget
@@ -17,6 +14,9 @@ from wheelkiln.model.cell import Cell
 from wheelkiln.repo.backends.base import PackageFolder
 from wheelkiln.repo.backends.name import declared_name
 from wheelkiln.repo.snapshot import Snapshot
+from wheelkiln.wheels.filenames import FileIdentity, identify_own
+from wheelkiln.wheels.portability import fits_python
+from wheelkiln.wheels.wheelhouse import Wheelhouse
 
 from .release_plan import SDIST, ReleasePlan
 from .settings import TargetSettings

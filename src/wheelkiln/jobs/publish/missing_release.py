@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import msgspec
 
-from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.config.project import Project
 from wheelkiln.errors import WheelkilnError, describe_error
+from wheelkiln.jobs.job_context import JobContext
+from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.repo.version_file import tagged_versions
-from wheelkiln.scheduler.job_context import JobContext
 
 from .drift import released_commit
 from .index_status import IndexStatus

@@ -17,8 +17,8 @@ from .release_plan import ReleasePlan, plan_release
 from .tables import read_publishing
 
 if TYPE_CHECKING:
-    from wheelkiln.buildenv.run_context import RunContext
-    from wheelkiln.scheduler.job_context import JobContext, JobRunner
+    from wheelkiln.jobs.job_context import JobContext, JobRunner
+    from wheelkiln.jobs.run_context import RunContext
 
 
 class PublishKind(JobKind):
@@ -62,8 +62,8 @@ class PublishKind(JobKind):
 
     def _job_context(self, release: ReleasePlan) -> "JobContext":
         """Return a context in which to ask the targets, outside any job."""
+        from wheelkiln.jobs.job_context import JobContext
         from wheelkiln.report.terminal import Terminal
-        from wheelkiln.scheduler.job_context import JobContext
         from wheelkiln.system.log import Log
 
         return JobContext(self._job(release.name, ""), Log(), Terminal())

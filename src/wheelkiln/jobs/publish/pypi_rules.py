@@ -19,8 +19,8 @@ from packaging.version import InvalidVersion, Version
 from rfc3986 import exceptions, uri_reference, validators  # type: ignore[import-untyped]
 from trove_classifiers import classifiers, deprecated_classifiers
 
-from wheelkiln.artifacts.contents import member_names
-from wheelkiln.artifacts.filenames import name_in_files, sdist_stem
+from wheelkiln.wheels.contents import member_names
+from wheelkiln.wheels.filenames import name_in_files, sdist_stem
 
 _LINUX_ARCHS = "x86_64|i686|aarch64|armv7l|ppc64le|s390x"
 _PLATFORMS = re.compile(

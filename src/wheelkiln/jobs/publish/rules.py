@@ -10,16 +10,16 @@ from packaging.metadata import parse_email
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from wheelkiln.artifacts.bundle import Bundle, BundleFile
-from wheelkiln.artifacts.contents import debug_information_size, lfs_pointers
-from wheelkiln.artifacts.filenames import name_in_files, read_metadata
-from wheelkiln.artifacts.manifest import FolderOrigin
 from wheelkiln.config.release import PUBLISH_TABLE
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.system import process
 from wheelkiln.system.log import Log
 from wheelkiln.system.units import size
+from wheelkiln.wheels.contents import debug_information_size, lfs_pointers
+from wheelkiln.wheels.filenames import name_in_files, read_metadata
+from wheelkiln.wheels.manifest import FolderOrigin
 
+from .bundle import Bundle, BundleFile
 from .pypi_rules import pypi_problems
 from .settings import TargetSettings
 from .targets.base import RemoteFile

@@ -6,21 +6,21 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from wheelkiln.artifacts.bundle import Bundle, BundleTarget, open_bundle
-from wheelkiln.artifacts.filenames import identify_own
-from wheelkiln.artifacts.gate import require_shippable
-from wheelkiln.artifacts.manifest import ManifestEntry
-from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.jobs.job_context import JobContext
+from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.cell import this_platform
 from wheelkiln.model.results import Outcome
 from wheelkiln.repo.ci_event import read_event, why_untrusted
 from wheelkiln.repo.git import commit_of
-from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system.cache_dir import remove_tree
+from wheelkiln.wheels.filenames import identify_own
+from wheelkiln.wheels.gate import require_shippable
+from wheelkiln.wheels.manifest import ManifestEntry
 
 from . import rules
+from .bundle import Bundle, BundleTarget, open_bundle
 from .bundle_builder import BundleBuilder
 from .index_status import IndexStatus
 from .missing_release import missing_release_warning

@@ -5,22 +5,22 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from wheelkiln.accelerators.cuda import spec as cuda
-from wheelkiln.artifacts.contents import installed_path, member_names, missing_from_sdist
-from wheelkiln.artifacts.manifest import ManifestEntry
-from wheelkiln.buildenv.cell_build import CellBuild
-from wheelkiln.buildenv.needed_wheels import copy_wheels
-from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.buildenv.sdist import HOW_TO_ADD_FILES
-from wheelkiln.buildenv.sdist_download import unpack_sdist
-from wheelkiln.buildenv.sources import Source, files_below
-from wheelkiln.buildenv.wheel_build import build_wheel
 from wheelkiln.errors import DiskFull, WheelkilnError
+from wheelkiln.jobs.job_context import JobContext
+from wheelkiln.jobs.needed_wheels import copy_wheels
+from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.cell import this_platform
-from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.sources.resolve import Source, files_below
+from wheelkiln.sources.sdist_download import unpack_sdist
+from wheelkiln.steps.cell_build import CellBuild
+from wheelkiln.steps.wheel_build import build_wheel
 from wheelkiln.system.units import counted
+from wheelkiln.wheels.contents import installed_path, member_names, missing_from_sdist
+from wheelkiln.wheels.manifest import ManifestEntry
 
 from .rules import abridged
+from .sdist_build import HOW_TO_ADD_FILES
 
 _NATIVE_SUFFIXES = (".c", ".cc", ".cpp", ".h", ".hpp", *cuda.KERNEL_SUFFIXES, *cuda.HEADER_SUFFIXES)
 _FIX = f"To add a file, {HOW_TO_ADD_FILES}. To release no sdist, set sdist = false."

@@ -6,16 +6,16 @@ Building one installs its build requirements and runs its `setup.py`, and that j
 import shutil
 from pathlib import Path
 
-from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.buildenv.sdist import build_sdist
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.jobs.job_context import JobContext
+from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.cell import this_platform
-from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.system.files import OUTPUT_FOLDER
 
 from .release_plan import ReleasePlan
+from .sdist_build import build_sdist
 from .sdist_check import check_sdist
 from .settings import TargetSettings
 

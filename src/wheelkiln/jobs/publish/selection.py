@@ -4,20 +4,20 @@ from collections import defaultdict
 
 from packaging.version import Version
 
-from wheelkiln.artifacts.build_settings import differing_settings, merge_settings, settings_record
-from wheelkiln.artifacts.manifest import (
+from wheelkiln.config.project import Project
+from wheelkiln.config.sources import Folder, GitRef, Release, Sdist
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.matrix.wheel_targets import WheelTarget
+from wheelkiln.repo.git import commit_of
+from wheelkiln.wheels.build_settings import differing_settings, merge_settings, settings_record
+from wheelkiln.wheels.manifest import (
     FolderOrigin,
     GitOrigin,
     IndexOrigin,
     ManifestEntry,
     SdistOrigin,
 )
-from wheelkiln.artifacts.wheelhouse import Wheelhouse
-from wheelkiln.config.project import Project
-from wheelkiln.config.sources import Folder, GitRef, Release, Sdist
-from wheelkiln.errors import WheelkilnError
-from wheelkiln.matrix.wheel_targets import WheelTarget
-from wheelkiln.repo.git import commit_of
+from wheelkiln.wheels.wheelhouse import Wheelhouse
 
 from .release_plan import ReleasePlan
 

@@ -6,17 +6,17 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from wheelkiln.artifacts.bundle import Bundle
-from wheelkiln.artifacts.gate import require_shippable
 from wheelkiln.config.project import Project
 from wheelkiln.config.release import PUBLISH_TABLE
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.jobs.job_context import JobContext
 from wheelkiln.model.results import Outcome
-from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system.files import OUTPUT_FOLDER
 from wheelkiln.system.units import counted
+from wheelkiln.wheels.gate import require_shippable
 
 from . import rules
+from .bundle import Bundle
 from .settings import PublishSettings, TargetSettings
 from .targets.base import PublishTarget, ReleaseIdentity, TargetContext, open_target
 from .upload import Upload

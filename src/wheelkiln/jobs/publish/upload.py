@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from wheelkiln.artifacts.bundle import BundleFile
 from wheelkiln.errors import TransientError, WheelkilnError
-from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.jobs.job_context import JobContext
 from wheelkiln.system import process
 from wheelkiln.system.units import duration
 
+from .bundle import BundleFile
 from .targets.base import DuplicateFile, PublishTarget, RemoteFile
 
 _LONGEST_PAUSE = 15

@@ -18,8 +18,8 @@ from wheelkiln.model.results import JobResult
 from .suite import TESTS_TABLE, Suite, read_suite
 
 if TYPE_CHECKING:
-    from wheelkiln.buildenv.run_context import RunContext
-    from wheelkiln.scheduler.job_context import JobRunner
+    from wheelkiln.jobs.job_context import JobRunner
+    from wheelkiln.jobs.run_context import RunContext
 
 
 class WheelTestKind(JobKind):

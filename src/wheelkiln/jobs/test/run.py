@@ -7,27 +7,27 @@ from pathlib import Path
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from wheelkiln.artifacts.manifest import FolderOrigin, SuiteRun
-from wheelkiln.artifacts.merged import cuda_choice
-from wheelkiln.buildenv.cell_environment import cell_environment
-from wheelkiln.buildenv.needed_wheels import asked_for, copy_wheels
-from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.buildenv.runtimes import describe_runtime
-from wheelkiln.buildenv.shell import shell_command
-from wheelkiln.buildenv.sources import Source
-from wheelkiln.buildenv.user_script import ScriptCommand, run_script
-from wheelkiln.checks.hidden_source import hide_package_source
+from wheelkiln.commands.shell import shell_command
 from wheelkiln.config.request import repeat_command
 from wheelkiln.config.sources import own_folder
+from wheelkiln.environments.cell_environment import cell_environment
 from wheelkiln.errors import Cancelled
+from wheelkiln.jobs.job_context import JobContext
+from wheelkiln.jobs.needed_wheels import asked_for, copy_wheels
+from wheelkiln.jobs.run_context import RunContext
+from wheelkiln.jobs.runtimes import describe_runtime
+from wheelkiln.jobs.user_script import ScriptCommand, run_script
 from wheelkiln.matrix.cells import make_cell
 from wheelkiln.model.cell import Cell
 from wheelkiln.model.results import FAILURES, JobResult, Outcome
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.runtime.engines import ContainerImage
-from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.sources.resolve import Source
+from wheelkiln.steps.checks.hidden_source import hide_package_source
 from wheelkiln.toolchain.python import find_python
 from wheelkiln.toolchain.venv import Environment
+from wheelkiln.wheels.manifest import FolderOrigin, SuiteRun
+from wheelkiln.wheels.merged import cuda_choice
 
 from .suite import Suite
 

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import abi3info
 
-from wheelkiln.artifacts.portability import (
+from wheelkiln.frameworks import FRAMEWORKS
+from wheelkiln.matrix.wheel_targets import WheelTarget
+from wheelkiln.steps.checks.abi import framework_use
+from wheelkiln.wheels.binaries import UnpackedWheel
+from wheelkiln.wheels.portability import (
     calls_only_stable_abi,
     imported_symbols,
     serves_later_frameworks,
 )
-from wheelkiln.checks.abi import framework_use
-from wheelkiln.checks.binaries import UnpackedWheel
-from wheelkiln.frameworks import FRAMEWORKS
-from wheelkiln.matrix.wheel_targets import WheelTarget
 
 
 def ways_to_build_less(wheel: UnpackedWheel, target: WheelTarget) -> Iterator[str]:

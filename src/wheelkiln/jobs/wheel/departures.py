@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterator
 
-from wheelkiln.artifacts.manifest import FolderOrigin
-from wheelkiln.buildenv.runtimes import image_request
 from wheelkiln.config.patches import Patch, as_git_wrote_it
 from wheelkiln.config.project import Project
+from wheelkiln.jobs.runtimes import image_request
 from wheelkiln.repo.change import is_table_committed
 from wheelkiln.repo.git import file_at
+from wheelkiln.wheels.manifest import FolderOrigin
 
 from .inputs import WheelInputs
 

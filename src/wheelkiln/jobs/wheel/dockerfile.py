@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from wheelkiln.buildenv.cell_build import CellBuild
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.model.cell import docker_platform
 from wheelkiln.model.image_result import ImageResult
 from wheelkiln.runtime.buildx import DockerBuild
+from wheelkiln.steps.cell_build import CellBuild
 
 
 def build_by_dockerfile(cell_build: CellBuild, builder: ImageResult | None) -> Path:

@@ -13,26 +13,26 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelkiln import __version__
-from wheelkiln.artifacts.build_settings import direct_settings, patch_digests
-from wheelkiln.artifacts.filenames import identify_own
-from wheelkiln.artifacts.manifest import ListedFile, ManifestEntry
-from wheelkiln.buildenv.build_system import build_requirements
-from wheelkiln.buildenv.compilers import source_date_epoch
-from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.buildenv.sources import Source
-from wheelkiln.buildenv.variables import input_variables, own_variables
+from wheelkiln.commands.variables import input_variables, own_variables
 from wheelkiln.config.accept import accepted_for_wheels
 from wheelkiln.frameworks import install_settings
+from wheelkiln.jobs.job_context import JobContext
+from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.cell import Cell
-from wheelkiln.repo import tree
-from wheelkiln.repo.listing import list_files
 from wheelkiln.runtime.engines import ContainerImage
 from wheelkiln.runtime.host import BUILD_VARIABLES
-from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.sources import file_copies
+from wheelkiln.sources.build_system import build_requirements
+from wheelkiln.sources.listing import list_files
+from wheelkiln.sources.resolve import Source
+from wheelkiln.steps.compilers import source_date_epoch
 from wheelkiln.system import process
 from wheelkiln.system.hashing import file_digest, make_key
 from wheelkiln.system.log import is_secret_name
+from wheelkiln.wheels.build_settings import direct_settings, patch_digests
+from wheelkiln.wheels.filenames import identify_own
+from wheelkiln.wheels.manifest import ListedFile, ManifestEntry
 
 from .needs import Need
 
@@ -91,9 +91,9 @@ class WheelInputs:
             for path in map(Path, map(unquote, _FULL_PATH.findall(text))):
                 if os.path.isfile(path):
                     digests.append(file_digest(path))
-                elif text in requirements and tree.is_package(path):
+                elif text in requirements and file_copies.is_package(path):
                     files = list_files(path, self.run_context.cache.root)
-                    digests.append(tree.hash_files(path, files))
+                    digests.append(file_copies.hash_files(path, files))
         return digests
 
 

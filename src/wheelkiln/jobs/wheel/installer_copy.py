@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from wheelkiln.artifacts import wheelfile
 from wheelkiln.config.templates import Scope, TemplateFields
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.matrix.wheel_targets import WheelTarget
+from wheelkiln.wheels import wheelfile
 
 
 def write_installer_copy(

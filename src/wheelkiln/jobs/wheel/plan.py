@@ -37,8 +37,8 @@ from wheelkiln.repo.nightly_labels import nightly_labels
 from .needs import Need, NeededCells, Needs, all_needed, read_needs
 
 if TYPE_CHECKING:
-    from wheelkiln.buildenv.run_context import RunContext
-    from wheelkiln.scheduler.job_context import JobRunner
+    from wheelkiln.jobs.job_context import JobRunner
+    from wheelkiln.jobs.run_context import RunContext
 
 
 class WheelKind(JobKind):

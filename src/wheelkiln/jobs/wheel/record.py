@@ -6,13 +6,13 @@ from pathlib import Path
 import msgspec
 
 from wheelkiln import __version__
-from wheelkiln.artifacts.build_settings import settings_record
-from wheelkiln.artifacts.manifest import ManifestEntry, framework_fields
-from wheelkiln.buildenv.cell_build import CellBuild
-from wheelkiln.buildenv.runtimes import describe_runtime
-from wheelkiln.checks.binaries import UnpackedWheel
-from wheelkiln.checks.wheel import Checks
+from wheelkiln.jobs.runtimes import describe_runtime
+from wheelkiln.steps.cell_build import CellBuild
+from wheelkiln.steps.checks.wheel import Checks
 from wheelkiln.system.hashing import file_digest
+from wheelkiln.wheels.binaries import UnpackedWheel
+from wheelkiln.wheels.build_settings import settings_record
+from wheelkiln.wheels.manifest import ManifestEntry, framework_fields
 
 from .departures import departures
 from .inputs import WheelInputs

@@ -6,16 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wheelkiln.artifacts.build_settings import settings_record
-from wheelkiln.artifacts.manifest import ManifestEntry
-from wheelkiln.buildenv.cell_build import CellBuild
-from wheelkiln.buildenv.left_out import advice_on_inputs, refuse_partial_packages
-from wheelkiln.buildenv.needed_wheels import asked_for, copy_wheels
-from wheelkiln.buildenv.run_context import RunContext
-from wheelkiln.buildenv.suite_counts import describe_counts, ran_nothing
+from wheelkiln.commands.suite_counts import describe_counts, ran_nothing
 from wheelkiln.config.request import Request, repeat_command
 from wheelkiln.config.wheels import wheel_key
 from wheelkiln.errors import DiskFull, WheelkilnError
+from wheelkiln.jobs.job_context import JobContext
+from wheelkiln.jobs.needed_wheels import asked_for, copy_wheels
+from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.matrix.cells import cell_title
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.cell import docker_platform, this_platform
@@ -23,7 +20,10 @@ from wheelkiln.model.image_result import ImageResult
 from wheelkiln.model.results import Outcome
 from wheelkiln.report.compile_times import SHARED_FILE, read_times, record_times, seconds_by_file
 from wheelkiln.runtime.engines import ContainerImage
-from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.sources.left_out import advice_on_inputs, refuse_partial_packages
+from wheelkiln.steps.cell_build import CellBuild
+from wheelkiln.wheels.build_settings import settings_record
+from wheelkiln.wheels.manifest import ManifestEntry
 
 from .departures import departures
 from .inputs import WheelInputs, needed_wheels
@@ -32,7 +32,7 @@ from .sharing import SharedWheels
 from .shell import kept_on_failure, shell_in_cell
 
 if TYPE_CHECKING:
-    from wheelkiln.checks.binaries import UnpackedWheel
+    from wheelkiln.wheels.binaries import UnpackedWheel
 
 
 class WheelJobs:
@@ -168,7 +168,7 @@ class WheelJobs:
     ) -> Outcome:
         """Build the wheel or take the shared one, check it, and add it to the wheelhouse."""
         # Imported late: a run with nothing to do should not pay for them.
-        from wheelkiln.checks.wheel import Checks
+        from wheelkiln.steps.checks.wheel import Checks
 
         from .advice import ways_to_build_less
         from .installer_copy import write_installer_copy
@@ -202,11 +202,11 @@ class WheelJobs:
         return Outcome("passed", detail)
 
     def _build(self, cell_build: CellBuild) -> "UnpackedWheel":
-        from wheelkiln.artifacts.contents import member_names
-        from wheelkiln.buildenv.wheel_build import build_wheel
+        from wheelkiln.steps.repair import repair
+        from wheelkiln.steps.wheel_build import build_wheel
+        from wheelkiln.wheels.contents import member_names
 
         from .dockerfile import build_by_dockerfile
-        from .repair import repair
 
         target = cell_build.target
         if target.wheel.dockerfile:
@@ -222,8 +222,8 @@ class WheelJobs:
 
     def _unpack(self, cell_build: CellBuild, shared: ManifestEntry) -> "UnpackedWheel":
         """Return another cell's wheel as the checks take it."""
-        from wheelkiln.artifacts.wheelfile import unpack
-        from wheelkiln.checks.binaries import UnpackedWheel, find_binaries
+        from wheelkiln.wheels.binaries import UnpackedWheel, find_binaries
+        from wheelkiln.wheels.wheelfile import unpack
 
         [wheel] = copy_wheels(self._run_context.wheelhouse, [shared.listed], cell_build.work)
         contents = cell_build.work / "contents"

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from wheelkiln.accelerators.cuda.spec import KERNEL_SUFFIXES
-from wheelkiln.buildenv.cell_build import CellBuild
-from wheelkiln.buildenv.sources import Source
-from wheelkiln.buildenv.wheel_build import build_wheel
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.launcher.api import CompileStats, Settings
 from wheelkiln.model.results import Outcome, ShardSummary
+from wheelkiln.sources.resolve import Source
+from wheelkiln.steps.cell_build import CellBuild
+from wheelkiln.steps.wheel_build import build_wheel
 from wheelkiln.system.cache_dir import remove_tree
 
 

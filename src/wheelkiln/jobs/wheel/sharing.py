@@ -11,13 +11,13 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from wheelkiln.artifacts.manifest import ManifestEntry
-from wheelkiln.artifacts.portability import serves, serves_later_versions
-from wheelkiln.buildenv.run_context import RunContext
+from wheelkiln.jobs.job_context import JobContext, Postponed
+from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.matrix.cells import make_cell
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.cell import Cell
-from wheelkiln.scheduler.job_context import JobContext, Postponed
+from wheelkiln.wheels.manifest import ManifestEntry
+from wheelkiln.wheels.portability import serves, serves_later_versions
 
 from .inputs import WheelInputs
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import msgspec
 
-from wheelkiln.buildenv.cell_build import CellBuild
-from wheelkiln.buildenv.run_context import RunContext
 from wheelkiln.errors import ConfigError, DiskFull, WheelkilnError
+from wheelkiln.jobs.job_context import JobContext
+from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.runtime.engines import ContainerImage
-from wheelkiln.scheduler.job_context import JobContext
+from wheelkiln.steps.cell_build import CellBuild
 from wheelkiln.system.cache_dir import KEPT_BUILD, remove_tree
 from wheelkiln.system.files import write_json
 from wheelkiln.system.log import is_secret_name

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple, TypeVar
 import requests
 from packaging.version import Version
 
-from wheelkiln.artifacts.filenames import FileIdentity
 from wheelkiln.errors import TransientError, WheelkilnError
+from wheelkiln.jobs.job_context import JobContext
 from wheelkiln.jobs.publish.settings import PublishSettings, TargetSettings
-from wheelkiln.scheduler.job_context import JobContext
 from wheelkiln.system import http, process
 from wheelkiln.system.retry import retry
 from wheelkiln.system.units import duration
+from wheelkiln.wheels.filenames import FileIdentity
 
 from . import GITHUB_RELEASE, TARGETS
 

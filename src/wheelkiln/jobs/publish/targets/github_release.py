@@ -14,12 +14,12 @@ import msgspec
 import requests
 from packaging.version import InvalidVersion, Version
 
-from wheelkiln.artifacts.filenames import identify
 from wheelkiln.errors import TransientError, WheelkilnError
 from wheelkiln.jobs.publish.settings import TargetSettings
 from wheelkiln.repo.git import git_line
 from wheelkiln.system.http import MOST_PAGES
 from wheelkiln.system.log import hide
+from wheelkiln.wheels.filenames import identify
 
 from .base import DuplicateFile, PublishTarget, RemoteFile, TargetContext
 

@@ -14,12 +14,12 @@ from urllib.parse import urljoin, urlsplit
 import requests
 from packaging.utils import canonicalize_name
 
-from wheelkiln.artifacts.filenames import identify
-from wheelkiln.buildenv.project_page import PAGE_HEADERS, asks_for_password, read_project_page
 from wheelkiln.errors import TransientError, WheelkilnError
+from wheelkiln.indexes.project_page import PAGE_HEADERS, asks_for_password, read_project_page
 from wheelkiln.jobs.publish.settings import TargetSettings
 from wheelkiln.system import http, process
 from wheelkiln.system.log import redact
+from wheelkiln.wheels.filenames import identify
 
 from . import credentials
 from .base import DuplicateFile, PublishTarget, RemoteFile, TargetContext, is_transient

@@ -1,1 +1,0 @@
-"""Wheel files, the wheelhouse, release bundles and the static index."""

@@ -1,1 +1,0 @@
-"""What several kinds of job need in order to run: files, compilers, environments, the manifest."""

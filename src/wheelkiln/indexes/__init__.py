@@ -1,0 +1,1 @@
+"""Package indexes: this machine's settings for them, and reading their pages."""

@@ -1,0 +1,140 @@
+"""The services and results that the jobs of one run share."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from wheelkiln.config.accept import Risk, if_accepted
+from wheelkiln.config.patches import read_patches
+from wheelkiln.config.project import Project, parse_size
+from wheelkiln.config.request import Request
+from wheelkiln.config.sources import Folder, input_paths
+from wheelkiln.indexes.settings import read_indexes
+from wheelkiln.launcher.api import Store
+from wheelkiln.matrix.wheel_targets import WheelTarget
+from wheelkiln.model.image_result import ImageResult
+from wheelkiln.remote_cache.relay import Relay
+from wheelkiln.repo.ci_event import is_pull_request, read_event, why_untrusted
+from wheelkiln.report.terminal import Terminal
+from wheelkiln.runtime.buildx import DockerBuild
+from wheelkiln.sources.resolve import Source, Sources
+from wheelkiln.system import process
+from wheelkiln.system.cache_dir import Cache, remove_tree
+from wheelkiln.system.log import Log
+from wheelkiln.wheels.manifest import ManifestEntry
+from wheelkiln.wheels.wheelhouse import Wheelhouse
+
+from .dev_environment import DevEnvironments
+from .job_context import JobContext
+from .runtimes import Runtimes
+
+
+@dataclass
+class RunContext:
+    """What every job of one run can use, and what finished jobs leave for later ones."""
+
+    project: Project
+    request: Request
+    terminal: Terminal
+    cache: Cache
+    folder: Path
+    """The run's own scratch folder, in the cache."""
+    runtimes: Runtimes
+    sources: Sources
+    dev_environments: DevEnvironments
+    wheelhouse: Wheelhouse
+    may_upload: bool
+    """Whether a release may be sent. `nox -s ci` on a laptop sends none."""
+    wheels: dict[str, ManifestEntry] = field(default_factory=dict)
+    """The wheel that each finished job gave, by job id."""
+    images: dict[str, ImageResult] = field(default_factory=dict)
+    """The image that each finished job gave, by job id."""
+
+    @property
+    def remote_requests(self) -> str:
+        """The folder in which launchers ask for the remote cache's entries, if there is one."""
+        return str(self.folder / "remote") if self.project.config.cache.remote else ""
+
+    def accept(self, risk: Risk, problem: str, job_context: JobContext) -> None:
+        """Warn of a problem if the table accepts that risk, and otherwise raise it."""
+        job_context.warn(if_accepted(self.project.config, risk, problem))
+
+    def docker_build(
+        self, recipe: DockerBuild, options: Sequence[str], job_context: JobContext
+    ) -> None:
+        """Run a Dockerfile's build. `options` are further arguments for buildx."""
+
+        def on_missing_secret(problem: str) -> None:
+            if why_untrusted(read_event()):
+                # A fork gets no secrets, and nothing that it builds is sent anywhere.
+                job_context.warn(problem)
+            else:
+                self.accept("missing-secret", problem, job_context)
+
+        self.runtimes.buildx.build(recipe, options, job_context.log, on_missing_secret)
+
+    def source_of(self, target: WheelTarget, log: Log) -> Source:
+        """Return a wheel's inputs, with its patches."""
+        project, wheel = self.project, target.wheel
+        paths = input_paths(project, wheel, target.source)
+        source = self.sources.get(target.source, log, paths, has_git=_may_ask_git(target))
+        return replace(source, patches=read_patches(project, target.name, wheel))
+
+
+def _may_ask_git(target: WheelTarget) -> bool:
+    """Return whether `.git` is among a wheel's inputs. If so, each commit outdates the wheel."""
+    paths = target.wheel.paths
+    if paths is None or ".git" in paths or not isinstance(target.source, Folder):
+        return True
+    # Late, since few tables need the readers.
+    from wheelkiln.repo.backends import may_take_version_from_git
+
+    return may_take_version_from_git(target.source.path)
+
+
+def _relaying_remote_cache(run_context: RunContext) -> AbstractContextManager[None]:
+    table = run_context.project.config.cache
+    if not table.remote:
+        return nullcontext()
+    is_writable = not (table.remote_read_only or is_pull_request())
+    store = Store(str(run_context.cache.compile))
+    relay = Relay(table.remote, store, run_context.terminal.warn, is_writable=is_writable)
+    return relay.serving(Path(run_context.remote_requests))
+
+
+@contextmanager
+def open_run_context(
+    project: Project,
+    request: Request,
+    terminal: Terminal,
+    pins: Mapping[str, str] = {},
+    *,
+    may_upload: bool = False,
+) -> Iterator[RunContext]:
+    """Set a run up. On leaving, end its processes, remove its folder and prune the cache."""
+    config, cache, indexes = project.config, Cache(), read_indexes()
+    folder = cache.work / f"wheelkiln-run-{os.urandom(6).hex()}"
+    mode = request.runtime or config.runtime
+    runtimes = Runtimes(mode, config.container_args, cache, indexes, folder)
+    run_context = RunContext(
+        project,
+        request,
+        terminal,
+        cache,
+        folder,
+        runtimes,
+        Sources(cache, indexes, project.root, pins),
+        DevEnvironments(project, cache, runtimes),
+        Wheelhouse(project.root),
+        may_upload,
+    )
+    with cache.in_use(), cache.locked(folder):
+        folder.mkdir()
+        try:
+            with process.supervision(), _relaying_remote_cache(run_context):
+                yield run_context
+        finally:
+            remove_tree(folder)
+            cache.prune(parse_size(config.cache.max_size, "max-size"))

@@ -1,0 +1,92 @@
+"""The whole product: load the configuration, plan the jobs, run them, and report.
+
+Planning must stay quick, so what only running needs is imported inside `run_project`.
+"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from wheelkiln.commands.secret_variables import hide_configured_secrets
+from wheelkiln.config.project import Project, load_project
+from wheelkiln.config.request import Request
+from wheelkiln.model.plan import Plan
+from wheelkiln.repo.ci_event import asked_run
+from wheelkiln.report.badges import remove_badges
+from wheelkiln.report.files import remove_reports
+from wheelkiln.system.files import OUTPUT_FOLDER
+
+from .planning.nightly import write_nightly_record
+from .planning.sessions import plan_session
+
+
+def open_project(root: Path) -> Project:
+    """Load the configuration, and hide the secrets that it names in all later output."""
+    project = load_project(root)
+    hide_configured_secrets(project.config)
+    return project
+
+
+def plan_change(
+    root: Path, base: str | None, select_all: bool, settings: Sequence[str] = ()
+) -> Plan:
+    """Return the plan that `nox -s ci` would run, without using the network."""
+    request = Request(base=base, all=select_all, set=[*settings])
+    return plan_session("ci", open_project(root), request, offline=True).plan
+
+
+def plan_for_github(
+    root: Path, base: str | None, select_all: bool, settings: Sequence[str] = ()
+) -> tuple[Plan, dict[str, str]]:
+    """Return the plan, and the values to write to `GITHUB_OUTPUT`."""
+    from .distributed.github_matrix import github_outputs
+
+    project = open_project(root)
+    planned = plan_session("ci", project, Request(base=base, all=select_all, set=[*settings]))
+    return planned.plan, github_outputs(project, planned.plan, planned.ticket())
+
+
+def discard_last_results(session: str, root: Path) -> None:
+    """Delete the files that this session writes at its end.
+
+    A run that is killed, or fails before its jobs start, then leaves no earlier run's verdict.
+    """
+    remove_reports(root / OUTPUT_FOLDER)
+    # Which schedules are nightlies is in the configuration, which may turn out to be unreadable.
+    may_be_nightly = os.environ.get("GITHUB_EVENT_NAME") == "schedule" or asked_run({}) != "all"
+    if session == "nightly" or (session == "ci" and may_be_nightly):
+        remove_badges(root)
+
+
+def run(session: str, root: Path, request: Request) -> bool:
+    """Plan a session, run its jobs and write the reports. Return whether no job failed."""
+    # A cluster's node shares the checkout, but writes its reports elsewhere.
+    if not request.distribution.common_folder:
+        discard_last_results(session, root)
+    return run_project(session, open_project(root), request)
+
+
+def run_project(session: str, project: Project, request: Request) -> bool:
+    """Do what `run` does, for a configuration that is loaded already."""
+    from wheelkiln.jobs.run_context import open_run_context
+    from wheelkiln.report.terminal import Terminal
+
+    from .distributed.local import LocalRun
+    from .distributed.modes import check_distribution, run_distributed
+
+    check_distribution(session, request.distribution)
+    planned = plan_session(session, project, request)
+    if request.distribution.job:
+        planned = planned._replace(plan=planned.plan.only(request.distribution.job))
+    terminal, pins = Terminal(), planned.context.fields.pins
+    with open_run_context(
+        planned.context.project, request, terminal, pins, may_upload=planned.may_upload
+    ) as run_context:
+        local = LocalRun(planned, run_context)
+        local.announce()
+        try:
+            return run_distributed(session, planned, run_context, local)
+        finally:
+            is_whole_run = local.results is not None and not request.distribution.job
+            if planned.context.is_nightly and is_whole_run:
+                write_nightly_record(planned, local.results or [])

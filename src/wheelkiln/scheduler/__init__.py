@@ -1,1 +1,0 @@
-"""Runs a plan's jobs in parallel, within the machine's GPUs and memory."""

@@ -1,0 +1,1 @@
+"""Wheel files and their binaries, and the wheelhouse with its manifest."""
