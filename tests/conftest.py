@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import CACHE, REPOSITORY, SIDE_CACHE, STARTED_RUNS, Project, Server, isolate
+from support import CACHE, REPOSITORY, STARTED_RUNS, Project, Server, isolated
 
 from benchmarks import stand_in_gpus
 from wheelkiln.accelerators.cuda.toolkit import find_toolkit
@@ -17,7 +17,6 @@ from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import Log
 
 BASE_IMAGE = os.environ.get("WHEELKILN_TEST_BASE_IMAGE", "wheelkiln-test-base")
-CACHE_LANE = ("integration/wheels", "integration/images", "integration/scripts")
 # Tests here are offline, unless they are marked `downloads` or use a downloading fixture.
 OFFLINE = (
     "unit",
@@ -35,10 +34,6 @@ DOWNLOADING_FIXTURES = {"toolkit_for", "base_image"}
 
 def is_under(item, *paths):
     return any(item.path.is_relative_to(Path(__file__).parent / path) for path in paths)
-
-
-def compiles_into_the_cache(item):
-    return is_under(item, *CACHE_LANE)
 
 
 def is_offline(item):
@@ -67,11 +62,8 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Give each test its lane, and either the `offline` marker or a longer time limit."""
+    """Give each test either the `offline` marker or a longer time limit."""
     for item in items:
-        # Tests that count the shared cache's hits run one at a time, and the rest beside them.
-        lane = "cache" if compiles_into_the_cache(item) else "side"
-        item.add_marker(pytest.mark.xdist_group(lane))
         if is_offline(item):
             item.add_marker(pytest.mark.offline)
         else:
@@ -81,18 +73,13 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
-def cache(request, monkeypatch, tmp_path):
-    folder = CACHE if compiles_into_the_cache(request.node) else SIDE_CACHE
-    # The launcher's tests have stores of their own, and take only torch from the cache.
-    tests_launcher = is_under(request.node, "integration/launcher")
-    isolate(monkeypatch, tmp_path, CACHE if tests_launcher else folder)
-    for section in ("compile", "sources", "environments", "times"):
-        shutil.rmtree(folder / section, ignore_errors=True)
-    return folder
+def cache(tmp_path):
+    with isolated(tmp_path):
+        yield Path(os.environ["WHEELKILN_CACHE"])
 
 
 @pytest.fixture(autouse=True)
-def stop_leftover_runs():
+def stop_leftover_runs(cache):
     """Stop each nox that a failed or timed-out test left running, so it frees the cache."""
     yield
     while STARTED_RUNS:

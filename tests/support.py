@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import textwrap
 import threading
 import time
@@ -19,20 +20,21 @@ from pathlib import Path
 
 import platformdirs
 import psutil
+import pytest
 
 from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.model.cell import this_platform
 from wheelkiln.runtime.host import Host
-from wheelkiln.system.cache_dir import Cache
+from wheelkiln.system.cache_dir import Cache, remove_tree
 from wheelkiln.system.log import Log
 from wheelkiln.toolchain.conda import conda_prefix
 
 REPOSITORY = Path(__file__).parents[1]
-# Toolchains and torch stay between sessions; compiled objects never outlive a test.
+# Downloads stay between sessions. Each test has a cache of its own, which links to them.
 CACHE = Path(
     os.environ.get("WHEELKILN_TEST_CACHE") or platformdirs.user_cache_dir("wheelkiln-tests")
 ).resolve()
-SIDE_CACHE = CACHE / "side"
+SHARED_SECTIONS = ("packages", "toolchains", "kept-bytecode")
 OUTSIDE_INFLUENCE = re.compile(
     r"CI|CC|CXX|SOURCE_DATE_EPOCH|FORCE_COLOR|VIRTUAL_ENV|TORCH_CUDA_ARCH_LIST|CHANGE_ID"
     r"|(?:WHEELKILN|GITHUB|GITLAB|CI|GH|TWINE|ACTIONS)_.*|.*_ID_TOKEN|.*_PULL_REQUEST"
@@ -84,7 +86,24 @@ setup(name="tiny", version="1.0", packages=["tiny"], package_data={{"tiny": ["*.
 """
 
 
-def isolate(monkeypatch, folder, cache):
+@contextmanager
+def isolated(folder):
+    """Yield a patch that shuts the machine's settings out, and gives wheelkiln an empty cache."""
+    # On the downloads' disk, so that environments can be made of hard links.
+    (CACHE / "own").mkdir(parents=True, exist_ok=True)
+    cache = Path(tempfile.mkdtemp(dir=CACHE / "own"))
+    for section in SHARED_SECTIONS:
+        (CACHE / section).mkdir(exist_ok=True)
+        (cache / section).symlink_to(CACHE / section)
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            _isolate(patch, folder, cache)
+            yield patch
+    finally:
+        remove_tree(cache)
+
+
+def _isolate(monkeypatch, folder, cache):
     for name in list(filter(OUTSIDE_INFLUENCE.fullmatch, os.environ)):
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
@@ -167,7 +186,7 @@ def processes_with(marker):
 
 
 def containers():
-    """Those of this lane of tests, which mount its cache."""
+    """Those of this test, which mount its cache."""
     return docker("ps", "-aq", f"--filter=volume={os.environ['WHEELKILN_CACHE']}").split()
 
 

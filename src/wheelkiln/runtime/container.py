@@ -57,10 +57,8 @@ class Container(Runtime):
         if not any(word.startswith("--net") for word in extra_arguments):
             # So that a mirror or a proxy on the host's loopback works as it does outside.
             argv += ["--network", "host"]
-        argv += [
-            mount(self.cache.root, self.cache.root),
-            mount(self._linux_uv(), _UV, "readonly"),
-        ]
+        argv += [mount(folder, folder) for folder in self.cache.folders]
+        argv.append(mount(self._linux_uv(), _UV, "readonly"))
         argv += [mount(path, path, "readonly") for path in set(self.indexes.local_paths)]
         # The container ends when our end of the pipe closes, even after `kill -9`.
         argv += [*extra_arguments, "--entrypoint", "sh", self._image.id, "-c", "echo ready; read _"]

@@ -39,10 +39,11 @@ class Cache:
         chosen = os.environ.get("WHEELKILN_CACHE") or platformdirs.user_cache_dir("wheelkiln")
         self.root = Path(chosen).expanduser().resolve()
         self.compile = self.root / "compile"
-        self.packages = self.root / "packages"
+        # These three may be links, to share downloads among caches. Their files record their paths.
+        self.packages = (self.root / "packages").resolve()
+        self.toolchains = (self.root / "toolchains").resolve()
+        self.bytecode = (self.root / "kept-bytecode").resolve()
         self.uv = self.packages / "uv"
-        self.bytecode = self.root / "kept-bytecode"
-        self.toolchains = self.root / "toolchains"
         self.environments = self.root / "environments"
         self.sources = self.root / "sources"
         self.work = self.root / "work"
@@ -50,6 +51,12 @@ class Cache:
         self.times = self.root / "times"
         # A cache on a network disk may serve several machines, each with its own cores.
         self.machine = self.root / "machines" / os.uname().nodename
+
+    @property
+    def folders(self) -> list[Path]:
+        """The root, and the sections that links lead out of it."""
+        sections = (self.packages, self.toolchains, self.bytecode)
+        return [self.root, *(path for path in sections if not path.is_relative_to(self.root))]
 
     @contextmanager
     def in_use(self, *, exclusive: bool = False) -> Iterator[None]:

@@ -7,11 +7,10 @@ from contextlib import suppress
 import pytest
 import requests
 from support import (
-    SIDE_CACHE,
     free_port,
     from_conda_forge,
     github_event,
-    isolate,
+    isolated,
     listening,
     wait_until,
 )
@@ -30,8 +29,7 @@ RIGHTS = {"writer": ["Read", "List", "Write"], "reader": ["Read", "List"]}
 def s3(tmp_path_factory):
     """Yield the URL of a server that has the bucket `team`."""
     folder = tmp_path_factory.mktemp("s3")
-    with pytest.MonkeyPatch.context() as patch:
-        isolate(patch, folder, SIDE_CACHE)
+    with isolated(folder):
         weed = from_conda_forge("seaweedfs", folder) / "weed"
     identities = [
         {"name": name, "actions": rights, "credentials": [{"accessKey": name, "secretKey": SECRET}]}

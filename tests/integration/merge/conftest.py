@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 from merged_project import MergedProject, make_torches
-from support import SIDE_CACHE, isolate
+from support import isolated
 
 
 @pytest.fixture(scope="session")
@@ -18,8 +18,7 @@ def find_torches(cache, torches, monkeypatch):
 @pytest.fixture(scope="session")
 def built(torches, tmp_path_factory):
     folder = tmp_path_factory.mktemp("built")
-    with pytest.MonkeyPatch.context() as patch:
-        isolate(patch, folder, SIDE_CACHE)
+    with isolated(folder) as patch:
         patch.setenv("UV_FIND_LINKS", str(torches))
         project = MergedProject(folder / "project").create()
         project.build()

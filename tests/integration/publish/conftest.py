@@ -7,7 +7,7 @@ import pytest
 from indexes import TOKEN, Relay, digests, pypiserver
 from pure_release import PureRelease
 from stand_in_github import GITHUB_TOKEN, GitHub
-from support import SIDE_CACHE, Project, commit_all, git, isolate
+from support import Project, commit_all, git, isolated
 
 SETUP_PY = """
 from setuptools import Extension, setup
@@ -68,8 +68,7 @@ def credentials(cache, monkeypatch):
 @pytest.fixture(scope="session")
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("built")
-    with pytest.MonkeyPatch.context() as patch:
-        isolate(patch, folder, SIDE_CACHE)
+    with isolated(folder):
         release = Release(folder / "project").create(FOUR_PYTHONS)
         release.build()
     return release.root

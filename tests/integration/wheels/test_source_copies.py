@@ -205,7 +205,8 @@ def test_a_clean_tree_gives_the_commit_whatever_is_on_the_disk(repository, tmp_p
         file.unlink()
         git(repository, "checkout", "--", "csrc")
         assert file.read_bytes() != b"int x;\n"
-    file.chmod(0o755 if how == "mode" else 0o644)
+    if how == "mode":
+        file.chmod(0o755)
     if how == "sparse":
         git(repository, "sparse-checkout", "set", "--skip-checks", "python", "lib")
         assert not file.exists()
