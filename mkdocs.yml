@@ -3,6 +3,7 @@ site_dir: .wheelkiln/site
 strict: true
 hooks:
   - docs/_site/repository_links.py
+  - docs/_site/schema.py
 exclude_docs: _site/
 theme:
   name: material

@@ -1,4 +1,3 @@
-# From `wheelkiln init`. `wheelkiln init --update` renews it, unless it was edited (5b7aae39).
 # Plans a run, spreads its jobs over three stages of runners, and reports on them.
 # It publishes nothing: trusted publishing works only from the workflow that calls it.
 name: wheelkiln's jobs

@@ -1,4 +1,3 @@
-# From `wheelkiln init`. `wheelkiln init --update` renews it, unless it was edited (f523b09d).
 name: wheelkiln
 description: Runs one step of wheelkiln's CI in a project that is checked out with its whole history
 
