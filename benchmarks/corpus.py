@@ -1,4 +1,4 @@
-"""Builds the public packages in `config/corpus.toml`, one after another, for one architecture.
+"""Builds the public packages of the corpus, one after another, for one architecture.
 
 Running it again resumes: a finished wheel is up to date, and compiled files are in the cache.
 """
@@ -9,10 +9,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from wheelkiln.config.project import corpus
+from wheelkiln.config.project import recipes
 from wheelkiln.system.files import OUTPUT_FOLDER
 from wheelkiln.system.units import duration
 
+CORPUS = [name for name, recipe in recipes().items() if recipe.get("corpus")]
 # These take too long on a small machine. Each is configured whole, and then compiles the first of
 # this many shards, which is a few files with at least one kernel among them.
 SHARDS = {
@@ -42,14 +43,14 @@ def build(name: str, options: list[str], *, whole: bool) -> tuple[bool, str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="nox -s corpus --")
-    parser.add_argument("names", nargs="*", help=f"by default all: {', '.join(corpus())}")
+    parser.add_argument("names", nargs="*", help=f"by default all: {', '.join(CORPUS)}")
     parser.add_argument("--whole", action="store_true", help="build the long ones whole too")
     parser.add_argument("--jobs", help="as for `nox -s wheels`")
     parsed = parser.parse_args()
-    if unknown := sorted(set(parsed.names) - set(corpus())):
-        parser.error(f"{', '.join(unknown)}: choose from {', '.join(corpus())}")
+    if unknown := sorted(set(parsed.names) - set(CORPUS)):
+        parser.error(f"{', '.join(unknown)}: choose from {', '.join(CORPUS)}")
     options = ["--jobs", parsed.jobs] if parsed.jobs else []
-    results = [build(name, options, whole=parsed.whole) for name in parsed.names or corpus()]
+    results = [build(name, options, whole=parsed.whole) for name in parsed.names or CORPUS]
     print("| package | result | time | detail |\n| --- | --- | --- | --- |")
     print(*(row for _, row in results), sep="\n")
     return 0 if all(passed for passed, _ in results) else 1

@@ -1,36 +1,15 @@
 """The results that fail a run unless `accept` names them. docs/configuration.md describes each."""
 
-from typing import Literal, get_args
-
-from wheelkiln.errors import ConfigError, WheelkilnError, suggest
+from wheelkiln.errors import WheelkilnError
 
 from .schema import Config
+from .schema import Risk as Risk
 
-Risk = Literal[
-    "executable-stack",
-    "missing-extension",
-    "missing-secret",
-    "native-cpu",
-    "nothing-compiled",
-    "partial-files",
-    "several-variants",
-    "unbuilt-pages",
-    "unpushed-image",
-    "unused-key",
-]
-RISKS: tuple[Risk, ...] = get_args(Risk)
 WHEEL_RISKS: tuple[Risk, ...] = (
     *("executable-stack", "missing-extension", "missing-secret", "native-cpu"),
     *("partial-files", "unused-key"),
 )
 """Those that decide whether a wheel is built."""
-
-
-def check_accept(config: Config) -> None:
-    """Refuse an unknown name in `accept`."""
-    for name in config.accept:
-        if name not in RISKS:
-            raise ConfigError(f"tool.wheelkiln.accept can't hold {name!r}. {suggest(name, RISKS)}")
 
 
 def accepted_for_wheels(config: Config) -> list[Risk]:

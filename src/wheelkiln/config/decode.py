@@ -11,7 +11,6 @@ from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get
 import msgspec
 
 from wheelkiln.errors import ConfigError, suggest
-from wheelkiln.system.files import decode_text
 
 from .limits import MOST_FILE_BYTES, check_file_size, check_nesting, nested_too_deeply
 from .schema import Table
@@ -22,14 +21,11 @@ _EXPECTED = {str: "a string", bool: "true or false", int: "a whole number"}
 
 
 def parse_toml(data: bytes, name: str | Path) -> dict[str, Any]:
-    """Parse a TOML file. `name` is what error messages call it."""
+    """Parse a TOML file, which the format requires to be UTF-8. Messages call it `name`."""
     check_file_size(len(data), MOST_FILE_BYTES, name)
     try:
-        # No build backend reads a pyproject.toml in any encoding but UTF-8.
-        is_pyproject = str(name).endswith("pyproject.toml")
-        text = data.decode("utf-8-sig") if is_pyproject else decode_text(data, errors="strict")
         # Floats stay text: `3.10` is a version, and not 3.1.
-        document = tomllib.loads(text, parse_float=str)
+        document = tomllib.loads(data.decode("utf-8-sig"), parse_float=str)
     except RecursionError:
         raise nested_too_deeply(name) from None
     except UnicodeDecodeError as error:
@@ -47,10 +43,13 @@ def _items_of(value: object) -> Iterable[object]:
     return value if isinstance(value, list) else ()
 
 
-def read_pyproject(folder: Path) -> dict[str, Any]:
-    """Return a folder's pyproject.toml, or an empty table if it has none."""
+def read_pyproject(folder: Path, name: str = "") -> dict[str, Any]:
+    """Return a folder's pyproject.toml, or an empty table if it has none.
+
+    `name` is what error messages call the file, in place of its path.
+    """
     file = folder / "pyproject.toml"
-    return parse_toml(file.read_bytes(), file) if file.is_file() else {}
+    return parse_toml(file.read_bytes(), name or file) if file.is_file() else {}
 
 
 def value_at(document: Any, keys: str) -> Any:

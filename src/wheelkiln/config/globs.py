@@ -1,10 +1,8 @@
 """Glob patterns, with the syntax of GitHub's path filters."""
 
-import heapq
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 
 from wheelkiln.errors import ConfigError
 
@@ -40,51 +38,33 @@ class PathFilter:
 
 
 class PathIndex:
-    """Many paths, indexed by their folder and file names so that many filters can search them."""
+    """Many paths, in order, so that a search tries only those that start as a pattern does."""
 
     def __init__(self, paths: Sequence[str]) -> None:
-        self._paths = paths
+        self._paths = sorted(paths)
         self._first_matches: dict[tuple[str, ...], str | None] = {}
 
     def first_match(self, patterns: Sequence[str]) -> str | None:
         """Return the first path that the patterns match. A submodule, `name/`, counts as `name`."""
         key = tuple(patterns)
         if key not in self._first_matches:
-            matches = PathFilter(patterns).matches
-            paths = (self._paths[index] for index in self._candidates(patterns))
-            self._first_matches[key] = next(
-                (p for p in paths if matches(p) or (p[-1] == "/" and matches(p[:-1]))), None
-            )
+            self._first_matches[key] = min(self._matches(patterns), default=None)
         return self._first_matches[key]
 
-    def _candidates(self, patterns: Sequence[str]) -> Iterable[int]:
-        """Return the positions, in order, of the paths that some pattern could match."""
-        positions = []
-        for pattern in patterns:
-            if pattern.startswith("!"):
-                continue
-            names = _required_names(pattern)
-            if not names:
-                return range(len(self._paths))
-            positions.append(min((self._by_name.get(name, []) for name in names), key=len))
-        return heapq.merge(*positions)
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[int]]:
-        positions = defaultdict(list)
-        for index, path in enumerate(self._paths):
-            for name in path.split("/"):
-                positions[name].append(index)
-        return positions
+    def _matches(self, patterns: Sequence[str]) -> Iterator[str]:
+        """Yield the first match among the paths that start as each pattern does."""
+        matches = PathFilter(patterns).matches
+        for start in {_literal_start(p) for p in patterns if not p.startswith("!")}:
+            first, end = (bisect_left(self._paths, text) for text in (start, start + "\U0010ffff"))
+            for path in self._paths[first:end]:
+                if matches(path) or (path.endswith("/") and matches(path[:-1])):
+                    yield path
+                    break
 
 
-def _required_names(pattern: str) -> list[str]:
-    """Return folder or file names that every path which matches the pattern has."""
-    if re.search(r"[?+\[\\]|[^/]\*\*/", pattern):
-        # These can match a slash, or make one optional, so that no name is certain to be whole.
-        return []
-    parts = _anchored(pattern).split("/")
-    return [part for part in parts if part and "*" not in part]
+def _literal_start(pattern: str) -> str:
+    """Return the text that every path which matches the pattern starts with."""
+    return re.split(r"(?s).?\?|[*+\[\\]", _anchored(pattern), maxsplit=1)[0]
 
 
 def escape(path: str) -> str:

@@ -6,14 +6,13 @@ import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 from urllib.parse import parse_qsl, urlsplit
 
 from wheelkiln.errors import ConfigError, closest, suggest
 
-from .accept import RISKS, check_accept
-from .decode import as_table, child, decode, parse_toml
-from .schema import Config, Wheel
+from .decode import as_table, child, decode, parse_toml, read_pyproject, value_at
+from .schema import Config, Risk, Wheel
 
 TABLE = "tool.wheelkiln"
 PACKAGE_NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?")
@@ -43,19 +42,14 @@ class Project(NamedTuple):
 
 def load_project(root: Path) -> Project:
     """Read the configuration of the project in `root`."""
-    path = root / "pyproject.toml"
-    if not path.is_file() and not (root / "setup.py").is_file():
+    if not (root / "pyproject.toml").is_file() and not (root / "setup.py").is_file():
         raise ConfigError(f"{root} has no pyproject.toml. Add one, with a [{TABLE}] table.")
-    return read_project(root, path.read_bytes() if path.is_file() else b"")
+    return _read_document(root, read_pyproject(root, "pyproject.toml"))
 
 
 def read_project(root: Path, pyproject: bytes) -> Project:
     """Read a configuration from the bytes of a pyproject.toml, which may be an old commit's."""
-    document = parse_toml(pyproject, "pyproject.toml")
-    tools = as_table(document.get("tool", {}), "tool")
-    if "wheelkiln" not in tools:
-        _refuse_misspelt_table(document, tools)
-    return _read_table(root, document, as_table(tools.get("wheelkiln", {}), TABLE))
+    return _read_document(root, parse_toml(pyproject, "pyproject.toml"))
 
 
 def project_of_one_wheel(
@@ -65,20 +59,31 @@ def project_of_one_wheel(
 
     The wheel is for this machine, so it accepts whatever pip would.
     """
-    table = {"runtime": "host", "accept": list(RISKS), "wheels": {name: wheel}, "compat": compat}
-    return _read_table(root, {}, table)
+    table = {
+        "runtime": "host",
+        "accept": [*get_args(Risk)],
+        "wheels": {name: wheel},
+        "compat": compat,
+    }
+    return _read_document(root, {"tool": {"wheelkiln": table}})
 
 
-def _read_table(root: Path, document: dict[str, Any], table: dict[str, Any]) -> Project:
+def _read_document(root: Path, document: dict[str, Any]) -> Project:
+    tools = as_table(document.get("tool", {}), "tool")
+    if "wheelkiln" not in tools:
+        _refuse_misspelt_table(document, tools)
+    table = as_table(tools.get("wheelkiln", {}), TABLE)
+
     own = dict(table)
     wheels = as_table(own.pop("wheels", {}), f"{TABLE}.wheels")
     config = decode(own, Config, TABLE)
-    check_accept(config)
+
     # A repository of images need not be a package.
     is_package = document.keys() & {"project", "build-system"} or (root / "setup.py").exists()
     own_wheel = {"source": ".", "default": bool(is_package or not config.images)}
     for name, wheel in (wheels or {project_name(root, document): own_wheel}).items():
         config.wheels[name] = read_wheel(name, wheel)
+
     parse_size(config.cache.max_size, f"{TABLE}.cache.max-size")
     check_url(config.torch_index, f"{TABLE}.torch-index", "WHEELKILN_TORCH_INDEX")
     _check_remote(config.cache.remote, f"{TABLE}.cache.remote")
@@ -98,13 +103,12 @@ def read_wheel(name: str, table: object) -> Wheel:
     if not PACKAGE_NAME.fullmatch(name):
         raise ConfigError(f"{where}: name a wheel like a package: letters, digits, '.', '_', '-'.")
     decode(table, Wheel, where)
-    source = str(table.get("source", ""))
-    # A package in a subdirectory of an sdist is not the package that the recipe is for.
-    from_index = "" if "#subdirectory=" in source else source.partition("==")[0].strip()
-    recipe = recipes().get(normalise(name)) or recipes().get(normalise(from_index), {})
+
+    recipe = _recipe_for(name, str(table.get("source", "")))
     merged = overlay(recipe, table) | {key: table[key] for key in table.keys() & {"matrix"}}
     merged |= {key: recipe.get(key, []) + table[key] for key in _ADDED_TO_RECIPE if key in table}
     wheel = decode(merged, Wheel, where)
+
     check_variables([*wheel.env, *wheel.pass_env], where)
     check_secrets(wheel.secrets, where)
     _leave_features_out(wheel, where)
@@ -115,6 +119,17 @@ def read_wheel(name: str, table: object) -> Wheel:
     ):
         raise ConfigError(f"{where}: target, network, build-args and secrets need a dockerfile.")
     return wheel
+
+
+def _recipe_for(name: str, source: str) -> dict[str, Any]:
+    """Return the recipe to lay under a wheel's table, which is empty if there is none."""
+    # A package in a subdirectory of an sdist is not the package that the recipe is for.
+    from_index = "" if "#subdirectory=" in source else source.partition("==")[0].strip()
+    for package in (name, from_index):
+        recipe: dict[str, Any] = recipes().get(normalise(package), {})
+        if recipe and not recipe.get("corpus"):
+            return recipe
+    return {}
 
 
 def _leave_features_out(wheel: Wheel, where: str) -> None:
@@ -177,11 +192,10 @@ def recipes() -> dict[str, Any]:
     return parse_toml(path.read_bytes(), path)
 
 
-@cache
-def corpus() -> dict[str, Any]:
-    """Return the tables of the corpus's packages, by name."""
-    path = Path(__file__).with_name("corpus.toml")
-    return parse_toml(path.read_bytes(), path)
+def corpus_table(name: str) -> dict[str, Any]:
+    """Return the wheel's table for a package of the corpus, or an empty one for any other name."""
+    table = dict(recipes().get(normalise(name), {}))
+    return table if table.pop("corpus", False) else {}
 
 
 def normalise(name: str) -> str:
@@ -191,9 +205,8 @@ def normalise(name: str) -> str:
 
 def project_name(folder: Path, document: dict[str, Any]) -> str:
     """Return the name that a pyproject.toml declares, or else one made from the folder's name."""
-    declared = document.get("project")
-    name = declared.get("name") if isinstance(declared, dict) else None
-    return re.sub(r"[^A-Za-z0-9._]+", "-", str(name or folder.name)).strip("-._") or "project"
+    name = str(value_at(document, "project.name") or folder.name)
+    return re.sub(r"[^A-Za-z0-9._]+", "-", name).strip("-._") or "project"
 
 
 def overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:

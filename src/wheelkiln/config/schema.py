@@ -6,6 +6,18 @@ import msgspec
 
 RUNTIMES = ("auto", "container", "host")
 RuntimeMode = Literal["auto", "container", "host"]
+Risk = Literal[
+    "executable-stack",
+    "missing-extension",
+    "missing-secret",
+    "native-cpu",
+    "nothing-compiled",
+    "partial-files",
+    "several-variants",
+    "unbuilt-pages",
+    "unpushed-image",
+    "unused-key",
+]
 
 
 class Table(msgspec.Struct, rename="kebab", forbid_unknown_fields=True, kw_only=True):
@@ -230,7 +242,7 @@ class Config(Table):
 
     runtime: RuntimeMode = "auto"
     main_branch: str = "main"
-    accept: list[str] = []
+    accept: list[Risk] = []
     ignore: list[str] = msgspec.field(default_factory=lambda: ["**/*.md"])
     image: str | None = None
     container_args: list[str] = []

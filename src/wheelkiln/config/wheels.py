@@ -5,7 +5,7 @@ import msgspec
 from wheelkiln.errors import ConfigError, suggest
 
 from .decode import child
-from .project import TABLE, Project, corpus, normalise, read_wheel, recipes
+from .project import TABLE, Project, corpus_table, normalise, read_wheel, recipes
 from .schema import Wheel
 from .sources import guess_name, parse_source
 
@@ -30,17 +30,15 @@ def choose_wheels(project: Project, names: list[str], source: str | None) -> lis
     spelling = {normalise(name): name for name in configured}
     chosen = [spelling.get(normalise(name), name) for name in names]
     for name in chosen:
-        if name not in configured and not source and normalise(name) not in recipes() | corpus():
-            fix = suggest(name, {*configured, *recipes(), *corpus()})
+        if name not in configured and not source and normalise(name) not in recipes():
+            fix = suggest(name, {*configured, *recipes()})
             raise ConfigError(f"no wheel is named {name!r}. {fix}")
     return list(dict.fromkeys(chosen))
 
 
 def find_wheel(project: Project, name: str, source: str | None) -> Wheel:
     """Return a wheel's table or recipe, with `--source` applied."""
-    # Unlike a recipe, the corpus is never laid under a table or a source of the user's: projects
-    # have tables with these names, for their own checkouts.
-    table = {"source": source} if source else corpus().get(normalise(name), {})
+    table = {"source": source} if source else corpus_table(name)
     wheel = project.config.wheels.get(name) or read_wheel(name, table)
     if source and source != wheel.source:
         # `paths` describes the table's own source.

@@ -2,9 +2,13 @@ import re
 
 import pytest
 
-from wheelkiln.config.project import load_project, parse_size
+from wheelkiln.config.project import load_project, parse_size, recipes
+from wheelkiln.config.request import Request
+from wheelkiln.config.schema import Wheel
+from wheelkiln.config.wheels import choose_wheels, find_wheel
 from wheelkiln.errors import ConfigError
 from wheelkiln.run.pipeline import plan_change
+from wheelkiln.run.planning.sessions import plan_session
 
 
 def plan(tmp_path, text, encoding="utf-8"):
@@ -48,6 +52,7 @@ def test_bare_numbers_and_byte_order_marks_are_read_as_meant(tmp_path, encoding)
         ('cache.max-size = "lots"', "'lots' is not a size"),
         ('torch-index = "https://me:pw@example.invalid/"', "WHEELKILN_TORCH_INDEX"),
         ('cache.remote = "redis://example.invalid"', "must start with https://"),
+        ('accept = ["native_cpu"]', "Did you mean 'native-cpu'?"),
         ("runtime = ", "pyproject.toml is not valid TOML"),
     ],
 )
@@ -85,6 +90,25 @@ def test_a_table_is_laid_over_its_recipe(tmp_path):
     assert wheel.source == "flash_attn==2.7.4"
     assert wheel.env == {"FLASH_ATTENTION_FORCE_BUILD": "TRUE", "A": "1"}
     assert wheel.requires == ["packaging", "psutil", "einops"]
+
+
+def test_the_corpus_builds_by_name_and_never_applies_to_a_users_table_or_source(tmp_path):
+    (tmp_path / "pyproject.toml").write_text(
+        '[tool.wheelkiln.wheels]\nmmcv = {}\nssm.source = "mamba-ssm==2.2.4"'
+    )
+    project = load_project(tmp_path)
+    [name] = choose_wheels(project, ["Mamba_SSM"], None)
+    assert find_wheel(project, name, None).env == {"MAMBA_FORCE_BUILD": "TRUE"}
+    assert find_wheel(project, "mmcv", None) == Wheel()
+    assert find_wheel(project, "ssm", None) == Wheel(source="mamba-ssm==2.2.4")
+    assert find_wheel(project, name, "mamba-ssm==2.2.4") == Wheel(source="mamba-ssm==2.2.4")
+
+
+@pytest.mark.parametrize("name", recipes())
+def test_every_recipe_plans_by_its_name(tmp_path, name):
+    (tmp_path / "pyproject.toml").write_text("")
+    plan = plan_session("wheels", load_project(tmp_path), Request(names=[name])).plan
+    assert [job.name for job in plan.jobs] == [name]
 
 
 @pytest.mark.parametrize(("text", "size"), [("0", 0), ("1.5GB", 15 * 10**8), ("2 MiB", 2 << 20)])

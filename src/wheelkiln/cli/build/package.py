@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from wheelkiln.config.project import PACKAGE_NAME, corpus, normalise, recipes
+from wheelkiln.config.project import PACKAGE_NAME, corpus_table, normalise, recipes
 from wheelkiln.config.sources import Release, guess_name, parse_source
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.indexes.settings import Indexes
@@ -22,12 +22,12 @@ def read_spec(spec: str, root: Path, indexes: Indexes) -> tuple[str, dict[str, A
     spec = spec.strip()
     if PACKAGE_NAME.fullmatch(spec) and not (root / spec).is_file():
         name = normalise(spec)
-        known = recipes().get(name) or corpus().get(name) or {}
+        known = recipes().get(name, {})
         spec = known.get("source") or f"{name}=={newest_sdist(name, indexes)}"
     else:
         name = guess_name(parse_source(spec, root, "SPEC"))
     is_release = isinstance(parse_source(spec, root, "SPEC"), Release)
-    table = corpus().get(normalise(name), {}) if is_release else {}
+    table = corpus_table(name) if is_release else {}
     return name, table | {"source": spec}
 
 
