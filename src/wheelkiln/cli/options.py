@@ -47,7 +47,7 @@ def session_parser(session: str) -> SessionParser:
         "source": {"help": 'a folder, an sdist, "name==version" or "git+URL@ref"'},
         "nightly": _switch("give the project's own wheels a version from the commit's date"),
         "verify-cache": _switch("compile every hit again, and compare the bytes"),
-        "jobs": {"type": _cores, "metavar": "N", "help": "compile on at most this many cores"},
+        "jobs": {"type": parse_cores, "metavar": "N", "help": "compile on at most N cores"},
         "base": {"metavar": "REF", "help": "compare with the merge base of this ref and HEAD"},
         "all": _switch("select everything"),
         "job": {
@@ -64,7 +64,7 @@ def session_parser(session: str) -> SessionParser:
         "set": {"action": "append", "default": [], "metavar": "INPUT=VALUE", "help": "repeats"},
         "publish": _switch("push the images, and upload the wheels"),
         "replay": {"metavar": "FILE", "help": "take the date and the pins from this nightly.json"},
-        "shard": {"type": _shard, "metavar": "K/N", "help": "compile one share, and link nothing"},
+        "shard": {"metavar": "K/N", "help": "compile one share, and link nothing"},
         "gather": _switch("merge the results of the other runners, report, and publish"),
         "deadline": {
             "type": _deadline,
@@ -89,13 +89,11 @@ def _switch(text: str) -> dict[str, Any]:
     return {"action": "store_true", "help": text}
 
 
-def _shard(text: str) -> tuple[int, int] | str | None:
-    """Parse a CI matrix entry's shard: "K/N", an image's platform, or empty text for none."""
-    if text in SPLIT_PLATFORMS:
-        return text
+def parse_shard(text: str) -> tuple[int, int] | None:
+    """Parse "K/N". A CI matrix entry that has no shard gives empty text, and so None."""
     index, _, count = text.partition("/")
     if text and not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a shard like 1/3, 2/3 or 3/3")
+        raise ConfigError(f"--shard: {text!r} is not a shard like 1/3, 2/3 or 3/3.")
     return (int(index), int(count)) if text else None
 
 
@@ -109,9 +107,10 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _cores(text: str) -> int:
+def parse_cores(text: str) -> int:
+    """Parse the value of `--jobs`."""
     if not (text.isdecimal() and int(text) > 0):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of cores: 1, 2 or more")
+        raise ConfigError(f"--jobs: {text!r} is not a number of cores: 1, 2 or more.")
     return int(text)
 
 
@@ -121,8 +120,12 @@ def _make_request(values: dict[str, Any]) -> Request:
     def take(names: Iterable[str]) -> dict[str, Any]:
         return {name: values.pop(name) for name in names if name in values}
 
-    if isinstance(values.get("shard"), str):
-        values["platform"] = values.pop("shard")
+    shard = values.pop("shard", None) or ""
+    if shard in SPLIT_PLATFORMS:
+        values["platform"] = shard
+    else:
+        values["shard"] = parse_shard(shard)
+
     run = RunOptions(**take(RunOptions.__struct_fields__))
     distribution = Distribution(**take(Distribution.__struct_fields__))
     if distribution.job or distribution.gather:

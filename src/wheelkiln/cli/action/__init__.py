@@ -1,1 +1,1 @@
-"""What the GitHub action in `cli/init/machinery` runs."""
+"""What the GitHub action in `.github/actions/wheelkiln` runs."""

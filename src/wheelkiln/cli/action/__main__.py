@@ -1,7 +1,6 @@
 """Runs one step of the GitHub action: `python -m wheelkiln.cli.action STEP`.
 
-It reads neither noxfile.py nor tasks.py, whose other imports a runner doesn't have. A project may
-hold an older copy of the action, so the steps and their variables must keep working.
+It reads neither noxfile.py nor tasks.py, whose other imports a runner doesn't have.
 """
 
 import os
@@ -12,17 +11,19 @@ from pathlib import Path
 import msgspec
 
 from wheelkiln.cli.errors import handled_errors
-from wheelkiln.cli.options import session_parser
-from wheelkiln.config.project import Project
-from wheelkiln.config.request import ReleasePart
+from wheelkiln.cli.options import parse_shard
+from wheelkiln.config.project import TABLE, Project
+from wheelkiln.config.request import Distribution, ReleaseOptions, ReleasePart, Request, RunOptions
+from wheelkiln.config.scripts import parse_duration
+from wheelkiln.config.ticket import read_ticket
 from wheelkiln.errors import ConfigError, suggest
+from wheelkiln.model.plan import SPLIT_PLATFORMS
 from wheelkiln.report.github import annotate_warning, write_outputs
 from wheelkiln.report.text import format_plan
 from wheelkiln.run import pipeline
 from wheelkiln.system.console import print_text
 
 from . import pages
-from .last_run import release_record
 from .logins import registry_logins
 from .secrets import GivenSecrets, take_secrets
 
@@ -55,45 +56,49 @@ def _plan(project: Project, secrets: GivenSecrets) -> bool:
 
 def _run(project: Project, secrets: GivenSecrets) -> bool:
     entry = msgspec.json.decode(os.environ.pop("WHEELKILN_ENTRY"), type=_StageEntry)
-    options = [f"--job={entry.job}", f"--shard={entry.shard}", f"--deadline={entry.deadline}"]
-    return _build(project, secrets, options)
+    part = Distribution(job=entry.job.split(","), ticket=read_ticket())
+    if entry.shard in SPLIT_PLATFORMS:
+        part.platform = entry.shard
+    else:
+        part.shard = parse_shard(entry.shard)
+    return _build(project, secrets, part, entry.deadline)
 
 
 def _report(project: Project, secrets: GivenSecrets) -> bool:
     """Gather the results, and do the part of a release that runs the package's own code."""
     secrets.export_for_builds(project.config)
-    secrets.export_job_token(project.config)
-    succeeded = _run_ci(project, ["--gather"], "prepare")
-    record = release_record(project.root)
-    if (record and record.is_ok) or pages.has_badges(project):
+    succeeded = _gather(project, secrets, "prepare")
+    if pages.release_passed(project) or pages.has_badges(project):
         write_outputs(os.environ["GITHUB_OUTPUT"], {"release": "true"})
     return succeeded
 
 
 def _release(project: Project, secrets: GivenSecrets) -> bool:
-    secrets.export_job_token(project.config)
-    succeeded = _run_ci(project, ["--gather"], "send")
+    succeeded = _gather(project, secrets, "send")
     pages.deploy(project, secrets.job_token)
     return succeeded
 
 
 def _all(project: Project, secrets: GivenSecrets) -> bool:
     secrets.export_job_token(project.config)
-    succeeded = _build(project, secrets, [f"--deadline={project.config.ci.deadline}"])
+    succeeded = _build(project, secrets, Distribution(), project.config.ci.deadline)
     pages.deploy(project, secrets.job_token)
     return succeeded
 
 
-def _build(project: Project, secrets: GivenSecrets, options: list[str]) -> bool:
+def _build(project: Project, secrets: GivenSecrets, part: Distribution, deadline: str) -> bool:
+    seconds = parse_duration(deadline, f"{TABLE}.ci.deadline") if deadline else None
+    request = Request(distribution=part, run=RunOptions(deadline=seconds))
     secrets.check_none_is_missing(project.config)
     secrets.export_for_builds(project.config)
     with registry_logins(project.config, secrets):
-        return _run_ci(project, options)
+        return pipeline.run("ci", project.root, request)
 
 
-def _run_ci(project: Project, options: list[str], part: ReleasePart = "whole") -> bool:
-    request = session_parser("ci").read(options)
-    request.release.part = part
+def _gather(project: Project, secrets: GivenSecrets, part: ReleasePart) -> bool:
+    secrets.export_job_token(project.config)
+    distribution = Distribution(gather=True, ticket=read_ticket())
+    request = Request(distribution=distribution, release=ReleaseOptions(part=part))
     return pipeline.run("ci", project.root, request)
 
 

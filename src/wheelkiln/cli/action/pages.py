@@ -20,22 +20,29 @@ from wheelkiln.jobs.publish.sending import RELEASES_FOLDER
 from wheelkiln.jobs.publish.static_index.folder import add_to_index, in_wheelhouse
 from wheelkiln.jobs.publish.tables import read_publishing
 from wheelkiln.jobs.publish.targets.github_release import release_tag
+from wheelkiln.model.results import Report
 from wheelkiln.repo.ci_event import read_event, why_untrusted
 from wheelkiln.repo.git import current_branch, git, git_line
 from wheelkiln.report.badges import BADGE_FOLDER
 from wheelkiln.report.github import annotate_warning
 from wheelkiln.system import http, process
 from wheelkiln.system.console import print_text
+from wheelkiln.system.files import OUTPUT_FOLDER
+from wheelkiln.system.formats import load_document
 from wheelkiln.system.log import Log, hide
 from wheelkiln.system.retry import retry
 from wheelkiln.wheels.wheelhouse import Wheelhouse
-
-from .last_run import release_record
 
 _INDEX_FOLDER = "whl"
 _LARGEST_FILE = 100 << 20
 _RETRIES = 3
 _AUTHOR = ("github-actions[bot]", "41898282+github-actions[bot]@users.noreply.github.com")
+
+
+def release_passed(project: Project) -> bool:
+    """Return whether the run that has just ended had a publish job, and that job is fine."""
+    report = load_document(project.root / OUTPUT_FOLDER / "report.json", Report, "Run it again.")
+    return any(record.kind == "publish" and record.is_ok for record in report.jobs)
 
 
 def has_badges(project: Project) -> bool:
@@ -80,10 +87,9 @@ def _was_nightly(project: Project) -> bool:
 
 def _released_bundle(project: Project) -> tuple[Path, Bundle] | None:
     """Return the bundle that the targets now hold, with its folder. A nightly's is not listed."""
-    record = release_record(project.root)
     manifests = project.root.glob(f"{RELEASES_FOLDER}/*/manifest.json")
     newest = max(manifests, key=os.path.getmtime, default=None)
-    if not (record and record.is_ok and newest) or _was_nightly(project):
+    if not (release_passed(project) and newest) or _was_nightly(project):
         return None
     return newest.parent, open_bundle(newest.parent)
 
