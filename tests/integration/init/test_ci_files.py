@@ -12,7 +12,6 @@ import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from support import REPOSITORY, commit_all, from_conda_forge
-from workflow_player import add_first_workflow
 
 from wheelkiln.cli.init.caller import ACTION, JOBS
 from wheelkiln.cli.init.command import initialise
@@ -112,7 +111,11 @@ def test_with_no_source_the_project_holds_wheelkiln_itself(project):
     [wheel] = project.root.glob(f"{ACTION}/wheelkiln-*.whl")
     assert {WORKFLOW, JOBS, f"{ACTION}/action.yml"} < files(project).keys()
     assert f"|| '{ACTION}/{wheel.name}'" in " ".join(read(project).split())
-    assert "wheelkiln/cli/action/__main__.py" in zipfile.ZipFile(wheel).namelist()
+    with zipfile.ZipFile(wheel) as packed:
+        assert "wheelkiln/cli/action/__main__.py" in packed.namelist()
+        action = packed.read("wheelkiln/cli/init/machinery/action.yml")
+    assert action == (REPOSITORY / ACTION / "action.yml").read_bytes()
+    assert "Nothing has changed" in init(project, update=True)
 
 
 @pytest.mark.parametrize("source", [ON_GITHUB, "wheelkiln @ git+https://example.com/a.git@v1 #x"])
@@ -129,10 +132,10 @@ def test_update_keeps_the_source_and_renews_what_was_not_edited(project, source)
     assert read(project) == edited and "DATA_TOKEN" not in read(project, f"{WORKFLOW}.new")
 
 
-@pytest.mark.parametrize(("first", "job"), [("many-runners", "build"), ("one-runner", "ci")])
-def test_update_puts_a_new_workflow_beside_the_first_releases(project, first, job):
-    before = read(add_first_workflow(project.configure(), first))
-    init(project, None, update=True)
+@pytest.mark.parametrize("job", ["build", "ci"])
+def test_update_puts_a_workflow_of_the_same_kind_beside_one_with_no_checksum(project, job):
+    before = f"jobs:\n  {job}:\n    runs-on: ubuntu-latest\n"
+    init(project.configure().write({WORKFLOW: before}), None, ON_GITHUB, update=True)
     assert read(project) == before
     assert job in yaml.safe_load(read(project, f"{WORKFLOW}.new"))["jobs"]
 
@@ -159,8 +162,8 @@ def test_gitlabs_job_joins_a_stage_that_exists_and_stops_in_time(project, stages
 
 
 def test_this_repository_holds_the_files_that_init_writes():
-    expected = github_files("github", load_project(REPOSITORY).config, ".")
-    assert {name: (REPOSITORY / name).read_bytes() for name in expected} == expected
+    output = initialise(REPOSITORY, None, "", update=True, dry=True)
+    assert output == "--dry: nothing was written"
 
 
 def test_the_action_pins_all_that_wheelkiln_requires():

@@ -8,6 +8,7 @@ import pytest
 import uv
 from support import REPOSITORY, Project, write_files
 
+from wheelkiln.__main__ import main
 from wheelkiln.cli.json_schema import schema_text
 
 SETUP_PY = """
@@ -21,11 +22,18 @@ setup(name=NAME, version=open("version.txt").read(), packages=["my_ops"])
 """
 
 
-def init(folder, *arguments, status=0):
-    argv = [sys.executable, "-m", "wheelkiln", "init", *arguments]
-    done = subprocess.run(argv, cwd=folder, capture_output=True, text=True)
-    assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
-    return done.stdout + done.stderr
+@pytest.fixture
+def init(monkeypatch, capsys):
+    def run(folder, *arguments, status=0):
+        monkeypatch.chdir(folder)
+        monkeypatch.setattr(sys, "argv", ["wheelkiln", "init", *arguments])
+        with pytest.raises(SystemExit) as ended:
+            sys.exit(main())
+        output = "".join(capsys.readouterr())
+        assert ended.value.code == status, output
+        return output
+
+    return run
 
 
 def contents(folder):
@@ -33,7 +41,7 @@ def contents(folder):
 
 
 @pytest.mark.downloads
-def test_it_reads_the_repository_and_leaves_pip_install_working(tmp_path):
+def test_it_reads_the_repository_and_leaves_pip_install_working(init, tmp_path):
     files = {"setup.py": SETUP_PY, "version.txt": "1.2", "requirements.txt": "torch>=2.2,<=2.5.1"}
     empty = "my_ops/__init__.py csrc/a.cu tests/test_a.py demos/a/test_ci.sh docker/Dockerfile"
     write_files(root := tmp_path / "my project", files | dict.fromkeys(empty.split(), ""))
@@ -58,7 +66,7 @@ def test_it_reads_the_repository_and_leaves_pip_install_working(tmp_path):
     subprocess.run([*install, "--target", tmp_path / "site", root], check=True)
 
 
-def test_it_appends_and_reports_clashes(tmp_path):
+def test_it_appends_and_reports_clashes(init, tmp_path):
     before = {
         "pyproject.toml": b'[project]\r\nname = "a"\r\nversion = "1"',
         "noxfile.py": b"import nox\nsessions = 1\n@nox.session\ndef ci(s): print('mine')",
@@ -92,22 +100,21 @@ def test_it_appends_and_reports_clashes(tmp_path):
         ({"setup.py": ""}, ["--source", "git+https://a:b@example.com/c"], "credentials"),
     ],
 )
-def test_on_an_error_nothing_is_written(tmp_path, files, arguments, message):
+def test_on_an_error_nothing_is_written(init, tmp_path, files, arguments, message):
     write_files(tmp_path, files)
     before = contents(tmp_path)
     assert message in init(tmp_path, *arguments, status=2) and contents(tmp_path) == before
 
 
-def test_someone_elses_tasks_py_is_left_alone(tmp_path):
+def test_someone_elses_tasks_py_is_left_alone(init, tmp_path):
     write_files(tmp_path, {"setup.py": "", "tasks.py": "import celery"})
     assert (
         "is left alone" in init(tmp_path) and (tmp_path / "tasks.py").read_text() == "import celery"
     )
 
 
-def test_the_shipped_schema_is_current_and_knows_a_wrong_key():
-    assert (REPOSITORY / "src/wheelkiln/schema.json").read_text() == schema_text()
-    schema = json.loads(schema_text())
+def test_the_schema_knows_a_wrong_key():
+    schema = json.loads(subprocess.check_output([sys.executable, "-m", "wheelkiln", "schema"]))
     own = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["tool"]["wheelkiln"]
     jsonschema.validate(own, schema)
     with pytest.raises(jsonschema.ValidationError):

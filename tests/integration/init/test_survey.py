@@ -125,7 +125,7 @@ def test_a_pin_that_fits_no_known_version_is_reported(init):
     [
         ({"a.cu.cc": "", "requirements.txt": "torch\ntensorflow[and-cuda]==2.15.1"},
          {"tensorflow": "2.15", "cuda": "12.2"}),
-        ({"a.cu.cc": "", "setup.py": "setup(extras_require={'a': ['tensorflow<%s' % '2.18']})"},
+        ({"a.cu.cc": "", "setup.py": "setup(extras_require={'a': ['tensorflow<2.18']})"},
          {"tensorflow": "2.17", "cuda": "12.3"}),
         ({"a.cu": '#include "tensorflow/core/a.h"', "requirements.txt": PINNED},
          {"tensorflow": "2.20", "cuda": "12.5"}),

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from wheelkiln.config.decode import parse_toml
 from wheelkiln.repo.backends.base import PackageFolder, UnreadableVersion
-from wheelkiln.repo.static_eval.statements import walk_scope
 
 
 def build_requirements(package: PackageFolder, files: list[str]) -> list[str]:
@@ -85,7 +84,7 @@ def _imports(module: ast.Module, parent: str) -> Iterator[str]:
             case ast.Try(body, handlers) if all(map(_gives_up, handlers)):
                 pending += body
             case ast.Expr() | ast.Assign() | ast.AnnAssign() | ast.Return():
-                for node in walk_scope(statement):
+                for node in ast.walk(statement):
                     match node:
                         case ast.Call(ast.Name(name)) if name in functions:
                             pending += functions.pop(name).body

@@ -1,17 +1,16 @@
 """Writes the workflow that a project owns: its triggers, one call, and the release job."""
 
 import re
-from typing import Any
+from typing import Any, get_args
 
 import yaml
 
 from wheelkiln.cli.action.secrets import registries_of, secret_names
 from wheelkiln.config.project import TABLE, check_variables
-from wheelkiln.config.schema import Config, Destination
-from wheelkiln.errors import ConfigError
+from wheelkiln.config.schema import Config, Destination, RunKind
+from wheelkiln.errors import ConfigError, suggest
 
 from .source import OWN_WHEEL, on_github
-from .triggers import triggers
 
 ACTION = ".github/actions/wheelkiln"
 JOBS = ".github/workflows/wheelkiln-jobs.yml"
@@ -25,6 +24,7 @@ _DECLARED_SECRETS = (
     "REGISTRY_TOKEN",
 )
 _TRUSTED = "github.event_name != 'pull_request'"
+_MOST_FIELDS = 25
 _LONGEST_LINE = 120
 # YAML folds a line at the first space after this column.
 _FOLD_AFTER = 105
@@ -71,7 +71,7 @@ class Caller:
         group = "${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}"
         sections = {
             "name": "wheelkiln",
-            "on": triggers(self._config),
+            "on": _triggers(self._config),
             "permissions": {"contents": "read"},
             "concurrency": {"group": f"wheelkiln-{group}", "cancel-in-progress": True},
             "jobs": jobs,
@@ -150,6 +150,50 @@ class Caller:
     def _secret_names(self) -> list[str]:
         default = ["REGISTRY_TOKEN"] if self._names_a_registry() else []
         return sorted({*secret_names(self._config), *default})
+
+
+def _triggers(config: Config) -> Section:
+    """Return the workflow's `on`."""
+    ci = config.ci
+    branches = [config.main_branch, *ci.release_branches, *ci.push_branches]
+    events: Section = {"push": {"branches": list(dict.fromkeys(branches))}}
+    if ci.release_on == "release":
+        events["release"] = {"types": ["published"]}
+    else:
+        from_tags = config.publish and not config.publish.version_file
+        events["push"]["tags"] = ["v*", "[0-9]*.*"] if from_tags else ["v*"]
+    events["pull_request"] = {"types": ["opened", "synchronize", "reopened", "ready_for_review"]}
+    if ci.pull_request_branches:
+        events["pull_request"]["branches"] = ci.pull_request_branches
+    if ci.schedules:
+        events["schedule"] = [{"cron": cron} for cron in ci.schedules]
+    fields = _form_fields(config)
+    run = {"description": "What to run", "type": "choice", "options": list(get_args(RunKind))}
+    events["workflow_dispatch"] = {"inputs": {"run": run, **fields}}
+    if ci.callable:
+        events["workflow_call"] = {
+            "inputs": {name: {"type": "string"} for name in ["run", *fields]}
+        }
+    return events
+
+
+def _form_fields(config: Config) -> dict[str, dict[str, str]]:
+    """Return a field for each described input, and `set` unless every input has its own."""
+    where, fields = f"{TABLE}.ci.input-descriptions", {}
+    for name, text in config.ci.input_descriptions.items():
+        if name not in config.inputs:
+            fix = suggest(name, config.inputs) if config.inputs else f"Add it to [{TABLE}.inputs]."
+            raise ConfigError(f"{where}: there is no input {name!r}. {fix}")
+        if name in ("run", "set") or not re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII):
+            raise ConfigError(f"{where}: GitHub's form can't have a field {name!r}. Rename it.")
+        fields[name] = {"description": " ".join(text.split())}
+    if not fields or config.inputs.keys() - fields.keys():
+        fields["set"] = {"description": "INPUT=VALUE words"}
+    if len(fields) >= _MOST_FIELDS:
+        raise ConfigError(f"{where}: GitHub's form has {_MOST_FIELDS} fields. Describe fewer.")
+    if "${{" in str(fields):
+        raise ConfigError(f"{where}: GitHub would take '${{{{' for an expression. Remove it.")
+    return fields
 
 
 def _targets(config: Config) -> list[Destination]:

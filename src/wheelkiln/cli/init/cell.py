@@ -11,7 +11,6 @@ from wheelkiln.config.schema import Config
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.frameworks.base import Framework
 from wheelkiln.matrix.cells import running_python
-from wheelkiln.matrix.compatibility import why_impossible
 from wheelkiln.repo.backends.base import PackageFolder
 from wheelkiln.system.files import decode_text
 
@@ -37,12 +36,15 @@ def choose_cell(
     kernels = [file for file in files if file.endswith(suffixes)]
     if not kernels:
         return {}
+
     requirements = read_requirements(package)
     sources = kernels + [file for file in files if file.endswith(_BINDING_SUFFIXES)]
-    framework = _choose_framework(package, config, sources[:_MAX_SOURCES_READ], requirements)
+    sources = sources[:_MAX_SOURCES_READ]
+    framework = _choose_framework(package, config, sources, requirements)
     if framework is None:
         cudas = [cuda for f in FRAMEWORKS.values() for cuda in f.default_cudas(config).values()]
         return {"python": running_python(), "cuda": max(cudas, key=Version)}
+
     allowed = _allowed_versions(framework, requirements) or SpecifierSet()
     default_cudas = framework.default_cudas(config)
     fitting = [minor for minor in default_cudas if _allows(allowed, minor)]
@@ -52,26 +54,17 @@ def choose_cell(
             f"no {framework.display_name} that wheelkiln knows is {allowed}, "
             f"so the matrix has {minor}: correct it, and its CUDA"
         )
+
     labels = [specifier.version.partition("+")[2] for specifier in allowed]
     labels += [url.rstrip("/").rpartition("/")[2] for url in requirements.indexes]
     cuda = next(filter(None, map(framework.cuda_in_label, labels)), default_cudas[minor])
-    if not _is_built_against(framework, package, files, sources[:_MAX_SOURCES_READ]):
+    if not _is_built_against(framework, package, files, sources):
         notes.append(
             f"no source or build file uses {framework.display_name}, so the matrix has no "
             f"{framework.name} axis, and one wheel serves all its versions"
         )
         return {"python": running_python(), "cuda": cuda}
     return {"python": _python_for(framework, minor, config), framework.name: minor, "cuda": cuda}
-
-
-def usable_pythons(
-    cell: dict[str, str], pythons: list[str], config: Config, notes: list[str]
-) -> list[str]:
-    """Return those of the Pythons that the cell's framework is built for."""
-    usable = [python for python in pythons if not why_impossible(cell | {"python": python}, config)]
-    if lacking := [python for python in pythons if python not in usable]:
-        notes.append(f"the matrix's framework has no build for Python {', '.join(lacking)}")
-    return usable
 
 
 def _is_built_against(

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -24,25 +23,22 @@ _OF_NO_USE = re.compile(
 _TOOLKIT_VARIABLE = re.compile(r"PATH|LD_LIBRARY_PATH|CUDA\w*(?:HOME|PATH|ROOT|CXX)|CC|CXX")
 
 
-@dataclass
-class TakenOver:
-    """The settings that came from cibuildwheel's table."""
+def take_over(
+    document: dict[str, Any], notes: list[str]
+) -> tuple[dict[str, list[str]], dict[str, Any]]:
+    """Return the matrix axes and the wheel's keys that a pyproject.toml gives cibuildwheel.
 
-    pythons: list[str] = field(default_factory=list)
-    platforms: list[str] = field(default_factory=list)
-    wheel: dict[str, Any] = field(default_factory=dict)
-    """Keys of the wheel's table."""
-
-
-def take_over(document: dict[str, Any], notes: list[str]) -> TakenOver:
-    """Translate a pyproject.toml's table for cibuildwheel. What is left is added to `notes`."""
+    The settings that are left are named in `notes`.
+    """
     table = value_at(document, "tool.cibuildwheel")
     if not isinstance(table, dict):
-        return TakenOver()
+        return {}, {}
+
+    # Each reader removes the keys that it has taken over.
     left = table | _table(table.get("linux"))
     left.pop("linux", None)
     problems: list[str] = []
-    taken = _read_builds(left, str(value_at(document, "project.requires-python") or ""))
+    axes = _read_builds(left, str(value_at(document, "project.requires-python") or ""))
     wheel = {
         "image": _read_image(left),
         **_read_environment(left.pop("environment", {}), problems),
@@ -52,15 +48,15 @@ def take_over(document: dict[str, Any], notes: list[str]) -> TakenOver:
         "test-command": _command(left, "test-command"),
         "test-requires": _test_requirements(left, document),
     }
-    taken.wheel = {key: value for key, value in wheel.items() if value}
+
     problems += [key for key, value in left.items() if value and not _OF_NO_USE.fullmatch(key)]
     notes.append("the table has cibuildwheel's settings for Linux")
     if problems:
         notes[-1] += f", but not these, so check whether you need them: {', '.join(problems)}"
-    return taken
+    return axes, {key: value for key, value in wheel.items() if value}
 
 
-def _read_builds(left: dict[str, Any], requires_python: str) -> TakenOver:
+def _read_builds(left: dict[str, Any], requires_python: str) -> dict[str, list[str]]:
     """Return the Pythons and platforms that `build`, `skip` and `archs` select."""
     build, skip = _patterns(left.pop("build", "*")), _patterns(left.pop("skip", ""))
     archs = _words(left.pop("archs", []))
@@ -81,10 +77,9 @@ def _read_builds(left: dict[str, Any], requires_python: str) -> TakenOver:
         return is_selected and not is_skipped and f"{python.rstrip('t')}.99" in allowed
 
     every = sorted((*_PYTHONS_IF_NAMED, *_PYTHONS), key=lambda v: (int(v[2:].rstrip("t")), v))
-    return TakenOver(
-        [python for python in every if any(is_built(python, p) for p in platforms or _PLATFORMS)],
-        [platform for platform in platforms if any(is_built(p, platform) for p in every)],
-    )
+    pythons = [v for v in every if any(is_built(v, p) for p in platforms or _PLATFORMS)]
+    platforms = [p for p in platforms if any(is_built(v, p) for v in every)]
+    return {"python": pythons, "platform": platforms}
 
 
 def _read_image(left: dict[str, Any]) -> str:
@@ -111,17 +106,19 @@ def _read_environment(value: object, problems: list[str]) -> dict[str, Any]:
     """Return `env` and `archs`. cibuildwheel expands `$NAME` and `$(command)`, and we don't."""
     env, archs = {}, []
     for name, text in _settings(value).items():
-        try:
-            if not isinstance(text, str) or re.search(r"[$`]", text):
-                raise ConfigError(name)
-            if name == ARCH_LIST_VARIABLE:
-                archs = list(map(str, read_archs([text], name)))
-            elif _TOOLKIT_VARIABLE.fullmatch(name):
-                raise ConfigError(name)
-            else:
-                env[name] = text
-        except ConfigError:
+        if (
+            not isinstance(text, str)
+            or re.search(r"[$`]", text)
+            or _TOOLKIT_VARIABLE.fullmatch(name)
+        ):
             problems.append(f"environment.{name}")
+        elif name != ARCH_LIST_VARIABLE:
+            env[name] = text
+        else:
+            try:
+                archs = list(map(str, read_archs([text], name)))
+            except ConfigError:
+                problems.append(f"environment.{name}")
     return {"archs": archs, "env": env}
 
 

@@ -2,9 +2,9 @@
 
 import ast
 import warnings
-from collections.abc import Collection
 from typing import NamedTuple
 
+from wheelkiln.cli.commands import SESSIONS, TASKS
 from wheelkiln.errors import ConfigError
 
 PREFIX = "kiln-"
@@ -17,7 +17,7 @@ class Addition(NamedTuple):
     clashes: list[str]
 
 
-def for_noxfile(source: bytes, sessions: Collection[str]) -> Addition:
+def for_noxfile(source: bytes) -> Addition:
     """Return the lines that register the sessions. After a clash, they also get a prefix."""
     module = _parse(source, "noxfile.py")
     existing = {
@@ -25,7 +25,7 @@ def for_noxfile(source: bytes, sessions: Collection[str]) -> Addition:
         for node in module.body
         if isinstance(node, ast.FunctionDef) and node.decorator_list
     }
-    clashes = sorted((existing | _given_names(module)).intersection(sessions))
+    clashes = sorted((existing | _given_names(module)).intersection(SESSIONS))
     alias = "wheelkiln_sessions" if "sessions" in _top_level_names(module) else "sessions"
     imported = "sessions" if alias == "sessions" else f"sessions as {alias}"
     comment = "  # noqa: E402" if module.body else ""
@@ -35,7 +35,7 @@ def for_noxfile(source: bytes, sessions: Collection[str]) -> Addition:
     return Addition("\n".join(lines) + "\n", clashes)
 
 
-def for_tasks(source: bytes, tasks: Collection[str]) -> Addition:
+def for_tasks(source: bytes) -> Addition:
     """Return the lines that import the missing tasks. One whose name is taken gets a prefix."""
     module = _parse(source, "tasks.py")
     if not module.body:
@@ -47,7 +47,7 @@ def for_tasks(source: bytes, tasks: Collection[str]) -> Addition:
         if isinstance(node, ast.ImportFrom) and node.module == "wheelkiln.tasks"
         for alias in node.names
     }
-    missing = [] if "*" in imported else sorted(set(tasks) - imported)
+    missing = [] if "*" in imported else sorted(set(TASKS) - imported)
     free = [name for name in missing if name not in taken]
     clashes = [name for name in missing if name in taken and _variable_for(name) not in taken]
     names = sorted([*free, "renamed_task"] if clashes else free)

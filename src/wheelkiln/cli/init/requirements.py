@@ -1,6 +1,7 @@
 """Collects the requirements that a project declares, as pip reads them."""
 
 import ast
+import configparser
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -16,9 +17,9 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from wheelkiln.config.decode import value_at
 from wheelkiln.errors import ConfigError
 from wheelkiln.repo.backends.base import PackageFolder
-from wheelkiln.repo.backends.setuptools import SetuptoolsProject, cfg_list
 
 _FILES = ("requirements.txt", "requirements/requirements.txt")
+_SETUP_KEYS = ("install_requires", "setup_requires")
 _COMMENT = re.compile(r"(?m)(?:^|[ \t])#.*")
 _INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[\s=]*(.+)")
 _INDEX = re.compile(r"(?:^|\s)(?:-i|--index-url|--extra-index-url)[\s=]*(\S+)")
@@ -29,7 +30,7 @@ class DeclaredRequirements(NamedTuple):
 
     required: list[Requirement]
     optional: list[Requirement]
-    """Those of extras, and strings in setup.py that look like one. They may exclude each other."""
+    """Those of extras, and of setup.py's other strings and files. They may exclude each other."""
     indexes: list[str]
     """The URLs of the indexes that its requirements files name."""
 
@@ -46,7 +47,6 @@ class DeclaredRequirements(NamedTuple):
 
 def read_requirements(package: PackageFolder) -> DeclaredRequirements:
     """Read pyproject.toml, setup.cfg, setup.py and the requirements files."""
-    project = SetuptoolsProject(package)
     seen: set[Path] = set()
     lines = [line for name in _FILES for line in _lines(package, package.folder / name, seen)]
     indexes = [url for line in lines for url in _INDEX.findall(line)]
@@ -55,14 +55,23 @@ def read_requirements(package: PackageFolder) -> DeclaredRequirements:
     for name in _strings(value_at(package.document, "tool.setuptools.dynamic.dependencies.file")):
         lines += _lines(package, package.folder / name, seen)
     optional = _strings(value_at(package.document, "project.optional-dependencies"))
-    # A setup.py or setup.cfg that can't be parsed is for the build to report.
+
+    # A setup.cfg or setup.py that is missing or can't be parsed is for the build to report.
+    with suppress(ConfigError, configparser.Error):
+        cfg = configparser.RawConfigParser()
+        cfg.read_string(package.text(package.folder / "setup.cfg"))
+        for key in _SETUP_KEYS:
+            lines += cfg.get("options", key, fallback="").splitlines()
     with suppress(ConfigError):
-        for key in ("install_requires", "setup_requires"):
-            lines += cfg_list(project.cfg, "options", key, separator=";")
-            lines += _strings(project.script.keyword(key))
-        optional += _strings(project.script.keyword("extras_require"))
-        nodes = ast.walk(package.syntax_tree(project.script.file))
-        optional += _strings([node.value for node in nodes if isinstance(node, ast.Constant)])
+        script = package.syntax_tree(package.folder / "setup.py")
+        for node in ast.walk(script):
+            if isinstance(node, ast.keyword) and node.arg in _SETUP_KEYS:
+                lines += _literals(node)
+        for text in _literals(script):
+            if text.endswith((".txt", ".in")):
+                optional += _lines(package, package.folder / text, seen)
+            else:
+                optional.append(text)
     return DeclaredRequirements([*_parse(lines)], [*_parse(optional)], indexes)
 
 
@@ -79,6 +88,11 @@ def _lines(package: PackageFolder, file: Path, seen: set[Path]) -> Iterator[str]
             yield from _lines(package, file.parent / include[1].strip("\"'"), seen)
         else:
             yield line
+
+
+def _literals(code: ast.AST) -> list[str]:
+    """Return every line of every string in a piece of Python."""
+    return _strings([node.value for node in ast.walk(code) if isinstance(node, ast.Constant)])
 
 
 def _strings(value: Any) -> list[str]:

@@ -1,18 +1,19 @@
 """Where a workflow installs wheelkiln from."""
 
-import base64
-import hashlib
-import io
 import json
 import re
-import zipfile
+import shutil
+import tempfile
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 from typing import NamedTuple
 
+import yaml
+
 import wheelkiln
 from wheelkiln.errors import ConfigError
+from wheelkiln.wheels.wheelfile import pack
 
 OWN_WHEEL = f"wheelkiln-{wheelkiln.__version__}-py3-none-any.whl"
 _ON_GITHUB = re.compile(
@@ -53,8 +54,6 @@ def own_source() -> str:
 
 def renewed_source(workflow: str) -> str:
     """Return the source that a workflow names, or this wheelkiln's commit of that repository."""
-    import yaml
-
     before = ""
     if used := re.search(r"uses:\s+([\w.-]+/[\w.-]+)/\.github/\w+/wheelkiln\S*@(\S+)", workflow):
         before = f"git+https://github.com/{used[1]}@{used[2]}"
@@ -71,24 +70,19 @@ def _repository(source: str) -> str:
 
 def own_wheel() -> bytes:
     """Return the running wheelkiln as a wheel. The same code always gives the same bytes."""
-    package, installed = Path(wheelkiln.__file__).parent, distribution("wheelkiln")
-    files = {
-        f"wheelkiln/{path.relative_to(package).as_posix()}": path.read_bytes()
-        for path in sorted(package.rglob("*"))
-        if path.is_file() and "__pycache__" not in path.parts
-    }
-    info = f"wheelkiln-{wheelkiln.__version__}.dist-info"
-    for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
-        files[f"{info}/{name}"] = (installed.read_text(name) or "").encode()
-    files[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-    lines = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in files.items()]
-    files[f"{info}/RECORD"] = "".join([*lines, f"{info}/RECORD,,\n"]).encode()
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w") as wheel:
-        for name, data in files.items():
-            wheel.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
-    return packed.getvalue()
+    installed = distribution("wheelkiln")
+    with tempfile.TemporaryDirectory() as work:
+        folder, wheel = Path(work, "files"), Path(work, OWN_WHEEL)
+        no_bytecode = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(Path(wheelkiln.__file__).parent, folder / "wheelkiln", ignore=no_bytecode)
 
+        info = folder / f"wheelkiln-{wheelkiln.__version__}.dist-info"
+        (info / "licenses").mkdir(parents=True)
+        for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
+            (info / name).write_text(installed.read_text(name) or "", encoding="utf-8")
+        (info / "WHEEL").write_bytes(
+            b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
 
-def _digest(data: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+        pack(folder, wheel, epoch=0)
+        return wheel.read_bytes()

@@ -1,5 +1,6 @@
 """Says which CI files a project gets. They name no cell, so they outlast a change of the matrix."""
 
+import hashlib
 import json
 import re
 from contextlib import suppress
@@ -8,9 +9,11 @@ from pathlib import Path
 import yaml
 
 from wheelkiln.config.schema import Config
+from wheelkiln.sources.listing import list_files
+from wheelkiln.system.cache_dir import Cache
+from wheelkiln.system.files import decode_text, read_text
 
 from .caller import ACTION, JOBS, Caller
-from .generated import stamped
 from .source import OWN_WHEEL, on_github, own_wheel
 
 FILES = {
@@ -19,6 +22,7 @@ FILES = {
     "gitlab": ".gitlab-ci.yml",
 }
 _FOLDER = Path(__file__).parent
+_HEADER = "# From `wheelkiln init`. `wheelkiln init --update` renews it, unless it was edited ({})."
 # GitLab's runner fetches the files, but without git-lfs the job's git sees them as changed.
 _LFS_STEP = "- apt-get update && apt-get install --yes git-lfs && git lfs pull"
 
@@ -34,12 +38,37 @@ def github_files(kind: str, config: Config, source: str, *, lfs: bool = False) -
     if not on_github(source):
         machinery = {f"{ACTION}/{name}": name for name in ("action.yml", "requirements.txt")}
         machinery |= {JOBS: "jobs.yml"} if kind == "github" else {}
+        # In a checkout of wheelkiln, these are links to the files in its .github.
         for path, name in machinery.items():
             texts[path] = (_FOLDER / "machinery" / name).read_text(encoding="utf-8")
     if not source:
         texts[f"{ACTION}/.gitignore"] = "!*.whl\n"
-    files = {path: stamped(text).encode() for path, text in texts.items()}
+    files = {path: _stamped(text).encode() for path, text in texts.items()}
     return files if source else files | {f"{ACTION}/{OWN_WHEEL}": own_wheel()}
+
+
+def _stamped(text: str) -> str:
+    """Return the text below a comment that holds its checksum."""
+    return _HEADER.format(hashlib.sha256(text.encode()).hexdigest()[:8]) + "\n" + text
+
+
+def plain_text(content: bytes) -> str:
+    """Return a file's text without what an editor or git may have added: a BOM, and CRLF."""
+    return decode_text(content).replace("\r\n", "\n")
+
+
+def is_unedited(content: bytes) -> bool:
+    """Return whether a file is as some version of `init` wrote it."""
+    header, _, text = plain_text(content).partition("\n")
+    checksum = re.search(r"\((\w{8})\)\.$", header)
+    return checksum is not None and checksum[0] in _stamped(text).partition("\n")[0]
+
+
+def uses_lfs(root: Path) -> bool:
+    """Return whether any `.gitattributes` in the project stores files in Git LFS."""
+    files = (root / name for name in list_files(root, Cache().root))
+    texts = (read_text(file) for file in files if file.name == ".gitattributes" and file.is_file())
+    return any(re.search(r"(?m)^[^#\n]*\sfilter=lfs\b", text) for text in texts)
 
 
 def gitlab_job(pipeline: str, source: str, session: str, *, lfs: bool = False) -> str:
