@@ -17,7 +17,7 @@ from support import REPOSITORY, commit_all, from_conda_forge, git, wait_until
 
 from wheelkiln.system.cache_dir import Cache
 
-pytestmark = pytest.mark.exhaustive
+pytestmark = [pytest.mark.second_tier, pytest.mark.exhaustive]
 
 LOCK = REPOSITORY / ".github/actions/wheelkiln/requirements.txt"
 SECRET = 'a "quoted" secret\nof two lines $HOME'
