@@ -1,7 +1,12 @@
 """Failures that users can act on. They are shown as a message, without a traceback."""
 
 import errno
+import os
 from collections.abc import Iterable
+from pathlib import Path
+
+# With more than this free, a disk is not taken for the one that a program found full.
+_ROOMY_BYTES = 10 << 30
 
 
 class WheelkilnError(Exception):
@@ -21,14 +26,48 @@ class TransientError(WheelkilnError):
 
 
 class DiskFull(WheelkilnError):
-    """A write failed for lack of space."""
+    """A write failed for lack of space. Without the file's path, the fullest disk is named."""
 
-    def __init__(self, path: object = None) -> None:
-        writing = f" (writing {path})" if path else ""
-        super().__init__(
-            f"the disk is full{writing}. Free some space, for instance with "
-            "`invoke cache --clear`, or set WHEELKILN_CACHE to a folder on a larger disk."
-        )
+    def __init__(self, path: str | Path | None = None) -> None:
+        cache = cache_root()
+        if path:
+            folder = _existing(Path(path).absolute().parent)
+        else:
+            temporary = Path(os.environ.get("TMPDIR") or "/tmp")
+            written_to = [cache, cache / "work", cache / "packages", Path.cwd(), temporary]
+            folder = min(map(_existing, written_to), key=_free_bytes)
+
+        advice = "Free some space there."
+        if folder.is_relative_to(cache) or folder.stat().st_dev == _existing(cache).stat().st_dev:
+            advice = (
+                "Free some space, for instance with `invoke cache --clear`, or set "
+                "WHEELKILN_CACHE to a folder on a larger disk."
+            )
+
+        if path or _free_bytes(folder) < _ROOMY_BYTES:
+            super().__init__(f"the disk is full at {folder}. {advice}")
+        else:
+            super().__init__(
+                "the disk is full where a command wrote, though the cache and the project have "
+                "room. The log may name the file. Check the container engine's disk, and /dev/shm."
+            )
+
+
+def cache_root() -> Path:
+    """Return the cache folder. It is defined here since the advice on a full disk depends on it."""
+    import platformdirs
+
+    chosen = os.environ.get("WHEELKILN_CACHE") or platformdirs.user_cache_dir("wheelkiln")
+    return Path(chosen).expanduser().resolve()
+
+
+def _existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if os.path.exists(folder))
+
+
+def _free_bytes(folder: Path) -> int:
+    status = os.statvfs(folder)
+    return status.f_bavail * status.f_frsize
 
 
 class Cancelled(Exception):
@@ -44,7 +83,8 @@ def describe_error(error: Exception) -> str:
     if not isinstance(error, OSError):
         return f"a bug in wheelkiln ({error!r}); WHEELKILN_DEBUG=1 shows the traceback"
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return str(DiskFull(error.filename))
+        # A failed copy names its source first.
+        return str(DiskFull(error.filename2 or error.filename))
     reason = error.strerror or str(error)
     return f"{reason}: {error.filename}" if error.filename else reason
 

@@ -169,7 +169,7 @@ def doctor(c: Context) -> None:
 
 @task(
     help={
-        "prune": "shrink the compile cache to its limit",
+        "prune": "shrink the cache to its limit",
         "max_size": "the limit for --prune, in place of cache.max-size",
         "clear": "remove everything, toolchains and torch too",
     },
@@ -186,17 +186,21 @@ def cache(
         folder = Cache()
         if max_size and not prune:
             raise ConfigError("--max-size is the limit for --prune. Give both.")
+
+        sizes = folder.sizes()
         if (prune or clear) and c.config.run.dry:
             print("--dry: nothing is removed")
-        elif clear:
-            folder.clear()
-        elif prune:
-            limit = parse_size(
-                max_size or load_project(_root(c)).config.cache.max_size, "--max-size"
-            )
-            print(f"freed {size(folder.prune(limit))}")
+        elif prune or clear:
+            if clear:
+                folder.clear()
+            else:
+                limit = max_size or load_project(_root(c)).config.cache.max_size
+                folder.prune(parse_size(limit, "--max-size"))
+            before, sizes = sum(sizes.values()), folder.sizes()
+            print(f"freed {size(max(0, before - sum(sizes.values())))}")
+
         print_text(str(folder.root))
-        for name, count in folder.sizes().items():
+        for name, count in sizes.items():
             print(f"  {name:13}{size(count):>9}  {SECTIONS[name]}")
 
 

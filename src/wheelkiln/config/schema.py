@@ -231,7 +231,7 @@ class SlurmTable(Table):
 
 
 class CacheTable(Table):
-    max_size: str = "10GB"
+    max_size: str = "60GB"
     fingerprints: bool = True
     remote: str = ""
     remote_read_only: bool = False

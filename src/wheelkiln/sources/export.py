@@ -41,7 +41,7 @@ def export(
         if not finished.status:
             finished = git("checkout-index", "--force", "-z", "--stdin", text=listing)
         if reports_full_disk(finished.errors):
-            raise DiskFull
+            raise DiskFull(destination / names[0])
         if finished.status or "error:" in finished.errors:
             raise WheelkilnError(
                 f"git can't give all files of the commit in {checkout}. If the clone is partial, "

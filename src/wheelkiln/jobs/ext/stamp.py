@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.files import OUTPUT_FOLDER, write_json
 from wheelkiln.system.hashing import file_digest
 
@@ -23,6 +24,8 @@ class _Content(msgspec.Struct):
     """Empty unless the build passed."""
     read: dict[str, str | None] = {}
     written: dict[str, str | None] = {}
+    toolchains: list[str] = []
+    """The cache's folders that the binaries load libraries from."""
 
 
 class InstallStamp:
@@ -49,7 +52,7 @@ class InstallStamp:
     def files_are_unchanged(self) -> bool:
         """Return whether all that the last build read or wrote still has the same content."""
         files = self._content.read | self._content.written
-        return self._digests(files) == files
+        return self._digests(files) == files and all(map(os.path.isdir, self._content.toolchains))
 
     @contextmanager
     def rebuilding(self, source: Path, cache: Path) -> Iterator[None]:
@@ -84,7 +87,11 @@ class InstallStamp:
 
     def passed(self, key: str, read: Iterable[str]) -> None:
         """Record that the build passed, with its key and the files that it read."""
-        self._save(_Content(key, self._digests(read), self._content.written))
+        written = self._content.written
+        libraries = [self._root / name for name in written if _LIBRARY.search(name)]
+        # The install is used between runs too, when nothing could fetch an evicted toolkit again.
+        toolchains = Cache().keep_toolchains_of(libraries)
+        self._save(_Content(key, self._digests(read), written, list(map(str, toolchains))))
 
     def _digests(self, names: Iterable[str]) -> dict[str, str | None]:
         return {name: _digest(self._root / name) for name in sorted(names)}
