@@ -36,21 +36,20 @@ def git_in_copy(folder: Path, *arguments: str, text: str = "") -> process.Finish
 def copy_repository(checkout: Path, copy: Path) -> None:
     """Create `copy/.git`. The checkout's files, and its submodules' `.git`, must be there first."""
     folder = copy / ".git"
-    (folder / "refs").mkdir(parents=True)
-    _write(folder / "config", _settings(checkout))
     branch = git(checkout, "symbolic-ref", "-q", "HEAD")
-    _write(folder / "HEAD", f"ref: {branch}" if branch else _ask(checkout, "rev-parse", "HEAD"))
+    _create(folder, checkout, f"ref: {branch}" if branch else _ask(checkout, "rev-parse", "HEAD"))
     refs = _ask(checkout, "for-each-ref", "--format=%(objectname) %(refname)")
     _write(folder / "packed-refs", refs)
-    _write(folder / "shallow", shallow_commits(checkout))
     for objects in _object_folders(_git_path(checkout, "objects")):
         _copy_objects(objects, folder / "objects")
+
     index = _ask(checkout, "ls-files", "-z", "--stage")
     for entry in index.split("\0"):
         if entry.startswith(SUBMODULE_MODE):
             # To git, a submodule that is not checked out is an empty folder.
             (copy / entry.partition("\t")[2]).mkdir(parents=True, exist_ok=True)
     _change(copy, "update-index", "-z", "--index-info", text=index)
+
     # A file that `paths` leaves out, or that is in LFS, differs from the index with no edit.
     _assume_unchanged(copy, _edited(copy) - set(git_paths(checkout, "diff", "--name-only") or []))
 
@@ -63,11 +62,7 @@ def plain_repository(checkout: Path, commit: str) -> Iterator[Path]:
     """
     with tempfile.TemporaryDirectory(prefix="wheelkiln-git-") as name:
         folder = Path(name)
-        (folder / "refs").mkdir()
-        (folder / "objects/info").mkdir(parents=True)
-        _write(folder / "config", _settings(checkout))
-        _write(folder / "HEAD", commit)
-        _write(folder / "shallow", shallow_commits(checkout))
+        _create(folder, checkout, commit)
         _write(folder / "objects/info/alternates", str(_git_path(checkout, "objects").resolve()))
         yield folder
 
@@ -88,6 +83,15 @@ def shallow_commits(checkout: Path) -> str:
     return file.read_text(encoding="ascii") if file.is_file() else ""
 
 
+def _create(folder: Path, checkout: Path, head: str) -> None:
+    """Create a git folder that has no objects yet."""
+    for name in ("refs", "objects/info", "objects/pack"):
+        (folder / name).mkdir(parents=True)
+    _write(folder / "config", _settings(checkout))
+    _write(folder / "HEAD", head)
+    _write(folder / "shallow", shallow_commits(checkout))
+
+
 def _settings(checkout: Path) -> str:
     """Return the text of the copy's `config`."""
     settings = list(_OWN_SETTINGS)
@@ -97,6 +101,7 @@ def _settings(checkout: Path) -> str:
         key, has_value, value = entry.partition("\n")
         plain = re.sub(r"^(https?://)(?:[^/]*@)?([^?]*).*", r"\1\2", value)
         settings.append((key, plain if has_value else "true"))
+
     lines = []
     for key, value in settings:
         section, *middle, name = key.split(".")
@@ -121,7 +126,6 @@ def _object_folders(objects: Path) -> list[Path]:
 
 
 def _copy_objects(objects: Path, copy: Path) -> None:
-    (copy / "pack").mkdir(parents=True, exist_ok=True)
     for file in [*objects.glob("??/*"), *objects.glob("pack/*.pack"), *objects.glob("pack/*.idx")]:
         process.check_cancelled()
         target = copy / file.parent.name / file.name

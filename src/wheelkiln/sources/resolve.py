@@ -69,19 +69,17 @@ class Source:
         else:
             file_copies.copy_files(self.root, self.files, destination)
             remove_bom(destination / self.subdirectory / "pyproject.toml")
-        if self.patches or self.inlines_links:
-            self._edit(destination, log)
-        return destination / self.subdirectory
 
-    def _edit(self, copy: Path, log: Log) -> None:
-        """Make our own changes to a copy. A version that comes from git stays as it is."""
-        repositories = self.tree.repositories if self.tree else []
-        with unnoticed_by_git([copy / folder for folder in repositories]):
-            for patch in self.patches:
-                log.write(f"applying {patch.name}")
-                apply_patch(patch, self._patch_folders(patch, copy))
-            if self.inlines_links and self.tree:
-                file_copies.inline_links(copy / self.subdirectory)
+        if self.patches or self.inlines_links:
+            # A version that comes from git must stay as it is.
+            repositories = self.tree.repositories if self.tree else []
+            with unnoticed_by_git([destination / folder for folder in repositories]):
+                for patch in self.patches:
+                    log.write(f"applying {patch.name}")
+                    apply_patch(patch, self._patch_folders(patch, destination))
+                if self.inlines_links and self.tree:
+                    file_copies.inline_links(destination / self.subdirectory)
+        return destination / self.subdirectory
 
     def _patch_folders(self, patch: Patch, copy: Path) -> list[Path]:
         """Return the folders that a patch's paths may start at, the likeliest first."""

@@ -16,10 +16,9 @@ from wheelkiln.repo.paths import path_from
 from wheelkiln.system.hashing import make_key
 
 from . import file_copies
-from .export import COMMITS_READ, export
+from .export import export, set_times
 from .git_copy import copy_repository, shallow_commits
 from .listing import Listing
-from .source_times import set_times
 
 _NOWHERE = ".outside-the-source"
 
@@ -133,7 +132,7 @@ class SourceTree:
         for prefix, names in by_repository.items():
             commit, on_pointer = self._listing.commits[prefix], partial(self._on_pointer, prefix)
             known = export(self.root / prefix, commit, names, destination / prefix, on_pointer)
-            ages |= {prefix + name: known.get(name, COMMITS_READ + 1) for name in names}
+            ages |= {prefix + name: age for name, age in known.items()}
         return ages
 
     def _on_pointer(self, prefix: str, name: str) -> None:

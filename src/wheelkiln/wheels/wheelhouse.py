@@ -1,8 +1,8 @@
-"""`wheelhouse/`: the wheels that passed their checks, and their manifest."""
+"""`wheelhouse/`: the wheels that passed their checks, their manifest, and their failed tests."""
 
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -11,14 +11,78 @@ import msgspec
 
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.matrix.cells import cell_title
-from wheelkiln.system.files import copy_file
+from wheelkiln.model.formats import Document, Extensible
+from wheelkiln.system.files import OUTPUT_FOLDER, copy_file
 from wheelkiln.system.formats import from_json, load_document, save_document, to_json
 from wheelkiln.system.hashing import file_digest
 
-from .failed_tests import FailedTests, with_runs
 from .manifest import ListedFile, Manifest, ManifestEntry, Origin, SuiteRun
 
 _FIX = "Restore it, or delete it to rebuild."
+FAILED_TESTS_FILE = f"{OUTPUT_FOLDER}/failed-tests.json"
+
+
+class FailedCell(Extensible):
+    """The test runs that a wheel failed in one cell."""
+
+    cell: dict[str, str]
+    runs: list[SuiteRun]
+
+
+class FailedTests(Document):
+    """Failed tests by the wheel's sha256, which are stored outside the wheelhouse.
+
+    A manifest entry goes when its wheel is deleted or replaced. The same bytes may be built again
+    later, and must then still count as failed.
+    """
+
+    by_sha256: dict[str, list[FailedCell]]
+
+    @classmethod
+    def load(cls, root: Path) -> "FailedTests":
+        """Read a project's file. A missing one is empty."""
+        fix = "Delete it, and run `nox -s tests` again."
+        try:
+            return load_document(root / FAILED_TESTS_FILE, cls, fix)
+        except FileNotFoundError:
+            return cls({})
+
+    def save(self, root: Path) -> None:
+        """Write a project's file."""
+        (root / OUTPUT_FOLDER).mkdir(exist_ok=True)
+        save_document(root / FAILED_TESTS_FILE, self)
+
+    def applied_to(self, entry: ManifestEntry) -> ManifestEntry:
+        """Return the entry with the remembered failures of its bytes in its cell."""
+        for failed in self.by_sha256.get(entry.sha256, []):
+            if failed.cell == entry.cell:
+                return _with_runs(entry, [run for run in failed.runs if run not in entry.tested])
+        return entry
+
+    def updated(self, entries: Iterable[ManifestEntry]) -> "FailedTests":
+        """Return a copy in which these entries' bytes and cells have the entries' failures."""
+        by_sha256 = dict(self.by_sha256)
+        for entry in entries:
+            cells = [old for old in by_sha256.pop(entry.sha256, []) if old.cell != entry.cell]
+            if runs := [run for run in entry.tested if run.has_failed]:
+                cells.append(FailedCell(entry.cell, runs))
+            if cells:
+                by_sha256[entry.sha256] = cells
+        return msgspec.structs.replace(self, by_sha256=by_sha256)
+
+    def explain(self, entry: ManifestEntry) -> str | None:
+        """Return where the entry's bytes failed their tests, in any cell, and what to do."""
+        failures = [
+            f"{cell_title(entry.name, run.cell or failed.cell)} {_where(run)}: {run.status}"
+            for failed in self.by_sha256.get(entry.sha256, [])
+            for run in failed.runs
+        ]
+        if not failures:
+            return None
+        return (
+            f"its tests failed ({'; '.join(failures)}). Have `nox -s tests` pass in the same "
+            f"place. If that place is gone, delete wheelhouse/ and {FAILED_TESTS_FILE}."
+        )
 
 
 class _Contents(NamedTuple):
@@ -42,13 +106,11 @@ class Wheelhouse:
 
     def entries(self) -> list[ManifestEntry]:
         """Return every entry, for releasing or listing them. Raise if one lacks a field."""
-        contents = self._load()
-        if contents.incomplete:
-            listed, problem = contents.incomplete[0]
+        for listed, problem in self._load().incomplete:
             raise WheelkilnError(
                 f"{self._manifest} is damaged (the entry of {listed.file}: {problem}). {_FIX}"
             )
-        return list(map(FailedTests.load(self.root).applied_to, contents.complete))
+        return self.complete_entries()
 
     def complete_entries(self) -> list[ManifestEntry]:
         """Return the entries that have all their fields, each with its bytes' known failures."""
@@ -95,7 +157,7 @@ class Wheelhouse:
             failed = FailedTests.load(self.root).updated(same)
             # An entry from another machine may bring results, which a pass here must not hide.
             if same and not entry.tested:
-                entry = with_runs(entry, same[0].tested)
+                entry = _with_runs(entry, same[0].tested)
             entry = failed.applied_to(entry)
             entries[:] = [other for other in entries if not _is_superseded(other, entry)]
             entries.append(entry)
@@ -105,7 +167,7 @@ class Wheelhouse:
         """Record a test run of these bytes in this cell, replacing one from the same place."""
         with self._editing() as entries:
             entries[:] = [
-                with_runs(entry, [run]) if _tested_as(entry) == _tested_as(wheel) else entry
+                _with_runs(entry, [run]) if _tested_as(entry) == _tested_as(wheel) else entry
                 for entry in entries
             ]
 
@@ -186,3 +248,18 @@ def _is_superseded(old: ManifestEntry, new: ManifestEntry) -> bool:
 def _tested_as(entry: ManifestEntry) -> object:
     """Return what a test result belongs to: the bytes, and the cell that they were installed in."""
     return entry.sha256, entry.cell
+
+
+def _with_runs(entry: ManifestEntry, runs: Iterable[SuiteRun]) -> ManifestEntry:
+    """Return the entry with more test runs, each in place of those that it outdates."""
+    tested = entry.tested
+    for run in runs:
+        tested = [*(earlier for earlier in tested if not run.replaces(earlier)), run]
+    return msgspec.structs.replace(entry, tested=tested)
+
+
+def _where(run: SuiteRun) -> str:
+    if run.runtime is None:
+        return "before they could start"
+    place = f"in {run.image.name}" if run.image else "on the host"
+    return f"{place} with {', '.join(run.gpus)}" if run.gpus else place
