@@ -5,8 +5,6 @@ import subprocess
 import pytest
 from support import containers, processes_with, wait_until
 
-from wheelkiln.system.cache_dir import KEPT_BUILD
-
 # The second sleeper leaves its session and its parent, as a daemon would.
 HANG = """
     subprocess.run("g++ -c done.cpp", shell=True, check=True)
@@ -15,15 +13,15 @@ HANG = """
 """
 
 
-@pytest.mark.parametrize("runtime", ["host", "container"])
+@pytest.mark.parametrize(
+    "runtime", ["host", pytest.param("container", marks=pytest.mark.second_tier)]
+)
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_nothing_is_left_behind_and_finished_files_are_kept(project, cache, request, runtime, how):
     image = f'image = "{request.getfixturevalue("builder_image")}"' if runtime != "host" else ""
     others = containers() if image else []
     marker = f"600.{os.getpid()}"
     project.package("pure", HANG.format(marker)).write({"done.cpp": "int a;", "hang": ""})
-    # Earlier tests' failed builds are kept on purpose.
-    kept = {record.parent for record in cache.glob(f"work/*/{KEPT_BUILD}")}
     run = project.configure(image, runtime=runtime).start()
     wait_until(lambda: len(processes_with(marker)) == 2)
 
@@ -34,10 +32,10 @@ def test_nothing_is_left_behind_and_finished_files_are_kept(project, cache, requ
     grace = 20 if how == signal.SIGKILL else 0
     wait_until(lambda: not processes_with(marker) and (not image or containers() == others), grace)
     if how != signal.SIGKILL:
-        assert "interrupted" in project.jobs[0]["detail"] and set(cache.glob("work/*")) <= kept
+        assert "interrupted" in project.jobs[0]["detail"] and not any(cache.glob("work/*"))
     (project.root / "hang").unlink()
     project.build()
-    assert project.jobs[0]["compiles"]["c++"]["miss"] == 0 and set(cache.glob("work/*")) <= kept
+    assert project.jobs[0]["compiles"]["c++"]["miss"] == 0 and not any(cache.glob("work/*"))
 
 
 def test_a_full_disk_gives_a_clear_error_and_the_next_run_works(project, cache):

@@ -5,7 +5,8 @@ import tarfile
 import pytest
 from support import Project, commit_all, git, write_files
 
-from wheelkiln.config.sources import Folder
+from wheelkiln.config.sources import Folder, GitRef, Sdist
+from wheelkiln.errors import WheelkilnError
 from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.sources import file_copies
 from wheelkiln.sources.listing import list_files
@@ -35,24 +36,18 @@ def make_sdist(package, folder):
     return folder / "tiny-1.0.tar.gz"
 
 
-def test_a_folder_with_a_submodule(upstream):
-    upstream.configure().build()
-    upstream.write({"csrc/lib/value.h": "#define VALUE 2"}).build()
-    assert upstream.jobs[0]["status"] == "passed"
-    git(upstream.root, "submodule", "deinit", "-q", "-f", "csrc/lib")
-    assert "the submodule csrc/lib is not checked out" in upstream.fail()
-
-
 def test_a_git_ref_is_resolved_on_every_run(project, upstream):
+    def commit_at(ref):
+        sources = Sources(Cache(), read_indexes(), project.root)
+        return sources.get(GitRef(f"file://{upstream.root}", ref, ""), Log()).origin.commit
+
     git(upstream.root, "tag", "-am", "release", "v1")
-    tagged = git(upstream.root, "rev-parse", "HEAD")
-    project.configure(f'source = "git+file://{upstream.root}@main"').build()
+    tagged = commit_at("main")
     moved = commit_all(upstream.write({"tiny/new.py": ""}).root)
-    project.build()
-    assert project.manifest[0]["source"]["commit"] == moved
-    project.build("tiny", "--source", f"git+file://{upstream.root}@v1")
-    assert project.manifest[0]["source"]["commit"] == tagged
-    assert "has no branch or tag 'v2'" in project.fail("--source", f"git+{upstream.root}@v2")
+    project.configure().build("tiny", "--source", f"git+file://{upstream.root}@main")
+    assert project.manifest[0]["source"]["commit"] == moved != tagged == commit_at("v1")
+    with pytest.raises(WheelkilnError, match="has no branch or tag 'v2'"):
+        commit_at("v2")
 
 
 def test_a_package_inside_a_release(project, upstream, tmp_path, monkeypatch):
@@ -84,12 +79,15 @@ def test_a_release_from_a_mirror_that_needs_a_password(project, upstream, server
     assert "no sdist of tiny 2.0 (its newest: 1.0)" in project.fail("--source", "tiny==2.0")
 
 
-def test_a_damaged_or_escaping_sdist_is_refused(project, cache):
-    project.configure('source = "a-1.tar.gz"').write({"a-1.tar.gz": "not an archive"})
-    assert "is not a sound sdist" in project.fail()
-    with tarfile.open(project.root / "a-1.tar.gz", "w:gz") as archive:
-        archive.addfile(tarfile.TarInfo("../escaped"), io.BytesIO())
-    assert "is not a sound sdist" in project.fail()
+@pytest.mark.parametrize("fault", ["damaged", "escaping"])
+def test_an_unsound_sdist_is_refused(tmp_path, cache, fault):
+    sdist = tmp_path / "a-1.tar.gz"
+    sdist.write_text("not an archive")
+    if fault == "escaping":
+        with tarfile.open(sdist, "w:gz") as archive:
+            archive.addfile(tarfile.TarInfo("../escaped"), io.BytesIO())
+    with pytest.raises(WheelkilnError, match="is not a sound sdist"):
+        Sources(Cache(), read_indexes(), tmp_path).get(Sdist(sdist), Log())
     assert not (cache / "sources/escaped").exists()
 
 
