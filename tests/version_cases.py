@@ -79,14 +79,15 @@ IN_FILES = {
         {"dm/__init__.py": 'VERSION = "3"\nPACKAGE_VERSION = "1.2"'}),
     "attr takes the first literal": dynamic("setuptools", ATTR, {"dm.py": MODULE + WRONG}),
     "attr is a tuple": dynamic("setuptools", ATTR, {"dm.py": "__version__ = (1, 2)"}),
-    "attr is a function": dynamic("setuptools", ATTR, {"dm.py": "def __version__(): return '1.2'"}),
+    "attr is put together": dynamic(
+        "setuptools", ATTR, {"dm.py": "V = '1.2'\n__version__ = f'{V}'"}),
     "attr is imported": dynamic(
         "setuptools", ATTR,
         {"dm/__init__.py": "from ._version import __version__", "dm/_version.py": MODULE}),
     "attr is in a submodule": dynamic(
         "setuptools", ATTR,
-        {"dm/__init__.py": "from . import about\n__version__ = about.V",
-         "dm/about.py": "V = '1.2'"}),
+        {"dm/__init__.py": "from . import about\n__version__ = about.VERSION",
+         "dm/about.py": "VERSION = '1.2'"}),
     "src is discovered": dynamic(
         "setuptools", ATTR, {"src/dm/__init__.py": MODULE, "dm/__init__.py": WRONG}),
     "src is not discovered": dynamic(
@@ -118,25 +119,35 @@ IN_FILES = {
     "cfg tag_build": cfg("version = 1.2\n[egg_info]\ntag_build = .0", {}),
     "cfg beside a plain setup.py": cfg(
         "version = 1.2",
-        {"setup.py": "import os, setuptools\nmore = {}\nif os.getenv('X'): more['a'] = 1\n"
-                     "setuptools.setup(**more)"}),
+        {"setup.py": "import setuptools\ntry: setuptools.setup()\n"
+                     "except OSError: setuptools.setup(ext_modules=[])"}),
+    "setup.py has a literal": script("exec('more = {}')", "version='1.2', **more", {}),
+    "setup.py has a constant": script("from os import *\nV = '1.2'", "version=V", {}),
     "setup.py before setup.cfg": script(
         "", "version='1.2'", {"setup.cfg": "[metadata]\nversion=9"}),
-    "setup.py reads text": script("", "version=open('V').read().strip()", {"V": "1.2\n"}),
+    "setup.py reads text": script(
+        "", "version=open('VERSION').read().strip()", {"VERSION": "1.2\n"}),
     "setup.py imports": script(
-        "from dm.about import V", "version=V", {"dm/__init__.py": "", "dm/about.py": "V = '1.2'"}),
+        "from dm.about import __version__", "version=__version__",
+        {"dm/__init__.py": "", "dm/about.py": MODULE}),
+    "setup.py imports through the package": script(
+        "import dm", "version=dm.__version__",
+        {"dm/__init__.py": "from ._version import __version__", "dm/_version.py": MODULE}),
+    "setup.py imports all over a default": script(
+        "__version__ = '0'\nfrom dm.version import *", "version=__version__",
+        {"dm/__init__.py": "", "dm/version.py": MODULE + "__all__ = ['__version__']"}),
     "setup.py extends sys.path": script(
         "import sys\nsys.path.insert(0, 'dm')\nimport about", "version=about.__version__",
         {"dm/about.py": MODULE}),
     "setup.py execs into a dict": script(
         DEEPRAY, "version=version['__version__']", {"dm/version.py": MODULE, "VERSION.txt": "9"}),
     "setup.py execs": script(
-        "exec(open('dm/v.py').read())", "version=__version__", {"dm/v.py": MODULE}),
+        "__version__ = '0'\nexec(open('dm/version.py').read(), globals())", "version=__version__",
+        {"dm/version.py": MODULE}),
     "setup.py searches": script(BY_REGEX, "version=find()", {"dm/__init__.py": MODULE}),
     "setup.py loops": script(BY_LINE, "version=find()", {"dm/__init__.py": "#\n" + MODULE}),
-    "setup.py passes a dict": script("more = dict(version='1.2', cmdclass={})", "**more", {}),
     "setup.py has a main": package("legacy", "", {
-        "setup.py": "import setuptools\ndef main():\n  v = '1.2'\n  setuptools.setup(version=v)\n"
+        "setup.py": "import setuptools\nV = '1.2'\ndef main():\n  setuptools.setup(version=V)\n"
                     "if __name__ == '__main__': main()"}),
     "setuptools-scm beside a literal": dynamic(
         "setuptools", "[tool.setuptools_scm]",
@@ -144,9 +155,6 @@ IN_FILES = {
     "setuptools-scm beside attr": dynamic(
         "setuptools", ATTR + "[tool.setuptools_scm]", {"dm.py": MODULE}),
     "use_scm_version beside a literal": script("", "version='1.2', use_scm_version=True", {}),
-    "setup.py retries": package("legacy", "", {
-        "setup.py": "import setuptools\nV = '1.2'\ndef run(fast): setuptools.setup(version=V)\n"
-                    "try: run(True)\nexcept OSError: run(False)"}),
     "hatch": dynamic(
         "hatch", '[tool.hatch.version]\npath = "dm.py"', {"dm.py": "VERSION = 'v1.2'\n" + WRONG}),
     "hatch pattern": dynamic(
@@ -198,7 +206,23 @@ IN_FILES = {
          "dm/Cargo.toml": CRATE + "version.workspace = true", "dm/src/main.rs": "fn main() {}"}),
 }
 
+# The cases whose build runs code to get the version, and the `version-file` that each needs.
+NEEDS_KEY = {
+    "attr is imported": "dm/_version.py",
+    "attr is in a submodule": "dm/about.py",
+    "setup.py reads text": "VERSION",
+    "setup.py imports": "dm/about.py",
+    "setup.py imports through the package": "dm/_version.py",
+    "setup.py imports all over a default": "dm/version.py",
+    "setup.py extends sys.path": "dm/about.py",
+    "setup.py execs into a dict": "dm/version.py",
+    "setup.py execs": "dm/version.py",
+    "setup.py searches": "dm/__init__.py",
+    "setup.py loops": "dm/__init__.py",
+}
+
 IN_TAGS = {
+    "use_scm_version in a dict": script("more = {'use_scm_version': True}", "**more", {}),
     "setuptools-scm": dynamic("setuptools", "[tool.setuptools_scm]", {"dm.py": WRONG}),
     "use_scm_version": script("", "use_scm_version=True", {}),
     "setuptools-scm is called": script(

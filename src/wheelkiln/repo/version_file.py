@@ -17,9 +17,16 @@ from wheelkiln.errors import ConfigError
 
 from .backends import backend_version
 from .backends.base import PackageFolder, StatedVersion, UnreadableVersion
-from .backends.single_file import version_in_file
+from .backends.native import read_cargo
+from .backends.setuptools import SetupScript, SetuptoolsProject
 from .git import checkout_root, git, git_line
 from .snapshot import Snapshot
+from .static_eval.statements import Constants
+
+_PYTHON_NAMES = (
+    *("__version__", "VERSION", "version"),
+    *("__version_info__", "VERSION_INFO", "version_info"),
+)
 
 
 class VersionFile(msgspec.Struct, frozen=True):
@@ -77,12 +84,16 @@ def version_at(root: Path, commit: str, file: VersionFile) -> Version | None:
     """Return the version at a commit, by that commit's own settings, or None if it is unknown."""
     files = Snapshot(root, commit)
     with suppress(ConfigError):
-        named = value_at(PackageFolder(files, files.root).document, f"{PUBLISH_TABLE}.version-file")
+        table = value_at(PackageFolder(files, files.root).document, PUBLISH_TABLE)
+        named = str(value_at(table, "version-file") or "")
         try:
-            found = _read(files, file.folder, str(named or ""))
+            found = _read(files, file.folder, named)
+            # A version from tags is believed, once there is a table that releases by it.
+            needs_key = not found and table is None
         except UnreadableVersion:
-            found = None
-        if not (found or named) and file.named:
+            found, needs_key = None, True
+
+        if needs_key and file.named and not named:
             # The key was added since then, because the backend's settings don't lead to the file.
             found = _read(files, file.folder, file.named)
         return found.version if found else None
@@ -115,6 +126,41 @@ def _as_the_backend_reads(package: PackageFolder, file: Path) -> StatedVersion |
     if found and file in package.files.files_read and not found.version.local:
         return found
     return None
+
+
+def version_in_file(package: PackageFolder, file: Path) -> StatedVersion:
+    """Return the version in a file by the usual conventions, when no backend says how."""
+    match file.suffix.lower():
+        case ".py":
+            script = SetupScript(package, file)
+            return (script.version() if script.calls else None) or _in_module(package, file)
+        case ".toml":
+            for key in ("project.version", "tool.poetry.version"):
+                if text := value_at(package.toml(file), key):
+                    return package.stated(str(text), file)
+            return read_cargo(package, file)
+        case ".cfg":
+            project = SetuptoolsProject(PackageFolder(package.files, file.parent), file.name)
+            return project.cfg_version() or package.stated(None, file)
+    return _in_plain_text(package, file)
+
+
+def _in_module(package: PackageFolder, file: Path) -> StatedVersion:
+    constants = Constants(package.syntax_tree(file))
+    name = next(filter(constants.may_have, _PYTHON_NAMES), None)
+    value = package.known(constants.value_of(name), name, file) if name else None
+    if isinstance(value, tuple):
+        value = ".".join(str(part) for part in value if part not in (None, ""))
+    return package.stated(value, file)
+
+
+def _in_plain_text(package: PackageFolder, file: Path) -> StatedVersion:
+    lines = [line.partition("#")[0].strip() for line in package.text(file).splitlines()]
+    lines = [line for line in lines if line]
+    if len(lines) > 1:
+        raise package.error(file, "it has more than one line that is not a comment")
+    text = re.sub(r"(?i)^_*version_*\s*[=:]\s*", "", "".join(lines)).strip("\"'")
+    return package.stated(text, file)
 
 
 def version_in_tag(tag: str) -> Version | None:

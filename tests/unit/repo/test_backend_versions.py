@@ -3,8 +3,20 @@
 import pytest
 from packaging.version import Version
 from support import commit_all, git, write_files
-from version_cases import ATTR, IN_FILES, IN_TAGS, MODULE, WRONG, cfg, dynamic, script
+from version_cases import (
+    ATTR,
+    IN_FILES,
+    IN_TAGS,
+    MODULE,
+    NEEDS_KEY,
+    REGEX,
+    WRONG,
+    cfg,
+    dynamic,
+    script,
+)
 
+from wheelkiln.cli.init.version import choose_version_file
 from wheelkiln.config.project import load_project
 from wheelkiln.errors import ConfigError
 from wheelkiln.repo.version_file import find_version_file, read_version, version_at
@@ -25,7 +37,11 @@ def version_before(root):
     return version_at(root, "HEAD", find_version_file(load_project(root)))
 
 
-@pytest.mark.parametrize("case", IN_FILES)
+def release_reason(root):
+    return next(job.reason for job in plan_change(root, None, False).jobs if job.kind == "publish")
+
+
+@pytest.mark.parametrize("case", [case for case in IN_FILES if case not in NEEDS_KEY])
 def test_a_bump_is_seen(tmp_path, case):
     write_files(tmp_path, IN_FILES[case])
     commit_all(tmp_path)
@@ -34,6 +50,36 @@ def test_a_bump_is_seen(tmp_path, case):
     if case == "attr is a tuple":
         write_files(tmp_path, {"dm.py": "__version__ = (1, 3)"})
     assert (version_before(tmp_path), version_now(tmp_path)) == (Version("1.2"), Version("1.3"))
+
+
+@pytest.mark.parametrize(("case", "named"), NEEDS_KEY.items())
+def test_a_computed_version_is_refused_until_the_key_names_its_file(tmp_path, case, named):
+    files = IN_FILES[case]
+    write_files(tmp_path, files)
+    commit_all(tmp_path)
+    with pytest.raises(ConfigError, match=r"only running the file.*publish\.version-file"):
+        version_now(tmp_path)
+    assert choose_version_file(tmp_path, sorted(files), []) == named
+
+    write_files(tmp_path, with_key(files, named) | {named: files[named].replace("1.2", "1.3")})
+    assert (version_before(tmp_path), version_now(tmp_path)) == (Version("1.2"), Version("1.3"))
+
+
+@pytest.mark.parametrize(
+    ("before", "reason"),
+    [
+        (script("", "version=f()", {"VERSION": "1.2"}), "from 1.2 to 1.3"),
+        (script("", "version=f()", {"VERSION": "1.3"}), "still 1.3, so the index decides"),
+        (script("", "version=f()", {}), "is unknown, so the index decides"),
+        (script("", "use_scm_version=True", {"VERSION": "1.3"}), "is unknown, so the index"),
+    ],
+)
+def test_no_release_is_lost_in_the_commit_that_adds_the_key(tmp_path, before, reason):
+    write_files(tmp_path, before | {"pyproject.toml": before["pyproject.toml"] + PUBLISH})
+    commit_all(tmp_path)
+    write_files(tmp_path, with_key(script("", "version=f()", {"VERSION": "1.3"}), "VERSION"))
+    commit_all(tmp_path)
+    assert reason in release_reason(tmp_path)
 
 
 @pytest.mark.parametrize("case", IN_TAGS)
@@ -48,15 +94,13 @@ def test_a_bump_in_a_flit_project_plans_a_release(tmp_path):
     commit_all(tmp_path)
     write_files(tmp_path, {"dm/__init__.py": '__version__ = "1.3"'})
     commit_all(tmp_path)
-    reasons = {job.kind: job.reason for job in plan_change(tmp_path, None, False).jobs}
-    assert "from 1.2 to 1.3" in reasons["publish"]
+    assert "from 1.2 to 1.3" in release_reason(tmp_path)
 
 
 @pytest.mark.parametrize(
     ("case", "named"),
     [
         ("attr names one of two", "dm/__init__.py"),
-        ("attr is imported", "dm/__init__.py"),
         ("attr is imported", "./dm/_version.py"),
         ("hatch pattern", "v.h"),
         ("cfg attr", "setup.cfg"),
@@ -69,10 +113,10 @@ def test_a_named_file_is_read_as_the_backend_reads_it(tmp_path, case, named):
     assert version_now(tmp_path) == Version("1.2")
 
 
-@pytest.mark.parametrize("suffix", ["os.getenv('SUFFIX', '')", "'+cpu'"])
-def test_a_named_file_stands_in_for_a_setup_py_that_adds_to_it(tmp_path, suffix):
-    files = script("import os", f"version=open('V').read() + {suffix}", {"V": "1.2"})
-    write_files(tmp_path, with_key(files, "V"))
+def test_a_local_version_of_the_backend_does_not_replace_the_named_files(tmp_path):
+    table = "[tool.hatch.version]\nsource = 'code'\npath = 'dm.py'\nexpression = 'FULL'"
+    files = dynamic("hatch", table, {"dm.py": MODULE + "FULL = __version__ + '+cpu'"})
+    write_files(tmp_path, with_key(files, "dm.py"))
     assert version_now(tmp_path) == Version("1.2")
 
 
@@ -113,14 +157,15 @@ def test_an_old_version_that_cant_be_read_is_unknown(tmp_path):
 
 
 def test_a_version_file_that_an_earlier_build_wrote_is_not_believed(tmp_path):
-    files = script("write_it()\nexec(open('v.py').read())", "version=__version__", {"v.py": WRONG})
-    write_files(tmp_path, files | {".gitignore": "v.py"})
+    write_files(tmp_path, dynamic("setuptools", ATTR, {"dm.py": WRONG, ".gitignore": "dm.py"}))
     commit_all(tmp_path)
-    with pytest.raises(ConfigError, match="only running the file"):
+    with pytest.raises(ConfigError, match="the module dm, which is missing"):
         version_now(tmp_path)
 
 
 HATCH = "[tool.hatch.version]\npath = 'dm.py'\n"
+PROVIDER = f"[tool.scikit-build.metadata.version]\n{REGEX}input = 'dm.py'\n"
+SLOW = {"dm.py": f"__version__ = '{'1' * 80}!'"}
 COMPUTED = {"dm.py": "VERSION = '3'\nimport a\n__version__ = a.b"}
 
 
@@ -134,12 +179,22 @@ COMPUTED = {"dm.py": "VERSION = '3'\nimport a\n__version__ = a.b"}
         (dynamic("setuptools", "[tool.setuptools.dynamic]\nversion = 1", {}), "must be a table"),
         (dynamic("setuptools", ATTR, {"setup.py": "setup(package_dir=f())"}), "package_dir"),
         (script("import os", "version=os.environ.get('V', '1.2')", {}), "setup(version)"),
-        (script("more = {'version': '1'}\nedit(more)", "**more", {}), "setup(version)"),
-        (script("if a(): setup(version='1')", "version='2'", {}), "setup(version)"),
-        (script("def f(): return f()", "version=f()", {}), "setup(version)"),
-        (script("V = '1'\nfor _ in 'a' + '" + "b" * 60 + "': V += V", "version=V", {}), "setup("),
-        (script("import v\nv.V = f()", "version=v.V", {"v.py": "V = '1'"}), "setup(version)"),
-        (script("from v import V\nV.pop()", "version=V[-1]", {"v.py": "V = ['1', '2']"}), "setup("),
+        (script("more = {'version': '1'}\nedit(more)", "**more", {}), "not passed straight"),
+        (script("from meta import more", "**more", {}), "whether setup() gets a version"),
+        (cfg("version = 1", {"setup.py": "import tool\ntool.main()"}), "whether setup() gets"),
+        (script("if a(): setup(version='1')", "version='2'", {}), "more than once"),
+        (script("if a(): setup()", "version='2'", {}), "more than once"),
+        (script("setup = partial(setup, version='1')", "", {}), "not passed straight"),
+        (script("def setup(**k): real(version='1')", "version='2'", {}), "not passed straight"),
+        (script("from a import setup as s\ns(version='1')", "", {}), "not passed straight"),
+        (cfg("", {"setup.py": "V = '1'\ndef main(V): setup(version=V)"}), "line 2 may set V"),
+        (cfg("", {"setup.py": "V = '1'\nsetup(version=V)\nV = '2'"}), "line 3 may set V"),
+        (dynamic("setuptools", ATTR, {"dm.py": "def __version__(): return '1'"}), "line 1 may set"),
+        (dynamic("hatch", HATCH + r"pattern = '(\d+)+x'", SLOW), "pattern takes too long"),
+        (dynamic("hatch", HATCH + "pattern = 'a{9999999999}'", SLOW), "no regular expression"),
+        (dynamic("hatch", HATCH + "source = 'code'\nexpression = '('", SLOW), "no Python expr"),
+        (dynamic("scikit", PROVIDER + r"remove = '(\d+)+x'", SLOW), "remove takes too long"),
+        (dynamic("scikit", PROVIDER + "result = '{value:>1200000000}'", SLOW), "fields like {}"),
         (cfg("version = file: V", {}), "no such file"),
         (cfg("version = 1\nversion = 2", {}), "line 4"),
         (cfg("version = 1\n[egg_info]\ntag_date = 1", {}), "tag_date"),
@@ -155,7 +210,11 @@ COMPUTED = {"dm.py": "VERSION = '3'\nimport a\n__version__ = a.b"}
         ({"pyproject.toml": "build-system.build-backend = 'mine'"}, "the backend mine"),
     ],
 )  # fmt: skip
-def test_what_reading_cant_tell_is_an_error_that_names_the_key(tmp_path, files, problem):
+def test_what_reading_cant_tell_is_an_error_that_names_the_key(
+    tmp_path, monkeypatch, files, problem
+):
+    if "too long" in problem:
+        monkeypatch.setattr("wheelkiln.repo.backends.base._PATTERN_CPU_SECONDS", 0.05)
     write_files(tmp_path, files)
     with pytest.raises(ConfigError, match=r"publish\.version-file") as error:
         version_now(tmp_path)

@@ -10,10 +10,9 @@ from packaging.version import Version
 from wheelkiln.config.release import PUBLISH_TABLE
 from wheelkiln.errors import ConfigError
 from wheelkiln.repo.backends import backend_version
-from wheelkiln.repo.backends.base import PackageFolder, UnreadableVersion
-from wheelkiln.repo.backends.git_plugins import is_git_plugin
-from wheelkiln.repo.backends.single_file import version_in_file
+from wheelkiln.repo.backends.base import PackageFolder, UnreadableVersion, is_git_plugin
 from wheelkiln.repo.snapshot import Snapshot
+from wheelkiln.repo.version_file import version_in_file
 from wheelkiln.system.files import decode_text
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -31,9 +30,9 @@ def choose_version_file(root: Path, files: list[str], notes: list[str]) -> str |
     try:
         found = backend_version(package)
     except UnreadableVersion as error:
-        file = _file_that_setup_py_uses(package, files) if error.file == "setup.py" else None
+        file = _file_named_by(package, error.file, files)
         if file:
-            notes.append(f"setup.py computes its version, from {file}: check that the two agree")
+            notes.append(f"{error.file} computes its version, from {file}: check that they agree")
         else:
             notes.append(f"there is no publish table, because {error}")
         return file
@@ -45,11 +44,6 @@ def choose_version_file(root: Path, files: list[str], notes: list[str]) -> str |
             f"An empty [{PUBLISH_TABLE}] releases the commits that have a version's tag"
         )
         return None
-    if found.file.suffix == ".py":
-        # The module may only pass on the version of a file that it reads or imports.
-        for path in reversed(snapshot.files_read[snapshot.files_read.index(found.file) :]):
-            if _version_in(package, path) == Version(found.version.public):
-                return snapshot.name(path)
     return snapshot.name(found.file)
 
 
@@ -60,26 +54,35 @@ def _uses_tags(package: PackageFolder) -> bool:
     return any(is_git_plugin(word) or word in _TAG_SETTINGS for word in words)
 
 
-def _file_that_setup_py_uses(package: PackageFolder, files: list[str]) -> str | None:
-    """Return the version file that setup.py reads, or else names, if there is no doubt which."""
-    files_read = [package.files.name(path) for path in package.files.files_read]
-    words = _path_words(package)
-    files_named = [file for file in files if words.issuperset(file.split("/"))]
-    for names in (files_read, files_named):
-        usual = [name for name in names if _USUAL_NAME.fullmatch(Path(name).name)]
-        # Of files with one version, the last is kept: `__init__.py` comes before what it imports.
-        by_version = {_version_in(package, package.folder / name): name for name in usual}
-        by_version.pop(None, None)
-        if by_version:
-            return by_version.popitem()[1] if len(by_version) == 1 else None
-    return None
+def _file_named_by(package: PackageFolder, script: str, files: list[str]) -> str | None:
+    """Return the version file that a Python file names, if there is no doubt which it is.
+
+    A file that only passes the version on, as an `__init__.py` may, leads to those that it names.
+    """
+    usual = [file for file in files if _USUAL_NAME.fullmatch(Path(file).name)]
+    by_version: dict[Version, str] = {}
+    reached = [script]
+    for current in reached:
+        words = _path_words(package, current)
+        for file in usual:
+            if file in reached or not words.issuperset(file.split("/")):
+                continue
+            if version := _version_in(package, package.folder / file):
+                # Of files with one version, the last is kept, so `__init__.py` gives way.
+                by_version[version] = file
+            else:
+                reached.append(file)
+    return by_version.popitem()[1] if len(by_version) == 1 else None
 
 
-def _path_words(package: PackageFolder) -> set[str]:
-    """Return the file and folder names that setup.py's strings and imports could stand for."""
-    words: set[str] = set()
+def _path_words(package: PackageFolder, file: str) -> set[str]:
+    """Return the file and folder names that a Python file's strings and imports could stand for."""
+    if not file.endswith(".py"):
+        return set()
+
+    words = {"src", *Path(file).parent.parts}
     with suppress(UnreadableVersion):
-        for node in ast.walk(package.syntax_tree(package.folder / "setup.py")):
+        for node in ast.walk(package.syntax_tree(package.folder / file)):
             match node:
                 case ast.Constant(str(text)):
                     words.update(text.split("/"))

@@ -10,7 +10,6 @@ from ..git import checkout_root
 from ..snapshot import Snapshot
 from . import native, pure_python, setuptools
 from .base import PackageFolder, StatedVersion
-from .git_plugins import requires_git_plugin
 
 Reader = Callable[[PackageFolder], StatedVersion | None]
 
@@ -57,7 +56,7 @@ def backend_version(package: PackageFolder) -> StatedVersion | None:
             return reader(package)
     if not backend or any(package.files.is_file(package.folder / f) for f in setuptools.FILES):
         return setuptools.read_version(package)
-    if requires_git_plugin(package):
+    if package.requires_git_plugin():
         return None
     raise package.error(package.pyproject, f"it is unknown where the backend {backend} finds it")
 
@@ -66,6 +65,6 @@ def may_take_version_from_git(folder: Path) -> bool:
     """Return False only if a package states its version in a file, and has no plug-in for git."""
     package = PackageFolder(Snapshot(checkout_root(folder) or folder), folder)
     try:
-        return backend_version(package) is None or requires_git_plugin(package)
+        return backend_version(package) is None or package.requires_git_plugin()
     except ConfigError:
         return True

@@ -2,22 +2,30 @@
 
 import ast
 import re
+import signal
+import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from packaging.version import Version
 
 from wheelkiln.config.decode import parse_toml, value_at
+from wheelkiln.config.project import normalise
 from wheelkiln.config.release import PUBLISH_TABLE
 from wheelkiln.errors import ConfigError
 from wheelkiln.repo.snapshot import Snapshot
-from wheelkiln.repo.static_eval.interpreter import Interpreter
+from wheelkiln.repo.static_eval.expressions import Unknown
+from wheelkiln.repo.static_eval.statements import Constants
 from wheelkiln.repo.static_eval.syntax import parse_python
-from wheelkiln.repo.static_eval.values import UNKNOWN, Scope
 from wheelkiln.system.files import decode_text
 
-_MISSING = "there is no such file"
+_GIT_PLUGINS = (
+    *("setuptools-scm", "setuptools-git-versioning", "vcs-versioning", "flit-scm"),
+    *("versioneer", "versioningit", "dunamai", "miniver", "pbr"),
+)
+_PATTERN_CPU_SECONDS = 1.0
 _TYPE_NAMES: dict[type, str] = {str: "a string", list: "a list", dict: "a table"}
 
 
@@ -68,18 +76,45 @@ class PackageFolder:
         """Return a file's text, with line ends as Python's `open` gives them."""
         data = self.files.read(file)
         if data is None:
-            raise self.error(file, _MISSING)
+            raise self.error(file, "there is no such file")
         return re.sub(r"\r\n?", "\n", decode_text(data))
 
     def search(self, file: Path, pattern: str, key: str) -> re.Match[str]:
         """Return the first match in a file of `pattern`, which the setting `key` can change."""
+        text = self.text(file)
         try:
-            match = re.search(pattern, self.text(file), re.MULTILINE)
-        except re.error as error:
+            with self.time_limit(file, key):
+                match = re.search(pattern, text, re.MULTILINE)
+        except (re.error, OverflowError, RecursionError) as error:
             raise self.error(self.pyproject, f"{key} is no regular expression ({error})") from None
         if not match:
             raise self.error(file, f"nothing in it matches {key}, which is {pattern}")
         return match
+
+    @contextmanager
+    def time_limit(self, file: Path, what: str) -> Iterator[None]:
+        """Refuse a file if matching `what` in it takes long, as a regular expression can.
+
+        Only a signal stops `re`, and only in the main thread, which is the one that plans.
+        """
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        def give_up(*_: object) -> None:
+            raise self.error(file, f"matching {what} takes too long")
+
+        previous = signal.signal(signal.SIGPROF, give_up)
+        signal.setitimer(signal.ITIMER_PROF, _PATTERN_CPU_SECONDS)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            signal.signal(signal.SIGPROF, previous)
+
+    def module_file(self, stem: Path) -> Path | None:
+        """Return the file of the package or module at `stem`, which is a path without `.py`."""
+        return next(filter(self.files.is_source, [stem / "__init__.py", Path(f"{stem}.py")]), None)
 
     def syntax_tree(self, file: Path) -> ast.Module:
         """Parse a Python file."""
@@ -98,26 +133,21 @@ class PackageFolder:
                 case ast.AnnAssign(ast.Name(target), _, ast.expr() as value) if target == name:
                     yield value
 
-    def import_file(self, file: Path, search_path: list[Path]) -> tuple[Interpreter, Scope]:
-        """Evaluate a Python file. Return the interpreter, and the names that the file binds."""
-        if not self.files.is_file(file):
-            raise self.error(file, _MISSING)
-        interpreter = Interpreter(self.files, self.folder, search_path)
-        try:
-            return interpreter, interpreter.run_file(file)
-        except SyntaxError as error:
-            raise self.error(file, str(error)) from None
-
-    def evaluate(self, file: Path, expression: str, search_path: list[Path]) -> Any:
-        """Return the value that an expression has after a Python file was imported."""
-        interpreter, names = self.import_file(file, search_path)
-        return self.known(interpreter.result_of(expression, names), expression, file)
+    def constant(self, file: Path, name: str) -> Any:
+        """Return the value that a name has once a Python file was imported."""
+        return self.known(Constants(self.syntax_tree(file)).value_of(name), name, file)
 
     def known(self, value: Any, name: str, file: Path) -> Any:
-        """Return the value of `name` in `file`, unless it is `UNKNOWN`."""
-        if value is UNKNOWN:
-            raise self.error(file, f"only running the file would tell the value of {name}")
+        """Return the value of `name` in `file`, unless it is an `Unknown`."""
+        if isinstance(value, Unknown):
+            problem = f"only running the file would tell the value of {name}, as {value.reason}"
+            raise self.error(file, problem)
         return value
+
+    def requires_git_plugin(self) -> bool:
+        """Return whether `build-system.requires` has a plug-in that reads git's tags."""
+        requirements = self.setting("build-system.requires", list) or []
+        return any(is_git_plugin(str(requirement).strip()) for requirement in requirements)
 
     def stated(self, text: object, file: Path) -> StatedVersion:
         """Parse the version that `file` states."""
@@ -134,3 +164,8 @@ class PackageFolder:
     def error(self, file: Path, problem: str) -> UnreadableVersion:
         """Return the error for a file that doesn't tell the version."""
         return UnreadableVersion(self.files.name(file), problem)
+
+
+def is_git_plugin(text: str) -> bool:
+    """Return whether a requirement or a dotted name is that of a plug-in that reads git's tags."""
+    return normalise(re.split(r"[^\w-]", text)[0]) in _GIT_PLUGINS

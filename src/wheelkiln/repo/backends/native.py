@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from wheelkiln.config.decode import value_at
+from wheelkiln.repo.static_eval.expressions import fill_braces
 
 from .base import PackageFolder, StatedVersion
 
@@ -29,9 +30,11 @@ def read_scikit_build(package: PackageFolder) -> StatedVersion | None:
     file = package.folder / str(settings["input"])
     match = package.search(file, str(settings.get("regex", _SCIKIT_PATTERN)), f"{key}.regex")
     try:
-        text = str(settings.get("result", "{value}")).format(*match.groups(), **match.groupdict())
-        text = re.sub(str(settings.get("remove", "")), "", text)
-    except (LookupError, ValueError, AttributeError, TypeError, re.error) as error:
+        template = str(settings.get("result", "{value}"))
+        text = fill_braces(template, *match.groups(), **match.groupdict())
+        with package.time_limit(file, f"{key}.remove"):
+            text = re.sub(str(settings.get("remove", "")), "", text)
+    except (LookupError, ValueError, OverflowError, RecursionError, re.error) as error:
         problem = f"result or remove in {key} doesn't fit its regex ({error})"
         raise package.error(package.pyproject, problem) from None
     return package.stated(text, file)
@@ -40,7 +43,11 @@ def read_scikit_build(package: PackageFolder) -> StatedVersion | None:
 def read_meson(package: PackageFolder) -> StatedVersion:
     """Return the version that `project()` in meson.build states, or reads from a file."""
     file = package.folder / "meson.build"
-    for argument in _project_arguments(package.text(file)):
+    source = package.text(file)
+    with package.time_limit(file, "its strings"):
+        arguments = _project_arguments(source)
+
+    for argument in arguments:
         match argument:
             case ["version", ":", text]:
                 return package.stated(text.strip("'"), file)

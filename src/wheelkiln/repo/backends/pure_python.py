@@ -2,9 +2,11 @@
 
 import ast
 import re
+from contextlib import suppress
 from pathlib import Path
 
-from wheelkiln.repo.static_eval.interpreter import module_file
+from wheelkiln.repo.static_eval.statements import Constants
+from wheelkiln.repo.static_eval.syntax import parse_python
 
 from .base import PackageFolder, StatedVersion
 
@@ -26,12 +28,19 @@ def read_hatch(package: PackageFolder) -> StatedVersion | None:
         raise package.error(package.pyproject, f"only a build can ask {table}.source {source!r}")
     file = package.path(f"{table}.path")
     if source == "code":
-        expression = package.setting(f"{table}.expression") or "__version__"
-        folders = package.setting(f"{table}.search-paths", list) or []
-        search_path = [package.folder / str(folder) for folder in folders]
-        return package.stated(package.evaluate(file, expression, search_path), file)
+        return _hatch_expression(package, file, f"{table}.expression")
     pattern = package.setting(f"{table}.pattern") or _HATCH_PATTERN
     return _group(package, package.search(file, pattern, f"{table}.pattern"), "version", file)
+
+
+def _hatch_expression(package: PackageFolder, file: Path, key: str) -> StatedVersion:
+    expression = package.setting(key) or "__version__"
+    with suppress(SyntaxError):
+        match parse_python(expression.strip()).body:
+            case [ast.Expr(node)]:
+                value = Constants(package.syntax_tree(file)).evaluate(node)
+                return package.stated(package.known(value, expression, file), file)
+    raise package.error(package.pyproject, f"{key} is no Python expression")
 
 
 def read_flit(package: PackageFolder) -> StatedVersion:
@@ -39,7 +48,7 @@ def read_flit(package: PackageFolder) -> StatedVersion:
     name = package.setting("tool.flit.module.name") or package.setting("tool.flit.metadata.module")
     name = name or (package.setting("project.name") or "").replace("-", "_")
     for top in (package.folder, package.folder / "src"):
-        if file := module_file(package.files, top.joinpath(*name.split("."))):
+        if file := package.module_file(top.joinpath(*name.split("."))):
             break
     else:
         problem = f"there is no module {name!r} (see tool.flit.module.name)"
@@ -50,7 +59,7 @@ def read_flit(package: PackageFolder) -> StatedVersion:
         for value in package.assignments(candidate, "__version__"):
             if isinstance(value, ast.Constant):
                 return package.stated(value.value, candidate)
-    return package.stated(package.evaluate(file, "__version__", [top]), file)
+    return package.stated(package.constant(file, "__version__"), file)
 
 
 def read_pdm(package: PackageFolder) -> StatedVersion | None:

@@ -2,25 +2,22 @@
 
 import ast
 import configparser
-import re
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from wheelkiln.config.decode import value_at
-from wheelkiln.repo.static_eval.interpreter import Interpreter, module_file
-from wheelkiln.repo.static_eval.values import UNKNOWN, ImportedName, LibraryName
+from wheelkiln.repo.static_eval.expressions import Unknown
+from wheelkiln.repo.static_eval.setup_call import SetupCall
 
-from .base import PackageFolder, StatedVersion, UnreadableVersion
-from .git_plugins import is_git_plugin
+from .base import PackageFolder, StatedVersion, UnreadableVersion, is_git_plugin
 
 FILES = ("setup.py", "setup.cfg")
 _DYNAMIC = "tool.setuptools.dynamic.version"
 # These plug-ins replace any version that is stated. setuptools-scm doesn't.
 _GIT_TABLES = ("setuptools-git-versioning", "versioningit")
 _GIT_KEYWORDS = ("setuptools_git_versioning", "pbr")
-_MENTIONS_VERSION = re.compile(r"""(?m)(?:^|[(,])\s*version\s*=|["']version["']""")
 
 
 def read_version(package: PackageFolder) -> StatedVersion | None:
@@ -28,47 +25,21 @@ def read_version(package: PackageFolder) -> StatedVersion | None:
     return SetuptoolsProject(package).version()
 
 
-class SetupScript:
-    """The keywords that a setup.py passes to `setup()`. A missing file passes none."""
+class SetupScript(SetupCall):
+    """A package's setup.py. A missing file passes no keyword."""
 
     def __init__(self, package: PackageFolder, file: Path) -> None:
+        is_there = package.files.is_file(file)
+        super().__init__(package.syntax_tree(file) if is_there else ast.Module([], []))
         self._package, self.file = package, file
-        self._interpreter = Interpreter(package.files, file.parent, [file.parent])
-        try:
-            self.names = self._interpreter.run_file(file, "__main__")
-        except SyntaxError as error:
-            raise package.error(file, str(error)) from None
-        if not self._interpreter.setup_calls and package.files.is_file(file):
-            # The call may be in a function whose caller could not be followed.
-            self._interpreter.find_setup_calls(package.syntax_tree(file), self.names)
 
-    def keyword(self, name: str) -> Any:
-        """Return a keyword's value: None if it is not passed, or `UNKNOWN`."""
-        values = [call[name] for call in self._interpreter.setup_calls if name in call]
-        if not values:
-            return None
-        is_known = self._interpreter.modified.is_data(values)
-        return values[0] if is_known and all(v == values[0] for v in values) else UNKNOWN
-
-    def may_hide_version(self) -> bool:
-        """Return whether a version may reach `setup()` in a way that could not be followed."""
-        calls = self._interpreter.setup_calls
-        is_followed = calls and not any("**" in call for call in calls)
-        if is_followed or not self._package.files.is_file(self.file):
-            return False
-        return bool(_MENTIONS_VERSION.search(self._package.text(self.file)))
-
-    def asks_git_plugin(self) -> bool:
-        """Return whether the version is just what a plug-in says, as with versioneer."""
-        for node in ast.walk(self._package.syntax_tree(self.file)):
-            match node:
-                case ast.keyword("version", ast.Call(ast.Attribute(ast.Name(name)))):
-                    return is_git_plugin(name)
-                case ast.keyword("version", ast.Call(ast.Name(name))):
-                    match self.names.get(name):
-                        case ImportedName(LibraryName(module)):
-                            return is_git_plugin(module)
-        return False
+    def version(self) -> StatedVersion | None:
+        """Return the version that `setup()` gets, if the script spells one out."""
+        value = self.keyword("version")
+        if value and len(self.calls) > 1:
+            value = Unknown("setup() is called more than once")
+        value = self._package.known(value, "setup(version)", self.file)
+        return self._package.stated(str(value), self.file) if value else None
 
 
 class SetuptoolsProject:
@@ -88,8 +59,10 @@ class SetuptoolsProject:
         """The package's setup.cfg, which is empty if there is none."""
         parser = configparser.RawConfigParser()
         if self._package.files.is_file(self._cfg_file):
+            text = self._package.text(self._cfg_file)
             try:
-                parser.read_string(self._package.text(self._cfg_file), self._cfg_file.name)
+                with self._package.time_limit(self._cfg_file, "its keys"):
+                    parser.read_string(text, self._cfg_file.name)
             except configparser.Error as error:
                 raise self._package.error(self._cfg_file, " ".join(str(error).split())) from None
         return parser
@@ -97,7 +70,7 @@ class SetuptoolsProject:
     def version(self) -> StatedVersion | None:
         """Return the version that a build gives, or None if that is left to git's tags."""
         tools = self._package.setting("tool", dict) or {}
-        if tools.keys() & _GIT_TABLES or any(map(self.script.keyword, _GIT_KEYWORDS)):
+        if tools.keys() & _GIT_TABLES or any(map(self.script.arguments, _GIT_KEYWORDS)):
             return None
         generated = self._file_written_by_scm()
         try:
@@ -123,9 +96,22 @@ class SetuptoolsProject:
     def _stated_version(self) -> StatedVersion | None:
         if self._package.setting(_DYNAMIC, dict):
             return self._pyproject_version()
-        if self.script.keyword("version") or self.script.may_hide_version():
-            return self._script_version()
+        if is_git_plugin(self.script.module_called_for("version")):
+            return None
+        if found := self.script.version():
+            return found
+
+        if self.script.may_pass_more and not self._has_git_plugin():
+            problem = "only running the file would tell whether setup() gets a version"
+            raise self._package.error(self.script.file, problem)
         return self.cfg_version()
+
+    def _has_git_plugin(self) -> bool:
+        return (
+            self._package.requires_git_plugin()
+            or self._package.setting("tool.setuptools_scm", dict) is not None
+            or any(map(self.script.mentions, ("use_scm_version", *_GIT_KEYWORDS)))
+        )
 
     def _file_written_by_scm(self) -> Path | None:
         """Return the file into which setuptools-scm writes the version, if there is one."""
@@ -143,12 +129,6 @@ class SetuptoolsProject:
         if not names:
             raise package.error(package.pyproject, f"{_DYNAMIC} has neither attr nor file")
         return self._in_files(names if isinstance(names, list) else [names])
-
-    def _script_version(self) -> StatedVersion | None:
-        value, file = self.script.keyword("version") or UNKNOWN, self.script.file
-        if value is UNKNOWN and self.script.asks_git_plugin():
-            return None
-        return self._package.stated(str(self._package.known(value, "setup(version)", file)), file)
 
     def _with_build_tag(self, found: StatedVersion) -> StatedVersion:
         """Append setup.cfg's `tag_build`, as the `egg_info` command does."""
@@ -170,24 +150,21 @@ class SetuptoolsProject:
         package = self._package
         module, _, name = dotted_name.strip().rpartition(".")
         for stem in self._module_stems(module or "__init__"):
-            if file := module_file(package.files, stem):
+            if file := package.module_file(stem):
                 break
         else:
             if is_git_plugin(module):
                 return None
             raise package.error(settings_file, f"attr names the module {module}, which is missing")
-        value = self._value_in_module(file, name, stem.parents[module.count(".")])
+        value = self._value_in_module(file, name)
         parts = value if isinstance(value, tuple | list) else [value]
         return package.stated(".".join(map(str, parts)), file)
 
-    def _value_in_module(self, file: Path, name: str, top_folder: Path) -> Any:
+    def _value_in_module(self, file: Path, name: str) -> Any:
         # setuptools imports the module only if the first assignment is not a literal.
-        with suppress(StopIteration, ValueError, TypeError):
+        with suppress(StopIteration, ValueError, TypeError, RecursionError):
             return ast.literal_eval(next(self._package.assignments(file, name)))
-        body = self._package.syntax_tree(file).body
-        is_function = any(isinstance(node, ast.FunctionDef) and node.name == name for node in body)
-        expression = f"{name}()" if is_function else name
-        return self._package.evaluate(file, expression, [top_folder, self._package.folder])
+        return self._package.constant(file, name)
 
     def _module_stems(self, module: str) -> list[Path]:
         """Return where a module may be, most likely first, as paths without `.py`."""
@@ -204,11 +181,12 @@ class SetuptoolsProject:
     def _package_dir(self) -> dict[str, Any]:
         """Return the folder of each package that is not in its default place."""
         table = self._package.setting("tool.setuptools.package-dir", dict)
-        table = table or self._package.known(
-            self.script.keyword("package_dir"), "setup(package_dir)", self.script.file
-        )
+        table = table or self.script.keyword("package_dir")
+        for part in table.values() if isinstance(table, dict) else [table]:
+            self._package.known(part, "setup(package_dir)", self.script.file)
         if table and isinstance(table, dict):
             return table
+
         entries = (entry.partition("=") for entry in cfg_list(self.cfg, "options", "package_dir"))
         return {name.strip(): path.strip() for name, _, path in entries}
 

@@ -1,4 +1,1 @@
-"""Finds the values that Python code computes, without running the code.
-
-A value that depends on anything but the project's files is `UNKNOWN`, and never a guess.
-"""
+"""Reads the constants of one Python file without running it. What is not certain is unknown."""

@@ -1,172 +1,130 @@
-"""Evaluates expressions. `Interpreter` adds statements, calls and imports."""
+"""Computes the few kinds of expression from which version files put a version together.
+
+Every value is a scalar or a flat tuple, and is short. So nothing can change one in place, and no
+expression takes much time or memory.
+"""
 
 import ast
-import operator
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from .values import MAX_SIZE, UNKNOWN, ImportedName, LibraryName, ModifiedObjects, Scope
+_MAX_LENGTH = 200
+# A field with a width could ask for gigabytes, and one with a dot reaches attributes.
+_PLAIN_BRACES = re.compile(r"(?:[^{}]|\{\w*\})*")
+_PLAIN_PERCENTS = re.compile(r"(?:[^%]|%[sdi])*")
 
-NOT_CONSTANT = (
-    *(LookupError, TypeError, ValueError, AttributeError, ArithmeticError),
-    *(SyntaxError, re.error, RecursionError, MemoryError),
-)
-"""What evaluation raises when only running the code could tell a value."""
-
-_MAX_STEPS = 10_000
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mod: operator.mod,
-    ast.Div: operator.truediv,
-    ast.BitOr: operator.or_,
-    ast.Not: operator.not_,
-    ast.USub: operator.neg,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Is: operator.is_,
-    ast.IsNot: operator.is_not,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.In: lambda item, items: item in items,
-    ast.NotIn: lambda item, items: item not in items,
-}
+Lookup = Callable[[str], Any]
 
 
-class ExpressionEvaluator(ABC):
-    """Computes the value of an expression in a scope."""
+@dataclass(frozen=True)
+class Unknown:
+    """A value that only running the file would tell."""
 
-    def __init__(self) -> None:
-        self.modified = ModifiedObjects()
-        self._steps = 0
+    reason: str
 
-    @abstractmethod
-    def attribute(self, owner: Any, name: str) -> Any:
-        """Return `owner.name`."""
 
-    @abstractmethod
-    def forget(self, code: ast.AST, scope: Scope) -> None:
-        """Make unknown whatever `code` could change, since it can't be followed."""
+class _NotFollowed(Exception):
+    """A part of an expression is unknown. The message gives the reason."""
 
-    @abstractmethod
-    def _call_expression(self, node: ast.Call, scope: Scope) -> Any:
-        """Return the result of a call."""
 
-    @abstractmethod
-    def _assign(self, target: ast.expr, value: Any, scope: Scope) -> None:
-        """Bind the target of an assignment or a loop."""
+def evaluate(node: ast.expr, lookup: Lookup) -> Any:
+    """Return an expression's value, or an `Unknown`. `lookup` does the same for a name."""
+    try:
+        return _Evaluator(lookup).value(node)
+    except _NotFollowed as reason:
+        return Unknown(str(reason))
+    except (TypeError, ValueError, LookupError, ArithmeticError, RecursionError) as error:
+        return Unknown(f"line {node.lineno} can't be computed ({error})")
 
-    def value(self, node: ast.expr, scope: Scope) -> Any:
-        """Return an expression's value, or `UNKNOWN`. A container may hold unknown items."""
-        try:
-            return self._evaluate(node, scope)
-        except NOT_CONSTANT:
-            self.forget(node, scope)
-            return UNKNOWN
 
-    def _evaluate(self, node: ast.expr, scope: Scope) -> Any:
-        """Return an expression's value, or raise one of `NOT_CONSTANT`."""
-        result = self._compute(node, scope)
-        if isinstance(result, ImportedName):
-            imported, result = result, self.attribute(result.module, result.name)
-            if imported in self.modified and isinstance(result, list | dict):
-                raise ValueError
-        is_too_large = isinstance(result, Sized) and len(result) > MAX_SIZE
-        if result is UNKNOWN or result in self.modified or is_too_large:
-            raise ValueError
-        return result
+def fill_braces(template: str, /, *values: Any, **named: Any) -> str:
+    """Return what `str.format` does, or raise `ValueError` for a field that is not plain."""
+    if len(template) > _MAX_LENGTH or not _PLAIN_BRACES.fullmatch(template):
+        raise ValueError("only short templates with fields like {} or {name} are read")
+    return template.format(*values, **named)
 
-    def _data(self, node: ast.expr | None, scope: Scope) -> Any:
-        """Return an expression's value if all of it is known. A missing expression is None."""
-        return node and self._require_data(self._evaluate(node, scope))
 
-    def _require_data(self, value: Any) -> Any:
-        if not self.modified.is_data(value):
-            raise ValueError
+class _Evaluator:
+    def __init__(self, lookup: Lookup) -> None:
+        self._lookup = lookup
+
+    def value(self, node: ast.expr) -> Any:
+        value = self._compute(node)
+        if isinstance(value, Unknown):
+            raise _NotFollowed(value.reason)
+        if isinstance(value, str | bytes | tuple) and len(value) > _MAX_LENGTH:
+            raise ValueError("a value is too long")
+        if isinstance(value, int) and value.bit_length() > _MAX_LENGTH:
+            raise ValueError("a number is too long")
         return value
 
-    def _step(self) -> None:
-        """Count a call or a turn of a loop, so that evaluation always ends."""
-        self._steps += 1
-        if self._steps > _MAX_STEPS:
-            raise ValueError
+    def _scalar(self, node: ast.expr) -> Any:
+        value = self.value(node)
+        if not isinstance(value, str | int | None):
+            raise TypeError("a part is neither text nor a whole number")
+        return value
 
-    def _compute(self, node: ast.expr, scope: Scope) -> Any:
+    def _compute(self, node: ast.expr) -> Any:
         match node:
             case ast.Constant(value):
                 return value
             case ast.Name(name):
-                return scope[name] if name in scope else LibraryName(name)
-            case ast.Attribute(owner, name):
-                return self.attribute(self._evaluate(owner, scope), name)
-            case ast.Call():
-                return self._call_expression(node, scope)
-            case ast.Tuple(parts):
-                return tuple(self._items(parts, scope))
-            case ast.List(parts):
-                return self._items(parts, scope)
-            case ast.Dict(keys, values):
-                return self._entries(zip(keys, values, strict=True), scope)
-            case ast.Subscript(owner, index):
-                return self._evaluate(owner, scope)[self._data(index, scope)]
-            case ast.GeneratorExp(item, [loop]) | ast.ListComp(item, [loop]):
-                return self._comprehension(item, loop, scope)
-            case ast.IfExp(test, body, otherwise):
-                return self._evaluate(body if self._data(test, scope) else otherwise, scope)
-        return self._operation(node, lambda part: self._data(part, scope))
+                return self._lookup(name)
+            case ast.Tuple(items):
+                return tuple(map(self._scalar, items))
+            case ast.Subscript(whole, ast.Slice(lower, upper, None)):
+                return self.value(whole)[lower and self.value(lower) : upper and self.value(upper)]
+            case ast.Subscript(whole, index):
+                return self.value(whole)[self.value(index)]
 
-    def _operation(self, node: ast.expr, data: Callable[[ast.expr | None], Any]) -> Any:
-        """Return the result of an operator or an f-string, whose operands must all be known."""
-        match node:
             case ast.JoinedStr(parts):
-                return "".join(map(data, parts))
-            case ast.FormattedValue(value, conversion, form) if conversion in (-1, ord("s")):
-                return format(data(value), data(form) or "")
-            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-                return _OPERATORS[type(op)](data(left), data(right))
-            case ast.UnaryOp(op, operand):
-                return _OPERATORS[type(op)](data(operand))
-            case ast.Slice(lower, upper, step):
-                return slice(data(lower), data(upper), data(step))
-            case ast.BoolOp(op, [*first, last]):
-                for result in map(data, first):
-                    if bool(result) == isinstance(op, ast.Or):
-                        return result
-                return data(last)
-        raise ValueError
+                return "".join(map(self.value, parts))
+            case ast.FormattedValue(field, -1, None):
+                return str(self._scalar(field))
+            case ast.Call(ast.Name("str"), [argument], []) if self._lookup("str") is str:
+                return str(self._scalar(argument))
+            case ast.Call(ast.Attribute(separator, "join"), [items], []):
+                return str.join(self.value(separator), self._items(items))
+            case ast.Call(ast.Attribute(template, "format"), arguments, keywords):
+                named: dict[Any, Any] = {k.arg: self._scalar(k.value) for k in keywords}
+                return fill_braces(self._scalar(template), *self._arguments(arguments), **named)
+            case ast.BinOp(ast.Constant(str(text)) as left, ast.Mod(), right):
+                if _PLAIN_PERCENTS.fullmatch(self.value(left)):
+                    return text % self.value(right)
+            case ast.BinOp(left, ast.Add(), right):
+                return str.__add__(self.value(left), self.value(right))
 
-    def _items(self, parts: list[ast.expr], scope: Scope) -> list[Any]:
-        """Return the items of a list, a tuple or a call's arguments, with `*` spread out."""
-        items = []
-        for part in parts:
-            if isinstance(part, ast.Starred):
-                items += self._data(part.value, scope)
-            else:
-                items.append(self.value(part, scope))
-        return items
+            case ast.IfExp(test, if_true, if_false):
+                return self.value(if_true if self.value(test) else if_false)
+            case ast.UnaryOp(ast.Not(), operand):
+                return not self.value(operand)
+            case ast.Compare(left, [ast.Eq() | ast.NotEq() as operator], [right]):
+                return (self.value(left) == self.value(right)) == isinstance(operator, ast.Eq)
+            case ast.Compare(left, [ast.Is() | ast.IsNot() as operator], [ast.Constant(None)]):
+                return (self.value(left) is None) == isinstance(operator, ast.Is)
+        return Unknown(f"line {node.lineno} has more than literals, tuples, join and plain formats")
 
-    def _entries(
-        self, pairs: Iterable[tuple[ast.expr | str | None, ast.expr]], scope: Scope
-    ) -> dict[Any, Any]:
-        """Return the entries of a dict or a call's keywords. A key of None stands for `**`."""
-        entries: dict[Any, Any] = {}
-        for key, node in pairs:
-            if key is None:
-                entries |= self._evaluate(node, scope)
-            else:
-                name = key if isinstance(key, str) else self._data(key, scope)
-                entries[name] = self.value(node, scope)
-        return entries
+    def _arguments(self, nodes: list[ast.expr]) -> Any:
+        match nodes:
+            case [ast.Starred(items)]:
+                return self._items(items)
+        return map(self._scalar, nodes)
 
-    def _comprehension(self, item: ast.expr, loop: ast.comprehension, scope: Scope) -> list[Any]:
-        results, inner = [], scope.new_child()
-        for value in self._data(loop.iter, scope):
-            self._step()
-            self._assign(loop.target, value, inner)
-            if all(self._data(test, inner) for test in loop.ifs):
-                results.append(self._evaluate(item, inner))
-        return results
+    def _items(self, node: ast.expr) -> Any:
+        """Return the items of a sequence that is used at once, and so may be a list or a `map`."""
+        match node:
+            case ast.List(items):
+                return self.value(ast.copy_location(ast.Tuple(items), node))
+            case ast.Call(ast.Name("map"), [ast.Name("str"), items], []):
+                if self._lookup("map") is map and self._lookup("str") is str:
+                    return map(str, self._items(items))
+            case ast.GeneratorExp(item, [loop]) | ast.ListComp(item, [loop]):
+                match item, loop:
+                    case (
+                        ast.Call(ast.Name("str"), [ast.Name(used)], []),
+                        ast.comprehension(ast.Name(bound), items, [], 0),
+                    ) if used == bound != "str" and self._lookup("str") is str:
+                        return map(str, self._items(items))
+        return self.value(node)

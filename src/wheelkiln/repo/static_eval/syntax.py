@@ -5,6 +5,14 @@ import re
 import warnings
 from contextlib import suppress
 
+# A file that uses one of these can bind any of its names, at any time.
+REFLECTION = frozenset(
+    {
+        *("exec", "eval", "globals", "locals", "vars", "setattr", "delattr", "__builtins__"),
+        *("__dict__", "__globals__", "__setattr__", "__delattr__", "f_globals", "f_locals"),
+    }
+)
+_MAX_CHARACTERS = 300_000
 _COMMENT_OR_STRING = re.compile(r"""(?i)#.*|(\b[rbuft]{1,2})?("{3}|'{3}|"|')""")
 _TYPE_PARAMETERS = r"\[(?:[^\[\]]|\[(?:[^\[\]]|\[[^\[\]]*\])*\])*\]"
 _OLDER_FORMS = {
@@ -20,6 +28,10 @@ def parse_python(source: str) -> ast.Module:
 
     Newer syntax is rewritten first if need be. An f-string that can't be parsed becomes unknown.
     """
+    if len(source) > _MAX_CHARACTERS:
+        # A tree takes some hundred times the memory of its source.
+        raise SyntaxError(f"it has more than {_MAX_CHARACTERS:,} characters")
+
     try:
         with suppress(SyntaxError):
             return _parse(source)
@@ -45,7 +57,8 @@ def _without_newer_strings(source: str) -> str:
         has_fields = bool({"f", "t"} & set((start[1] or "").lower()))
         end = _string_end(source, start.end(), start[2], has_fields) if start[2] else start.end()
         text = source[start.start() : end]
-        if has_fields:
+        # One that could bind a name stays, so that the file is refused.
+        if has_fields and ":=" not in text and REFLECTION.isdisjoint(re.findall(r"\w+", text)):
             try:
                 _parse(text)
             except SyntaxError:
