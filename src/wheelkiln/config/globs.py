@@ -52,12 +52,14 @@ class PathIndex:
         return self._first_matches[key]
 
     def _matches(self, patterns: Sequence[str]) -> Iterator[str]:
-        """Yield the first match among the paths that start as each pattern does."""
+        """Yield, for each pattern, the first of its paths that the whole filter keeps."""
         matches = PathFilter(patterns).matches
-        for start in {_literal_start(p) for p in patterns if not p.startswith("!")}:
+        for pattern in (pattern for pattern in patterns if not pattern.startswith("!")):
+            start = _literal_start(pattern)
             first, end = (bisect_left(self._paths, text) for text in (start, start + "\U0010ffff"))
-            for path in self._paths[first:end]:
-                if matches(path) or (path.endswith("/") and matches(path[:-1])):
+            own = re.compile(_compile(pattern).pattern + "/?", re.DOTALL)
+            for path in filter(own.fullmatch, self._paths[first:end]):
+                if matches(path) or matches(path.removesuffix("/")):
                     yield path
                     break
 

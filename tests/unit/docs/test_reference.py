@@ -93,6 +93,10 @@ def test_every_option_of_a_task_has_its_own_row(task):
     assert documented == {"--" + name.replace("_", "-") for name in parameters}
 
 
+def test_the_shell_has_a_flag_for_every_axis():
+    assert set(version_axes()) <= inspect.signature(tasks.shell.body).parameters.keys()
+
+
 @pytest.mark.parametrize("command", ["init", "build"])
 def test_every_option_of_the_wheelkiln_command_has_its_own_row(command):
     argv = [sys.executable, "-m", "wheelkiln", command, "--help"]
