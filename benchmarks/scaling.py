@@ -13,6 +13,7 @@ from .planning import commit_all, make_folders, median_seconds
 _PLAN = [sys.executable, "-m", "invoke", "plan"]
 _SCALES = (1, 3, 10)
 _ROUNDS = 3
+_PYTHONS = json.dumps([f"3.{minor}" for minor in range(10, 20)])
 
 Commands = tuple[list[str], list[str]]
 """The plain plan, and the plan with the feature whose cost is measured."""
@@ -21,8 +22,9 @@ Commands = tuple[list[str], list[str]]
 def scaling() -> Iterator[Row]:
     cases: list[tuple[str, int, Callable[[Path, int], Commands]]] = [
         ("images, each with 20 changed files elsewhere", 500, _images_and_changes),
-        ("cells with `--github`", 4_000, _cells_for_github),
-        ("cells with a release", 10_000, _cells_with_a_release),
+        ("cells with `--github`", 1_000, _cells_for_github),
+        ("cells with a release", 1_000, _cells_with_a_release),
+        ("cells, each with a builder and a needed wheel", 1_000, _cells_with_links),
     ]
     for label, size, prepare in cases:
         first = 0.0
@@ -65,10 +67,7 @@ def _cells_for_github(project: Path, count: int) -> Commands:
 
 def _cells_with_a_release(project: Path, count: int) -> Commands:
     """The plain plan is that of a copy with no publish table."""
-    plain = project.with_name("plain")
-    plain.mkdir()
-    (plain / "tasks.py").write_text((project / "tasks.py").read_text())
-    (plain / "pyproject.toml").write_text(_wheels(count))
+    plain = _plain_plan(project, _wheels(count))
     table = '[tool.wheelkiln.publish]\nversion-file = "VERSION"\n'
     (project / "pyproject.toml").write_text(_wheels(count) + table)
     (project / ".gitignore").write_text("__pycache__\n")
@@ -77,10 +76,27 @@ def _cells_with_a_release(project: Path, count: int) -> Commands:
         commit_all(project)
     if "run   publish" not in timed(_PLAN, project).output:
         raise SystemExit("no release was planned")
-    return [*_PLAN[:-1], "--search-root", str(plain), "plan", "--all"], _PLAN
+    return plain, _PLAN
 
 
-def _wheels(cells: int) -> str:
-    pythons = json.dumps([f"3.{minor}" for minor in range(10, 20)])
-    tables = (f"wheels.w{n} = {{}}" for n in range(cells // 10))
-    return "\n".join(["[tool.wheelkiln]", f"matrix.python = {pythons}", *tables, ""])
+def _cells_with_links(project: Path, count: int) -> Commands:
+    """Each cell is matched with one of ten images, and with one of another wheel's ten cells."""
+    image = f'images.dev = {{ matrix.python = {_PYTHONS}, tag = "{{python}}" }}\n'
+    tables = _wheels(count - 10, 'builder = "dev", needs = ["core"]') + "wheels.core = {}\n"
+    (project / "pyproject.toml").write_text(tables + image)
+    commit_all(project)
+    return _plain_plan(project, _wheels(count)), [*_PLAN, "--all"]
+
+
+def _plain_plan(project: Path, table: str) -> list[str]:
+    """Return the command that plans everything in a project beside this one, with this table."""
+    plain = project.with_name("plain")
+    plain.mkdir()
+    (plain / "tasks.py").write_text((project / "tasks.py").read_text())
+    (plain / "pyproject.toml").write_text(table)
+    return [*_PLAN[:-1], "--search-root", str(plain), "plan", "--all"]
+
+
+def _wheels(cells: int, keys: str = "") -> str:
+    tables = (f"wheels.w{n} = {{ {keys} }}" for n in range(cells // 10))
+    return "\n".join(["[tool.wheelkiln]", f"matrix.python = {_PYTHONS}", *tables, ""])

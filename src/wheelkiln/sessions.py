@@ -39,10 +39,10 @@ def _session(name: str) -> Callable[[nox.Session], None]:
             with handled_errors(lambda message, _: session.error(message)):
                 # Here too, since a mistake in the options ends the session before `run`.
                 pipeline.discard_last_results(name, Path.cwd())
-                succeeded = pipeline.run(name, Path.cwd(), parser.read(session.posargs))
+                result = pipeline.run(name, Path.cwd(), parser.read(session.posargs))
         finally:
             logging.disable(logging.NOTSET)
-        if not succeeded:
+        if not result.succeeded:
             session.error("not every job passed")
 
     run.__doc__ = f"{SESSIONS[name].help} (options: -- --help)."

@@ -100,7 +100,7 @@ def publish(
             resume=resume and os.path.abspath(resume),
         )
         request = Request(base=base, nightly=nightly, release=options)
-        succeeded = pipeline.run("publish", _root(c), request)
+        succeeded = pipeline.run("publish", _root(c), request).succeeded
     if not succeeded:
         raise Exit(code=1)
 

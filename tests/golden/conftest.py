@@ -1,7 +1,7 @@
-"""What release 001ffb6 printed and wrote, which every later version must match or still open.
+"""What the first release printed and wrote, which every later version must match or still open.
 
-The files in `data/` came from that release and are never regenerated. These tests only run
-`invoke` and `nox`, and import nothing from wheelkiln, so they outlast any change to its modules.
+The files in `data/` came from that release and are never regenerated. JSON is compared as parsed
+data. These tests only run `invoke` and `nox`, so they outlast any change to wheelkiln's modules.
 """
 
 import platform

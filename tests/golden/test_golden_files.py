@@ -37,10 +37,14 @@ NIGHTLY = {
 
 
 def index_files(folder):
-    """Return each file's bytes by its path, less the landing page, whose design may change."""
+    """Return each file's content by its path, less the landing page, whose design may change."""
     files = {str(p.relative_to(folder)): p for p in folder.rglob("*") if p.is_file()}
     assert files.pop("index.html")
-    return {name: path.read_bytes() for name, path in files.items() if name != ".lock"}
+    files.pop(".lock", None)
+    return {
+        name: read_json(path) if path.suffix == ".json" else path.read_bytes()
+        for name, path in files.items()
+    }
 
 
 def test_the_old_manifest_gives_the_old_static_index(tmp_path):

@@ -53,6 +53,7 @@ def engine():
     remove_images()
 
 
+@pytest.mark.second_tier
 def test_reuse_tags_and_the_reports_image_fields(engine, tmp_path):
     project = new_project(tmp_path, FILES)
     commit_all(project.root)

@@ -1,12 +1,19 @@
-"""`invoke plan` gives the same jobs, ids, reasons and GitHub outputs, in the same order."""
+"""`invoke plan` gives the same jobs, ids, reasons and GitHub outputs."""
 
 import json
 import shlex
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from io import StringIO
+from itertools import groupby
 
 import pytest
-from golden import DATA, invoke, new_project
+from golden import DATA, new_project
+from invoke import Collection, Program
 from support import commit_all, git, github_event, write_files
+
+from wheelkiln import tasks
 
 # What planning reads of each port, as the first release had it.
 PORTS = DATA / "ports"
@@ -92,10 +99,13 @@ class Transcript:
         self._add(options, str.splitlines)
 
     def _add(self, options, format_stdout):
-        done = invoke(self.project, "plan", *options)
+        """Run the task in this process, since starting Python would take most of the time."""
+        stdout, stderr = StringIO(), StringIO()
+        with chdir(self.project.root), redirect_stdout(stdout), redirect_stderr(stderr):
+            Program(namespace=Collection(tasks.plan)).run(["invoke", "plan", *options])
         self.lines.append("$ " + shlex.join(["invoke", "plan", *options]))
-        self.lines += format_stdout(done.stdout)
-        self.lines += [f"stderr: {line}" for line in done.stderr.splitlines()]
+        self.lines += format_stdout(stdout.getvalue())
+        self.lines += [f"stderr: {line}" for line in stderr.getvalue().splitlines()]
         self.lines.append("")
 
     def text(self):
@@ -201,9 +211,33 @@ PORT_STEPS = {
 }
 
 
+def parse_line(line):
+    """Return a line's JSON as data, in which the order of ids means nothing, or else the line."""
+    if line.startswith("ticket="):
+        # Only the version that made a ticket reads it, so it may gain fields that are unset.
+        return {key: value for key, value in json.loads(line[7:]).items() if value}
+    if not line.startswith("  {"):
+        return line
+    item = json.loads(line)
+    if "needs" in item:
+        item["needs"].sort()
+    for key in item.keys() & {"job", "takes"}:
+        item[key] = sorted(item[key].strip("{}").split(","))
+    return item
+
+
+def parse_transcript(text):
+    """Return a transcript's lines, with each list of jobs or of matrix entries sorted."""
+    parsed = []
+    for is_item, lines in groupby(text.splitlines(), lambda line: line.startswith(("  {", "run "))):
+        items = list(map(parse_line, lines))
+        parsed += sorted(items, key=partial(json.dumps, sort_keys=True)) if is_item else items
+    return parsed
+
+
 def assert_matches(transcript, name):
     expected = (DATA / f"plans/{name}.txt").read_text()
-    assert transcript.text().splitlines() == expected.splitlines()
+    assert parse_transcript(transcript.text()) == parse_transcript(expected)
 
 
 @pytest.mark.parametrize("port", PORT_STEPS)

@@ -8,7 +8,7 @@ from wheelkiln.config.globs import PathFilter, escape
 from wheelkiln.config.scripts import parse_duration
 from wheelkiln.config.sources import GitRef, parse_source
 from wheelkiln.errors import ConfigError
-from wheelkiln.jobs.example.idle_script import is_idle
+from wheelkiln.jobs.example.interpreter import is_idle
 from wheelkiln.launcher.archs import Arch, choose
 from wheelkiln.launcher.arguments import Command
 from wheelkiln.launcher.depfiles import read_dependencies, write_depfile

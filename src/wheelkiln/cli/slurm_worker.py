@@ -16,7 +16,7 @@ def main(task_file: Path) -> None:
     with handled_errors():
         task = msgspec.json.decode(task_file.read_bytes(), type=WorkerTask)
         try:
-            succeeded = pipeline.run(task.session, Path(task.root), task.request)
+            succeeded = pipeline.run(task.session, Path(task.root), task.request).succeeded
         except KeyboardInterrupt:
             sys.exit("interrupted")
     sys.exit(0 if succeeded else 1)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 from wheelkiln.config.project import Project
@@ -27,33 +28,23 @@ JobsByName = Mapping[tuple[str, str], Sequence[Job]]
 """Jobs by their kind and name."""
 
 
+@dataclass
 class PlanContext:
     """The inputs of one plan."""
 
-    def __init__(
-        self,
-        project: Project,
-        request: Request,
-        change: Change,
-        fields: TemplateFields,
-        *,
-        only_kind: str | None,
-        is_nightly: bool,
-        is_offline: bool = True,
-    ) -> None:
-        self.project = project
-        self.request = request
-        self.change = change
-        self.fields = fields
-        self.only_kind = only_kind
-        """The kind that the session is named after, or None if it runs every kind."""
-        self.is_nightly = is_nightly
-        self.is_offline = is_offline
-        """Whether the plan must be made without asking any server."""
-        self.is_released = False
-        """Whether planning found the current version on the publish targets."""
-        self.warnings: list[str] = []
-        self._cached: dict[object, Any] = {}
+    project: Project
+    request: Request
+    change: Change
+    fields: TemplateFields
+    only_kind: str | None
+    """The kind that the session is named after, or None if it runs every kind."""
+    is_nightly: bool = False
+    is_offline: bool = True
+    """Whether the plan must be made without asking any server."""
+    is_released: bool = False
+    """Whether planning found the current version on the publish targets."""
+    warnings: list[str] = field(default_factory=list)
+    _cached: dict[object, Any] = field(default_factory=dict)
 
     def cached(self, read: Callable[[Project], T]) -> T:
         """Return `read(project)`, computed once however many kinds ask."""
@@ -127,14 +118,9 @@ def unselected(
 ) -> list[Skipped]:
     """Return an entry for each name with no planned job. `defaults` has each one's `default`."""
     names = {job.name for job in planned if job.kind == kind}
+    reasons = {True: "none of its paths changed", False: "built only when named"}
     return [
-        Skipped(
-            kind,
-            name,
-            "none of its paths changed" if is_default else "built only when named",
-            title=name,
-            quiet=quiet,
-        )
+        Skipped(kind, name, reasons[is_default], title=name, quiet=quiet)
         for name, is_default in defaults.items()
         if name not in names
     ]

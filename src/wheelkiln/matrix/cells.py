@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.config.decode import as_list, as_table, as_text, child
@@ -15,20 +15,12 @@ from wheelkiln.model.cell import CPU, PLATFORM_ALIASES, Axis, Cell, this_platfor
 from .expand import Combination, Values, count_cells, expand_with
 
 _CELL_SETTINGS = ("archs", "image")
-
-
-class _Form(NamedTuple):
-    """How an axis's values are written."""
-
-    pattern: str
-    """Its first group is the value."""
-    example: str
-
-
+# Each axis's pattern, whose first group is the value, and an example for messages.
 _FORMS = {
-    "python": _Form(r"(3\.(?:[89]|[1-9]\d)t?)", "'3.12' or '3.14t'; 3.8 is the oldest"),
-    "cuda": _Form(cuda.VERSION_PATTERN, f"'13.0', or '{CPU}' for a cell without CUDA"),
-    "platform": _Form(r"(x86_64|aarch64)", "'x86_64' or 'aarch64'"),
+    "python": (r"(3\.(?:[89]|[1-9]\d)t?)", "'3.12' or '3.14t'; 3.8 is the oldest"),
+    "cuda": (cuda.VERSION_PATTERN, f"'13.0', or '{CPU}' for a cell without CUDA"),
+    "platform": (r"(x86_64|aarch64)", "'x86_64' or 'aarch64'"),
+    **{name: (f.version_pattern, repr(f.example_version)) for name, f in FRAMEWORKS.items()},
 }
 
 
@@ -129,13 +121,8 @@ def _value(key: str, value: object, where: str) -> Any:
         return text
     if key == "cuda" and text.lower() == CPU:
         return CPU
-    framework = FRAMEWORKS.get(key)
-    form = (
-        _Form(framework.version_pattern, repr(framework.example_version))
-        if framework
-        else _FORMS[key]
-    )
-    match = re.fullmatch(form.pattern, PLATFORM_ALIASES.get(text, text), re.ASCII)
+    pattern, example = _FORMS[key]
+    match = re.fullmatch(pattern, PLATFORM_ALIASES.get(text, text), re.ASCII)
     if not match:
-        raise ConfigError(f"{where} can't be {text!r}. Write it like {form.example}.")
+        raise ConfigError(f"{where} can't be {text!r}. Write it like {example}.")
     return match[1]

@@ -18,9 +18,8 @@ from .cells import make_cell
 
 def compat_tables() -> dict[str, CompatTable[Table]]:
     """Return the version data of every axis that has any."""
-    return {name: framework.compat for name, framework in FRAMEWORKS.items()} | {
-        "cuda": cuda.COMPAT
-    }
+    tables = {name: framework.compat for name, framework in FRAMEWORKS.items()}
+    return {**tables, "cuda": cuda.COMPAT}
 
 
 def check_compat_overrides(config: Config) -> None:

@@ -1,9 +1,7 @@
 """Expands a matrix by GitHub's rules for axes, `exclude` and `include`."""
 
 import math
-import operator
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -27,55 +25,19 @@ def expand(
     axes: Mapping[str, Sequence[Any]], exclude: Sequence[Values], include: Sequence[Values]
 ) -> list[Combination]:
     """Return every combination of the axes, with `exclude` and then `include` applied."""
-    grid = _Grid(axes)
-    originals = {point: grid.values_at(point) for point in grid.points({}, _covers)}
-    for rule in exclude:
-        for point in grid.points(rule, _covers):
-            originals.pop(point, None)
+    cells = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    cells = [cell for cell in cells if cell and not any(_covers(rule, cell) for rule in exclude)]
+
     added = []
     for entry in include:
         # An entry extends every combination whose own axes it leaves as they are.
-        extended = [originals[p] for p in grid.points(entry, operator.eq) if p in originals]
-        for values in extended:
-            values.update(entry)
+        own = {axis: value for axis, value in entry.items() if axis in axes}
+        extended = [cell for cell in cells if own.items() <= cell.items()]
+        for cell in extended:
+            cell.update(entry)
         if not extended:
             added.append(Combination(dict(entry), explicit=True))
-    return [*(Combination(values, explicit=False) for values in originals.values()), *added]
-
-
-class _Grid:
-    """The product of the axes. A point holds one position on each axis.
-
-    A rule is looked up axis by axis, so it costs the cells that it matches and not all cells.
-    """
-
-    def __init__(self, axes: Mapping[str, Sequence[Any]]) -> None:
-        self._axes = axes
-        self._positions_of_text: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
-        for axis, values in axes.items():
-            for position, value in enumerate(values):
-                if isinstance(value, str):
-                    self._positions_of_text[axis, value].append(position)
-
-    def values_at(self, point: tuple[int, ...]) -> Values:
-        pairs = zip(self._axes.items(), point, strict=True)
-        return {axis: values[position] for (axis, values), position in pairs}
-
-    def points(self, rule: Values, agrees: Callable[[Any, Any], bool]) -> Iterable[tuple[int, ...]]:
-        """Return the points that agree with the rule on every axis that it names."""
-        if not self._axes:
-            return []
-        return product(*(self._positions(axis, rule, agrees) for axis in self._axes))
-
-    def _positions(
-        self, axis: str, rule: Values, agrees: Callable[[Any, Any], bool]
-    ) -> Sequence[int]:
-        values = self._axes[axis]
-        if axis not in rule:
-            return range(len(values))
-        if isinstance(rule[axis], str):
-            return self._positions_of_text[axis, rule[axis]]
-        return [position for position, value in enumerate(values) if agrees(rule[axis], value)]
+    return [*(Combination(cell, explicit=False) for cell in cells), *added]
 
 
 def _covers(rule: Any, value: Any) -> bool:

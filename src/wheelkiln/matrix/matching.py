@@ -1,79 +1,54 @@
-"""Matches the cells of an image with those of a wheel."""
+"""Matches the cells of an image with those of a wheel, and of one wheel with another's."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterable
+from functools import cache
 
-from wheelkiln.model.cell import docker_platform
+from wheelkiln.model.cell import Cell, docker_platform
 from wheelkiln.model.plan import Job
 
+from .wheel_targets import WheelTarget
 
-class CellMatcher:
-    """Pairs the candidate jobs of images and wheels, once for each image and wheel.
 
-    Two jobs match if they agree on the platform, and to the minor version on every axis that both
-    have. A nested axis counts by its last part: an image's `image.cuda = 13.0.1` matches a
-    wheel's `cuda = 13.0`.
+def image_matches_wheel(image: Job, wheel: Job) -> bool:
+    """Return whether two jobs agree on the platform, and to the minor version on shared axes.
+
+    A nested axis counts by its last part: an image's `image.cuda = 13.0.1` matches a wheel's
+    `cuda = 13.0`.
     """
-
-    def __init__(self) -> None:
-        self._partners: dict[tuple[str, str], dict[str, list[Job]]] = {}
-
-    def partners(self, job: Job, images: Sequence[Job], wheels: Sequence[Job]) -> list[Job]:
-        """Return the wheels that match an image's job, or the images that match a wheel's."""
-        key = (images[0].name, wheels[0].name)
-        if key not in self._partners:
-            partners = self._partners[key] = defaultdict[str, list[Job]](list)
-            for image, wheel in _pairs(images, wheels):
-                partners[image.id].append(wheel)
-                partners[wheel.id].append(image)
-        return self._partners[key][job.id]
+    for key, version in image.cell.items():
+        axis = key.rpartition(".")[2]
+        if axis != "platform" and _minor(version) != _minor(wheel.cell.get(axis, version)):
+            return False
+    platforms = image.placement.platforms
+    return not platforms or docker_platform(wheel.cell["platform"]) in platforms
 
 
-def _pairs(images: Sequence[Job], wheels: Sequence[Job]) -> Iterator[tuple[Job, Job]]:
-    """Yield the matching pairs, ordered by image and then by wheel."""
-    index = _WheelIndex(wheels)
-    for image in images:
-        versions = [
-            (axis, _minor(value))
-            for key, value in image.cell.items()
-            if (axis := key.rpartition(".")[2]) != "platform"
-        ]
-        platforms = image.placement.platforms
-        for wheel in index.find(versions):
-            if not platforms or docker_platform(wheel.cell["platform"]) in platforms:
-                yield image, wheel
+def closest_cells(
+    cell: Cell, targets: Iterable[WheelTarget], *, any_python: bool
+) -> list[WheelTarget]:
+    """Return the targets that agree best with `cell`, on the platform and on the axes of both.
+
+    With `any_python`, another Python's cell will do, as it does for a pure wheel.
+    """
+    by_differences: dict[tuple[bool, ...], dict[str, WheelTarget]] = {}
+    for target in targets:
+        other = target.cell
+        if other.platform != cell.platform or not (any_python or other.python == cell.python):
+            continue
+        pairs = list(zip(_versions(cell), _versions(other), strict=True))
+        if not any(ours and theirs and ours != theirs for ours, theirs in pairs):
+            differences = (other.python != cell.python, *(ours != theirs for ours, theirs in pairs))
+            by_differences.setdefault(differences, {}).setdefault(other.local_version, target)
+    return list(by_differences[min(by_differences)].values()) if by_differences else []
 
 
-class _WheelIndex:
-    """Looks a wheel's cells up by their versions, so that matching is not quadratic."""
-
-    def __init__(self, wheels: Sequence[Job]) -> None:
-        self._wheels = wheels
-        # Cells from `include` may have other axes than the rest.
-        self._by_axes: defaultdict[frozenset[str], list[int]] = defaultdict(list)
-        for position, wheel in enumerate(wheels):
-            self._by_axes[frozenset(wheel.cell)].append(position)
-        self._tables: dict[Hashable, dict[tuple[str, ...], list[int]]] = {}
-
-    def find(self, versions: list[tuple[str, str]]) -> list[Job]:
-        """Return the cells that have each of these minor versions, or lack its axis."""
-        positions = []
-        for own_axes in self._by_axes:
-            shared = [(axis, version) for axis, version in versions if axis in own_axes]
-            table = self._table(own_axes, tuple(axis for axis, _ in shared))
-            positions += table.get(tuple(version for _, version in shared), [])
-        return [self._wheels[position] for position in sorted(positions)]
-
-    def _table(
-        self, own_axes: frozenset[str], axes: tuple[str, ...]
-    ) -> dict[tuple[str, ...], list[int]]:
-        if (own_axes, axes) not in self._tables:
-            table = self._tables[own_axes, axes] = defaultdict[tuple[str, ...], list[int]](list)
-            for position in self._by_axes[own_axes]:
-                cell = self._wheels[position].cell
-                table[tuple(_minor(cell[axis]) for axis in axes)].append(position)
-        return self._tables[own_axes, axes]
+@cache
+def _versions(cell: Cell) -> tuple[str | None, str | None]:
+    """Return a cell's framework with its minor version, and its CUDA."""
+    framework = cell.framework.name + cell.framework.minor if cell.framework else None
+    return framework, cell.to_json().get("cuda")
 
 
+@cache
 def _minor(version: str) -> str:
     return ".".join(version.split(".")[:2])

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.config.accept import if_accepted
 from wheelkiln.config.project import TABLE, Project
 from wheelkiln.config.request import Request
-from wheelkiln.config.schema import Wheel
+from wheelkiln.config.schema import Config, Wheel
 from wheelkiln.config.sources import SourceSpec, parse_source
 from wheelkiln.config.templates import Scope, TemplateFields
 from wheelkiln.config.wheels import find_wheel, wheel_key
@@ -81,6 +81,11 @@ def read_wheel_source(
     return parse_source(text, project.root, where)
 
 
+def matrix_of(config: Config, wheel: Wheel) -> dict[str, Any]:
+    """Return a wheel's own matrix, or else the table's."""
+    return config.matrix if wheel.matrix is None else wheel.matrix
+
+
 def read_wheel_matrix(
     project: Project, request: Request, fields: TemplateFields, name: str
 ) -> WheelMatrix:
@@ -89,10 +94,11 @@ def read_wheel_matrix(
     source = read_wheel_source(project, name, request.source, Scope(fields))
     check_wheel_keys(wheel, wheel_key(name))
     where = f"{TABLE}.matrix" if wheel.matrix is None else f"{wheel_key(name)}.matrix"
-    matrix = config.matrix if wheel.matrix is None else wheel.matrix
+    matrix = matrix_of(config, wheel)
     archs_key = "--archs" if request.archs else f"{wheel_key(name)}.archs"
     listed = request.archs or wheel.archs
     own_archs = None if listed is None else cuda.read_archs(listed, archs_key)
+
     by_file: dict[tuple[str, ...], WheelTarget] = {}
     dropped, warnings = [], []
     for values, explicit in read_matrix(matrix, where, request.axes):
@@ -103,6 +109,7 @@ def read_wheel_matrix(
             frameworks = {axis: values[axis] for axis in FRAMEWORKS if axis in values}
             dropped.append((cell.to_json() | frameworks, impossible))
             continue
+
         chosen = own_archs if request.archs else values.get("archs", own_archs)
         archs = (chosen or cuda.default_archs(cell.cuda)) if cell.cuda else []
         cuda.check_archs(archs, cell.cuda, config, archs_key)
@@ -110,10 +117,10 @@ def read_wheel_matrix(
         image = request.image or configured_image
         builder = "" if request.image else wheel.builder
         target = WheelTarget(name, wheel, source, cell, archs, chosen is None, image, builder)
-        if (image, builder) != (configured_image, wheel.builder):
-            target = target._replace(has_other_image=True)
-        _add_target(by_file, target, where)
+        has_other_image = (image, builder) != (configured_image, wheel.builder)
+        _add_target(by_file, target._replace(has_other_image=has_other_image), where)
         warnings += unknown_version_warnings(cell, config)
+
     if not by_file:
         reasons = "; ".join(dict.fromkeys(reason for _, reason in dropped))
         raise ConfigError(f"{where}: no cell of {name} can be built: {reasons}.")
@@ -125,6 +132,7 @@ def read_wheel_matrix(
         )
     if wheel.merge:
         _check_mergeable([target.cell for target in by_file.values()], wheel_key(name))
+
     siblings = {target.cell for target in by_file.values()}
     if any(values for axis, values in request.axes.items() if axis != "cuda"):
         # The next run may build the cells that the flags left out.

@@ -1,7 +1,7 @@
 """A cell: one combination of Python, framework, CUDA and platform."""
 
 import os
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 Flag = tuple[str, str | bool | None]
 """A command-line option's name and value."""
@@ -10,16 +10,6 @@ CPU = "cpu"
 """The value of the `cuda` axis for a cell that is built without CUDA, beside cells that have it."""
 
 PLATFORM_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
-
-
-# Stored files and plans list the axes in this order. Any other axis comes after these.
-_STORED_ORDER = ("python", "torch", "cuda", "platform")
-
-V = TypeVar("V")
-
-
-def in_stored_order(by_axis: dict[str, V]) -> dict[str, V]:
-    return {axis: by_axis[axis] for axis in _STORED_ORDER if axis in by_axis} | by_axis
 
 
 class Axis(NamedTuple):
@@ -50,7 +40,7 @@ class Cell(NamedTuple):
             values[self.framework.name] = self.framework.version
         if self.cuda or self.is_cpu:
             values["cuda"] = self.cuda or CPU
-        return in_stored_order(values | {"platform": self.platform})
+        return values | {"platform": self.platform}
 
     @property
     def flags(self) -> list[Flag]:

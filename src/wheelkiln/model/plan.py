@@ -64,6 +64,10 @@ class Job(JobInfo, kw_only=True):
     placement: Placement = Placement()
     verifies: str | None = None
     """For a test, the id of the job whose result it tests."""
+    wheel: str | None = None
+    """For a wheel's test, the id of the job that builds its cell. A merged wheel holds that one."""
+    builder: str | None = None
+    """For a wheel, the id of the job that makes the image in which it is built."""
     on_demand: bool = False
     """It runs only if a planned job needs it, or if the job that it verifies is planned."""
 

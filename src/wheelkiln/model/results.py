@@ -1,5 +1,7 @@
 """What came of each job, and the format of `report.json`."""
 
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -86,6 +88,20 @@ class JobRecord(JobInfo, kw_only=True):
 class JobResult(NamedTuple):
     job: Job
     record: JobRecord
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """What came of a session."""
+
+    jobs: list[JobResult]
+    wheels: dict[str, Path]
+    """The wheel that each job built or found up to date, by the job's id."""
+
+    @property
+    def succeeded(self) -> bool:
+        """Whether every job passed or was skipped."""
+        return all(record.is_ok for _, record in self.jobs)
 
 
 class Report(Document):

@@ -1,4 +1,4 @@
-"""The files that describe a run: its logs, `report.json` and `trace.json`."""
+"""The files that describe a run: its logs and its reports."""
 
 import os
 import shutil
@@ -7,17 +7,38 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from wheelkiln.launcher.api import Lock
+from wheelkiln.model.plan import Skipped
 from wheelkiln.model.results import JobRecord, JobResult, Report
-from wheelkiln.system.files import write_json, write_text
+from wheelkiln.system.files import write_bytes, write_json, write_text
 from wheelkiln.system.formats import save_document
 from wheelkiln.system.units import printable
+
+from .markdown import summary_of
 
 _RUNS_KEPT = 10
 _TAIL_BYTES = 1 << 15
 _REPORTS = ("report.json", "junit.xml", "summary.md", "trace.json")
 _LOCK_FILE = ".lock"
+_JUNIT_TAGS = {"failed": "failure", "timeout": "failure", "blocked": "error", "skipped": "skipped"}
+_JUNIT_COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
+Spans = Mapping[str, Sequence[Mapping[str, Any]]]
+"""The phases and compiler steps of jobs, by each job's title."""
+
+
+def write_reports(
+    root: Path, output: Path, results: Sequence[JobResult], skipped: Sequence[Skipped], spans: Spans
+) -> None:
+    """Write a run's reports into the folder `output`."""
+    # Another run may have left its reports meanwhile, and a write may fail.
+    remove_reports(output)
+    save_document(output / "report.json", Report([record for _, record in results]))
+    write_text(output / "junit.xml", _junit(root, results))
+    write_bytes(output / "summary.md", summary_of(results, skipped))
+    write_json(output / "trace.json", {"traceEvents": _trace_events(spans)})
 
 
 def remove_reports(output: Path) -> None:
@@ -67,13 +88,41 @@ def log_tail(root: Path, record: JobRecord) -> str:
     return ""
 
 
-def write_report(output: Path, results: Sequence[JobResult]) -> None:
-    """Write `report.json`."""
-    save_document(output / "report.json", Report([result.record for result in results]))
+def _junit(root: Path, results: Sequence[JobResult]) -> str:
+    """Return `junit.xml`: a suite for each kind of job, and a case for each job."""
+    suites = Element("testsuites", name="wheelkiln")
+    kinds = dict.fromkeys(job.kind for job, _ in results)
+    by_kind = {kind: SubElement(suites, "testsuite", name=kind) for kind in kinds}
+    for job, record in results:
+        by_kind[job.kind].append(_junit_case(root, job.title, record))
+
+    for group in (suites, *suites):
+        cases = list(group.iter("testcase"))
+        group.set("tests", str(len(cases)))
+        group.set("time", f"{sum(float(case.attrib['time']) for case in cases):.3f}")
+        for attribute, tag in _JUNIT_COUNTS.items():
+            group.set(attribute, str(len(list(group.iter(tag)))))
+    indent(suites)
+    return tostring(suites, "unicode") + "\n"
 
 
-def write_trace(output: Path, spans_by_job: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
-    """Write `trace.json` in Chrome's trace event format, which Perfetto opens.
+def _junit_case(root: Path, title: str, record: JobRecord) -> Element:
+    # `printable` also keeps out the characters that XML can't hold.
+    name, detail = printable(title), printable(record.detail.expandtabs(4))
+    case = Element("testcase", classname=record.kind, name=name, time=f"{record.seconds:.3f}")
+    SubElement(SubElement(case, "properties"), "property", name="gpus", value=str(record.gpus))
+    # `flakyFailure` is Maven Surefire's, which most readers know.
+    if tag := "flakyFailure" if record.flaky else _JUNIT_TAGS.get(record.status):
+        result = SubElement(case, tag, message=detail.partition("\n")[0])
+        if tag != "skipped":
+            result.set("type", record.status)
+            result.text = detail
+            SubElement(case, "system-out").text = log_tail(root, record)
+    return case
+
+
+def _trace_events(spans_by_job: Spans) -> list[dict[str, object]]:
+    """Return the spans in Chrome's trace event format, which Perfetto opens.
 
     Each job is shown as a process, and its parallel compiler steps as threads.
     """
@@ -104,4 +153,4 @@ def write_trace(output: Path, spans_by_job: Mapping[str, Sequence[Mapping[str, A
                     "args": {"peak_bytes": span["peak"]} if "peak" in span else {},
                 }
             )
-    write_json(output / "trace.json", {"traceEvents": events})
+    return events

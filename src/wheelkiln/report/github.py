@@ -1,8 +1,8 @@
 """On GitHub Actions: the step summary, annotations, and the logs of what failed."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from wheelkiln.model.plan import Skipped
@@ -15,20 +15,6 @@ from .markdown import summary_of
 
 # GitHub drops a summary of over 1 MiB whole.
 _SUMMARY_BYTES = 900_000
-
-
-@contextmanager
-def _commands_paused() -> Iterator[None]:
-    """Keep GitHub's runner from obeying workflow commands printed in the `with` block.
-
-    The runner obeys any line like `::add-mask::`, and a log holds the output of users' scripts.
-    """
-    token = os.urandom(16).hex()
-    print(f"::stop-commands::{token}", flush=True)
-    try:
-        yield
-    finally:
-        print(f"::{token}::", flush=True)
 
 
 def report_to_github(root: Path, results: Sequence[JobResult], skipped: Sequence[Skipped]) -> None:
@@ -58,8 +44,10 @@ def _annotate(root: Path, title: str, record: JobRecord) -> None:
     notes = [("warning", warning) for warning in record.warnings]
     if record.status in FAILURES:
         print(f"::group::{_escape(title)}: the end of its log")
-        with _commands_paused():
-            print(log_tail(root, record))
+        # The runner obeys any line like `::add-mask::`, and a log holds users' scripts' output.
+        # https://docs.github.com/en/actions/using-workflows/workflow-commands-for-github-actions
+        token = os.urandom(16).hex()
+        print(f"::stop-commands::{token}\n{log_tail(root, record)}\n::{token}::")
         print("::endgroup::")
         notes.append(("error", record.detail))
     elif record.flaky or (record.status == "skipped" and not record.up_to_date):

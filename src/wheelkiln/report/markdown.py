@@ -5,11 +5,10 @@ import sys
 from collections.abc import Sequence
 
 from wheelkiln.model.plan import Skipped
-from wheelkiln.model.results import FAILURES, JobRecord, JobResult
-from wheelkiln.system.units import duration, printable
+from wheelkiln.model.results import FAILURES, JobResult
+from wheelkiln.system.units import duration, printable, size
 
-from .images import HEADINGS, image_rows
-
+IMAGE_HEADINGS = ("Image", "Tag", "Digest", "Size", "Status", "Tests")
 _CELL_LENGTH = 300
 
 
@@ -18,22 +17,31 @@ def summary_of(
 ) -> bytes:
     """Return the summary, cut to about `room` bytes."""
     # Failures come first, so that they are never among what is cut.
-    rows = [
-        (
-            job.title,
-            record.shown_status,
-            duration(record.seconds),
-            str(record.gpus),
-            _detail(record),
-        )
-        for job, record in sorted(results, key=lambda result: result.record.status not in FAILURES)
-    ]
+    rows = []
+    for job, record in sorted(results, key=lambda result: result.record.status not in FAILURES):
+        detail = "; ".join([record.detail.partition("\n")[0], *record.warnings])
+        time = duration(record.seconds)
+        rows.append((job.title, record.shown_status, time, str(record.gpus), detail))
     rows += [(entry.title, "not selected", "", "", entry.reason) for entry in skipped]
+
     text = b"### wheelkiln\n\n"
     if not results:
         text += b"No job was selected.\n\n"
     text += _table(("Job", "Status", "Time", "GPUs", "Detail"), rows, room - len(text))
-    return text + _table(HEADINGS, image_rows(results), room - len(text))
+    return text + _table(IMAGE_HEADINGS, image_rows(results), room - len(text))
+
+
+def image_rows(results: Sequence[JobResult]) -> list[list[str]]:
+    """Return a row for each job that makes an image, with the status of that image's test."""
+    tests = {job.verifies: record.shown_status for job, record in results if job.verifies}
+    rows = []
+    for job, record in results:
+        if job.tags and not job.verifies:
+            image = record.image
+            stored = [image.digest or "not pushed", size(image.size)] if image else ["", ""]
+            status = "reused" if record.up_to_date else record.status
+            rows.append([job.name, job.tags[0], *stored, status, tests.get(job.id, "none")])
+    return rows
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]], room: int) -> bytes:
@@ -46,10 +54,6 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[str]], room: int) ->
             break
         text += f"| {' | '.join(map(_as_markdown, row))} |\n".encode()
     return bytes(text + b"\n")
-
-
-def _detail(record: JobRecord) -> str:
-    return "; ".join([record.detail.partition("\n")[0], *record.warnings])
 
 
 def _as_markdown(text: str) -> str:

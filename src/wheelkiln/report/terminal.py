@@ -19,7 +19,7 @@ from wheelkiln.model.results import FAILURES, JobRecord, JobResult
 from wheelkiln.system.console import safe_text
 from wheelkiln.system.units import counted, duration, printable
 
-from .images import HEADINGS, image_rows
+from .markdown import IMAGE_HEADINGS, image_rows
 
 _STYLES = {"passed": "green", "skipped": "yellow", "flaky": "yellow", "blocked": "red"}
 _STYLES |= dict.fromkeys(FAILURES, "bold red")
@@ -56,12 +56,10 @@ class Terminal:
 
     def __init__(self, *, stderr: bool = False) -> None:
         self._console = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
-        live = self._console.is_terminal and not self._console.is_dumb_terminal
-        self._live = (
-            Live(console=self._console, transient=True, auto_refresh=False)
-            if live and not os.environ.get("CI")
-            else None
-        )
+        can_redraw = self._console.is_terminal and not self._console.is_dumb_terminal
+        self._live: Live | None = None
+        if can_redraw and not os.environ.get("CI"):
+            self._live = Live(console=self._console, transient=True, auto_refresh=False)
         self._last_lines: dict[str, tuple[Progress, float]] = {}
         self._printed: set[str] = set()
         self._printing = threading.Lock()
@@ -107,9 +105,8 @@ class Terminal:
         for job in running:
             if self._needs_new_line(job):
                 self._last_lines[job.title] = job, time.monotonic()
-                self.say(
-                    f"{job.title}: {', '.join(filter(None, (job.phase, job.files, job.time_left)))}"
-                )
+                parts = filter(None, (job.phase, job.files, job.time_left))
+                self.say(f"{job.title}: {', '.join(parts)}")
 
     def finished(self, result: JobResult) -> None:
         """Print one line for a job that has just ended."""
@@ -125,15 +122,13 @@ class Terminal:
         rows = [["job", "status", "time", "GPUs", "cache hits"]]
         for job, record in results:
             gpus = str(record.gpus) if record.attempts else ""
-            rows.append(
-                [job.title, record.shown_status, duration(record.seconds), gpus, _hits(record)]
-            )
-        for column in (4, 3):
-            if not any(row[column] for row in rows[1:]):
-                rows = [row[:column] + row[column + 1 :] for row in rows]
-        self._table(rows)
+            took = duration(record.seconds)
+            rows.append([job.title, record.shown_status, took, gpus, _hits(record)])
+        filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
+        self._table(list(zip(*filled, strict=True)))
         if images := image_rows(results):
-            self._table([[heading.lower() for heading in HEADINGS], *images])
+            self._table([[heading.lower() for heading in IMAGE_HEADINGS], *images])
+
         for job, record in results:
             if record.status in FAILURES:
                 self.say(f"\n{job.title} failed:", _STYLES["failed"])

@@ -94,6 +94,7 @@ class Buildx:
         if recipe.network:
             argv.append(f"--network={recipe.network}")
         argv += [f"--build-arg={name}={value}" for name, value in recipe.arguments.items()]
+
         for id, variable in recipe.secrets.items():
             file = Path(variable.removeprefix("file:")).expanduser()
             if variable.startswith("file:") and file.is_file():
@@ -104,6 +105,7 @@ class Buildx:
                 argv.append(f"--secret=id={id},env={variable}")
             else:
                 on_missing_secret(f"{variable} is missing, so the build gets no secret {id}.")
+
         while not self._build_slots.acquire(timeout=0.2):
             process.check_cancelled()
         try:
@@ -128,9 +130,8 @@ class Buildx:
         A single source keeps its digest, and several become a manifest list.
         """
         argv = [*self._programs(log)[1], "imagetools", "create", "--prefer-index=false"]
-        _run_with_retries(
-            [*argv, *(f"--tag={tag}" for tag in tags), *sources], log, f"pushing {tags[0]}"
-        )
+        argv += [f"--tag={tag}" for tag in tags]
+        _run_with_retries([*argv, *sources], log, f"pushing {tags[0]}")
 
     def remote(self, name: str, log: Log, *, patient: bool = True) -> RegistryImage | None:
         """Return an image in a registry, or None if it is missing. Retry only if `patient`."""
@@ -147,11 +148,9 @@ class Buildx:
     def compressed_size(self, repository: str, digest: str, log: Log) -> int:
         """Return an image's size in the registry or, for a manifest list, its largest image's."""
         manifest = self._inspect(f"{repository}@{digest}", "--raw", log) or {}
-        parts = [
-            self.compressed_size(repository, m["digest"], log)
-            for m in manifest.get("manifests", [])
-        ]
-        return max([*parts, sum(int(layer["size"]) for layer in manifest.get("layers", []))])
+        if parts := manifest.get("manifests"):
+            return max(self.compressed_size(repository, part["digest"], log) for part in parts)
+        return sum(int(layer["size"]) for layer in manifest.get("layers", []))
 
     def _inspect(self, name: str, form: str, log: Log, retries: int = _RETRIES) -> Any:
         """Return what the registry says about an image, or None if it has no such image."""

@@ -18,6 +18,8 @@ from support import (
     write_files,
 )
 
+pytestmark = pytest.mark.second_tier
+
 CONFIG = """
 ClusterName=tests
 SlurmctldHost={host}(127.0.0.1)

@@ -7,6 +7,8 @@ import pytest
 from indexes import Relay
 from support import docker, git, github_event
 
+pytestmark = pytest.mark.second_tier
+
 CHILD = "ARG BASE_IMAGE\nFROM $BASE_IMAGE\nCOPY {0} /{0}\n"
 GRAPH = """
 [tool.wheelkiln.images.root]

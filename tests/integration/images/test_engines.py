@@ -92,6 +92,7 @@ def test_a_failed_pull_never_silently_gives_a_release(project, engine, monkeypat
         )
 
 
+@pytest.mark.second_tier
 def test_a_digest_from_the_containerd_store_may_be_in_no_registry(images, registry, engine):
     docker("tag", "wheelkiln-test-shell", base := f"{registry.host}/base:1")
     described = json.loads(docker("image", "inspect", base))

@@ -1,7 +1,10 @@
 """An image is built from its inputs, and leaves only through the gate."""
 
+import pytest
 from pure_release import BACKEND, BUILD_SYSTEM
 from support import docker, git
+
+pytestmark = pytest.mark.second_tier
 
 TABLE = """
     [tool.wheelkiln.images.a]

@@ -8,6 +8,8 @@ import pytest
 from action_runner import run_step
 from support import git, github_event
 
+pytestmark = pytest.mark.second_tier
+
 PASSWORD = "only-for-tests"
 SPLIT = """
 [tool.wheelkiln.ci]

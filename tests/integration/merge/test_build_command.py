@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tarfile
+from pathlib import Path
 
 import pytest
 from merged_project import FILES, SETUP_PY, User
@@ -70,6 +71,15 @@ def test_it_builds_for_the_users_own_torch_and_installs_nothing_else(user, index
 
     output = build("tiny==1.0")
     assert "is up to date" in output and "To install it: uv pip install --python" in output
+
+
+def test_it_finds_its_wheel_when_a_secret_holds_the_packages_name(user, monkeypatch):
+    """Messages hide that name, so the wheel can't be read from one."""
+    table = '[project]\nname = "tiktok3n"\nversion = "1.0"\n'
+    write_files(Path("ops"), {"pyproject.toml": table, "tiktok3n/__init__.py": ""})
+    monkeypatch.setenv("TOKENIZER", "tiktok3n")
+    build("./ops", "--cuda", "cpu", "--install")
+    assert user.run("import tiktok3n; print(tiktok3n.__name__)") == "tiktok3n"
 
 
 def test_it_goes_on_after_ctrl_c(user, index, tmp_path):

@@ -37,7 +37,8 @@ class ListingKind(JobKind):
     @contextmanager
     def runner(self, run_context):
         def run(job_context):
-            entry = run_context.wheels[job_context.job.needs[0]]
+            [wheel_id] = job_context.job.needs
+            entry = run_context.wheels[wheel_id]
             with zipfile.ZipFile(run_context.wheelhouse.folder / entry.file) as wheel:
                 return Outcome("passed", " ".join(wheel.namelist()))
 

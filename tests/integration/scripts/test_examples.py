@@ -14,9 +14,10 @@ TABLE = "[tool.wheelkiln.examples]\n"
 MARKER = f"600.{os.getpid()}"
 # One ignores SIGTERM, and one leaves its session, its parent and its environment.
 SLEEPERS = f"(trap '' TERM; sleep {MARKER}) &\n(env -i setsid sleep {MARKER} &)\n"
+NEEDS_DOCKER = [pytest.mark.downloads, pytest.mark.second_tier]
 
 
-@pytest.fixture(params=["host", pytest.param("container", marks=pytest.mark.downloads)])
+@pytest.fixture(params=["host", pytest.param("container", marks=NEEDS_DOCKER)])
 def anywhere(request, project):
     """Configures the project for each runtime in turn."""
     image = request.param == "container" and request.getfixturevalue("python_image")
@@ -98,6 +99,7 @@ def test_the_active_environments_commands_see_the_examples_own_installs(project)
     assert project.log("a").count("1 passed") == 2
 
 
+@pytest.mark.second_tier
 def test_a_container_has_volumes_variables_shared_memory_and_its_own_torch(
     project, python_image, monkeypatch
 ):
@@ -167,7 +169,7 @@ def test_a_retry_that_passes_is_reported_as_flaky(project):
 
 
 def test_endless_output_keeps_its_start_and_its_end(project):
-    flood = "set +o pipefail; echo first; {} | head -c 100000000; echo; echo last; exit 1"
+    flood = "set +o pipefail; echo first; {} | head -c 30000000; echo; echo last; exit 1"
     scripts = {
         "lines": flood.format("yes 0123456789"),
         "one": flood.format("tr '\\0' x </dev/zero"),

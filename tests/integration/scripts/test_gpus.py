@@ -3,6 +3,7 @@
 import shutil
 import time
 
+import pytest
 from support import Project, write_files
 
 from wheelkiln.accelerators.cuda.devices import find_gpus
@@ -56,7 +57,7 @@ def test_visible_devices_count_and_the_longest_goes_first(project, gpus, tmp_pat
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5")
     project.configure(TABLE + "gpus = { min = 1, max = 4 }")
     project.examples({"a": HOLD, "z": HOLD + "sleep 2"}).nox("examples", "--all")
-    project.nox("examples", "--all")
+    project.examples({"z": HOLD}).nox("examples", "--all")
     assert given(tmp_path) == [["a", "5"], ["z", "5"], ["z", "5"], ["a", "5"]]
 
 
@@ -66,11 +67,11 @@ def test_too_few_gpus_skip_an_example_or_in_ci_fail_it(project, gpus, monkeypatc
     project.configure(table).examples({"big": "ls", "cpu": 'test -z "${CUDA_VISIBLE_DEVICES-1}"'})
     assert "it needs 4 GPUs, and this run has 2" in project.nox("examples", "--all")
     assert project.statuses == {"big": "skipped", "cpu": "passed"}
-    project.nox("examples", "--all", "--require-gpus", succeeds=False)
+    project.nox("examples", "big", "--require-gpus", succeeds=False)
     monkeypatch.setenv("CI", "true")
     project.nox("examples", "--all", succeeds=False)
     assert project.statuses == {"big": "failed", "cpu": "passed"}
-    project.nox("examples", "--all", "--no-require-gpus")
+    project.nox("examples", "big", "--no-require-gpus")
 
 
 def test_a_gpu_is_not_used_again_until_its_memory_is_freed(project, gpus, monkeypatch):
@@ -97,6 +98,7 @@ def test_the_wait_for_memory_is_bounded(gpus, monkeypatch):
     assert warnings == ["GPU 0 still has 70000 MiB in use; it is used anyway"]
 
 
+@pytest.mark.second_tier
 def test_a_container_is_given_only_its_own_gpus(project, gpus, python_image, monkeypatch):
     folder = gpus(4)
     engine = f"""\

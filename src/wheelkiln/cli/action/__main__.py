@@ -92,14 +92,14 @@ def _build(project: Project, secrets: GivenSecrets, part: Distribution, deadline
     secrets.check_none_is_missing(project.config)
     secrets.export_for_builds(project.config)
     with registry_logins(project.config, secrets):
-        return pipeline.run("ci", project.root, request)
+        return pipeline.run("ci", project.root, request).succeeded
 
 
 def _gather(project: Project, secrets: GivenSecrets, part: ReleasePart) -> bool:
     secrets.export_job_token(project.config)
     distribution = Distribution(gather=True, ticket=read_ticket())
     request = Request(distribution=distribution, release=ReleaseOptions(part=part))
-    return pipeline.run("ci", project.root, request)
+    return pipeline.run("ci", project.root, request).succeeded
 
 
 _STEPS: dict[str, Callable[[Project, GivenSecrets], bool]] = {

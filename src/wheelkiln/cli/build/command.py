@@ -13,9 +13,9 @@ from packaging.version import Version
 from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.devices import capabilities, find_gpus
 from wheelkiln.accelerators.cuda.scripts.driver import driver_cuda
-from wheelkiln.cli.options import session_parser
+from wheelkiln.cli.options import parse_cores
 from wheelkiln.config.project import Project, project_of_one_wheel
-from wheelkiln.config.request import ActiveEnvironment, Request
+from wheelkiln.config.request import ActiveEnvironment, Request, RunOptions
 from wheelkiln.config.sources import parse_source
 from wheelkiln.environments.installed_framework import can_be_copied
 from wheelkiln.errors import ConfigError
@@ -25,17 +25,13 @@ from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.launcher.api import Arch
 from wheelkiln.matrix.cells import read_matrix
 from wheelkiln.model.cell import CPU, this_platform
-from wheelkiln.model.results import Report
 from wheelkiln.report.terminal import Terminal
 from wheelkiln.run import pipeline
 from wheelkiln.runtime.host import Host
 from wheelkiln.sources.resolve import Source, Sources
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import Cache
-from wheelkiln.system.files import OUTPUT_FOLDER
-from wheelkiln.system.formats import load_document
 from wheelkiln.system.log import Log
-from wheelkiln.wheels.wheelhouse import Wheelhouse
 
 from .environment import UserEnvironment
 from .package import imports_when_built, named_frameworks, read_spec
@@ -86,10 +82,13 @@ class _Build:
             project, request = self._plan()
         if options.dry_run:
             return 0
+
         pipeline.discard_last_results("wheels", self._root)
-        if not pipeline.run_project("wheels", project, request):
+        result = pipeline.run_project("wheels", project, request)
+        if not result.succeeded:
             return 1
-        wheel = self._built_wheel()
+
+        [wheel] = result.wheels.values()
         shown = os.path.relpath(wheel)
         if options.install:
             environment.install(wheel)
@@ -107,12 +106,13 @@ class _Build:
         """Return the configuration and the request of the one cell, and say what that is."""
         options, host, say = self._options, self._host, self._terminal.say
         installation = self._environment.installation
-        request = session_parser("wheels").read(["--jobs", options.jobs] if options.jobs else [])
+        request = Request(run=RunOptions(jobs=parse_cores(options.jobs) if options.jobs else None))
         name, table = read_spec(options.spec, self._root, host.indexes)
         sources = Sources(host.cache, host.indexes, self._root)
         source = sources.get(parse_source(table["source"], self._root, "SPEC"), host.log)
         framework = self._choose_framework(name, source)
         version = self._choose_cuda(framework)
+
         matrix = {"python": [self._environment.python], "cuda": [version]}
         compat: dict[str, Any] = {}
         built_for = [f"Python {installation.version}"]
@@ -126,6 +126,7 @@ class _Build:
         built_for.append("no CUDA" if version == CPU else f"CUDA {version}")
         project = project_of_one_wheel(self._root, name, table | {"matrix": matrix}, compat)
         say(f"Building {table['source']} for {installation.prefix}: {', '.join(built_for)}")
+
         if version != CPU:
             archs, why = self._choose_archs(project, version)
             request.archs = list(map(str, archs))
@@ -182,11 +183,3 @@ class _Build:
                 cuda.check_archs(archs, version, project.config, where)
                 return archs, f"from {where}"
         return cuda.default_archs(version), "no GPU was found; --archs names fewer"
-
-    def _built_wheel(self) -> Path:
-        """Return the wheel that the run has just built, or found up to date."""
-        report = load_document(self._root / OUTPUT_FOLDER / "report.json", Report, "Run again.")
-        [job], wheelhouse = report.jobs, Wheelhouse(self._root)
-        own = (e for e in wheelhouse.complete_entries() if (e.name, e.cell) == (job.name, job.cell))
-        # The cell may have older wheels, of other versions of the package.
-        return wheelhouse.folder / next(entry.file for entry in own if entry.file in job.detail)

@@ -1,4 +1,4 @@
-"""Reads a script's `#!` line, to run the script as that line asks."""
+"""Reads a `test_ci.sh`: the program that its `#!` line names, and whether it tests anything."""
 
 import os
 import re
@@ -15,6 +15,15 @@ _SHELL_CALL = re.compile(rf"(?<!\S)(?:[^\s=]*/)?(?P<name>{_SHELL.pattern})(?!\S)
 _PYTHON = re.compile(r"python[\d.]*t?")
 # `env -S` only splits its argument into words, unless that holds escapes or variables.
 _PLAIN_SPLIT = re.compile(r"^(?:-S|--split-string=?)(?=[^$\\]*$)")
+
+_QUOTED_OR_COMMENT = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#[^\n]*""", re.DOTALL)
+_SUBSTITUTION = re.compile(r"\$\((?!dirname|pwd|realpath)|`")
+_SEPARATOR = re.compile(r"[\n;|]|(?<![<>])&")
+_TESTS_NOTHING = re.compile(
+    r"(?:\w+=\S*(?: |$))*"
+    r"(?:(?:echo|printf|set|export|unset|cd|pwd|sleep|true|:|exit(?: 0)?$"
+    r"|(?:uv |python[\d.]* -m )?pip[\d.]*(?: -\S+)* (?:un)?install)(?: .*)?)?"
+)
 
 
 class ScriptInterpreter(NamedTuple):
@@ -79,3 +88,20 @@ def read_interpreter(script: str, name: str) -> ScriptInterpreter:
         return ScriptInterpreter(program, tuple(shlex.split(re.sub(r"(?:^|\s)#.*", "", rest))))
     except ValueError as error:
         raise WheelkilnError(f"{name}: its #! line can't be read ({error}). Correct it.") from None
+
+
+def is_idle(script: str) -> bool:
+    """Return whether every command of a shell script only prints, sets something or installs."""
+    for command in _SEPARATOR.split(_QUOTED_OR_COMMENT.sub(_blank, script)):
+        words = " ".join(command.split())
+        if _SUBSTITUTION.search(words) or not _TESTS_NOTHING.fullmatch(words):
+            return False
+    return True
+
+
+def _blank(match: re.Match[str]) -> str:
+    """Return a placeholder for a comment or a quoted word. A substitution stays visible as "`"."""
+    text = match[0]
+    if text[0] == "#" or text == "\\\n":
+        return " "
+    return "`" if text[0] == '"' and _SUBSTITUTION.search(text) else "_"

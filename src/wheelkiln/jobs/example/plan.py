@@ -17,12 +17,10 @@ from wheelkiln.errors import ConfigError, suggest
 from wheelkiln.jobs.base import ASKED_FOR, JobKind, PlanContext
 from wheelkiln.jobs.selection import Selection
 from wheelkiln.matrix.cells import cell_title
-from wheelkiln.matrix.places import examples_place
+from wheelkiln.matrix.places import Place, examples_place
 from wheelkiln.model.plan import Job, Placement, Skipped
 from wheelkiln.repo.change import Change
 from wheelkiln.repo.examples import EXAMPLE_SCRIPT, find_examples, why_no_root
-
-from .example import Example
 
 if TYPE_CHECKING:
     from wheelkiln.jobs.job_context import JobRunner
@@ -40,45 +38,45 @@ class ExampleKind(JobKind):
 
     def __init__(self, context: PlanContext) -> None:
         super().__init__(context)
-        self._examples: dict[str, Example] = {}
-        """The selected ones, by job id."""
+        self._settings: dict[str, ScriptSettings] = {}
+        self._place = Place(None, None)
         self._skipped: list[Skipped] = []
-        self._warnings: list[str] = []
         self._ext_reason: str | None = None
 
     def select(self, selection: Selection) -> None:
         context = self.context
-        config, root = context.project.config, examples_root(context.project.config)
-        names = context.cached(find_examples)
-        settings = {name: _settings(config, name) for name in [*names, *config.examples.overrides]}
+        config, names = context.project.config, context.cached(find_examples)
+        for name in [*names, *config.examples.overrides]:
+            self._settings[name] = _settings(config, name)
         self._check_table(names)
+        if names:
+            self._place = examples_place(config, context.request)
+
         self._ext_reason = selection.reason("ext", "ext")
-        place = examples_place(config, context.request) if names else None
         for name, reason in sorted(self._reasons(names).items()):
-            if withheld := context.change.withholds(settings[name].gpus):
+            if withheld := context.change.withholds(self._settings[name].gpus):
                 self._skipped.append(Skipped(self.name, name, withheld, title=name))
-            elif place:
-                self._examples[_id(name)] = Example(name, root + name, settings[name], place)
+            else:
                 selection.select(self.name, name, reason)
 
     def require(self, selection: Selection) -> None:
-        if self._examples and self.context.project.config.ext:
+        if selection.selected(self.name) and self.context.project.config.ext:
             selection.require("ext", "ext", self._ext_reason or "the examples need it")
 
     def candidates(self, selection: Selection, earlier: Sequence[Job]) -> list[Job]:
-        self.context.warnings += self._warnings
+        cell = self._place.cell_json()
         return [
             Job(
-                id=id,
+                id=_id(name),
                 kind=self.name,
-                name=example.name,
-                cell=example.place.cell_json(),
+                name=name,
+                cell=cell,
                 needs=["ext"] if self.context.project.config.ext else [],
-                reason=selection.selected(self.name)[example.name],
-                title=cell_title(example.name, example.place.cell_json()),
-                placement=Placement(example.settings.gpus, example.settings.longest),
+                reason=reason,
+                title=cell_title(name, cell),
+                placement=Placement(self._settings[name].gpus, self._settings[name].longest),
             )
-            for id, example in self._examples.items()
+            for name, reason in selection.selected(self.name).items()
         ]
 
     def skipped(self, planned: Sequence[Job]) -> list[Skipped]:
@@ -88,7 +86,7 @@ class ExampleKind(JobKind):
     def runner(self, run_context: "RunContext") -> Iterator["JobRunner"]:
         from .run import run_example
 
-        yield partial(run_example, run_context, self._examples)
+        yield partial(run_example, run_context, self._place, self._settings)
 
     def _check_table(self, names: list[str]) -> None:
         """Refuse a missing root folder, and overrides for no example."""
@@ -100,9 +98,8 @@ class ExampleKind(JobKind):
             if name not in names:
                 key = child(f"{_WHERE}.overrides", name)
                 problem = f"{key} has no effect: {_no_such_example(name, names)}"
-                self._warnings.append(
-                    if_accepted(project.config, "unused-key", problem, ConfigError)
-                )
+                warning = if_accepted(project.config, "unused-key", problem, ConfigError)
+                self.context.warnings.append(warning)
 
     def _reasons(self, names: list[str]) -> dict[str, str]:
         """Return why each selected example is selected."""
@@ -129,6 +126,7 @@ def _changed_examples(
     for name in names:
         for folder in _parents(name):
             below.setdefault(folder, []).append(name)
+
     # One path for each folder will do.
     paths = {
         path[len(root) :].rpartition("/")[0]: path.rstrip("/")
@@ -145,6 +143,7 @@ def _changed_examples(
             from_above |= dict.fromkeys(below[folder], f"{path} changed")
         elif folder and (project.root / root / folder).is_dir():
             without_script.append(folder)
+
     edited = {name: why for name in names if (why := _why_edited(change, name))}
     return edited | from_above | own, without_script
 
@@ -188,12 +187,8 @@ def _resolve_name(asked: str, root: str, names: list[str]) -> str:
 
 
 def _no_such_example(name: str, names: list[str]) -> str:
-    fix = (
-        suggest(name, names)
-        if names
-        else f"No folder below {_WHERE}.root holds a {EXAMPLE_SCRIPT}."
-    )
-    return f"no example is named {name!r}. {fix}"
+    none_at_all = f"No folder below {_WHERE}.root holds a {EXAMPLE_SCRIPT}."
+    return f"no example is named {name!r}. {suggest(name, names) if names else none_at_all}"
 
 
 def _id(name: str) -> str:

@@ -4,53 +4,54 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from wheelkiln.commands.script_files import check_script_files
+from wheelkiln.config.project import examples_root
 from wheelkiln.config.request import repeat_command
+from wheelkiln.config.scripts import ScriptSettings
 from wheelkiln.environments.installation import REDIRECTING_VARIABLES, add_layer
 from wheelkiln.jobs.job_context import JobContext
 from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.jobs.user_script import ScriptCommand, run_script
+from wheelkiln.matrix.places import Place
 from wheelkiln.model.results import Outcome
 from wheelkiln.repo.examples import EXAMPLE_SCRIPT
 from wheelkiln.system.files import read_text
 
-from .example import Example
-from .idle_script import is_idle
-from .interpreter import read_interpreter
+from .interpreter import is_idle, read_interpreter
 
 
 def run_example(
-    run_context: RunContext, examples: Mapping[str, Example], job_context: JobContext
+    run_context: RunContext,
+    place: Place,
+    settings: Mapping[str, ScriptSettings],
+    job_context: JobContext,
 ) -> Outcome:
-    """Run one example's `test_ci.sh` in the example's folder."""
-    example, environments = examples[job_context.job.id], run_context.dev_environments
-    name = f"./{example.name}" if example.name.startswith("-") else example.name
-    job_context.repeat = repeat_command("examples", name, [*run_context.request.build_flags])
-    folder = run_context.project.root / example.folder
-    script, shown = read_text(folder / EXAMPLE_SCRIPT), f"{example.folder}/{EXAMPLE_SCRIPT}"
+    """Run one example's `test_ci.sh` in the example's folder. `settings` has each example's."""
+    name, project = job_context.job.name, run_context.project
+    argument = f"./{name}" if name.startswith("-") else name
+    job_context.repeat = repeat_command("examples", argument, run_context.request.build_flags)
+
+    shown = f"{examples_root(project.config)}{name}/{EXAMPLE_SCRIPT}"
+    path = project.root / shown
+    script = read_text(path)
     interpreter = read_interpreter(script, shown)
     check_script_files(
-        run_context.project.root,
-        folder / EXAMPLE_SCRIPT,
-        is_shell=interpreter.is_shell,
-        is_python=interpreter.is_python,
+        project.root, path, is_shell=interpreter.is_shell, is_python=interpreter.is_python
     )
-    image = environments.image_of(example.place, job_context)
+    environments = run_context.dev_environments
+    image = environments.image_of(place, job_context)
 
     @contextmanager
     def set_up(container_args: list[str]) -> Iterator[ScriptCommand]:
-        with environments.open(example.place, image, job_context, container_args) as (
-            runtime,
-            base,
-        ):
+        with environments.open(place, image, job_context, container_args) as (runtime, base):
             for variable in REDIRECTING_VARIABLES:
                 runtime.env.pop(variable, None)
             layer = add_layer(runtime, base, runtime.work / "env")
-            path = base.search_path(layer.path / "bin", runtime.env["PATH"])
-            env = {"VIRTUAL_ENV": str(layer.path), "PATH": path}
+            search_path = base.search_path(layer.path / "bin", runtime.env["PATH"])
+            env = {"VIRTUAL_ENV": str(layer.path), "PATH": search_path}
             argv = interpreter.command(runtime, EXAMPLE_SCRIPT, script)
-            yield ScriptCommand(runtime, argv, env, folder, layer.site)
+            yield ScriptCommand(runtime, argv, env, path.parent, layer.site)
 
-    outcome = run_script(run_context, job_context, EXAMPLE_SCRIPT, example.settings, image, set_up)
+    outcome = run_script(run_context, job_context, EXAMPLE_SCRIPT, settings[name], image, set_up)
     if outcome.status == "passed" and interpreter.is_shell and is_idle(script):
         detail = f"{shown} tests nothing: it runs none of the example"
         return outcome._replace(status="skipped", detail=detail)

@@ -3,7 +3,8 @@
 import graphlib
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import product
 from typing import NamedTuple
 
 from wheelkiln.config.decode import child
@@ -12,12 +13,10 @@ from wheelkiln.config.project import TABLE, Project
 from wheelkiln.config.schema import ImageTable
 from wheelkiln.config.templates import Scope, TemplateFields, with_markers
 from wheelkiln.errors import ConfigError
-from wheelkiln.matrix.expand import count_cells
 from wheelkiln.model.cell import docker_platform
 
-from .matrix import load_matrix, read_cells
 from .references import check_repository, check_tag, fit_tag, parse_reference
-from .tables import bases_of, check_table, native_platform, where_of
+from .tables import bases_of, check_table, native_platform, read_cells, where_of
 
 CACHE_KEY_LENGTH = 110
 """What a tag has room for, between `cache-` and the platform."""
@@ -67,6 +66,20 @@ class ImageSpec(NamedTuple):
         """Whether it stays in the engine. A repository with no `/` can't be pushed to."""
         return "/" not in self.repository
 
+    def with_bases(self) -> Iterator["ImageSpec"]:
+        """Yield this image, and then each that it is built on."""
+        spec: ImageSpec | None = self
+        while spec:
+            yield spec
+            spec = spec.base
+
+    def inputs_tag(self, inputs: str, platform: str | None = None) -> str:
+        """Return the `wheelkiln-HASH` reference, which an image has even before it is tested."""
+        reference = f"{self.repository}:wheelkiln-{inputs}"
+        if platform and len(self.platforms) > 1:
+            return f"{reference}-{platform.removeprefix('linux/')}"
+        return reference
+
 
 def read_graph(project: Project, fields: TemplateFields, *, nightly: bool) -> list[ImageSpec]:
     """Return every cell of every image, each base before its children."""
@@ -79,51 +92,26 @@ def read_graph(project: Project, fields: TemplateFields, *, nightly: bool) -> li
     except graphlib.CycleError as error:
         cycle = " -> ".join(error.args[1])
         raise ConfigError(f"{TABLE}.images has a cycle: {cycle}. Remove one base.") from None
-    cells = _read_all_cells(project, names, fields)
+
     by_name: dict[str, list[ImageSpec]] = {}
-    position = {name: index for index, name in enumerate(names)}
+    specs: list[ImageSpec] = []
     for name in names:
-        table = tables[name]
-        in_order = sorted(bases_of(table), key=position.__getitem__)
-        known = [spec for base in in_order for spec in by_name[base]]
-        bases: list[ImageSpec | None] = (
-            [*known] if _uses_bases(name, table, cells[name], fields) else [None]
-        )
+        table, cells = tables[name], read_cells(project, name)
+        known = [spec for base in bases_of(table) for spec in by_name[base]]
+        bases: list[ImageSpec | None] = [*known]
+        # A `base-image` replaces the bases of the graph.
+        where = f"{where_of(name)}.base-image"
+        if not known or Scope(fields, cells[0]).render(table.base_image, where):
+            bases = [None]
+
+        check_cell_count(len(specs) + len(bases) * len(cells), f"{TABLE}.images")
         by_name[name] = [
             _spec(name, table, base, cell, known, fields, nightly)
-            for base in bases
-            for cell in cells[name]
+            for base, cell in product(bases, cells)
         ]
-    specs = [spec for own in by_name.values() for spec in own]
+        specs += by_name[name]
     _refuse_shared_tags(specs)
     return specs
-
-
-def _read_all_cells(
-    project: Project, names: list[str], fields: TemplateFields
-) -> dict[str, list[dict[str, str]]]:
-    """Return each image's own cells, unless they are too many once multiplied by their bases'."""
-    cells, counts, total = {}, dict[str, int](), 0
-    for name in names:
-        table = project.config.images[name]
-        matrix, where = load_matrix(project, name)
-        check_cell_count(count_cells(matrix), where)
-        cells[name] = read_cells(matrix, where)
-        counts[name] = len(cells[name])
-        if _uses_bases(name, table, cells[name], fields):
-            counts[name] *= sum(counts[base] for base in bases_of(table))
-        total += counts[name]
-        check_cell_count(total, f"{TABLE}.images")
-    return cells
-
-
-def _uses_bases(
-    name: str, table: ImageTable, cells: list[dict[str, str]], fields: TemplateFields
-) -> bool:
-    """Return whether the image is built on images of the graph. A `base-image` replaces those."""
-    if not bases_of(table):
-        return False
-    return not Scope(fields, cells[0]).render(table.base_image, f"{where_of(name)}.base-image")
 
 
 def _spec(
@@ -154,6 +142,7 @@ def _spec(
         return spec._replace(
             given=text, repository=given.repository, tag=tag, inputs=frozenset(scope.used)
         )
+
     outside = {"BASE_IMAGE": "" if base else image(table.base_image, "base-image")}
     if base:
         values |= {f"base.{axis}": value for axis, value in base.cell.items()}
@@ -170,6 +159,7 @@ def _spec(
         values.setdefault("tag", tag)
     scope.uses_branch |= bool(base and base.uses_branch)
     tags = _tags(table, tag, scope, fields, where, nightly=nightly)
+
     stable_scope = Scope(with_markers(fields, _MARKER), values)
     repository = scope.render(table.repository or name.lower(), f"{where}.repository")
     cache_key = scope.render(table.cache_key, f"{where}.cache-key", as_tag=True)[:CACHE_KEY_LENGTH]
@@ -183,7 +173,8 @@ def _spec(
         arguments=table_from(scope, table.build_args, "build-args"),
         labels=table_from(scope, table.labels, "labels"),
         stable_settings=[
-            table_from(stable_scope, t, "labels") for t in (table.build_args, table.labels)
+            table_from(stable_scope, table.build_args, "build-args"),
+            table_from(stable_scope, table.labels, "labels"),
         ],
         platforms=_platforms(table, base, where),
         cache_key=cache_key,

@@ -1,21 +1,24 @@
-"""Finds an image that is built already, by the hash of its inputs or by its recorded commit."""
+"""Finds images that are built already: the project's own, and those from elsewhere."""
 
 import os
 import re
-from collections.abc import Iterator
 
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.config.project import Project
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.model.image_result import ImageResult
 from wheelkiln.repo.change import config_at
 from wheelkiln.repo.git import commit_of, git_line
 from wheelkiln.repo.paths import changed_paths
 from wheelkiln.runtime.buildx import Buildx, RegistryImage
+from wheelkiln.runtime.engines import Unavailable
 from wheelkiln.sources import file_copies
 from wheelkiln.sources.resolve import Source
 from wheelkiln.system.hashing import make_key
 from wheelkiln.system.log import Log
 
 from .graph import ImageSpec
+from .references import parse_reference
 from .tables import watched_paths
 
 INPUTS_LABEL = "wheelkiln.inputs"
@@ -37,14 +40,6 @@ def hash_inputs(source: Source, spec: ImageSpec, others: object) -> str:
     return make_key(_KEY_VERSION, content, settings, sorted(table.secrets), others)[:32]
 
 
-def inputs_tag(spec: ImageSpec, inputs: str, platform: str | None = None) -> str:
-    """Return the `wheelkiln-HASH` reference. An image has it before its test lets it be tagged."""
-    several = platform and len(spec.platforms) > 1
-    return (
-        f"{spec.repository}:wheelkiln-{inputs}{f'-{platform[6:]}' if platform and several else ''}"
-    )
-
-
 def find_by_commit(
     project: Project, buildx: Buildx, spec: ImageSpec, inputs: str, log: Log
 ) -> RegistryImage | None:
@@ -60,6 +55,7 @@ def find_by_commit(
             commit = match[1] if match.re.groups else "HEAD"
             if (distance := _distance(project, commit)) is not None:
                 ranked.append((distance, tag, commit if match.re.groups else None))
+
     for _, tag, commit_in_tag in sorted(ranked, key=lambda item: item[:2])[:_MOST_CANDIDATES]:
         found = buildx.remote(f"{spec.repository}:{tag}", log)
         if found is None or not set(spec.platforms) <= set(found.platforms):
@@ -88,7 +84,7 @@ def _is_unchanged_since(project: Project, spec: ImageSpec, commit: str) -> bool:
     then = config_at(project, commit)
     if paths is None or then is None:
         return False
-    for image in with_bases(spec):
+    for image in spec.with_bases():
         watched = PathFilter(watched_paths(image.table))
         if any(map(watched.matches, paths)):
             return False
@@ -97,8 +93,29 @@ def _is_unchanged_since(project: Project, spec: ImageSpec, commit: str) -> bool:
     return True
 
 
-def with_bases(spec: ImageSpec | None) -> Iterator[ImageSpec]:
-    """Yield an image, and then each that it is built on."""
-    while spec:
-        yield spec
-        spec = spec.base
+def pin_image(buildx: Buildx, name: str, log: Log, *, nightly: bool) -> ImageResult:
+    """Pin an image from elsewhere. As in Docker, the engine's copy wins, except in a nightly."""
+    reference = parse_reference(name)
+    repository, digest = reference.repository, reference.digest
+    if not digest and (local := buildx.local(name, log)):
+        short = repository.removeprefix("docker.io/").removeprefix("library/")
+        known = [text for text in local["RepoDigests"] or [] if text.startswith(f"{short}@")]
+        # The containerd store gives a digest to an image that no registry has, too.
+        is_in_doubt = buildx.engine(log).has_containerd_store
+        if not known or (is_in_doubt and not _is_in_registry(buildx, known[0], log)):
+            return ImageResult(repository, local["Id"], local={"": name})
+        digest = "" if nightly else known[0].partition("@")[2]
+
+    if not digest:
+        found = buildx.remote(name, log)
+        if found is None:
+            raise WheelkilnError(f"there is no image {name}. Check its name and its tag.")
+        digest = found.digest
+    return ImageResult(repository, digest, digest)
+
+
+def _is_in_registry(buildx: Buildx, name: str, log: Log) -> bool:
+    try:
+        return buildx.remote(name, log, patient=False) is not None
+    except Unavailable:
+        return False

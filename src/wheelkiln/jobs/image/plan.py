@@ -15,20 +15,18 @@ from wheelkiln.errors import ConfigError, suggest
 from wheelkiln.jobs.base import ASKED_FOR, NEEDED, JobKind, JobsByName, PlanContext, unselected
 from wheelkiln.jobs.selection import Selection
 from wheelkiln.matrix.cells import make_cell
-from wheelkiln.matrix.matching import CellMatcher
+from wheelkiln.matrix.matching import image_matches_wheel
 from wheelkiln.model.cell import docker_platform
 from wheelkiln.model.plan import SPLIT_PLATFORMS, Job, Placement, Skipped
 from wheelkiln.repo.ci_event import read_event, why_untrusted
 from wheelkiln.repo.git import current_branch
 
 from .graph import ImageSpec, read_graph
-from .splitting import splittable
-from .tables import bases_of, test_settings, where_of
+from .tables import bases_of, test_settings, watched_paths, where_of
 
 if TYPE_CHECKING:
     from wheelkiln.jobs.job_context import JobRunner
     from wheelkiln.jobs.run_context import RunContext
-from .tables import watched_paths
 
 
 class ImageKind(JobKind):
@@ -46,7 +44,6 @@ class ImageKind(JobKind):
         """Why each selected cell is selected, by job id."""
         self._wheel_ids: dict[str, list[str]] = {}
         self._withheld_tests: list[Skipped] = []
-        self._matcher = CellMatcher()
 
     @cached_property
     def _specs(self) -> dict[str, ImageSpec]:
@@ -67,8 +64,8 @@ class ImageKind(JobKind):
                 reason = ASKED_FOR if name in names else None
             else:
                 reason = self._why_changed(name, specs)
-            for spec in specs:
-                if reason:
+            if reason:
+                for spec in specs:
                     self._select_cell(selection, spec, reason)
 
     def follow(self, selection: Selection) -> None:
@@ -81,15 +78,12 @@ class ImageKind(JobKind):
                 self._select_cell(selection, spec, f"its wheel {spec.table.wheel} is selected")
 
     def require(self, selection: Selection) -> None:
-        names = set(selection.names(self.name))
-        # Children come first, so that one pass reaches the end of every chain of bases.
-        for spec in reversed(self._specs.values()) if names else []:
-            if spec.name in names:
-                for base in bases_of(spec.table):
-                    names.add(base)
-                    selection.offer(self.name, base)
-                if spec.table.wheel:
-                    selection.offer("wheel", spec.table.wheel)
+        for name in selection.names(self.name):
+            table = self.context.project.config.images[name]
+            for base in bases_of(table):
+                selection.offer(self.name, base)
+            if table.wheel:
+                selection.offer("wheel", table.wheel)
 
     def candidates(self, selection: Selection, earlier: Sequence[Job]) -> list[Job]:
         names = set(selection.names(self.name))
@@ -103,8 +97,8 @@ class ImageKind(JobKind):
         """Make an image need the matching cells of its wheel. There may be one for each Python."""
         if job.verifies or not (spec := self._specs[job.id]).table.wheel:
             return job
-        images, wheels = candidates[self.name, job.name], candidates["wheel", spec.table.wheel]
-        found = self._matcher.partners(job, images, wheels)
+
+        found = [w for w in candidates["wheel", spec.table.wheel] if image_matches_wheel(job, w)]
         cells = [make_cell(wheel.cell) for wheel in found]
         for platform in spec.platforms:
             variants = {c.local_version for c in cells if docker_platform(c.platform) == platform}
@@ -114,15 +108,15 @@ class ImageKind(JobKind):
                     f"match {spec.tag} on {platform}, and one must. Give the image the wheel's "
                     "framework and cuda axes."
                 )
+
         self._wheel_ids[job.id] = ids = [wheel.id for wheel in found]
         # A wheel leaves in an image only once it has passed its tests.
         tests = candidates["test", spec.table.wheel] if self._pushes else []
         test_ids = [test.id for test in tests if test.verifies in ids]
         # Otherwise the wheel's compile would join the image behind the tests, on their GPU runner.
         placement = job.placement._replace(collects=bool(test_ids))
-        return msgspec.structs.replace(
-            job, needs=[*job.needs, *ids, *test_ids], placement=placement
-        )
+        needs = [*job.needs, *ids, *test_ids]
+        return msgspec.structs.replace(job, needs=needs, placement=placement)
 
     def skipped(self, planned: Sequence[Job]) -> list[Skipped]:
         context = self.context
@@ -135,16 +129,7 @@ class ImageKind(JobKind):
     def runner(self, run_context: "RunContext") -> Iterator["JobRunner"]:
         from .run import ImageJobs
 
-        context = self.context
-        jobs = ImageJobs(
-            run_context,
-            self._specs,
-            self._wheel_ids,
-            context.fields,
-            pushes=self._pushes,
-            nightly=context.is_nightly,
-        )
-        yield jobs.run
+        yield ImageJobs(run_context, self.context, self._specs, self._wheel_ids, self._pushes).run
 
     def _select_cell(self, selection: Selection, spec: ImageSpec, reason: str) -> None:
         self._reasons.setdefault(spec.id, reason)
@@ -198,7 +183,19 @@ class ImageKind(JobKind):
 
     @cached_property
     def _splittable(self) -> set[str]:
-        return splittable(self._specs.values())
+        """The ids of the images that are for both platforms, and can be built apart.
+
+        Runners for one platform start first, before any wheel exists, and keep what they don't
+        push. So images that build on each other are split together or not at all.
+        """
+        arm = SPLIT_PLATFORMS[1]
+        for_arm = [spec for spec in self._specs.values() if arm in spec.platforms]
+        kept_whole = {
+            _family(spec)
+            for spec in for_arm
+            if spec.table.wheel or set(spec.platforms) != set(SPLIT_PLATFORMS)
+        }
+        return {spec.id for spec in for_arm if _family(spec) not in kept_whole}
 
     def _test_job(self, image: Job) -> Job | None:
         table = self._specs[image.id].table
@@ -206,9 +203,8 @@ class ImageKind(JobKind):
             return None
         settings = test_settings(image.name, table)
         if withheld := self.context.change.withholds(settings.gpus):
-            self._withheld_tests.append(
-                Skipped("test", image.name, withheld, f"{image.name} tests")
-            )
+            title = f"{image.name} tests"
+            self._withheld_tests.append(Skipped("test", image.name, withheld, title))
             return None
         return msgspec.structs.replace(
             image,
@@ -221,6 +217,11 @@ class ImageKind(JobKind):
             ),
             verifies=image.id,
         )
+
+
+def _family(spec: ImageSpec) -> str:
+    """Return the id of the first image of the project's own in a chain of bases."""
+    return [image.id for image in spec.with_bases() if not image.given][-1]
 
 
 def _check_names(project: Project, names: list[str]) -> None:

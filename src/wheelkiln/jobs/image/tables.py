@@ -1,9 +1,11 @@
-"""Defaults and checks for one image's table."""
+"""Reads one image's table: its defaults, its checks, and its matrix, which may have any axes."""
 
 import os
+from typing import Any
 
-from wheelkiln.config.decode import child
+from wheelkiln.config.decode import as_list, as_table, child
 from wheelkiln.config.globs import escape
+from wheelkiln.config.limits import check_cell_count
 from wheelkiln.config.project import (
     PACKAGE_NAME,
     TABLE,
@@ -15,6 +17,7 @@ from wheelkiln.config.project import (
 from wheelkiln.config.schema import ImageTable
 from wheelkiln.config.scripts import ScriptSettings
 from wheelkiln.errors import ConfigError, suggest
+from wheelkiln.matrix.expand import count_cells, expand
 from wheelkiln.model.cell import docker_platform, this_platform
 
 
@@ -62,12 +65,9 @@ def bases_of(table: ImageTable) -> list[str]:
 
 
 def test_settings(name: str, table: ImageTable) -> ScriptSettings:
-    """Return how the image's test runs."""
-    return (
-        ScriptSettings().overlaid(table.test, f"{where_of(name)}.test")
-        if table.test
-        else ScriptSettings()
-    )
+    """Return how the test of an image that has one runs."""
+    assert table.test
+    return ScriptSettings().overlaid(table.test, f"{where_of(name)}.test")
 
 
 def check_table(project: Project, name: str, table: ImageTable) -> None:
@@ -86,7 +86,8 @@ def check_table(project: Project, name: str, table: ImageTable) -> None:
         raise ConfigError(f"{where}.wheel: no wheel is named {table.wheel!r}. {fix}")
     if table.test and not table.test.command.strip():
         raise ConfigError(f"{where}.test has no command, and would always pass. Write one.")
-    test_settings(name, table)
+    if table.test:
+        test_settings(name, table)
     check_secrets(table.secrets, where)
     parse_size(table.disk or "0", f"{where}.disk")
     folder_in_project(table.context, f"{where}.context")
@@ -94,3 +95,53 @@ def check_table(project: Project, name: str, table: ImageTable) -> None:
         raise ConfigError(f"{where} is given, and not built. Keep only given, matrix and test.")
     if (table.base or table.base_image) and "BASE_IMAGE" in table.build_args:
         raise ConfigError(f"{where}.build-args: BASE_IMAGE is set from the base. Remove it.")
+
+
+def read_cells(project: Project, name: str) -> list[dict[str, str]]:
+    """Return the cells of an image's matrix. Nested values get dotted keys, like `image.cuda`."""
+    matrix, where = project.config.images[name].matrix, f"{where_of(name)}.matrix"
+    if isinstance(matrix, str):
+        # Imported late, since PyYAML is slow to import and most projects have no matrix file.
+        from .matrix_file import read_matrix_file
+
+        file = matrix
+        matrix, where = read_matrix_file(project.root, file, where), file
+    check_cell_count(count_cells(matrix), where)
+
+    axes = _as_text(matrix)
+    exclude = _entries(axes.pop("exclude", None), child(where, "exclude"))
+    include = _entries(axes.pop("include", None), child(where, "include"))
+    for axis, values in axes.items():
+        if values == "" or not as_list(values, child(where, axis)):
+            raise ConfigError(f"{child(where, axis)} is empty. List a value, or remove the key.")
+    for key in (key for rule in exclude for key in rule if key not in axes):
+        raise ConfigError(f"{where}: exclude names {key!r}, which is not an axis.")
+    if not (axes or include):
+        return [{}]
+
+    cells = [_flatten(combination.values) for combination in expand(axes, exclude, include)]
+    if not cells:
+        raise ConfigError(f"{where}: exclude leaves no cell to build.")
+    return cells
+
+
+def _entries(listed: object, where: str) -> list[dict[str, Any]]:
+    return [as_table(entry, f"each entry of {where}") for entry in as_list(listed or [], where)]
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_text(item) for item in value]
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _flatten(values: dict[str, Any], above: str = "") -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for key, value in values.items():
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{above}{key}.")
+        else:
+            flat[above + key] = " ".join(map(str, value)) if isinstance(value, list) else value
+    return flat

@@ -70,6 +70,8 @@ def _authorization(challenge: str, login: str | None) -> str:
     basic = f"Basic {login or ''}"
     if not challenge.lower().startswith("bearer"):
         return basic
+
+    # https://distribution.github.io/distribution/spec/auth/token/
     fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
     realm, headers = fields.pop("realm"), {"Authorization": basic} if login else {}
     response = http.HttpClient(_SECONDS).request("GET", realm, params=fields, headers=headers)

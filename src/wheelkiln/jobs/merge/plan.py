@@ -43,7 +43,7 @@ class MergeKind(JobKind):
                 matrix = read_wheel_matrix(context.project, context.request, context.fields, name)
                 for target in matrix.targets:
                     self._cells[target.merge_id].append(target)
-        wheels = {job.id: job for job in earlier if job.kind == "wheel"} if self._cells else {}
+        wheels = {job.id: job for job in earlier if job.kind == "wheel"}
         return [self._job(id, cells, wheels) for id, cells in self._cells.items()]
 
     @contextmanager

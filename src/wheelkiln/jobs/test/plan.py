@@ -1,6 +1,6 @@
 """Plans the jobs that run the project's tests against each installed wheel."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
@@ -61,19 +61,14 @@ class WheelTestKind(JobKind):
     def candidates(self, selection: Selection, earlier: Sequence[Job]) -> list[Job]:
         if not self._suite or self._withheld:
             return []
-        wheels = {job.id: job for job in earlier if job.kind == "wheel"}
-        tested = {wheel.id: wheel for wheel in self._tested_wheels(earlier)}
-        jobs = [self._job(self._suite, wheel, wheels) for wheel in tested.values()]
+        tests = {wheel.id: self._job(self._suite, wheel) for wheel in self._tested_wheels(earlier)}
+        jobs = list(tests.values())
         for merge in (job for job in earlier if job.kind == "merge"):
-            held = (tested[id] for id in merge.needs if id in tested)
-            jobs += [
-                _of_merged_wheel(self._job(self._suite, wheel, wheels), merge)
-                for wheel in held
-                if wheel.name == merge.name
-            ]
+            held = (tests[id] for id in merge.needs if id in tests)
+            jobs += [_of_merged_wheel(test, merge) for test in held if test.name == merge.name]
         return jobs
 
-    def _job(self, suite: Suite, wheel: Job, wheel_ids: Container[str]) -> Job:
+    def _job(self, suite: Suite, wheel: Job) -> Job:
         settings = suite.settings
         return Job(
             id="test" + wheel.id.removeprefix("wheel"),
@@ -81,13 +76,14 @@ class WheelTestKind(JobKind):
             name=wheel.name,
             cell=wheel.cell,
             # On a runner of their own, the tests must be sent the needed wheels too.
-            needs=[wheel.id, *(id for id in wheel.needs if id in wheel_ids)],
+            needs=[wheel.id, *wheel.needs],
             reason=self._reason or wheel.reason,
             title=f"{wheel.title} tests",
             placement=Placement(
                 settings.gpus, settings.longest, wheel.placement.platforms, portable=True
             ),
             verifies=wheel.id,
+            wheel=wheel.id,
             on_demand=True,
         )
 

@@ -1,10 +1,8 @@
-"""Finds which wheels of a table need each other, and pairs their cells."""
+"""Finds which wheels of a table need each other."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,10 +11,6 @@ from wheelkiln.config.project import PACKAGE_NAME, Project, normalise
 from wheelkiln.config.schema import Wheel
 from wheelkiln.config.wheels import wheel_key
 from wheelkiln.errors import ConfigError, suggest
-from wheelkiln.matrix.wheel_targets import WheelTarget
-from wheelkiln.model.cell import Cell
-
-_ANY = "*"
 
 
 class Need(NamedTuple):
@@ -42,6 +36,7 @@ def read_needs(project: Project, wheels: Mapping[str, Wheel]) -> Needs:
             )
     if len(wheels) < 2:
         return needs
+
     documents = {name: _pyproject(project.root / wheel.source) for name, wheel in wheels.items()}
     # A wheel that is built only when named may take hours, so only `needs` brings it in.
     by_package = {
@@ -51,17 +46,14 @@ def read_needs(project: Project, wheels: Mapping[str, Wheel]) -> Needs:
     }
     # What a build needs comes first, so that it survives a cycle through run-time dependencies.
     for key in ("build-system.requires", "project.dependencies"):
-        with_inferred = {}
+        found = {}
         for name, wheel in wheels.items():
             own = wheel.requires if key == "build-system.requires" else []
-            found = _inferred([*own, *_texts(documents[name], key)], by_package)
-            with_inferred[name] = list(({n.name: n for n in (*found, *needs[name])}).values())
-        needs = {
-            name: [
-                n for n in found if n in needs[name] or not _leads_to(with_inferred, n.name, name)
-            ]
-            for name, found in with_inferred.items()
-        }
+            inferred = _inferred([*own, *_texts(documents[name], key)], by_package)
+            found[name] = list({need.name: need for need in (*inferred, *needs[name])}.values())
+        for name, known in needs.items():
+            acyclic = [need for need in found[name] if not _leads_to(found, need.name, name)]
+            needs[name] = [need for need in found[name] if need in known or need in acyclic]
     return needs
 
 
@@ -109,29 +101,3 @@ def all_needed(needs: Needs, start: str) -> list[str]:
         found |= dict.fromkeys(new)
         pending += new
     return list(found)
-
-
-class NeededCells:
-    """The cells of one wheel, indexed so that finding a match for many cells is not quadratic."""
-
-    def __init__(self, targets: Sequence[WheelTarget]) -> None:
-        self._by_key: defaultdict[tuple[object, ...], dict[str, WheelTarget]] = defaultdict(dict)
-        for target in targets:
-            platform, *axes = _axes(target.cell)
-            for key in product([platform], *([value, _ANY] for value in axes)):
-                self._by_key[key].setdefault(target.cell.local_version, target)
-
-    def matching(self, cell: Cell, *, any_python: bool) -> list[WheelTarget]:
-        """Return the cells that agree best with `cell` on the platform and the axes of both.
-
-        With `any_python`, another Python's cell will do, as it does for a pure wheel.
-        """
-        platform, python, *variant = _axes(cell)
-        choices = [[value, None] if value else [None, _ANY] for value in variant]
-        keys = product([platform], [python, _ANY] if any_python else [python], *choices)
-        return next((list(self._by_key[key].values()) for key in keys if key in self._by_key), [])
-
-
-def _axes(cell: Cell) -> list[str | None]:
-    framework = cell.framework.name + cell.framework.minor if cell.framework else None
-    return [cell.platform, cell.python, framework, cell.to_json().get("cuda")]

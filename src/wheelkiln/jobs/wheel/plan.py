@@ -13,7 +13,7 @@ from wheelkiln.config.limits import check_cell_count
 from wheelkiln.config.patches import read_patches
 from wheelkiln.config.project import TABLE
 from wheelkiln.config.request import Request
-from wheelkiln.config.schema import Config
+from wheelkiln.config.schema import Config, Wheel
 from wheelkiln.config.sources import input_paths
 from wheelkiln.config.templates import Scope
 from wheelkiln.config.wheels import choose_wheels, find_wheel, wheel_key
@@ -23,10 +23,11 @@ from wheelkiln.jobs.base import ASKED_FOR, NEEDED, JobKind, JobsByName, PlanCont
 from wheelkiln.jobs.selection import Selection
 from wheelkiln.matrix.cells import cell_title
 from wheelkiln.matrix.expand import count_cells
-from wheelkiln.matrix.matching import CellMatcher
+from wheelkiln.matrix.matching import closest_cells, image_matches_wheel
 from wheelkiln.matrix.wheel_targets import (
     WheelMatrix,
     WheelTarget,
+    matrix_of,
     read_wheel_matrix,
     read_wheel_source,
 )
@@ -34,7 +35,7 @@ from wheelkiln.model.cell import docker_platform
 from wheelkiln.model.plan import Job, Placement, Skipped
 from wheelkiln.repo.nightly_labels import nightly_labels
 
-from .needs import Need, NeededCells, Needs, all_needed, read_needs
+from .needs import Need, Needs, all_needed, read_needs
 
 if TYPE_CHECKING:
     from wheelkiln.jobs.job_context import JobRunner
@@ -58,7 +59,6 @@ class WheelKind(JobKind):
         self._chosen: set[str] = set()
         """The wheels that the session is about. Their mistakes show even if none is selected."""
         self._dropped: list[Skipped] = []
-        self._matcher = CellMatcher()
 
     def select(self, selection: Selection) -> None:
         project, request = self.context.project, self.context.request
@@ -88,10 +88,9 @@ class WheelKind(JobKind):
                     selection.select(self.name, name, f"it needs {need.name}, which is selected")
 
     def require(self, selection: Selection) -> None:
-        project = self.context.project
         for name in selection.names(self.name):
-            builder = find_wheel(project, name, self._request_for(name).source).builder
-            if builder in project.config.images:
+            builder = self._table(name).builder
+            if builder in self.context.project.config.images:
                 selection.offer("image", builder)
             for need in self._needs_by_name.get(name, []):
                 selection.offer(self.name, need.name)
@@ -101,7 +100,10 @@ class WheelKind(JobKind):
         names = set(listed)
         in_order = dict.fromkeys([*context.project.config.wheels, *listed])
         to_read = [name for name in in_order if name in names or name in self._chosen]
-        self._check_size(to_read)
+        # Too many cells are refused before any matrix is expanded.
+        matrices = (matrix_of(context.project.config, self._table(name)) for name in to_read)
+        check_cell_count(sum(map(count_cells, matrices)), f"{TABLE}.wheels")
+
         labels = nightly_labels(context.project) if context.request.nightly else {}
         for name in to_read:
             is_only_needed = name not in self._chosen and not selection.reason(self.name, name)
@@ -113,6 +115,7 @@ class WheelKind(JobKind):
             ]
             for target in matrix.targets if name in names else []:
                 self.targets[target.id] = target._replace(nightly=labels.get(name))
+
         self._pair_cells()
         jobs = [
             _job(target, selection.reason(self.name, target.name), all_needed(self.needs, id))
@@ -128,22 +131,21 @@ class WheelKind(JobKind):
             return job
         where = f"{wheel_key(target.name)}.builder"
         if target.builder not in known:
-            fix = (
-                suggest(target.builder, known)
-                if known
-                else "An image from elsewhere goes in image."
-            )
+            elsewhere = "An image from elsewhere goes in image."
+            fix = suggest(target.builder, known) if known else elsewhere
             raise ConfigError(f"{where}: no image is named {target.builder!r}. {fix}")
-        images, wheels = candidates["image", target.builder], candidates[self.name, job.name]
-        found = self._matcher.partners(job, images, wheels)
+
+        found = [i for i in candidates["image", target.builder] if image_matches_wheel(i, job)]
         if len(found) != 1:
             raise ConfigError(
                 f"{where}: {len(found)} cells of {target.builder} match {target.cell.label}, and "
                 "one must. They are compared on the axes that both have, and on the platform."
             )
+        [image] = found
         # The wheel's tests run in its builder image, so the wheel travels only if that does.
-        placement = job.placement._replace(portable=found[0].placement.portable)
-        return msgspec.structs.replace(job, needs=[found[0].id, *job.needs], placement=placement)
+        placement = job.placement._replace(portable=image.placement.portable)
+        needs = [image.id, *job.needs]
+        return msgspec.structs.replace(job, needs=needs, builder=image.id, placement=placement)
 
     def skipped(self, planned: Sequence[Job]) -> list[Skipped]:
         if self.context.only_kind:
@@ -172,18 +174,18 @@ class WheelKind(JobKind):
     def _needs_by_name(self) -> Needs:
         project = self.context.project
         names = dict.fromkeys([*project.config.wheels, *sorted(self._chosen)])
-        wheels = {name: find_wheel(project, name, self._request_for(name).source) for name in names}
-        return read_needs(project, wheels)
+        return read_needs(project, {name: self._table(name) for name in names})
 
     def _read_matrix(self, name: str, *, is_only_needed: bool) -> WheelMatrix:
         """Expand a wheel's matrix, and check its patches."""
         project, request = self.context.project, self._request_for(name)
-        wheel = find_wheel(project, name, request.source)
+        wheel = self._table(name)
         read_patches(project, name, wheel)
         if not is_only_needed:
             return read_wheel_matrix(project, request, self.context.fields, name)
+
         # The flags are for the wheel that needs this one, so they give this one no new axis.
-        matrix = project.config.matrix if wheel.matrix is None else wheel.matrix
+        matrix = matrix_of(project.config, wheel)
         entries = matrix.get("include")
         tables = [matrix, *(entries if isinstance(entries, list) else [])]
         known = {"python", *(axis for t in tables if isinstance(t, dict) for axis in t)}
@@ -203,14 +205,12 @@ class WheelKind(JobKind):
         by_name: defaultdict[str, list[WheelTarget]] = defaultdict(list)
         for target in self.targets.values():
             by_name[target.name].append(target)
-        for name, targets in list(by_name.items()):
-            for need in self._needs_by_name.get(name, []):
-                cells = NeededCells(by_name[need.name])
-                for target in targets:
-                    self._pair(target, need, cells)
+        for target in self.targets.values():
+            for need in self._needs_by_name.get(target.name, []):
+                self._pair(target, need, by_name[need.name])
 
-    def _pair(self, target: WheelTarget, need: Need, cells: NeededCells) -> None:
-        found = cells.matching(target.cell, any_python=need.requirement is None)
+    def _pair(self, target: WheelTarget, need: Need, cells: list[WheelTarget]) -> None:
+        found = closest_cells(target.cell, cells, any_python=need.requirement is None)
         problem = f"{len(found)} cells of {need.name} match {target.cell.label}, and one must"
         if len(found) == 1:
             self.needs.setdefault(target.id, []).append(need._replace(name=found[0].id))
@@ -224,12 +224,8 @@ class WheelKind(JobKind):
                 f"{target.name} gets {need.requirement!r} from the index: {problem}"
             )
 
-    def _check_size(self, names: list[str]) -> None:
-        """Refuse too many cells before any matrix is expanded."""
-        project = self.context.project
-        tables = (find_wheel(project, name, self._request_for(name).source) for name in names)
-        matrices = (project.config.matrix if t.matrix is None else t.matrix for t in tables)
-        check_cell_count(sum(map(count_cells, matrices)), f"{TABLE}.wheels")
+    def _table(self, name: str) -> Wheel:
+        return find_wheel(self.context.project, name, self._request_for(name).source)
 
     def _request_for(self, name: str) -> Request:
         """Return the request, without `--source` unless that is meant for this wheel."""

@@ -19,7 +19,7 @@ from wheelkiln.repo.change import config_at
 from wheelkiln.repo.ci_event import is_from_fork
 from wheelkiln.system.hashing import make_key
 
-from .groups import Groups, cache_fillers, distributed_jobs
+from .groups import Groups, cache_fillers, distributed_jobs, shards_of
 
 _MOST_ENTRIES = 256
 _STAGES = 3
@@ -94,47 +94,45 @@ class _Layout:
     """Assigns a plan's jobs to runners, and the runners to stages."""
 
     def __init__(self, project: Project, plan: Plan, runners: Runners) -> None:
-        self._project = project
+        self._deadline = project.config.ci.deadline
+        self._plan = plan
         self._runners = runners
         self._jobs = distributed_jobs(plan)
-        self._positions = {job.id: position for position, job in enumerate(self._jobs)}
-        self._cache_fillers = cache_fillers(self._jobs)
+        self._fillers = cache_fillers(self._jobs)
 
     def in_one_stage(self) -> list[_Entry]:
         """Return entries that can all run at once, since each holds all that its jobs need."""
         groups = self._by_kernels()
         groups.join_needs(unless=lambda *_: False)
-        return _packed([self._entry(jobs) for jobs in groups.listed()])
+        return _packed([_Entry(jobs, self._runner(jobs)) for jobs in groups.listed()])
 
     def in_stages(self) -> list[dict[str, object] | None]:
         """Return a matrix for each stage, or None for an empty one, which GitHub refuses."""
         groups = self._by_kernels()
-        groups.join_needs(
-            unless=lambda job, need: (
-                need.placement.portable
-                and (
-                    job.placement.collects
-                    or self._kind_of_runner(job) != self._kind_of_runner(need)
-                )
-            )
-        )
+        groups.join_needs(unless=self._can_run_apart)
         depths = self._depths(groups)
         stages: list[list[_Entry]] = [[] for _ in range(_STAGES)]
         for jobs in groups.listed():
             stages[0] += [shard for job in jobs for shard in self._shards(job)]
             stages[0] += self._parts(jobs)
-            stages[depths[groups.leader(jobs[0].id)]].append(self._entry(jobs))
+            stages[depths[groups.leader(jobs[0].id)]].append(_Entry(jobs, self._runner(jobs)))
         stages = [_packed(entries) for entries in stages]
+
         makers: dict[str, list[_Entry]] = {}
         for entry in (entry for entries in stages for entry in entries):
             for job in entry.jobs[-1:] if entry.shard and not entry.is_part else entry.jobs:
                 makers.setdefault(job.id, []).append(entry)
         return [{"include": [self._to_json(e, makers) for e in s]} if s else None for s in stages]
 
+    def _can_run_apart(self, job: Job, need: Job) -> bool:
+        """Return whether a job takes a needed job's result from another runner."""
+        wants_another_runner = self._kind_of_runner(job) != self._kind_of_runner(need)
+        return need.placement.portable and (job.placement.collects or wants_another_runner)
+
     def _by_kernels(self) -> Groups:
         """Return groups in which the jobs that compile the same device code are together."""
         groups = Groups(self._jobs)
-        for id, filler in self._cache_fillers.items():
+        for id, filler in self._fillers.items():
             groups.join(filler.id, id)
         return groups
 
@@ -144,7 +142,7 @@ class _Layout:
         A group that would come after the last stage joins the group that it needs.
         """
         depths = {groups.leader(job.id): 0 for job in self._jobs}
-        later = (job for job in self._jobs if job.placement.parts or self._shards(job))
+        later = (job for job in self._jobs if job.placement.parts or shards_of(job, self._fillers))
         depths |= {groups.leader(job.id): 1 for job in later}
         links = [(job.id, need) for job in self._jobs for need in job.needs]
         is_settled = False
@@ -163,30 +161,19 @@ class _Layout:
 
     def _shards(self, job: Job) -> list[_Entry]:
         """Return the entries that compile a job's files ahead of it, if it is sharded."""
-        count = job.placement.shards if self._cache_fillers.get(job.id) is job else 1
-        if count == 1:
-            return []
-        jobs = self._with_needs([job])
-        return [_Entry(jobs, self._entry(jobs).runner, f"{k + 1}/{count}") for k in range(count)]
+        entries = []
+        for index, count in shards_of(job, self._fillers):
+            jobs = self._plan.only([job.id]).jobs
+            entries.append(_Entry(jobs, self._runner(jobs), f"{index}/{count}"))
+        return entries
 
     def _parts(self, jobs: list[Job]) -> list[_Entry]:
         """Return the entries that each build one platform of a group's images ahead of it."""
-        runners = zip(SPLIT_PLATFORMS, (self._runners.cpu, self._runners.arm), strict=True)
-        return [
-            _Entry(self._with_needs(split), runner, platform)
-            for platform, runner in runners
-            if (split := [job for job in jobs if platform in job.placement.parts])
-        ]
-
-    def _with_needs(self, jobs: list[Job]) -> list[Job]:
-        """Return some jobs and all that they need, in the plan's order."""
-        found, pending = set(), [job.id for job in jobs]
-        while pending:
-            position = self._positions[pending.pop()]
-            if position not in found:
-                found.add(position)
-                pending += self._jobs[position].needs
-        return [self._jobs[position] for position in sorted(found)]
+        entries, runners = [], (self._runners.cpu, self._runners.arm)
+        for platform, runner in zip(SPLIT_PLATFORMS, runners, strict=True):
+            if split := [job.id for job in jobs if platform in job.placement.parts]:
+                entries.append(_Entry(self._plan.only(split).jobs, runner, platform))
+        return entries
 
     def _kind_of_runner(self, job: Job) -> str:
         if job.placement.platforms == (docker_platform("aarch64"),):
@@ -194,55 +181,38 @@ class _Layout:
         demand = job.placement.gpus
         return "gpu" if demand and demand.most and self._runners.gpu else "cpu"
 
-    def _entry(self, jobs: list[Job]) -> _Entry:
+    def _runner(self, jobs: list[Job]) -> str | list[str]:
         kinds = set(map(self._kind_of_runner, jobs))
-        kind = next(kind for kind in ("arm", "gpu", "cpu") if kind in kinds)
-        return _Entry(jobs, getattr(self._runners, kind))
+        if "arm" in kinds:
+            return self._runners.arm
+        return self._runners.gpu if "gpu" in kinds else self._runners.cpu
 
     def _to_json(self, entry: _Entry, makers: dict[str, list[_Entry]]) -> dict[str, object]:
         """Return a staged entry. Its `takes` is the pattern of the artifacts to download."""
-        ids = [] if entry.shard else [id for job in entry.jobs for id in (job.id, *job.needs)]
-        own = {job.id for job in entry.jobs}
-        names = [
-            name
-            for name in dict.fromkeys(
-                maker.id for id in ids for maker in makers[id] if id in own or not maker.shard
-            )
-            if name != entry.id
-        ]
+        taken = []
+        for job in [] if entry.shard else entry.jobs:
+            taken += makers[job.id]
+            taken += [maker for need in job.needs for maker in makers[need] if not maker.shard]
+        names = list(dict.fromkeys(maker.id for maker in taken if maker is not entry))
+
         takes = "{" + ",".join(names) + "}" if len(names) > 1 else "".join(names)
-        more = {"id": entry.id, "shard": entry.shard, "takes": takes}
-        return entry.to_json() | more | {"deadline": self._project.config.ci.deadline}
+        more = {"id": entry.id, "shard": entry.shard, "takes": takes, "deadline": self._deadline}
+        return entry.to_json() | more
 
 
 def _packed(entries: list[_Entry]) -> list[_Entry]:
-    """Fit entries into GitHub's limit, by joining the smallest neighbours that share a runner."""
+    """Fit entries into GitHub's limit, by joining the smallest two that have the same runner."""
     left = dict(enumerate(entries))
-    # The entries of each runner form a linked list, and the heap holds its neighbouring pairs.
-    previous: dict[int, int | None] = {}
-    following: dict[int, int | None] = {}
-    pairs: list[tuple[int, int, int]] = []
-
-    def link(first: int | None, second: int | None) -> None:
-        if first is not None:
-            following[first] = second
-        if second is not None:
-            previous[second] = first
-        if first is not None and second is not None:
-            heapq.heappush(pairs, (len(left[first].jobs) + len(left[second].jobs), first, second))
-
-    last: dict[str, int] = {}
-    for index, entry in left.items():
-        if not entry.shard:
-            link(last.get(str(entry.runner)), index)
-            last[str(entry.runner)] = index
+    by_size = sorted((len(entry.jobs), index) for index, entry in left.items() if not entry.shard)
+    smallest_by_runner: dict[str, int] = {}
     while len(left) > _MOST_ENTRIES:
-        if not pairs:
+        if not by_size:
             raise ConfigError(f"a stage holds {_MOST_ENTRIES} runners at most. Lower the shards.")
-        size, first, second = heapq.heappop(pairs)
-        is_current = first in left and second in left
-        if is_current and size == len(left[first].jobs) + len(left[second].jobs):
-            left[first].jobs += left.pop(second).jobs
-            link(previous[first], first)
-            link(first, following.get(second))
+        _, index = heapq.heappop(by_size)
+        runner = str(left[index].runner)
+        if (other := smallest_by_runner.pop(runner, None)) is None:
+            smallest_by_runner[runner] = index
+        else:
+            left[other].jobs += left.pop(index).jobs
+            heapq.heappush(by_size, (len(left[other].jobs), other))
     return list(left.values())

@@ -51,3 +51,9 @@ def cache_fillers(jobs: Iterable[Job]) -> dict[str, Job]:
         for job in jobs
         if job.placement.cache_group
     }
+
+
+def shards_of(job: Job, fillers: dict[str, Job]) -> list[tuple[int, int]]:
+    """Return the shards that compile a job's files ahead of it. Only a cache's filler has any."""
+    count = job.placement.shards if fillers.get(job.id) is job else 1
+    return [(index + 1, count) for index in range(count)] if count > 1 else []

@@ -1,8 +1,7 @@
 """Asks each kind of job for its part of a plan, and joins the parts."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from itertools import groupby
+from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
@@ -48,6 +47,7 @@ def make_plan(context: PlanContext, *, follows_changes: bool, may_upload: bool) 
     """Plan a run. With `follows_changes`, a change to one kind's files can select another kind."""
     kinds = {name: kind(context) for name, kind in KINDS.items()}
     selection = _select(context, kinds, follows_changes=follows_changes)
+
     candidates: list[Job] = []
     owners: dict[str, JobKind] = {}
     for kind in kinds.values():
@@ -55,12 +55,13 @@ def make_plan(context: PlanContext, *, follows_changes: bool, may_upload: bool) 
         owners |= {job.id: kind for job in own}
         candidates += own
     candidates.sort(key=lambda job: not owners[job.id].goes_first or job.verifies is not None)
+
     by_name: defaultdict[tuple[str, str], list[Job]] = defaultdict(list)
     for job in candidates:
         by_name[job.kind, job.name].append(job)
     linked = [owners[job.id].link(job, by_name) for job in candidates]
-    jobs = _follow_build_order(_in_order(linked), owners)
-    plan = _drop_unneeded(Plan(context.change.base, context.change.head, jobs))
+
+    plan = _drop_unneeded(Plan(context.change.base, context.change.head, _in_order(linked)))
     plan.skipped = [entry for kind in kinds.values() for entry in kind.skipped(plan.jobs)]
     plan.warnings = list(dict.fromkeys(context.warnings))
     return PlannedRun(plan, context, kinds, owners, may_upload)
@@ -112,19 +113,6 @@ def _in_order(jobs: list[Job]) -> list[Job]:
             else:
                 path[need] = iter(by_id[need].needs)
     return list(placed.values())
-
-
-def _follow_build_order(jobs: list[Job], owners: Mapping[str, JobKind]) -> list[Job]:
-    """List tests, and a release's needs, in the order of the jobs that they refer to."""
-    position = {job.id: index for index, job in enumerate(jobs)}
-    ordered: list[Job] = []
-    for _, run in groupby(jobs, lambda job: job.verifies and owners[job.id]):
-        ordered += sorted(run, key=lambda job: position[job.verifies or job.id])
-    position = {job.id: index for index, job in enumerate(ordered)}
-    for job in ordered:
-        if job.placement.releases:
-            job.needs.sort(key=position.__getitem__)
-    return ordered
 
 
 def _drop_unneeded(plan: Plan) -> Plan:

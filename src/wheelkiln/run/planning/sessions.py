@@ -1,7 +1,5 @@
 """Decides what each session plans: which kind of job, and for which change."""
 
-from typing import NamedTuple
-
 import msgspec
 
 from wheelkiln.config.project import Project, overlay
@@ -17,23 +15,16 @@ from wheelkiln.repo.template_fields import read_template_fields
 from .nightly import pin_nightly
 from .planner import PlannedRun, make_plan
 
-
-class SessionScope(NamedTuple):
-    kind: str | None
-    """The kind that the session runs, with whatever that needs. None means every kind."""
-    uses_change: bool
-    """Whether it asks git what changed."""
-
-
-_SCOPES = {
-    "wheels": SessionScope("wheel", uses_change=False),
-    "ext": SessionScope("ext", uses_change=False),
-    "tests": SessionScope("test", uses_change=False),
-    "examples": SessionScope("example", uses_change=True),
-    "images": SessionScope("image", uses_change=True),
-    "publish": SessionScope("publish", uses_change=True),
-    "ci": SessionScope(None, uses_change=True),
+_SESSIONS: dict[str, tuple[str | None, bool]] = {
+    "wheels": ("wheel", False),
+    "ext": ("ext", False),
+    "tests": ("test", False),
+    "examples": ("example", True),
+    "images": ("image", True),
+    "publish": ("publish", True),
+    "ci": (None, True),
 }
+"""Each session's kind of job, or None for every kind, and whether it asks git what changed."""
 
 
 def plan_session(
@@ -48,18 +39,17 @@ def plan_session(
         return _plan_nightly(project, request, offline=offline)
     if session == "ci" and (planned := _plan_trial(project, request, offline=offline)):
         return planned
-    scope = _SCOPES[session]
-    if scope.uses_change and not request.release.resume:
+
+    kind, uses_change = _SESSIONS[session]
+    if uses_change and not request.release.resume:
         change = _find_change(project, request)
     else:
         change = Change(None, None, everything=ASKED_FOR)
     fields = read_template_fields(project, request)
-    context = PlanContext(
-        project, request, change, fields, only_kind=scope.kind, is_nightly=False, is_offline=offline
-    )
+    context = PlanContext(project, request, change, fields, only_kind=kind, is_offline=offline)
     # `nox -s ci` on a laptop must hold no surprise, so it uploads only in CI.
     may_upload = session == "publish" or (session == "ci" and read_event() is not None)
-    return make_plan(context, follows_changes=scope.uses_change, may_upload=may_upload)
+    return make_plan(context, follows_changes=uses_change, may_upload=may_upload)
 
 
 def _scheduled_nightly(project: Project, request: Request) -> bool | None:
@@ -99,8 +89,7 @@ def _plan_trial(project: Project, request: Request, *, offline: bool) -> Planned
     project, request = _with_trial(project, trial), msgspec.structs.replace(request, push=False)
     change, fields = everything(project, "a trial"), read_template_fields(project, request)
     kind = "test" if project.config.tests else "wheel"
-    context = PlanContext(project, request, change, fields, only_kind=kind, is_nightly=False)
-    context.warnings += warnings
+    context = PlanContext(project, request, change, fields, only_kind=kind, warnings=warnings)
     return make_plan(context, follows_changes=False, may_upload=False)._replace(trial=trial)
 
 

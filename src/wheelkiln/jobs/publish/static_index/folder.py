@@ -12,7 +12,7 @@ from wheelkiln.errors import ConfigError, WheelkilnError
 from wheelkiln.jobs.publish.bundle import Bundle, open_bundle
 from wheelkiln.launcher.api import Lock
 from wheelkiln.matrix.cells import make_cell
-from wheelkiln.model.cell import Cell, in_stored_order
+from wheelkiln.model.cell import Cell
 from wheelkiln.system.files import copy_file, write_bytes
 from wheelkiln.system.formats import load_document, save_document
 from wheelkiln.system.hashing import file_digest
@@ -120,7 +120,7 @@ def _describe(path: Path, entry: ManifestEntry, base_url: str | None) -> Indexed
         requires_python=parse_email(metadata)[0].get("requires_python"),
         variant=MERGED_VARIANT if held else cell.local_version or ANY_VARIANT,
         holds=[_versions(cell) for cell in held],
-        extra=in_stored_order(frameworks | {"cuda": cell.cuda}),
+        extra=frameworks | {"cuda": cell.cuda},
     )
 
 
