@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from sample_wheels import Steps
 from support import CACHE, REPOSITORY, STARTED_RUNS, Project, Server, isolated
 
 from benchmarks import stand_in_gpus
@@ -49,7 +50,29 @@ def download_time_limit(item):
     return 15 * 60
 
 
+def is_second_tier(item):
+    """Return whether a test needs real torch, Docker, Slurm or act."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    needs_docker = "base_image" in item.fixturenames or parameters.get("runtime") == "container"
+    return needs_docker or any(map(item.get_closest_marker, ("second_tier", "torch")))
+
+
+def is_chosen(item, config):
+    if config.getoption("exhaustive"):
+        return True
+    if item.get_closest_marker("exhaustive"):
+        return False
+    return config.getoption("both_tiers") or not item.get_closest_marker("second_tier")
+
+
+def pytest_report_header(config):
+    if not (config.getoption("both_tiers") or config.getoption("exhaustive")):
+        return "not run: tests that need real torch, Docker, Slurm or act; --both-tiers adds them"
+    return None
+
+
 def pytest_addoption(parser):
+    parser.addoption("--both-tiers", action="store_true", help="also run torch, Docker, Slurm, act")
     parser.addoption("--exhaustive", action="store_true", help="also run what takes long")
 
 
@@ -62,14 +85,17 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Give each test either the `offline` marker or a longer time limit."""
+    """Mark each test, give those that download more time, and keep those that were asked for."""
     for item in items:
         if is_offline(item):
             item.add_marker(pytest.mark.offline)
         else:
             item.add_marker(pytest.mark.timeout(download_time_limit(item)))
-    if not config.getoption("exhaustive"):
-        items[:] = [item for item in items if not item.get_closest_marker("exhaustive")]
+        if is_second_tier(item):
+            item.add_marker(pytest.mark.second_tier)
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_chosen(item, config)])
+    items[:] = [item for item in items if is_chosen(item, config)]
 
 
 @pytest.fixture(autouse=True)
@@ -94,6 +120,11 @@ def stop_leftover_runs(cache):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "my project")
+
+
+@pytest.fixture
+def steps():
+    return Steps()
 
 
 @pytest.fixture

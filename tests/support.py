@@ -281,6 +281,11 @@ class Project:
         return json.loads((self.root / "wheelhouse/manifest.json").read_text())["wheels"]
 
     @property
+    def checks_not_passed(self):
+        """The names of the checks that the first wheel did not pass."""
+        return [name for name, status in self.manifest[0]["checks"].items() if status != "passed"]
+
+    @property
     def wheels(self):
         return sorted(self.root.glob("wheelhouse/*.whl"))
 
@@ -292,17 +297,18 @@ class Project:
         shutil.rmtree(self.root / "wheelhouse")
 
 
-def make_wheel(folder, name, version, files, requires=()):
+def make_wheel(folder, name, version, files, requires=(), tags="py3-none-any"):
     folder.mkdir(parents=True, exist_ok=True)
     info = f"{name}-{version}.dist-info"
+    is_pure = str(tags.endswith("-any")).lower()
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
     files = {
-        **files,
         f"{info}/METADATA": metadata + "".join(f"Requires-Dist: {r}\n" for r in requires),
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: {is_pure}\nTag: {tags}\n",
+        **files,
     }
     files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
-    path = folder / f"{name}-{version}-py3-none-any.whl"
+    path = folder / f"{name}-{version}-{tags}.whl"
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
         for file, content in files.items():
             wheel.writestr(file, content)

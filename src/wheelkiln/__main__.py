@@ -6,6 +6,7 @@ from pathlib import Path
 
 from wheelkiln import __version__
 from wheelkiln.cli.errors import handled_errors
+from wheelkiln.matrix.cells import version_axes
 from wheelkiln.system.console import print_text
 
 
@@ -28,6 +29,7 @@ def main() -> int:
     build.add_argument("--cuda", help="the CUDA version, if no installed framework decides it")
     build.add_argument("--jobs", metavar="N", help="compile on at most this many cores")
     build.add_argument("--dry-run", action="store_true", help="only say what would be built")
+    _add_check(commands.add_parser("check", help="check wheels, whoever built them"))
     commands.add_parser("schema", help="print the JSON schema of [tool.wheelkiln]")
     arguments = parser.parse_args()
     with handled_errors():
@@ -35,6 +37,10 @@ def main() -> int:
             from wheelkiln.cli.json_schema import schema_text
 
             print(schema_text(), end="")
+        elif arguments.command == "check":
+            from wheelkiln.cli.check.command import check_wheels
+
+            return check_wheels(arguments)
         elif arguments.command == "build":
             from wheelkiln.cli.build.command import BuildOptions, build_for_environment
 
@@ -46,6 +52,25 @@ def main() -> int:
             ci, source, update = arguments.ci, arguments.source, arguments.update
             print_text(initialise(Path.cwd(), ci, source, update=update))
     return 0
+
+
+def _add_check(check: argparse.ArgumentParser) -> None:
+    check.add_argument("wheels", nargs="+", metavar="WHEEL", help="a .whl file")
+    for axis in version_axes():
+        check.add_argument(
+            f"--{axis}", metavar="VERSION", help="if not the wheel's or the active one"
+        )
+    check.add_argument("--archs", action="append", default=[], help="the GPUs that it must serve")
+    check.add_argument("--skip", action="append", default=[], metavar="CHECK", help="leave one out")
+    check.add_argument("--test-command", default="", metavar="COMMAND", help="run it afterwards")
+    check.add_argument(
+        "--test-requires",
+        action="append",
+        default=[],
+        metavar="REQUIREMENT",
+        help="for that command",
+    )
+    check.add_argument("--json", action="store_true", help="print the findings as JSON")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """What wheelkiln needs to know about a framework."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
@@ -13,10 +13,12 @@ from wheelkiln.launcher.api import Arch
 from wheelkiln.model.cell import Cell
 
 if TYPE_CHECKING:
-    from wheelkiln.runtime.base import Runtime
     from wheelkiln.toolchain.venv import Environment
 
 DEFAULT_CXX_STANDARD = 17
+
+RunPython = Callable[[str], str]
+"""Runs code in the Python that has the framework, and returns what that printed."""
 
 
 class FrameworkRelease(Table):
@@ -46,14 +48,6 @@ class InstalledFramework(NamedTuple):
     site: str
     cuda: str | None = None
     commit: str | None = None
-
-
-class PythonCommand(NamedTuple):
-    """How to start the Python that a framework is installed in."""
-
-    runtime: "Runtime"
-    executable: str
-    env: Mapping[str, str]
 
 
 class Framework:
@@ -122,15 +116,12 @@ class Framework:
         """Return the CUDA that a local version or the last part of an index's URL stands for."""
         return None
 
-    def install(self, environment: "Environment", cell: Cell, config: Config) -> str:
-        """Install the cell's version, pin it in the environment, and return the exact version."""
+    def install(self, environment: "Environment", cell: Cell, config: Config) -> None:
+        """Install the cell's version."""
         assert cell.framework
         version = cell.framework.version
         pattern = f"{version}.*" if version == cell.framework.minor else version
         environment.install([f"{self.name}=={pattern}"], f"installing {self.display_name}")
-        installed = environment.version_of(self.name)
-        environment.pins = [f"{self.name}==={installed}"]
-        return installed
 
     def install_settings(self, config: Config) -> object:
         """Return the settings that `install` reads. A change to them outdates what was built."""
@@ -141,7 +132,7 @@ class Framework:
         return InstalledFramework(self.name, found.version, found.site)
 
     def build_variables(
-        self, python: PythonCommand, cuda: str | None, archs: Sequence[Arch]
+        self, run_python: RunPython, cuda: str | None, archs: Sequence[Arch]
     ) -> dict[str, str]:
         """Return variables for a build against this framework. The user's `env` overrides them."""
         return {}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from wheelkiln.commands.secret_variables import inherited_variables
 from wheelkiln.config.project import Project
-from wheelkiln.environments.cell_environment import cell_environment, environment_step
+from wheelkiln.environments.cell import cell_environment, environment_step
 from wheelkiln.environments.installation import Installation, add_layer, describe
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks import install_settings
@@ -83,9 +83,7 @@ class DevEnvironments:
             if cell:
                 job_context.enter(environment_step(cell))
                 python = find_python(runtime, cell.python)
-                environment, _version = cell_environment(
-                    runtime, project.config, cell, python, folder
-                )
+                environment = cell_environment(runtime, project.config, cell, python, folder)
                 needs_pip = True
             else:
                 own = describe(runtime, _image_python(runtime))

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from wheelkiln.launcher.api import CompileStats, Leases
+from wheelkiln.launcher.api import CompileStats, Leases, Settings, leases_for
 from wheelkiln.model.plan import Job
 from wheelkiln.model.results import JobDetails, JobRecord, Outcome
 from wheelkiln.report.terminal import Progress, Terminal
@@ -54,6 +54,10 @@ class JobContext:
         self._phases.append((phase, time.time()))
         self._is_compiling = compiles
         self.log.write(f"==> {phase}")
+
+    def follow_compiles(self, launcher: Settings) -> None:
+        """Count the compiles of the launcher that has these settings."""
+        self.compile_stats, self.leases = CompileStats(launcher.job), leases_for(launcher)
 
     def wait_for(self, job_id: str) -> None:
         """Postpone this job if another has yet to end. Blocking would hold the place it needs."""

@@ -1,16 +1,20 @@
 """The services and results that the jobs of one run share."""
 
 import os
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wheelkiln.config.accept import Risk, if_accepted
 from wheelkiln.config.patches import read_patches
 from wheelkiln.config.project import Project, parse_size
 from wheelkiln.config.request import Request
-from wheelkiln.config.sources import Folder, input_paths
+from wheelkiln.config.schema import Wheel
+from wheelkiln.config.sources import Folder, input_paths, own_folder
+from wheelkiln.errors import WheelkilnError
 from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.launcher.api import Store
 from wheelkiln.matrix.wheel_targets import WheelTarget
@@ -18,17 +22,23 @@ from wheelkiln.model.image_result import ImageResult
 from wheelkiln.remote_cache.relay import Relay
 from wheelkiln.repo.ci_event import is_pull_request, read_event, why_untrusted
 from wheelkiln.report.terminal import Terminal
+from wheelkiln.runtime.base import Runtime
 from wheelkiln.runtime.buildx import DockerBuild
 from wheelkiln.sources.resolve import Source, Sources
+from wheelkiln.steps.base import SourceCopy, StepOptions
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import Cache, remove_tree
+from wheelkiln.system.hashing import file_digest
 from wheelkiln.system.log import Log
-from wheelkiln.wheels.manifest import ManifestEntry
+from wheelkiln.wheels.manifest import ListedFile, ManifestEntry
 from wheelkiln.wheels.wheelhouse import Wheelhouse
 
 from .dev_environment import DevEnvironments
 from .job_context import JobContext
 from .runtimes import Runtimes
+
+if TYPE_CHECKING:
+    from wheelkiln.steps.build import BuildSetup
 
 
 @dataclass
@@ -60,6 +70,58 @@ class RunContext:
     def accept(self, risk: Risk, problem: str, job_context: JobContext) -> None:
         """Warn of a problem if the table accepts that risk, and otherwise raise it."""
         job_context.warn(if_accepted(self.project.config, risk, problem))
+
+    def step_options(self, table: Wheel | None = None, needed: Sequence[Path] = ()) -> StepOptions:
+        """Return what the steps of a wheel, or of `ext`, need to know of this run."""
+        request = self.request
+        return StepOptions(
+            config=self.project.config,
+            needed_wheels=needed,
+            framework_sites=request.active.sites if request.active else (),
+            is_own_source=not table or own_folder(self.project, table) is not None,
+            cores=request.run.jobs,
+            verify_cache=request.run.verify_cache,
+            run=self.folder.name,
+            remote_requests=self.remote_requests,
+        )
+
+    def copy_wheels(self, wheels: Sequence[ListedFile], work: Path) -> list[Path]:
+        """Copy wheels into a work folder, where a container sees them and no run replaces them."""
+        (work / "wheels").mkdir(parents=True, exist_ok=True)
+        copies = [work / "wheels" / Path(wheel.file).name for wheel in wheels]
+        for wheel, copy in zip(wheels, copies, strict=True):
+            if (self.wheelhouse.folder / copy.name).is_file():
+                shutil.copyfile(self.wheelhouse.folder / copy.name, copy)
+            if not copy.is_file() or file_digest(copy) != wheel.sha256:
+                raise WheelkilnError(
+                    f"{copy.name} was replaced before it was installed. Run again."
+                )
+        return copies
+
+    def stage(self, source: Source, runtime: Runtime) -> SourceCopy:
+        """Copy a source into a runtime's work folder. All of a run's copies have the same files."""
+        root = runtime.work / "src"
+        remove_tree(root)
+        return SourceCopy(root, self.sources.frozen(source, self.folder).stage(root, runtime.log))
+
+    def set_up_build(
+        self,
+        target: WheelTarget,
+        source: Source,
+        needed: Sequence[ListedFile],
+        runtime: Runtime,
+        job_context: JobContext,
+    ) -> "BuildSetup":
+        """Make a cell ready for a build of `source`, with the other wheels that it needs."""
+        from wheelkiln.steps.build import set_up_build
+        from wheelkiln.steps.toolchain import find_toolchain
+
+        options = self.step_options(target.wheel, self.copy_wheels(needed, runtime.work))
+        copy = self.stage(source, runtime)
+        # The toolchain comes first, so that a mismatch shows before gigabytes are downloaded.
+        job_context.enter("finding the toolchain")
+        toolchain = find_toolchain(runtime, target.cell, target.wheel, options.config)
+        return set_up_build(target, copy, toolchain, options, job_context)
 
     def docker_build(
         self, recipe: DockerBuild, options: Sequence[str], job_context: JobContext

@@ -1,121 +1,143 @@
-"""Makes a built wheel portable: runs auditwheel, corrects its search paths, and labels it."""
+"""The third step: runs auditwheel on a built wheel, corrects its search paths, and labels it."""
 
 import re
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
+from wheelkiln.accelerators.cuda.libraries import library_of_file
+from wheelkiln.accelerators.cuda.library_supply import requirement_for
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.launcher.api import linked_folder
+from wheelkiln.frameworks import framework_of
+from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.sources.build_system import package_of
 from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.system.excerpt import excerpt
 from wheelkiln.system.log import redact
 from wheelkiln.system.process import CommandFailed
 from wheelkiln.wheels import wheelfile
-from wheelkiln.wheels.binaries import Binary, UnpackedWheel, code_digest, find_binaries
+from wheelkiln.wheels.binaries import (
+    Binary,
+    UnpackedWheel,
+    code_digest,
+    find_binaries,
+    provided_libraries,
+)
 
-from .cell_build import CellBuild
-from .checks.abi import refuse_framework_calls
-from .checks.failures import failed_check
-from .compilers import source_date_epoch
+from . import linking
+from .base import Progress, StepOptions, source_date_epoch
+from .build import BuiltWheel
+from .checks.abi import framework_use
+from .checks.base import failed_check
 from .failed_build import force_build_advice
-from .linking import Linker
-from .repair_tools import repair_tools
+from .toolchain import Toolchain
 
 
-def repair(cell_build: CellBuild, built: Path) -> UnpackedWheel:
+def repair(
+    built: BuiltWheel,
+    target: WheelTarget,
+    toolchain: Toolchain,
+    options: StepOptions,
+    progress: Progress,
+) -> UnpackedWheel:
     """Return the wheel that users get, made from the one that the build gave."""
-    cell_build.job_context.enter("repairing")
-    target, contents = cell_build.target, cell_build.work / "contents"
-    wheelfile.unpack(built, contents)
-    _replace_dependencies(cell_build, contents)
-    binaries = find_binaries(contents)
-    if binaries:
-        if target.wheel.launcher and not target.wheel.dockerfile:
-            _refuse_foreign_binaries(cell_build, binaries)
-        built = _repair_binaries(cell_build, built, contents)
-    if not target.wheel.pin:
-        refuse_framework_calls(binaries, target.cell)
-    filename, labelled = wheelfile.label(contents, built.name, target)
-    wheelfile.pack(contents, cell_build.work / filename, int(source_date_epoch()))
-    # Repair and the label have changed their paths and their RPATHs.
-    repaired = find_binaries(contents) if binaries else []
-    return UnpackedWheel(cell_build.work / filename, labelled, contents, repaired)
+    progress.enter("repairing")
+    work, table = toolchain.runtime.work, target.wheel
+    contents, filename = work / "contents", built.path.name
+    wheelfile.unpack(built.path, contents)
 
-
-def _replace_dependencies(cell_build: CellBuild, contents: Path) -> None:
-    replaced = cell_build.target.wheel.replace_dependencies
+    replaced = table.replace_dependencies
     for name in wheelfile.edit_requirements(contents, replaced, []) if replaced else []:
         if package_of(replaced[name]) == package_of(name):
             wheelfile.edit_requirements(contents, {}, [replaced[name]])
         else:
             problem = f"replace-dependencies names {name}, which the wheel doesn't require."
-            cell_build.run_context.accept("unused-key", problem, cell_build.job_context)
+            options.accept("unused-key", problem, progress)
 
-
-def _repair_binaries(cell_build: CellBuild, built: Path, contents: Path) -> Path:
-    """Make the binaries in `contents` load on users' machines. Return a wheel of the right name."""
-    python, env = repair_tools(cell_build)
-    wheelfile.make_platform_specific(contents)
-    linker = Linker(cell_build, contents, env)
-    linker.link_siblings()
-    if "auditwheel" not in cell_build.target.wheel.skip_checks:
-        linker.name_the_c_library()
-        wheelfile.pack(contents, built, int(source_date_epoch()), compress=False)
-        built = _run_auditwheel(cell_build, built, python, env, linker.libraries_left_out())
-        remove_tree(contents)
-        wheelfile.unpack(built, contents)
-    linker.link_requirements()
-    for binary in find_binaries(contents):
-        if binary.has_executable_stack:
-            problem = (
-                f"{binary.name} asks for an executable stack, which glibc 2.41 and later refuse. "
-                "Code that needs one, such as a nested function, crashes once the flag is cleared. "
-                "If an assembly file only lacks .note.GNU-stack, link with -Wl,-z,noexecstack."
+    if binaries := find_binaries(contents):
+        _refuse_foreign_binaries(built, binaries, table.prebuilt)
+        if not table.pin and (used := framework_use(binaries, target.cell)):
+            raise WheelkilnError(
+                "pin = false is for a wheel that links nothing of its framework, and this one uses "
+                f"{used}. Remove the key, or link with -Wl,--as-needed if that library is unused."
             )
-            cell_build.run_context.accept("executable-stack", problem, cell_build.job_context)
-            argv = ["patchelf", "--clear-execstack", str(binary.path)]
-            cell_build.runtime.run(argv, "patchelf", env=env)
-    return built
+        tools = linking.find_repair_tools(toolchain)
+        filename = _link(built, contents, target, tools)
+        binaries = find_binaries(contents)
+        _require_cuda_libraries(contents, binaries, target, toolchain)
+        _clear_executable_stacks(binaries, tools, options, progress)
+
+    wheel = work / wheelfile.label(contents, filename, target)
+    wheelfile.pack(contents, wheel, source_date_epoch())
+    # The label may have changed the binaries' paths.
+    return UnpackedWheel(wheel, contents, find_binaries(contents), is_audited=True)
 
 
-def _refuse_foreign_binaries(cell_build: CellBuild, binaries: list[Binary]) -> None:
+def _refuse_foreign_binaries(
+    built: BuiltWheel, binaries: list[Binary], prebuilt: list[str]
+) -> None:
     """Raise an error for a binary that this build did not link, unless it is `prebuilt`."""
-    linked = set(
-        map(code_digest, Path(linked_folder(str(cell_build.compilers.launcher_folder))).glob("*"))
-    )
-    allowed = PathFilter(cell_build.target.wheel.prebuilt)
+    if not (built.linked and built.package):
+        return
+    linked, allowed = set(map(code_digest, built.linked.glob("*"))), PathFilter(prebuilt)
     foreign = [
-        b.name
-        for b in binaries
-        if not allowed.matches(b.name) and code_digest(b.path) not in linked
+        binary.name
+        for binary in binaries
+        if not allowed.matches(binary.name) and code_digest(binary.path) not in linked
     ]
     if foreign:
         raise WheelkilnError(
             f"this build did not compile {', '.join(foreign)}: it was downloaded, or lay in the "
-            f"source. {force_build_advice(cell_build.source_folder)} If the file is meant to be "
+            f"source. {force_build_advice(built.package)} If the file is meant to be "
             "shipped as it is, list it under prebuilt."
         )
 
 
+def _link(
+    built: BuiltWheel, contents: Path, target: WheelTarget, tools: linking.RepairTools
+) -> str:
+    """Make the binaries in `contents` load on users' machines. Return the wheel's new file name."""
+    framework, wheel = framework_of(target.cell), built.path
+    requirements = wheelfile.requirements_of(contents)
+    if framework:
+        requirements.append(Requirement(framework.name))
+    installed = linking.libraries_installed_by(requirements, built.site) if built.site else {}
+
+    wheelfile.make_platform_specific(contents)
+    linking.link_siblings(find_binaries(contents), tools)
+    if "auditwheel" not in target.wheel.skip_checks:
+        binaries = find_binaries(contents)
+        linking.name_the_c_library(binaries, tools)
+        required = installed.keys() & linking.outside_libraries(binaries, binaries)
+        wheel = _run_auditwheel(
+            built, contents, [*provided_libraries(framework), *sorted(required)], tools
+        )
+
+    linking.link_requirements(find_binaries(contents), installed, target.cell.cuda, tools)
+    return wheel.name
+
+
 def _run_auditwheel(
-    cell_build: CellBuild, built: Path, python: str, env: dict[str, str], left_out: list[str]
+    built: BuiltWheel, contents: Path, left_out: list[str], tools: linking.RepairTools
 ) -> Path:
-    output = cell_build.work / "repaired"
+    """Replace `contents` with what auditwheel makes of it. It copies in none of `left_out`."""
+    wheelfile.pack(contents, built.path, source_date_epoch(), compress=False)
+    output = tools.runtime.work / "repaired"
     # `auto` is the oldest manylinux that the symbols allow. Packing again does the compressing.
-    argv = [python, "-m", "auditwheel", "repair", "--plat=auto", "-z0"]
+    argv = [tools.python, "-m", "auditwheel", "repair", "--plat=auto", "-z0"]
     argv += [f"--exclude={name}" for name in left_out]
-    argv += ["--wheel-dir", str(output), str(built)]
-    search = {
-        name: cell_build.build_env[name]
-        for name in ("LD_LIBRARY_PATH", "SOURCE_DATE_EPOCH")
-        if name in cell_build.build_env
-    }
+    argv += ["--wheel-dir", str(output), str(built.path)]
+    env = {"LD_LIBRARY_PATH": built.library_path, "SOURCE_DATE_EPOCH": str(source_date_epoch())}
     try:
-        cell_build.runtime.run(argv, "auditwheel", env=env | search)
+        tools.runtime.run(argv, "auditwheel", env=tools.env | {n: v for n, v in env.items() if v})
     except CommandFailed as failure:
         raise failed_check("auditwheel", _explain_auditwheel(redact(failure.output))) from None
-    return next(output.glob("*.whl"))
+
+    wheel = next(output.glob("*.whl"))
+    remove_tree(contents)
+    wheelfile.unpack(wheel, contents)
+    return wheel
 
 
 def _explain_auditwheel(output: str) -> str:
@@ -128,3 +150,34 @@ def _explain_auditwheel(output: str) -> str:
         )
     *_, after_traceback = re.split(r'(?m)^  File ".*\n(?:    .*\n)*|^auditwheel.*: error: ', output)
     return excerpt(after_traceback)
+
+
+def _require_cuda_libraries(
+    contents: Path, binaries: list[Binary], target: WheelTarget, toolchain: Toolchain
+) -> None:
+    """Require NVIDIA's package for each library that is linked, unless the framework brings it."""
+    # Without a pin, the user's framework may be built for another CUDA.
+    framework = framework_of(target.cell) if target.wheel.pin else None
+    has_cuda_already = framework and framework.loads_cuda_runtime
+
+    home, requirements = toolchain.cuda_home, set()
+    for name in linking.outside_libraries(binaries, binaries):
+        library = library_of_file(name)
+        if home and library and not (has_cuda_already and library.comes_with_frameworks):
+            requirements.add(requirement_for(home, library, name))
+    if requirements:
+        wheelfile.edit_requirements(contents, {}, sorted(requirements))
+
+
+def _clear_executable_stacks(
+    binaries: list[Binary], tools: linking.RepairTools, options: StepOptions, progress: Progress
+) -> None:
+    for binary in binaries:
+        if binary.has_executable_stack:
+            problem = (
+                f"{binary.name} asks for an executable stack, which glibc 2.41 and later refuse. "
+                "Code that needs one, such as a nested function, crashes once the flag is cleared. "
+                "If an assembly file only lacks .note.GNU-stack, link with -Wl,-z,noexecstack."
+            )
+            options.accept("executable-stack", problem, progress)
+            tools.patchelf(binary.path, "--clear-execstack")

@@ -4,16 +4,15 @@ Small files are private copies, so a build may edit them. Large libraries, which
 torch's 5 GB, are read-only hard links to the package cache, and are watched for changes.
 """
 
-import email
 import json
 import os
 import re
 import stat
 import sys
 import tempfile
-import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from typing import NoReturn
 from urllib.parse import unquote
@@ -91,11 +90,8 @@ class Environment:
 
     def install_wheel(self, wheel: Path, *, with_requirements: bool = True) -> None:
         """Install a wheel file, and by default its requirements."""
-        with zipfile.ZipFile(wheel) as archive:
-            name = next(n for n in archive.namelist() if re.match(r"[^/]+-info/METADATA$", n))
-            metadata = email.message_from_string(archive.read(name).decode())
         if with_requirements:
-            self.install(metadata.get_all("Requires-Dist", []), "installing its requirements")
+            self.install(_distribution(wheel).requires or [], "installing its requirements")
         # Every wheel that was ever built would otherwise stay in the package cache.
         options = ["--no-cache"] if with_requirements else ["--no-cache", "--no-deps"]
         self.install([str(wheel)], "installing the wheel", options=options)
@@ -115,8 +111,8 @@ class Environment:
         """Install wheel files, and keep later installs from replacing them."""
         for wheel in wheels:
             self.install_wheel(wheel)
-            name, version = wheel.name.split("-")[:2]
-            self.pins.append(f"{name}==={version}")
+            metadata = _distribution(wheel)
+            self.pins.append(f"{metadata.name}==={metadata.version}")
 
     def make_private(self) -> None:
         """Replace small hard-linked files with copies, and make the large ones read-only.
@@ -179,3 +175,8 @@ class Environment:
             "share that file, so the downloaded packages are discarded. Have the build replace "
             "the file (copy, edit, rename), then run again."
         )
+
+
+def _distribution(wheel: Path) -> Distribution:
+    """Return a wheel's metadata. The wheel may ship an `.egg-info` folder too."""
+    return next(found for found in distributions(path=[str(wheel)]) if found.read_text("WHEEL"))

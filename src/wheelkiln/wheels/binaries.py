@@ -1,11 +1,14 @@
-"""Finds the ELF files in an unpacked wheel, and reads what they link to."""
+"""Reads ELF files: what they link to, their symbols and their code."""
 
 import hashlib
 import re
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.constants import P_FLAGS
@@ -15,6 +18,10 @@ from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.frameworks.base import Framework
+
+from .filenames import WheelName
+
+ELF_MAGIC = b"\x7fELF"
 
 
 @dataclass(frozen=True)
@@ -43,10 +50,16 @@ class Binary:
 class UnpackedWheel(NamedTuple):
     """A finished wheel, with the folder that holds its unpacked contents."""
 
-    wheel: Path
-    version: str
+    path: Path
     contents: Path
     binaries: list[Binary]
+    is_audited: bool = False
+    """Whether auditwheel chose its platform tag."""
+
+    @property
+    def name(self) -> WheelName:
+        """The parts of its file name."""
+        return WheelName.of(self.path)
 
 
 def is_relocatable(entry: str) -> bool:
@@ -84,49 +97,74 @@ def code_digest(path: Path) -> str | None:
         return None
 
 
+def compressed_debug_size(file: IO[bytes]) -> int:
+    """Return how many bytes a binary's debug sections have once they are compressed."""
+    size = 0
+    with suppress(ELFError):
+        for section in ELFFile(file).iter_sections():
+            if section.name.startswith((".debug_", ".zdebug_")):
+                size += len(zlib.compress(section.data()))
+    return size
+
+
+def dynamic_symbols(binaries: Iterable[Binary]) -> Iterator[Any]:
+    """Yield each symbol that the binaries import or export, as pyelftools describes it."""
+    for binary in binaries:
+        with binary.path.open("rb") as file:
+            for table in ELFFile(file).iter_sections("SHT_DYNSYM"):
+                yield from table.iter_symbols()  # type: ignore[attr-defined]
+
+
+def imported_symbols(binaries: Iterable[Binary]) -> set[str]:
+    """Return the symbols that the binaries use, and that none of them defines."""
+    used: set[str] = set()
+    defined: set[str] = set()
+    for symbol in dynamic_symbols(binaries):
+        (used if symbol["st_shndx"] == "SHN_UNDEF" else defined).add(symbol.name)
+    return used - defined
+
+
 def find_binaries(folder: Path) -> list[Binary]:
     """Return the shared libraries and executables below a folder."""
     binaries = []
-    for path in sorted(folder.rglob("*")):
-        if path.is_file():
-            with path.open("rb") as file:
-                if file.read(4) == b"\x7fELF":
-                    name = path.relative_to(folder).as_posix()
-                    try:
-                        binaries += _describe(ELFFile(file), path, name)
-                    except ELFError as error:
-                        raise WheelkilnError(f"{name} is a damaged binary: {error}") from None
+    for path in sorted(filter(Path.is_file, folder.rglob("*"))):
+        name = path.relative_to(folder).as_posix()
+        with path.open("rb") as file:
+            if file.read(4) != ELF_MAGIC:
+                continue
+            try:
+                elf = ELFFile(file)
+                # Object files and cubins are ELF files too.
+                if elf["e_type"] in ("ET_DYN", "ET_EXEC") and elf["e_machine"] != "EM_CUDA":
+                    binaries.append(_describe(elf, path, name))
+            except ELFError as error:
+                raise WheelkilnError(f"{name} is a damaged binary: {error}") from None
     return binaries
 
 
-def _describe(elf: ELFFile, path: Path, name: str) -> list[Binary]:
-    """Return the file as a list of one binary, or no binary for an object file or a cubin."""
-    if elf["e_type"] not in ("ET_DYN", "ET_EXEC") or elf["e_machine"] == "EM_CUDA":
-        return []
+def _describe(elf: ELFFile, path: Path, name: str) -> Binary:
     values: dict[str, list[str]] = {"needed": [], "soname": [], "rpath": [], "runpath": []}
     for section in elf.iter_sections("SHT_DYNAMIC"):
         for tag in section.iter_tags():  # type: ignore[attr-defined]
             for key, found in values.items():
-                found += [getattr(tag, key)] if hasattr(tag, key) else []
+                if hasattr(tag, key):
+                    found.append(getattr(tag, key))
+    search_path = ":".join(values["runpath"] or values["rpath"])
+
     strings = elf.get_section_by_name(".dynstr")
     stem = path.name.partition(".")[0]
     is_module = strings is not None and f"PyInit_{stem}\0".encode() in strings.data()
     package = _installed_name(name).split("/")[:-1]
-    return [
-        Binary(
-            path,
-            name,
-            needed=values["needed"],
-            soname=next(iter(values["soname"]), path.name),
-            search_path=[
-                e for value in values["runpath"] or values["rpath"] for e in value.split(":")
-            ],
-            uses_runpath=bool(values["runpath"]),
-            has_device_code=elf.get_section_by_name(cuda.DEVICE_CODE_SECTION) is not None,
-            has_executable_stack=any(
-                segment["p_flags"] & P_FLAGS.PF_X for segment in elf.iter_segments("PT_GNU_STACK")
-            ),
-            is_library=elf["e_type"] == "ET_DYN" and ".so" in path.name,
-            module=".".join([*package, stem]) if is_module else None,
-        )
-    ]
+    stacks = elf.iter_segments("PT_GNU_STACK")
+    return Binary(
+        path,
+        name,
+        needed=values["needed"],
+        soname=next(iter(values["soname"]), path.name),
+        search_path=search_path.split(":") if search_path else [],
+        uses_runpath=bool(values["runpath"]),
+        has_device_code=elf.get_section_by_name(cuda.DEVICE_CODE_SECTION) is not None,
+        has_executable_stack=any(stack["p_flags"] & P_FLAGS.PF_X for stack in stacks),
+        is_library=elf["e_type"] == "ET_DYN" and ".so" in path.name,
+        module=".".join([*package, stem]) if is_module else None,
+    )

@@ -5,11 +5,8 @@ import shutil
 import tarfile
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import IO
 
 # The git LFS specification keeps a pointer below this size, and fixes the order of its lines.
 _LARGEST_LFS_POINTER = 1024
@@ -71,28 +68,17 @@ def lfs_pointers(path: Path) -> list[str]:
 
 def debug_information_size(path: Path) -> int:
     """Return about how many of a wheel's compressed bytes are its binaries' debug sections."""
+    from .binaries import ELF_MAGIC, compressed_debug_size
+
     total = 0
     with zipfile.ZipFile(path) as wheel:
         for member in wheel.infolist():
             with wheel.open(member) as packed:
-                if packed.read(4) != b"\x7fELF":
+                if packed.read(4) != ELF_MAGIC:
                     continue
                 packed.seek(0)
                 # Reading ELF takes many seeks, which are slow in a compressed file.
                 with tempfile.TemporaryFile() as binary:
                     shutil.copyfileobj(packed, binary)
-                    total += _compressed_debug_sections(binary)
+                    total += compressed_debug_size(binary)
     return total
-
-
-def _compressed_debug_sections(binary: IO[bytes]) -> int:
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.elffile import ELFFile
-
-    with suppress(ELFError):
-        return sum(
-            len(zlib.compress(section.data()))
-            for section in ELFFile(binary).iter_sections()
-            if section.name.startswith((".debug_", ".zdebug_"))
-        )
-    return 0

@@ -3,10 +3,12 @@
 import re
 import tarfile
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.metadata import RawMetadata
+from packaging.metadata import RawMetadata, parse_email
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import (
     canonicalize_name,
     canonicalize_version,
@@ -18,6 +20,39 @@ from packaging.version import Version
 from wheelkiln.errors import WheelkilnError
 
 _GLIBC = re.compile(r"^manylinux(?:_\d+_\d+|\d+)_")
+# https://peps.python.org/pep-0600/#legacy-manylinux-tags
+_LEGACY_GLIBC = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
+
+
+class WheelName(NamedTuple):
+    """The parts of a wheel's file name, as it spells them.
+
+    See https://packaging.python.org/en/latest/specifications/binary-distribution-format/
+    """
+
+    project: str
+    version: str
+    python: str
+    abi: str
+    platform: str
+
+    @classmethod
+    def of(cls, wheel: Path | str) -> "WheelName":
+        """Split a wheel's file name. Its build number, if it has one, is left out."""
+        project, version, *_, python, abi, platform = Path(wheel).stem.split("-")
+        return cls(project, version, python, abi, platform)
+
+    @property
+    def tags(self) -> str:
+        """The last three parts, such as `cp312-abi3-linux_x86_64`."""
+        return f"{self.python}-{self.abi}-{self.platform}"
+
+
+def oldest_glibc(platforms: str) -> float:
+    """Return the minor version of the oldest glibc that a wheel's platform tags allow."""
+    minors = [int(minor) for minor in re.findall(r"manylinux_2_(\d+)", platforms)]
+    minors += [minor for name, minor in _LEGACY_GLIBC.items() if f"{name}_" in platforms]
+    return 0 if platforms == "any" else min(minors, default=float("inf"))
 
 
 class FileIdentity(NamedTuple):
@@ -65,6 +100,15 @@ def read_metadata(path: Path) -> bytes:
             return file.read() if file else b""
     except (StopIteration, zipfile.BadZipFile, tarfile.TarError, EOFError):
         raise WheelkilnError(f"{path.name} is damaged, or has no metadata. Rebuild it.") from None
+
+
+def read_requirements(wheel: Path) -> list[Requirement]:
+    """Return a wheel's valid requirements, with those of its extras."""
+    requirements = []
+    for text in parse_email(read_metadata(wheel))[0].get("requires_dist", []):
+        with suppress(InvalidRequirement):
+            requirements.append(Requirement(text))
+    return requirements
 
 
 def name_in_files(project: str) -> str:

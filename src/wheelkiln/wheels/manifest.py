@@ -5,7 +5,6 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from wheelkiln.model.cell import Axis
 from wheelkiln.model.formats import Document, Extensible
 from wheelkiln.model.results import FAILURES
 
@@ -174,9 +173,3 @@ class Manifest(Document):
 
     wheels: list[ListedFile]
     """Loaded loosely, so that an incomplete entry stops only what would use it."""
-
-
-def framework_fields(axis: Axis | None, version: str | None) -> dict[str, str | None]:
-    """Return an entry's framework version. Schema 1 has `torch` in every entry, if only as null."""
-    fields: dict[str, str | None] = {"torch": None}
-    return fields | {axis.name: version} if axis else fields

@@ -2,15 +2,17 @@
 
 from wheelkiln.model.cell import CPU, Cell
 
+from .filenames import WheelName
+
 
 def selector_name(filename: str) -> str:
     """Return the name of the package in a merged wheel that chooses its variant."""
-    return f"_{filename.partition('-')[0]}_variants"
+    return f"_{WheelName.of(filename).project}_variants"
 
 
 def cuda_variable(filename: str) -> str:
     """Return the variable with which a user chooses among a merged wheel's CUDA versions."""
-    return f"{filename.partition('-')[0].upper()}_WHEEL_CUDA"
+    return f"{WheelName.of(filename).project.upper()}_WHEEL_CUDA"
 
 
 def cuda_choice(filename: str, cell: Cell) -> dict[str, str]:

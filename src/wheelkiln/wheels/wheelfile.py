@@ -9,6 +9,7 @@ import re
 import shutil
 import time
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,9 +22,11 @@ from packaging.version import Version
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.matrix.wheel_targets import WheelTarget
+from wheelkiln.model.cell import Axis
 
-from .filenames import name_in_files
-from .portability import uses_stable_abi
+from .binaries import UnpackedWheel, find_binaries, imported_symbols
+from .filenames import WheelName, name_in_files
+from .portability import calls_only_stable_abi, serves_later_frameworks
 
 _ZIP_EPOCH = 315532800
 
@@ -36,15 +39,21 @@ def unpack(wheel: Path, folder: Path) -> None:
                 path = Path(archive.extract(member, folder))
                 if member.external_attr >> 16 & 0o100:
                     path.chmod(0o755)
-    except zipfile.BadZipFile as error:
-        raise WheelkilnError(f"the build gave a damaged wheel, {wheel.name}: {error}") from None
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise WheelkilnError(f"{wheel.name} is damaged: {error}") from None
 
 
-def label(folder: Path, filename: str, target: WheelTarget) -> tuple[str, str]:
+def open_wheel(wheel: Path, folder: Path, *, is_audited: bool = False) -> UnpackedWheel:
+    """Unpack a finished wheel into a folder, and read its binaries."""
+    unpack(wheel, folder)
+    return UnpackedWheel(wheel, folder, find_binaries(folder), is_audited)
+
+
+def label(folder: Path, filename: str, target: WheelTarget) -> str:
     """Write the cell into an unpacked wheel's version and requirements.
 
-    Return the wheel's new file name and version. The version doesn't name the framework if the
-    wheel has no pin, or uses the stable ABI and so is pinned only from below.
+    Return the wheel's new file name. The version doesn't name the framework if the wheel has no
+    pin, or uses the stable ABI and so is pinned only from below.
     """
     cell, nightly = target.cell, target.nightly
     metadata, axis = _Metadata(folder), cell.framework
@@ -52,7 +61,7 @@ def label(folder: Path, filename: str, target: WheelTarget) -> tuple[str, str]:
     if axis and not target.wheel.pin:
         metadata.add(axis.name)
         cell = cell._replace(framework=None)
-    elif axis and uses_stable_abi(folder, requirements_of(folder), axis):
+    elif axis and _uses_stable_abi(folder, axis):
         is_prerelease = Version(axis.version).is_prerelease
         metadata.pin(axis.name, f">={axis.version if is_prerelease else axis.minor}")
         cell = cell._replace(framework=None)
@@ -63,10 +72,21 @@ def label(folder: Path, filename: str, target: WheelTarget) -> tuple[str, str]:
     # Older backends keep the capitals and dots of a project's name, which PyPI refuses.
     is_normalized = filename.startswith(name_in_files(metadata.get("Name")) + "-")
     if is_normalized and not (local or nightly or axis):
-        return filename, version
+        return filename
     if nightly:
         metadata.rename(nightly.name(metadata.get("Name")))
-    return metadata.save(filename, version), version
+    return metadata.save(filename, version)
+
+
+def _uses_stable_abi(folder: Path, axis: Axis) -> bool:
+    """Return whether an unpacked wheel also works with later versions of its framework.
+
+    Its binaries must call the framework, and only through the stable ABI. One that calls nothing
+    may still depend on layouts from the headers. The package must not rule the next version out.
+    """
+    if not serves_later_frameworks(requirements_of(folder), axis):
+        return False
+    return calls_only_stable_abi(imported_symbols(find_binaries(folder)), axis)
 
 
 def edit_requirements(folder: Path, replaced: Mapping[str, str], added: Sequence[str]) -> list[str]:
@@ -149,7 +169,7 @@ def renamed(wheel: Path, scratch: Path, copy: Path) -> None:
     The metadata gets the version of the new name, since installers refuse a mismatch.
     """
     unpack(wheel, scratch)
-    _Metadata(scratch).save(wheel.name, copy.name.split("-")[1])
+    _Metadata(scratch).save(wheel.name, WheelName.of(copy).version)
     pack(scratch, copy, _date_of(wheel))
 
 

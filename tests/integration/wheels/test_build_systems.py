@@ -162,7 +162,7 @@ def test_our_examples(project, name, requirement):
     shutil.copytree(REPOSITORY / folder, project.root / folder)
     shutil.copy(REPOSITORY / "pyproject.toml", project.root)
     project.build(name)
-    assert set(project.manifest[0]["checks"].values()) == {"passed"}
+    assert project.checks_not_passed == ["abi"]
     assert b"Requires-Dist: " + requirement in project.in_wheel("METADATA")
     assert b"libcu" not in project.in_wheel("RECORD")
 

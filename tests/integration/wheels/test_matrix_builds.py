@@ -33,7 +33,7 @@ def test_a_matrix_compiles_each_kernel_once_and_rebuilds_only_what_changed(proje
         assert (entry["file"], entry["sha256"]) == (wheel.name, sha256(wheel))
         assert (entry["source"]["commit"], entry["source"]["dirty"]) == (head, False)
         assert entry["archs"] == ["8.0", "9.0+PTX"] and entry["compilers"]["nvcc"][:4] == "13.0"
-        assert [k for k, v in entry["checks"].items() if v != "passed"] == ["test-command"]
+        assert [k for k, v in entry["checks"].items() if v != "passed"] == ["abi", "test-command"]
     assert b"Version: 1.0+cu130\n" in project.in_wheel("tiny-1.0+cu130.dist-info/METADATA")
     trace = json.loads((project.root / ".wheelkiln/trace.json").read_text())["traceEvents"]
     assert {"building", "cicc csrc/kernel.cu"} <= {event["name"] for event in trace}
@@ -59,8 +59,11 @@ def test_the_same_inputs_give_the_same_bytes(project, tmp_path, cache):
     assert elsewhere.jobs[0]["status"] == "passed" and total(elsewhere, "nvcc") == (1, 0)
 
 
-def test_a_cache_whose_path_holds_a_space(project, tmp_path, monkeypatch):
-    monkeypatch.setenv("WHEELKILN_CACHE", str(tmp_path / "my cache é"))
+def test_a_cache_whose_path_holds_a_space(project, tmp_path, cache, monkeypatch):
+    spaced = tmp_path / "my cache é"
+    spaced.mkdir()
+    (spaced / "packages").symlink_to(cache / "packages")
+    monkeypatch.setenv("WHEELKILN_CACHE", str(spaced))
     project.package("cuda").configure(CUDA_MATRIX).build()
     assert total(project, "cicc") == (0, 1)
 

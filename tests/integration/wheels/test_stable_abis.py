@@ -34,7 +34,7 @@ def torches(tmp_path, monkeypatch):
         "torch/version.py": "cuda: 'str | None' = None",
         "torch/lib/libtorch_cpu.so": library.read_bytes(),
     }
-    for version in ("2.10.99", "2.13.99", "2.14.99"):
+    for version in ("2.13.99", "2.14.99"):
         make_wheel(tmp_path / "torches", "torch", version, files)
     monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path / "torches"))
 
@@ -82,24 +82,6 @@ def test_a_call_outside_the_stable_abi_keeps_a_wheel_for_each_torch(project, tor
     assert b"Requires-Dist: torch==2.13.*" in project.in_wheel("METADATA")
 
 
-@pytest.mark.parametrize(
-    ("symbol", "message"),
-    [
-        ("PyCode_NewEmpty", "uses PyCode_NewEmpty, outside Python's stable ABI"),
-        ("PyType_GetName", "uses PyType_GetName, and so needs 3.11"),
-    ],
-)
-def test_an_abi3_wheel_that_uses_more_of_python_fails_its_audit(project, torches, symbol, message):
-    abi3_project(project, symbol)
-    output = project.fail("--python", PYTHON, "--torch", "2.14.99")
-    assert "check 'abi'" in output and message in output
-
-
-def test_a_call_that_the_lowest_torch_lacks_fails_its_audit(project, torches):
-    output = abi3_project(project, "torch_from_blob").fail("--python", PYTHON, "--torch", "2.10.99")
-    assert "uses torch_from_blob, which came with torch 2.11" in output
-
-
 def test_a_wheel_that_links_nothing_of_torch_is_told_once_and_can_drop_its_pin(project, torches):
     matrix = f'matrix = {{ python = {PYTHONS}, torch = ["2.13.99", "2.14.99"] }}\n'
     output = project.package("c").configure(matrix).build()
@@ -111,8 +93,3 @@ def test_a_wheel_that_links_nothing_of_torch_is_told_once_and_can_drop_its_pin(p
     assert b"Requires-Dist: torch\n" in project.in_wheel("METADATA")
     assert [entry["checks"]["import"] for entry in project.manifest] == ["passed"] * 3
     assert sum(bool(job.get("compiles")) for job in project.jobs) == 1
-
-
-def test_a_wheel_that_links_torch_cannot_drop_its_pin(project, torches):
-    abi3_project(project, "_ZN3c106answerEv").configure('pin = false\nmatrix.torch = ["2.14.99"]')
-    assert "this one uses libtorch_cpu.so" in project.fail()

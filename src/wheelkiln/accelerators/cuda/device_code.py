@@ -6,26 +6,30 @@ from pathlib import Path
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.launcher.api import Arch
 from wheelkiln.runtime.base import Runtime
+from wheelkiln.toolchain.conda import conda_prefix
 
 from .toolkit import Toolkit
 
 
 def check_device_code(
     runtime: Runtime, toolkit: Toolkit, binary: Path, name: str, expected: list[Arch]
-) -> None:
-    """Raise if the binary lacks an architecture. `name` is what the message calls it."""
-    argv = [f"{toolkit.root}/bin/cuobjdump", "--list-elf", "--list-ptx", str(binary)]
-    listing = runtime.run(argv, "cuobjdump").output
+) -> set[Arch]:
+    """Return a binary's architectures, and raise if it lacks one. Messages call it `name`."""
+    options = ["--list-elf", "--list-ptx", str(binary)]
+    finished = runtime.run([f"{toolkit.root}/bin/cuobjdump", *options], "", check=False)
+    if finished.status:
+        # From CUDA 13 on, cuobjdump calls the cubins of older releases, such as 12.2, invalid.
+        older = conda_prefix(runtime, "cuobjdump-12.9", ["cuda-cuobjdump 12.9.*"])
+        finished = runtime.run([older / "bin/cuobjdump", *options], "cuobjdump")
+
+    listing = finished.output
     found = set(re.findall(r"sm_(\d+[af]?)\.(cubin|ptx)$", listing, re.MULTILINE))
-    if found and all(code[-1] in "af" for code, _ in found):
-        # Code for sm_90a and the like uses instructions that no other architecture has.
-        return
-    if missing := missing_archs(expected, found):
+    # Code for sm_90a and the like uses instructions that no other architecture has.
+    is_for_one_gpu = bool(found) and all(code[-1] in "af" for code, _ in found)
+    if not is_for_one_gpu and (missing := missing_archs(expected, found)):
         present = ", ".join(sorted({f"sm_{code}" for code, _ in found})) or "nothing"
-        raise WheelkilnError(
-            f"{name} has no code for {', '.join(missing)}; it has {present}. "
-            "Its build must call nvcc through PATH or CUDA_HOME, and not by a fixed path."
-        )
+        raise WheelkilnError(f"{name} has no code for {', '.join(missing)}; it has {present}.")
+    return {Arch.parse(code)._replace(ptx=(code, "ptx") in found) for code, _ in found}
 
 
 def missing_archs(expected: list[Arch], found: set[tuple[str, str]]) -> list[str]:

@@ -27,7 +27,7 @@ class CudaHome:
     """
 
     def __init__(self, runtime: Runtime, toolkit: Toolkit, path: Path, cc: str) -> None:
-        self._runtime = runtime
+        self.runtime = runtime
         self._cc = cc
         self.toolkit = toolkit
         self.path = path
@@ -62,7 +62,7 @@ class CudaHome:
         The first file of each name wins, so a later call only adds what is missing.
         """
         root = self.toolkit.root
-        platform = "x86_64" if self._runtime.platform == "x86_64" else "sbsa"
+        platform = "x86_64" if self.runtime.platform == "x86_64" else "sbsa"
         prefixes = [f"{root}/targets/{platform}-linux", root]
         libraries = [f"{prefixes[0]}/lib", f"{root}/lib64", *(f"{p}/lib" for p in packages)]
         for name in ("bin", "tools", "include", "lib64/stubs"):
@@ -86,9 +86,9 @@ class CudaHome:
 
     def _list(self, folders: list[str]) -> list[Path]:
         """Return the files in each of the folders that exist in the runtime."""
-        listing = self._runtime.work / "tmp/listing"
+        listing = self.runtime.work / "tmp/listing"
         script = f"{_LIST} > {shlex.quote(str(listing))}"
-        self._runtime.run(["sh", "-c", script, "sh", *folders], "listing the CUDA toolkit")
+        self.runtime.run(["sh", "-c", script, "sh", *folders], "listing the CUDA toolkit")
         return [Path(line) for line in listing.read_text(encoding="utf-8").splitlines()]
 
     def _link_library(self, library: Path) -> None:
@@ -103,7 +103,7 @@ class CudaHome:
 
     def _make_driver_stub(self) -> None:
         """Build a libcuda to link and import against without a driver. All its calls fail."""
-        runtime = self._runtime
+        runtime = self.runtime
         header, include = runtime.work / "tmp/driver.h", self.path / "include"
         # The driver's API is in cuda.h, and in cudaGL.h, cudaProfiler.h and the like.
         parts = [include / name for name in os.listdir(include) if _DRIVER_HEADER.fullmatch(name)]

@@ -17,7 +17,7 @@ from wheelkiln.cli.options import parse_cores
 from wheelkiln.config.project import Project, project_of_one_wheel
 from wheelkiln.config.request import ActiveEnvironment, Request, RunOptions
 from wheelkiln.config.sources import parse_source
-from wheelkiln.environments.installed_framework import can_be_copied
+from wheelkiln.environments.cell import can_be_copied
 from wheelkiln.errors import ConfigError
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.frameworks.base import InstalledFramework

@@ -9,11 +9,11 @@ from pathlib import Path
 from packaging.metadata import parse_email
 from packaging.utils import canonicalize_name
 
-from wheelkiln.environments.installation import Installation, describe
-from wheelkiln.environments.installed_framework import (
+from wheelkiln.environments.cell import (
     installed_distributions,
     requirements_that_apply,
 )
+from wheelkiln.environments.installation import Installation, describe
 from wheelkiln.errors import ConfigError, WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.frameworks.base import InstalledFramework

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from wheelkiln.config.compat import CompatTable
 from wheelkiln.config.schema import Config
-from wheelkiln.frameworks.base import Framework, FrameworkRelease, PythonCommand
+from wheelkiln.frameworks.base import Framework, FrameworkRelease, RunPython
 from wheelkiln.launcher.api import Arch
 
 # JAX's plug-ins exist for CUDA 12, and from this version on for CUDA 13 too.
@@ -36,7 +36,7 @@ class Jax(Framework):
         return known | super().default_cudas(config)
 
     def build_variables(
-        self, python: PythonCommand, cuda: str | None, archs: Sequence[Arch]
+        self, run_python: RunPython, cuda: str | None, archs: Sequence[Arch]
     ) -> dict[str, str]:
         # A build that imports JAX to find its headers must not claim a GPU's memory.
         return {"JAX_PLATFORMS": "cpu"}

@@ -15,7 +15,7 @@ from wheelkiln.frameworks.base import (
     Framework,
     FrameworkRelease,
     InstalledFramework,
-    PythonCommand,
+    RunPython,
 )
 from wheelkiln.launcher.api import Arch
 
@@ -29,11 +29,12 @@ _DEFAULT_CUDAS = {
     "2.19": "12.5",
     "2.20": "12.5",
 }
-_PRINT_SYSCONFIG = (
-    "import json, sys, tensorflow as tf; c = tf.sysconfig; "
-    "json.dump([c.get_compile_flags(), c.get_link_flags(), c.get_include(), c.get_lib(), "
-    "c.CXX11_ABI_FLAG, c.get_build_info().get('cuda_version')], open(sys.argv[1], 'w'))"
-)
+_PRINT_SYSCONFIG = """
+import json
+from tensorflow import sysconfig as c
+flags = [c.get_compile_flags(), c.get_link_flags(), c.get_include(), c.get_lib(), c.CXX11_ABI_FLAG]
+print("sysconfig=" + json.dumps([*flags, c.get_build_info().get("cuda_version")]), flush=True)
+"""
 
 
 class TensorFlow(Framework):
@@ -67,13 +68,11 @@ class TensorFlow(Framework):
         return InstalledFramework(self.name, found.version, found.site, cuda[1] if cuda else None)
 
     def build_variables(
-        self, python: PythonCommand, cuda: str | None, archs: Sequence[Arch]
+        self, run_python: RunPython, cuda: str | None, archs: Sequence[Arch]
     ) -> dict[str, str]:
         """Return `tf.sysconfig` under the names that TensorFlow's custom-op guide and Bazel use."""
-        answer = python.runtime.work / "tmp/tensorflow.json"
-        argv = [python.executable, "-c", _PRINT_SYSCONFIG, str(answer)]
-        python.runtime.run(argv, "importing TensorFlow", env=python.env)
-        compiling, linking, headers, libraries, abi, built_for = json.loads(answer.read_bytes())
+        answer = run_python(_PRINT_SYSCONFIG).rpartition("sysconfig=")[2].partition("\n")[0]
+        compiling, linking, headers, libraries, abi, built_for = json.loads(answer)
         # A release works with any later CUDA of the same major version.
         if cuda and built_for and built_for.partition(".")[0] != cuda.partition(".")[0]:
             raise WheelkilnError(

@@ -11,7 +11,7 @@ from wheelkiln.config.schema import Config
 from wheelkiln.frameworks.base import FoundPackage, Framework, FrameworkRelease, InstalledFramework
 from wheelkiln.model.cell import Cell
 
-from .releases import nightly_index, pytorch_index, read_version_file
+from .releases import install_torch, nightly_index, pytorch_index, read_version_file
 
 if TYPE_CHECKING:
     from wheelkiln.toolchain.venv import Environment
@@ -76,16 +76,11 @@ class Torch(Framework):
         match = re.fullmatch(r"cu(\d\d)(\d)", label)
         return f"{match[1]}.{match[2]}" if match else None
 
-    def install(self, environment: "Environment", cell: Cell, config: Config) -> str:
-        from .install import TorchRequest, install_torch
-
+    def install(self, environment: "Environment", cell: Cell, config: Config) -> None:
         assert cell.framework
         release = COMPAT.get(config, cell.framework.minor)
         pypi_cuda = release.pypi_cuda if release and cell.platform == "x86_64" else None
-        request = TorchRequest(
-            cell.framework.version, cell.cuda, pypi_cuda, config.torch_index, cell.is_cpu
-        )
-        return install_torch(environment, request)
+        install_torch(environment, cell, pypi_cuda, _mirror(config))
 
     def install_settings(self, config: Config) -> object:
         return config.torch_index
@@ -108,8 +103,13 @@ class Torch(Framework):
         return stable_abi_problem(binary, minor)
 
     def release_index(self, cuda: str, config: Config, *, nightly: bool = False) -> str:
-        index = pytorch_index(cuda, os.environ.get("WHEELKILN_TORCH_INDEX") or config.torch_index)
+        index = pytorch_index(cuda, _mirror(config))
         return nightly_index(index) if nightly else index
 
     def package_index(self, cuda: str) -> str:
         return pytorch_index(cuda)
+
+
+def _mirror(config: Config) -> str:
+    """Return the user's mirror of PyTorch's index, or an empty string."""
+    return os.environ.get("WHEELKILN_TORCH_INDEX") or config.torch_index

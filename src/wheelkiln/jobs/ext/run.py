@@ -1,12 +1,12 @@
 """Runs the editable install through the launcher, unless it is up to date."""
 
 import os
-from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from wheelkiln import __version__
+from wheelkiln.accelerators.cuda.library_supply import add_used
 from wheelkiln.commands.shell import shell_command
 from wheelkiln.commands.variables import input_variables
 from wheelkiln.config.globs import PathFilter
@@ -15,7 +15,7 @@ from wheelkiln.config.request import repeat_command
 from wheelkiln.environments.installation import Installation, pip_commands, write_commands
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS
-from wheelkiln.frameworks.base import InstalledFramework, PythonCommand
+from wheelkiln.frameworks.base import InstalledFramework
 from wheelkiln.jobs.job_context import JobContext
 from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.model.results import Outcome
@@ -24,16 +24,15 @@ from wheelkiln.runtime.host import BUILD_VARIABLES
 from wheelkiln.sources import file_copies
 from wheelkiln.sources.build_system import package_of
 from wheelkiln.sources.listing import list_files, outermost_folder
-from wheelkiln.steps.compilers import BuildLayout, Compilers
-from wheelkiln.steps.failed_build import explain_build, run_build
-from wheelkiln.steps.startup_hook import install_startup_hook
+from wheelkiln.steps.build_variables import Build, build_variables
+from wheelkiln.steps.failed_build import run_build
 from wheelkiln.system.files import OUTPUT_FOLDER
 from wheelkiln.system.hashing import file_digest, make_key
 from wheelkiln.system.process import CommandFailed
 
 from .extension import WHERE, Extension, default_paths
 from .stamp import InstallStamp
-from .toolchain import Toolchain, declared_requirements, find_framework, find_toolchain
+from .toolchain import ExtToolchain, declared_requirements, find_framework, fitting_toolchain
 
 # In an isolated build the extension would be compiled against another torch.
 _DEFAULT_COMMAND = "pip install --verbose --no-build-isolation --editable ."
@@ -150,22 +149,23 @@ class _Install:
         content = file_copies.hash_files(self._root, files)
         return make_key(__version__, str(self._root), settings, content, linked)
 
-    def _environment_key(self, toolchain: Toolchain) -> str:
+    def _environment_key(self, toolchain: ExtToolchain) -> str:
         """Return a digest of the Python environment, the framework and the toolchain."""
-        installation, compilers = self._installation, toolchain.compilers
+        installation, tools = self._installation, toolchain.tools
         source = (str(self._source), self._source.as_uri())
         return make_key(
             [installation.prefix, installation.version, installation.abi, self._runtime.scope],
             self._framework,
             # So that an uninstall, or a new environment in the same folder, shows.
             [text for text in installation.local_installs if any(s in text for s in source)],
-            [compilers.gcc, compilers.toolkit, toolchain.archs],
+            [tools.gcc, tools.cuda_home and tools.cuda_home.toolkit, toolchain.archs],
             [self._runtime.env.get(name) for name in BUILD_VARIABLES],
         )
 
-    def _find_toolchain(self) -> Toolchain:
-        return find_toolchain(
-            self._run_context, self._extension, self._runtime, self._installation, self._framework
+    def _find_toolchain(self) -> ExtToolchain:
+        config = self._run_context.project.config
+        return fitting_toolchain(
+            config, self._extension, self._runtime, self._installation, self._framework
         )
 
     def _reread_installation(self) -> None:
@@ -212,46 +212,50 @@ class _Install:
         """Return a variable's value in the runtime, with `value` put in front."""
         return separator.join(filter(None, [value, self._runtime.env.get(variable)]))
 
-    def _build(self, toolchain: Toolchain) -> None:
-        job_context, table, compilers = (
-            self._job_context,
-            self._extension.table,
-            toolchain.compilers,
+    def _build(self, toolchain: ExtToolchain) -> None:
+        job_context, table, runtime = self._job_context, self._extension.table, self._runtime
+        installation, installed, home = (
+            self._installation,
+            self._framework,
+            toolchain.tools.cuda_home,
         )
-        installation, installed = self._installation, self._framework
         if toolchain.why_these_archs:
             archs = " ".join(map(str, toolchain.archs))
             job_context.note(
                 f"archs: {archs} ({toolchain.why_these_archs}), since none are configured"
             )
-        compilers.link_cuda_home(list(map(Path, installation.cuda_packages)), self._source)
-        site = installed.site if installed else installation.sites[0]
-        build = BuildLayout(
+        if home:
+            home.assemble(list(map(Path, installation.cuda_packages)))
+            add_used(home, table.cuda_libraries, self._source)
+
+        build = Build(
             self._project_name(),
+            table,
             toolchain.archs,
-            installation.python,
             # The top of a wheel's copy, so that the two builds name files alike and share objects.
             outermost_folder(self._source, self._root),
             Path(installation.prefix),
-            Path(site),
+            Path(installed.site if installed else installation.sites[0]),
+            self._activation(),
         )
-        env = {table.variable: "1"} | compilers.variables(build, self._activation(), job_context)
-        env |= self._hook_variables(toolchain, env)
-        framework = FRAMEWORKS[installed.name] if installed else None
-        if framework:
-            python = PythonCommand(self._runtime, installation.executable, self._activation())
-            env = framework.build_variables(python, toolchain.cuda, toolchain.archs) | env
+        options = self._run_context.step_options()
+        env = {table.variable: "1"} | build_variables(build, toolchain.tools, options, job_context)
+        # setuptools goes by timestamps, and overlooks headers.
+        settings = runtime.work / "setuptools.cfg"
+        settings.write_text("[build_ext]\nforce = 1\n", encoding="utf-8")
+        env |= {"DIST_EXTRA_CONFIG": str(settings), "WHEELKILN_IMPORTS": str(self._imports)}
+
         command = table.command or _DEFAULT_COMMAND
-        argv = shell_command(self._runtime, command, self._source)
+        argv = shell_command(runtime, command, self._source)
 
         def install() -> None:
-            if compilers.cuda_home and not (framework and framework.loads_cuda_runtime):
+            if home and not (installed and FRAMEWORKS[installed.name].loads_cuda_runtime):
                 # Nothing will have loaded CUDA's libraries, so the binary must find them itself.
-                env["LD_RUN_PATH"] = os.pathsep.join(compilers.cuda_home.real_library_folders)
-            self._runtime.run(argv, command, env=env, cwd=self._source)
+                env["LD_RUN_PATH"] = os.pathsep.join(home.real_library_folders)
+            runtime.run(argv, command, env=env, cwd=self._source)
 
         job_context.enter("building", compiles=True)
-        run_build(install, compilers, job_context, partial(self._explain, compilers))
+        run_build(install, toolchain.tools, self._source, self._explain)
 
     def _project_name(self) -> str:
         """Return the name of the wheel that has the same source, or else the folder's.
@@ -263,16 +267,8 @@ class _Install:
         same = (name for name, wheel in wheels if self._root / wheel.source == self._source)
         return next(same, project_name(self._source, {}))
 
-    def _hook_variables(self, toolchain: Toolchain, env: dict[str, str]) -> dict[str, str]:
-        """Return the variables that force a full rebuild, and record what it imports."""
-        # setuptools goes by timestamps, and overlooks headers.
-        settings = self._runtime.work / "setuptools.cfg"
-        settings.write_text("[build_ext]\nforce = 1\n", encoding="utf-8")
-        own = {"DIST_EXTRA_CONFIG": str(settings), "WHEELKILN_IMPORTS": str(self._imports)}
-        return own | install_startup_hook(self._runtime, env, toolchain.archs)
-
-    def _explain(self, compilers: Compilers, failure: CommandFailed, logged: str) -> WheelkilnError:
-        """Return the error to show for a failed install, judged by the output of pip and Python."""
+    def _explain(self, failure: CommandFailed) -> WheelkilnError | None:
+        """Return the error for an install that pip or Python says has failed for the framework."""
         for name, framework in FRAMEWORKS.items():
             is_missing = name not in self._installation.frameworks
             if is_missing and f"No module named '{name}'" in failure.output:
@@ -288,7 +284,7 @@ class _Install:
                 "which is installed and is not replaced. Use an environment, cell or image with a "
                 "version that they allow."
             )
-        return explain_build(self._job_context, compilers, failure, logged, self._source)
+        return None
 
     def _files_read(self) -> set[str]:
         """Return the headers that were included, and the project's imported modules."""

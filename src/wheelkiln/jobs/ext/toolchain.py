@@ -12,22 +12,20 @@ from wheelkiln.config.schema import Config
 from wheelkiln.environments.installation import Installation
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.frameworks.base import InstalledFramework
-from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.launcher.api import Arch
 from wheelkiln.matrix.cells import make_cell, read_matrix
 from wheelkiln.model.cell import Cell
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.sources.build_system import build_requirements, package_of
-from wheelkiln.steps.compilers import Compilers
+from wheelkiln.steps.toolchain import Toolchain, find_toolchain
 
 from .extension import WHERE, Extension
 
 
-class Toolchain(NamedTuple):
-    """The compilers, CUDA version and architectures of an editable install."""
+class ExtToolchain(NamedTuple):
+    """The compilers and architectures of an editable install."""
 
-    compilers: Compilers
-    cuda: str | None
+    tools: Toolchain
     archs: list[Arch]
     why_these_archs: str
     """Empty if they were configured."""
@@ -56,16 +54,15 @@ def declared_requirements(project: Project, extension: Extension) -> list[str]:
     return [] if extension.table.command else build_requirements(project.root / extension.source)
 
 
-def find_toolchain(
-    run_context: RunContext,
+def fitting_toolchain(
+    config: Config,
     extension: Extension,
     runtime: Runtime,
     installation: Installation,
     installed: InstalledFramework | None,
-) -> Toolchain:
+) -> ExtToolchain:
     """Return the toolchain that fits the environment and its installed framework."""
-    config, table = run_context.project.config, extension.table
-    roots = []
+    table, roots = extension.table, []
     if not extension.place.cell:
         roots = installed_toolkits(runtime, runtime.env | own_variables(table))
     version = _choose_cuda(config, extension.place.cell, runtime, roots, installed)
@@ -73,8 +70,8 @@ def find_toolchain(
     if installed:
         values[installed.name] = installed.version or "0"
     archs, why = _choose_archs(config, extension, version) if version else ([], "")
-    compilers = Compilers(run_context, runtime, make_cell(values), table, roots)
-    return Toolchain(compilers, version, archs, why)
+    tools = find_toolchain(runtime, make_cell(values), table, config, installation.python, roots)
+    return ExtToolchain(tools, archs, why)
 
 
 def _choose_cuda(

@@ -2,106 +2,112 @@
 
 import shutil
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from wheelkiln.steps.cell_build import CellBuild
-from wheelkiln.steps.compilers import source_date_epoch
-from wheelkiln.steps.repair_tools import repair_tools
+from wheelkiln.accelerators.cuda.fatbins import FatbinPool
+from wheelkiln.config.schema import Wheel
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.steps.base import Progress, source_date_epoch
+from wheelkiln.steps.linking import RepairTools, find_repair_tools
+from wheelkiln.steps.toolchain import Toolchain
+from wheelkiln.system.hashing import make_key
 from wheelkiln.wheels import wheelfile
+from wheelkiln.wheels.filenames import WheelName
 from wheelkiln.wheels.merged import selector_name
 
 from . import python_files
-from .device_code import share_device_code
 from .forwarders import Forwarders
 from .layout import MergeLayout, linked_siblings
 from .metadata import merged_requirements
 from .variants import Variant
 
 
-class Assembly:
-    """One merged wheel in the making. Its compiler and patchelf run in `cell_build`'s runtime."""
+def assemble(
+    layout: MergeLayout, wheel: Path, table: Wheel, toolchain: Toolchain, progress: Progress
+) -> None:
+    """Write the merged wheel to a path. The toolchain compiles its forwarders."""
+    variants, contents, filename = layout.variants, toolchain.runtime.work / "merged", wheel.name
 
-    def __init__(
-        self, cell_build: CellBuild, variants: Sequence[Variant], layout: MergeLayout, filename: str
-    ) -> None:
-        self._cell_build = cell_build
-        self._variants = variants
-        self._layout = layout
-        self._filename = filename
-        self._contents = cell_build.work / "merged"
+    def copy(variant: Variant, path: str, stored_as: str) -> Path:
+        destination = contents / stored_as
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        if not destination.exists():
+            shutil.copy(variant.folder / path, destination)
+        return destination
 
-    def write(self, wheel: Path) -> None:
-        """Write the merged wheel to a path."""
-        layout = self._layout
-        for path in layout.plain:
-            self._copy(layout.variants_with(path)[0], path, path)
-        if len(self._variants) > 1 or not self._variants[0].and_later:
-            self._add_selector()
-        for path in layout.modules:
-            self._add_module(path)
-        if layout.libraries:
-            self._add_libraries()
-        self._add_metadata()
-        wheelfile.pack(self._contents, wheel, int(source_date_epoch()))
-
-    @cached_property
-    def _tools(self) -> dict[str, str]:
-        return repair_tools(self._cell_build)[1]
-
-    def _copy(self, variant: Variant, path: str, stored_as: str) -> Path:
-        copy = self._contents / stored_as
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        if not copy.exists():
-            shutil.copy(variant.folder / path, copy)
-        return copy
-
-    def _add_selector(self) -> None:
-        """Add the package that chooses a variant, and make the wheel's own code import it."""
-        layout = self._layout
-        selector = self._contents / selector_name(self._filename) / "__init__.py"
-        selector.parent.mkdir(parents=True)
-        selector.write_text(python_files.selector_source(self._variants), encoding="utf-8")
-        for path in python_files.entry_modules([*layout.plain, *layout.modules]):
-            if path not in layout.modules:
-                file = self._contents / path
-                source = python_files.with_selector_import(file.read_bytes(), self._filename)
-                file.write_bytes(source)
-
-    def _add_module(self, path: str) -> None:
-        names = {
-            variant.name: self._copy(variant, path, self._layout.stored_as(path, variant)).name
-            for variant in self._layout.variants_with(path)
+    def copy_builds(path: str) -> dict[str, Path]:
+        """Add each variant's copy of a chosen file, and return them by the variant's name."""
+        return {
+            v.name: copy(v, path, layout.stored_as(path, v)) for v in layout.variants_with(path)
         }
-        source = python_files.dispatcher_source(self._filename, names)
-        (self._contents / path).write_text(source, encoding="utf-8")
 
-    def _add_libraries(self) -> None:
-        layout, cell_build = self._layout, self._cell_build
-        forwarders = Forwarders(cell_build, self._tools, self._contents, self._filename)
+    for path in layout.plain:
+        copy(layout.variants_with(path)[0], path, path)
+    if len(variants) > 1 or not variants[0].and_later:
+        _add_selector(layout, contents, filename)
+    for path in layout.modules:
+        names = {variant: file.name for variant, file in copy_builds(path).items()}
+        (contents / path).write_text(python_files.dispatcher_source(filename, names), "utf-8")
+
+    if layout.libraries:
+        if not toolchain.gcc:
+            raise WheelkilnError('binaries can be merged only on Linux. Set runtime = "container".')
+        tools = find_repair_tools(toolchain)
+        forwarders = Forwarders(toolchain.gcc.cc, tools, contents, filename)
         for path in layout.libraries:
-            variants = layout.variants_with(path)
-            copies = {self._add_copy(path, variant): None for variant in variants}
-            forwarders.write(
-                [variant.binaries[path] for variant in variants],
-                {variant.name: layout.load_order(path, variant) for variant in variants},
-            )
-            has_device_code = any(variant.binaries[path].has_device_code for variant in variants)
-            if cell_build.target.wheel.share_device_code and has_device_code and len(copies) > 1:
-                share_device_code(cell_build, self._tools, path, list(copies))
+            holders, copies = layout.variants_with(path), copy_builds(path)
+            for variant in holders:
+                if _is_linked_by_a_sibling(path, variant):
+                    tools.patchelf(copies[variant.name], "--set-soname", PurePosixPath(path).name)
+            binaries = [variant.binaries[path] for variant in holders]
+            forwarders.write(binaries, {v.name: layout.load_order(path, v) for v in holders})
 
-    def _add_copy(self, path: str, variant: Variant) -> Path:
-        """Add a variant's copy of a library, with the soname that other libraries link it by."""
-        copy = self._copy(variant, path, self._layout.stored_as(path, variant))
-        linked = (o.name for b in variant.binaries.values() for o in linked_siblings(b, variant))
-        if path in linked:
-            argv = ["patchelf", "--set-soname", PurePosixPath(path).name, str(copy)]
-            self._cell_build.runtime.run(argv, "patchelf", env=self._tools)
-        return copy
+            distinct = list(dict.fromkeys(copies.values()))
+            can_share = len(distinct) > 1 and any(binary.has_device_code for binary in binaries)
+            if table.share_device_code and can_share:
+                _share_device_code(path, distinct, toolchain.gcc.cc, tools, progress)
 
-    def _add_metadata(self) -> None:
-        [info] = self._variants[-1].folder.glob("*.dist-info")
-        shutil.copytree(info, self._contents / info.name)
-        wheelfile.set_requirements(self._contents, merged_requirements(self._variants))
-        tags = self._filename.removesuffix(".whl").rsplit("-", 3)[1:]
-        wheelfile.set_tags(self._contents, "-".join(tags))
+    [info] = variants[-1].folder.glob("*.dist-info")
+    shutil.copytree(info, contents / info.name)
+    wheelfile.set_requirements(contents, merged_requirements(variants))
+    wheelfile.set_tags(contents, WheelName.of(wheel).tags)
+    wheelfile.pack(contents, wheel, source_date_epoch())
+
+
+def _add_selector(layout: MergeLayout, contents: Path, filename: str) -> None:
+    """Add the package that chooses a variant, and make the wheel's own code import it."""
+    selector = contents / selector_name(filename) / "__init__.py"
+    selector.parent.mkdir(parents=True)
+    selector.write_text(python_files.selector_source(layout.variants), encoding="utf-8")
+    for path in python_files.entry_modules([*layout.plain, *layout.modules]):
+        if path not in layout.modules:
+            file = contents / path
+            file.write_bytes(python_files.with_selector_import(file.read_bytes(), filename))
+
+
+def _is_linked_by_a_sibling(path: str, variant: Variant) -> bool:
+    binaries = variant.binaries.values()
+    return any(variant.binaries[path] in linked_siblings(binary, variant) for binary in binaries)
+
+
+def _share_device_code(
+    path: str, copies: Sequence[Path], cc: str, tools: RepairTools, progress: Progress
+) -> None:
+    """Move the device code of these copies of the library at `path` into one beside them."""
+    key = make_key([copy.name for copy in copies])[:12]
+    pool = FatbinPool(f"device_code_{key}")
+    moved = [copy for copy in copies if pool.take_from(copy)]
+    if not moved:
+        progress.warn(
+            f"share-device-code: {path} is linked in a way that keeps its device code in place"
+        )
+        return
+
+    scratch = tools.runtime.work / "tmp"
+    (scratch / "pool.bin").write_bytes(pool.content)
+    (scratch / "pool.s").write_text(pool.assembly("pool.bin"), encoding="utf-8")
+    library = copies[0].with_name(f"variant-{key}.device-code.elf")
+    flags = ["-shared", "-nostdlib", "-s", "-Wl,-z,noexecstack", "-Wl,--build-id=none"]
+    tools.runtime.run([cc, *flags, "pool.s", "-o", library], "linking device code", cwd=scratch)
+    for copy in moved:
+        tools.patchelf(copy, "--add-needed", f"$ORIGIN/{library.name}")

@@ -7,12 +7,10 @@ import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from elftools.elf.elffile import ELFFile
-
 from wheelkiln.accelerators.cuda import spec as cuda
-from wheelkiln.errors import WheelkilnError
-from wheelkiln.steps.cell_build import CellBuild
-from wheelkiln.wheels.binaries import Binary
+from wheelkiln.steps.linking import RepairTools
+from wheelkiln.wheels.binaries import Binary, dynamic_symbols
+from wheelkiln.wheels.filenames import WheelName
 from wheelkiln.wheels.merged import selector_name
 
 _SOURCE = Path(__file__).with_name("scripts") / "forwarder.c"
@@ -30,17 +28,14 @@ _FLAGS += " -Wl,-z,noexecstack -Wl,--build-id=none"
 class Forwarders:
     """Writes the forwarders of the merged wheel that is being assembled in `contents`."""
 
-    def __init__(
-        self, cell_build: CellBuild, tools: Mapping[str, str], contents: Path, filename: str
-    ) -> None:
-        self._cell_build = cell_build
+    def __init__(self, cc: str, tools: RepairTools, contents: Path, filename: str) -> None:
+        self._cc = cc
         self._tools = tools
-        """The variables under which patchelf is found."""
         self._contents = contents
-        self._package = filename.partition("-")[0]
+        self._package = WheelName.of(filename).project
         self._selector = selector_name(filename)
         self._choice = contents / self._selector / _CHOICE_FILE
-        self._scratch = cell_build.work / "tmp/forwarder"
+        self._scratch = tools.runtime.work / "tmp/forwarder"
 
     def write(self, binaries: Sequence[Binary], files: Mapping[str, Sequence[str]]) -> None:
         """Write the forwarder for one path, given each variant's binary at that path.
@@ -59,8 +54,7 @@ class Forwarders:
         # Packages catch the loader's error to find out that the machine has no driver.
         for library in cuda.DRIVER_LIBRARIES:
             if all(library in binary.needed for binary in binaries):
-                argv = ["patchelf", "--add-needed", library, str(output)]
-                self._cell_build.runtime.run(argv, "patchelf", env=self._tools)
+                self._tools.patchelf(output, "--add-needed", library)
 
     def _header(
         self, binaries: Sequence[Binary], files: Mapping[str, Sequence[str]], folder: Path
@@ -79,7 +73,7 @@ class Forwarders:
             "MOST_FILES": str(max(map(len, files.values()))),
             "BUILDS": ", ".join(builds),
         }
-        symbols = _exported_symbols(binary.path for binary in binaries)
+        symbols = _exported_symbols(binaries)
         if module := binaries[0].module:
             entry_point = f"PyInit_{module.rpartition('.')[2]}"
             macros["MODULE_INIT"] = _literal(entry_point)
@@ -89,30 +83,23 @@ class Forwarders:
         return "".join(f"#define {name} {value}\n" for name, value in macros.items())
 
     def _compile(self, source: str, output: Path) -> None:
-        cell_build = self._cell_build
-        if not cell_build.compilers.gcc:
-            raise WheelkilnError('binaries can be merged only on Linux. Set runtime = "container".')
         output.parent.mkdir(parents=True, exist_ok=True)
-        argv = [cell_build.compilers.gcc.cc, *_FLAGS.split(), source, "-o", str(output)]
-        cell_build.runtime.run(argv, f"compiling {output.name}", cwd=self._scratch)
+        argv = [self._cc, *_FLAGS.split(), source, "-o", str(output)]
+        self._tools.runtime.run(argv, f"compiling {output.name}", cwd=self._scratch)
 
 
-def _exported_symbols(binaries: Iterable[Path]) -> set[str]:
+def _exported_symbols(binaries: Iterable[Binary]) -> set[str]:
     """Return the functions and variables that the binaries define.
 
     Weak ones are left out: they are C++'s inline functions, which every user defines for itself.
     """
     names = set()
-    for path in binaries:
-        with path.open("rb") as file:
-            for table in ELFFile(file).iter_sections("SHT_DYNSYM"):
-                names |= {
-                    symbol.name
-                    for symbol in table.iter_symbols()  # type: ignore[attr-defined]
-                    if symbol["st_shndx"] not in ("SHN_UNDEF", "SHN_ABS")
-                    and symbol["st_info"]["type"] in ("STT_FUNC", "STT_OBJECT", "STT_LOOS")
-                    and (symbol["st_info"]["bind"] == "STB_GLOBAL" or symbol.name[:2] != "_Z")
-                }
+    for symbol in dynamic_symbols(binaries):
+        is_defined = symbol["st_shndx"] not in ("SHN_UNDEF", "SHN_ABS")
+        is_inline = symbol["st_info"]["bind"] != "STB_GLOBAL" and symbol.name.startswith("_Z")
+        is_code_or_data = symbol["st_info"]["type"] in ("STT_FUNC", "STT_OBJECT", "STT_LOOS")
+        if is_defined and is_code_or_data and not is_inline:
+            names.add(symbol.name)
     return set(filter(_SYMBOL.fullmatch, names)) - _NEVER_FORWARDED
 
 

@@ -20,6 +20,7 @@ class MergeLayout:
     """
 
     def __init__(self, variants: Sequence[Variant]) -> None:
+        self.variants = variants
         self._variants = {variant.name: variant for variant in variants}
         self._digests: defaultdict[str, dict[str, str]] = defaultdict(dict)
         """Each path's digest in each variant that has it."""

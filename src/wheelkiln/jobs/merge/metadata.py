@@ -1,6 +1,5 @@
 """Works out a merged wheel's requirements and tags from those of its variants."""
 
-import re
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -11,12 +10,12 @@ from packaging.version import Version
 
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.wheels import wheelfile
+from wheelkiln.wheels.filenames import WheelName, oldest_glibc
 
 from .variants import Variant
 
 # No specifier says "every later 2.x", so this many minor versions are excluded before a 3.0.
 _MINORS_BEFORE_NEXT_MAJOR = 10
-_LEGACY_GLIBC = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
 
 
 def merged_requirements(variants: Sequence[Variant]) -> list[str]:
@@ -69,25 +68,19 @@ def merged_filename(variants: Sequence[Variant], *, serves_other_pythons: bool) 
     Without `serves_other_pythons`, a tag such as `cp310-abi3` starts at the cells' own Python. The
     merged wheels of other Pythons hold other cells, and each needs a name of its own.
     """
-    parts = [variant.filename.removesuffix(".whl").rsplit("-", 3) for variant in variants]
-    stems = list(dict.fromkeys(stem for stem, *_ in parts))
+    names = [WheelName.of(variant.filename) for variant in variants]
+    # A stem may end in a build number.
+    stems = list(dict.fromkeys(variant.filename.rsplit("-", 3)[0] for variant in variants))
     if len(stems) > 1:
         raise WheelkilnError(
             f"the cells gave {stems[0]} and {stems[1]}, and a merged wheel has one name and one "
             "version. Keep the framework and CUDA out of both."
         )
     python = variants[0].cell.python
-    interpreters, abis = {part[1] for part in parts}, {part[2] for part in parts}
+    interpreters, abis = {name.python for name in names}, {name.abi for name in names}
     interpreter = "cp" + python.rstrip("t").replace(".", "")
     if serves_other_pythons and len(interpreters) == len(abis) == 1:
         interpreter = interpreters.pop()
     abi = abis.pop() if len(abis) == 1 else "cp" + python.replace(".", "")
-    platform = max((part[3] for part in parts), key=_lowest_glibc)
+    platform = max((name.platform for name in names), key=oldest_glibc)
     return f"{stems[0]}-{interpreter}-{abi}-{platform}.whl"
-
-
-def _lowest_glibc(platforms: str) -> float:
-    """Return the minor version of the oldest glibc that a file name's platform tags allow."""
-    minors = [int(minor) for minor in re.findall(r"manylinux_2_(\d+)", platforms)]
-    minors += [minor for name, minor in _LEGACY_GLIBC.items() if f"{name}_" in platforms]
-    return 0 if platforms == "any" else min(minors, default=float("inf"))

@@ -12,6 +12,7 @@ from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.frameworks import framework_of
 from wheelkiln.model.cell import CPU
 from wheelkiln.system.files import read_text
+from wheelkiln.wheels.filenames import WheelName
 from wheelkiln.wheels.merged import cuda_variable, selector_name
 
 from .variants import Variant
@@ -26,7 +27,7 @@ def selector_source(variants: Sequence[Variant]) -> str:
     filename, framework = variants[0].filename, framework_of(variants[0].cell)
     names = [framework.name, *framework.other_packages] if framework else []
     wheel = {
-        "package": filename.partition("-")[0].replace("_", "-"),
+        "package": WheelName.of(filename).project.replace("_", "-"),
         "variable": cuda_variable(filename),
         "framework": [name.replace("-", "_") for name in names],
         "builds": list(map(_describe, variants)),

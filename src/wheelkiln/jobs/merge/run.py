@@ -2,34 +2,40 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
 
 import msgspec
 
 from wheelkiln import __version__
 from wheelkiln.config.request import repeat_command
 from wheelkiln.errors import DiskFull, WheelkilnError
+from wheelkiln.frameworks import framework_of
 from wheelkiln.jobs.job_context import JobContext
-from wheelkiln.jobs.needed_wheels import asked_for, copy_wheels
 from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.matrix.wheel_targets import WheelTarget
-from wheelkiln.model.cell import Flag
+from wheelkiln.model.cell import Cell, Flag
 from wheelkiln.model.results import Outcome
-from wheelkiln.steps.cell_build import CellBuild
+from wheelkiln.steps.check import check
+from wheelkiln.steps.checks.base import Finding, Subject, failed_check
+from wheelkiln.steps.checks.installed import entry_points
+from wheelkiln.steps.toolchain import find_toolchain
 from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.system.hashing import file_digest, make_key
 from wheelkiln.system.units import counted
+from wheelkiln.wheels.binaries import UnpackedWheel
 from wheelkiln.wheels.build_settings import merge_settings
 from wheelkiln.wheels.filenames import identify_own
-from wheelkiln.wheels.manifest import ManifestEntry, framework_fields
+from wheelkiln.wheels.manifest import ManifestEntry
+from wheelkiln.wheels.merged import cuda_choice
 
-from .assemble import Assembly
-from .checks import MergedChecks
+from .assemble import assemble
 from .layout import MergeLayout
 from .metadata import merged_filename
 from .variants import Variant, oldest_first, unpack_variant
+
+# The others read a binary, and the cell's own wheel has passed them with the same binaries.
+_REPEATED_CHECKS = ("twine", "install", "import", "test-command")
 
 
 class MergeJobs:
@@ -110,11 +116,7 @@ class _Merge:
                 # One wheel serves every cell, and has none of them in its version.
                 shutil.copy(folder / "wheels" / filename, wheel)
             for target, entry in zip(self._cells, self._entries, strict=True):
-                with self._set_up(target, entry) as cell_build:
-                    if not wheel.exists():
-                        self._job_context.enter("merging")
-                        Assembly(cell_build, variants, layout, filename).write(wheel)
-                    results = self._check(cell_build, wheel, by_sha256[entry.sha256], layout)
+                results = self._check_in(target, entry, wheel, by_sha256[entry.sha256], layout)
             merged = self._entry(wheel, results)
             self._run_context.wheelhouse.add(wheel, merged)
             return merged
@@ -126,7 +128,7 @@ class _Merge:
         variants: dict[str, Variant] = {}
         for target, entry in zip(self._cells, self._entries, strict=True):
             if entry.sha256 not in variants:
-                [wheel] = copy_wheels(self._run_context.wheelhouse, [entry.listed], folder)
+                [wheel] = self._run_context.copy_wheels([entry.listed], folder)
                 contents = folder / target.cell.local_version
                 variants[entry.sha256] = unpack_variant(wheel, target.cell, contents)
         return variants
@@ -140,34 +142,43 @@ class _Merge:
             )
             self._run_context.accept("partial-files", problem, self._job_context)
 
-    @contextmanager
-    def _set_up(self, target: WheelTarget, entry: ManifestEntry) -> Iterator[CellBuild]:
-        """Yield a cell, in the image that its own wheel was checked in."""
+    def _check_in(
+        self,
+        target: WheelTarget,
+        entry: ManifestEntry,
+        wheel: Path,
+        variant: Variant,
+        layout: MergeLayout,
+    ) -> dict[str, str]:
+        """Check the merged wheel where a cell's own was checked, and return each check's status.
+
+        The first cell's toolchain also writes the wheel.
+        """
         run_context, job_context = self._run_context, self._job_context
         runtimes = run_context.runtimes
         image = runtimes.require_image(entry.image.name, job_context) if entry.image else None
-        source = run_context.source_of(target, job_context.log)
         with runtimes.open(image, job_context) as runtime:
-            frozen = run_context.sources.frozen(source, run_context.folder)
-            needed = copy_wheels(run_context.wheelhouse, entry.needs, runtime.work)
-            yield CellBuild(run_context, target, frozen, runtime, job_context, needed)
+            needed = run_context.copy_wheels(entry.needs, runtime.work)
+            options = run_context.step_options(target.wheel, needed)
+            toolchain = find_toolchain(runtime, target.cell, target.wheel, options.config)
+            if not wheel.exists():
+                job_context.enter("merging")
+                assemble(layout, wheel, target.wheel, toolchain, job_context)
 
-    def _check(
-        self, cell_build: CellBuild, wheel: Path, variant: Variant, layout: MergeLayout
-    ) -> dict[str, str]:
-        """Check the merged wheel in one cell, and return each check's status."""
-        target = cell_build.target
-        cell_build.needed_wheels = asked_for(
-            cell_build.needed_wheels, wheel, target.wheel.test_requires
-        )
-        checks = MergedChecks(cell_build, wheel, variant, layout)
-        try:
-            checks.run()
-        except DiskFull:
-            raise
-        except WheelkilnError as error:
-            raise WheelkilnError(f"under {target.title}, {error}") from None
-        return checks.results
+            # It is used by the paths that the cell's own wheel has.
+            merged = UnpackedWheel(wheel, variant.folder, list(variant.binaries.values()))
+            source = run_context.stage(run_context.source_of(target, job_context.log), runtime)
+            subject = Subject(
+                merged, target, toolchain, options, source, _choice(wheel, target.cell)
+            )
+            try:
+                checked = check(subject, job_context, _REPEATED_CHECKS)
+                _require_loaded(checked.findings["import"], variant, layout)
+            except DiskFull:
+                raise
+            except WheelkilnError as error:
+                raise WheelkilnError(f"under {target.title}, {error}") from None
+        return checked.statuses
 
     def _entry(self, wheel: Path, checks: dict[str, str]) -> ManifestEntry:
         """Return the manifest's entry. What it doesn't set is that of the newest cell."""
@@ -190,5 +201,27 @@ class _Merge:
             built_for=None,
             holds=[entry.held for entry in entries],
             tested=[],
-            extra=framework_fields(None, None),
+            extra={},
         )
+
+
+def _choice(wheel: Path, cell: Cell) -> dict[str, str]:
+    """Return the variables that a merged wheel needs in order to choose this cell's build."""
+    framework = framework_of(cell)
+    if cell.cuda and framework and framework.loads_cuda_runtime:
+        return {}
+    # Here the choice depends on the machine's driver, or the cell may have a CUDA framework.
+    return cuda_choice(wheel.name, cell)
+
+
+def _require_loaded(imported: Finding, variant: Variant, layout: MergeLayout) -> None:
+    """Raise unless the import check loaded this variant's binaries. A forwarder can't tell."""
+    for binary in entry_points(list(variant.binaries.values())):
+        if imported.status == "passed" and binary.name in layout.libraries:
+            copy = PurePosixPath(layout.stored_as(binary.name, variant))
+            if copy.name not in imported.loaded_files:
+                raise failed_check(
+                    "import",
+                    f"loading {binary.name} did not load its build for {variant.name}. "
+                    "The job's log may have the loader's error.",
+                )

@@ -10,6 +10,7 @@ from wheelkiln.model.cell import Cell
 from wheelkiln.system.hashing import file_digest
 from wheelkiln.wheels import wheelfile
 from wheelkiln.wheels.binaries import Binary, find_binaries
+from wheelkiln.wheels.filenames import read_requirements
 from wheelkiln.wheels.portability import serves_later_frameworks
 
 
@@ -48,7 +49,8 @@ def unpack_variant(wheel: Path, cell: Cell, folder: Path) -> Variant:
     filename = wheelfile.remove_cell(folder, wheel.name)
     for scheme in ("purelib", "platlib"):
         wheelfile.move_to_root(folder, scheme)
-    and_later = cell.framework is not None and serves_later_frameworks(wheel, cell.framework)
+    axis = cell.framework
+    and_later = axis is not None and serves_later_frameworks(read_requirements(wheel), axis)
     return Variant(cell, and_later, filename, folder)
 
 

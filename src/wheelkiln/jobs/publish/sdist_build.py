@@ -3,6 +3,7 @@
 import gzip
 import sys
 import tarfile
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,8 +20,8 @@ from wheelkiln.sources.build_system import build_requirements, package_of
 from wheelkiln.sources.resolve import Source
 from wheelkiln.sources.sdist_download import unpack_sdist
 from wheelkiln.steps.backend import BuildBackend
-from wheelkiln.steps.cell_build import CellBuild
-from wheelkiln.steps.compilers import source_date_epoch
+from wheelkiln.steps.base import source_date_epoch
+from wheelkiln.steps.build import install_build_requirements
 from wheelkiln.system.process import CommandFailed
 from wheelkiln.toolchain.python import Python
 from wheelkiln.toolchain.venv import Environment
@@ -41,70 +42,43 @@ def build_sdist(
     job_context: JobContext,
 ) -> Path:
     """Build the sdist into `folder`, and return its path. The cell is set up only if needed."""
-    source = replace(source, inlines_links=True)
+    source, runtimes = replace(source, inlines_links=True), run_context.runtimes
     try:
-        return _build_on_host(run_context, target, source, folder, job_context)
+        # Most packages need neither their framework nor nvcc for it.
+        with runtimes.open(None, job_context) as runtime:
+            copy = run_context.stage(source, runtime).package
+            environment = Environment(runtime, Python(sys.executable, "", ""), runtime.work / "env")
+            _install(environment, [*build_requirements(copy), *target.wheel.requires], copy)
+            env = own_variables(target.wheel) | environment.activation()
+            return _repack(_call_backend(runtime, environment, env, copy), folder)
     except CommandFailed:
         if not (target.cell.framework or target.cell.cuda or target.image):
             raise
+
     job_context.note(f"the sdist of {target.name} doesn't build without its cell: setting that up")
-    return _build_in_cell(run_context, target, source, folder, job_context)
-
-
-def _build_on_host(
-    run_context: RunContext,
-    target: WheelTarget,
-    source: Source,
-    folder: Path,
-    job_context: JobContext,
-) -> Path:
-    """Build the sdist without a framework or nvcc, which most packages don't need for it."""
-    with run_context.runtimes.open(None, job_context) as runtime:
-        copy = source.stage(runtime.work / "src", runtime.log)
-        environment = Environment(runtime, Python(sys.executable, "", ""), runtime.work / "env")
-        declared = [*build_requirements(copy), *target.wheel.requires]
-        requirements = [text for text in declared if not _is_framework(text)]
-        environment.install(requirements, "installing the build requirements", cwd=copy)
-        env = own_variables(target.wheel) | environment.activation()
-        return _repack(_call_backend(runtime, environment, env, copy), folder)
-
-
-def _build_in_cell(
-    run_context: RunContext,
-    target: WheelTarget,
-    source: Source,
-    folder: Path,
-    job_context: JobContext,
-) -> Path:
-    image = run_context.runtimes.choose_image(target.image, target.cell, job_context)
-    with run_context.runtimes.open(image, job_context) as runtime:
-        cell_build = CellBuild(run_context, target, source, runtime, job_context)
-        cell_build.install_build_requirements()
-        built = _call_backend(
-            runtime, cell_build.environment, cell_build.build_env, cell_build.source_folder
-        )
+    image = runtimes.choose_image(target.image, target.cell, job_context)
+    with runtimes.open(image, job_context) as runtime:
+        setup = run_context.set_up_build(target, source, [], runtime, job_context)
+        install_build_requirements(setup, job_context)
+        built = _call_backend(runtime, setup.environment, setup.variables, setup.source.package)
         return _repack(built, folder)
 
 
+def _install(environment: Environment, requirements: list[str], source: Path) -> None:
+    """Install the build requirements that are no framework."""
+    wanted = [text for text in requirements if package_of(text) not in FRAMEWORKS]
+    environment.install(wanted, "installing the build requirements", cwd=source)
+
+
 def _call_backend(
-    runtime: Runtime, environment: Environment, env: dict[str, str], source: Path
+    runtime: Runtime, environment: Environment, env: Mapping[str, str], source: Path
 ) -> Path:
     backend = BuildBackend(runtime, environment, env, source)
-    requirements = [text for text in backend.extra_requirements("sdist") if not _is_framework(text)]
-    environment.install(requirements, "installing the build requirements", cwd=source)
+    _install(environment, backend.extra_requirements("sdist"), source)
     environment.make_private()
     sdist = backend.build("sdist")
-    _check_build_starts(runtime, environment, env, sdist)
-    return sdist
 
-
-def _check_build_starts(
-    runtime: Runtime, environment: Environment, env: dict[str, str], sdist: Path
-) -> None:
-    """Raise an error if the backend, which has just run in the source, fails in the sdist.
-
-    That shows a missing file that `setup.py` itself reads, which no compiler reports.
-    """
+    # This shows a missing file that `setup.py` itself reads, which no compiler reports.
     unpacked = runtime.work / "unpacked"
     unpacked.mkdir()
     unpack_sdist(sdist, unpacked)
@@ -116,10 +90,7 @@ def _check_build_starts(
             f"nobody could build {sdist.name}: its build fails to start once it is unpacked. If it "
             f"lacks a file, {HOW_TO_ADD_FILES}.\n" + str(error).replace(f"{top}/", "")
         ) from None
-
-
-def _is_framework(requirement: str) -> bool:
-    return package_of(requirement) in FRAMEWORKS
+    return sdist
 
 
 def _repack(built: Path, folder: Path) -> Path:
@@ -127,7 +98,7 @@ def _repack(built: Path, folder: Path) -> Path:
 
     The copy has the normalized name that PyPI demands, which setuptools gives only from 69.3 on.
     """
-    date = max(int(source_date_epoch()), _EARLIEST_DATE)
+    date = max(source_date_epoch(), _EARLIEST_DATE)
     stem = sdist_stem(parse_email(read_metadata(built))[0])
     sdist = folder / f"{stem}.tar.gz"
     identify_own(sdist.name)  # refuses metadata that gives no valid file name

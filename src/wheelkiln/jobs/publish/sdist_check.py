@@ -7,14 +7,12 @@ from pathlib import Path
 from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.errors import DiskFull, WheelkilnError
 from wheelkiln.jobs.job_context import JobContext
-from wheelkiln.jobs.needed_wheels import copy_wheels
 from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.cell import this_platform
 from wheelkiln.sources.resolve import Source, files_below
 from wheelkiln.sources.sdist_download import unpack_sdist
-from wheelkiln.steps.cell_build import CellBuild
-from wheelkiln.steps.wheel_build import build_wheel
+from wheelkiln.steps.build import build
 from wheelkiln.system.units import counted
 from wheelkiln.wheels.contents import installed_path, member_names, missing_from_sdist
 from wheelkiln.wheels.manifest import ManifestEntry
@@ -104,11 +102,8 @@ def _build_from(
         next(unpacked.iterdir()).rename(root / source.subdirectory)
         from_sdist = Source(root, source.origin, source.subdirectory, files_below(root))
 
-        needed = copy_wheels(run_context.wheelhouse, entry.needs, runtime.work)
-        wheel = build_wheel(
-            CellBuild(run_context, target, from_sdist, runtime, job_context, needed)
-        )
-        return {str(installed_path(name)) for name in member_names(wheel)}
+        setup = run_context.set_up_build(target, from_sdist, entry.needs, runtime, job_context)
+        return {str(installed_path(name)) for name in member_names(build(setup, job_context).path)}
 
 
 def _endings(path: str) -> list[str]:

@@ -52,12 +52,11 @@ def obtain_sdist(
     if run_context.request.release.part != "send":
         job_context.enter("building the sdist")
         source = run_context.source_of(wheel, job_context.log)
-        frozen = run_context.sources.frozen(source, run_context.folder)
-        sdist = build_sdist(run_context, wheel, frozen, folder, job_context)
+        sdist = build_sdist(run_context, wheel, source, folder, job_context)
         for entry in run_context.wheelhouse.complete_entries():
             is_its_cell = (entry.name, entry.cell) == (wheel.name, wheel.cell.to_json())
             if is_its_cell and entry.source.hash == source.hash:
-                check_sdist(run_context, wheel, frozen, entry, sdist, job_context)
+                check_sdist(run_context, wheel, source, entry, sdist, job_context)
                 break
         return sdist
     prepared = next((run_context.project.root / _FOLDER / wheel.name).glob("*.tar.gz"), None)

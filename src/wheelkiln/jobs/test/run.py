@@ -10,10 +10,9 @@ from msgspec.structs import replace
 from wheelkiln.commands.shell import shell_command
 from wheelkiln.config.request import repeat_command
 from wheelkiln.config.sources import own_folder
-from wheelkiln.environments.cell_environment import cell_environment
+from wheelkiln.environments.cell import cell_environment
 from wheelkiln.errors import Cancelled
 from wheelkiln.jobs.job_context import JobContext
-from wheelkiln.jobs.needed_wheels import asked_for, copy_wheels
 from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.jobs.runtimes import describe_runtime
 from wheelkiln.jobs.user_script import ScriptCommand, run_script
@@ -23,6 +22,7 @@ from wheelkiln.model.results import FAILURES, JobResult, Outcome
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.runtime.engines import ContainerImage
 from wheelkiln.sources.resolve import Source
+from wheelkiln.steps.check import asked_for
 from wheelkiln.steps.checks.hidden_source import hide_package_source
 from wheelkiln.toolchain.python import find_python
 from wheelkiln.toolchain.venv import Environment
@@ -55,7 +55,7 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
     def set_up(container_args: list[str]) -> Iterator[ScriptCommand]:
         with run_context.runtimes.open(image, job_context, container_args) as runtime:
             job_context.enter("installing the wheel")
-            wheels = copy_wheels(run_context.wheelhouse, [*built.needs, entry.listed], runtime.work)
+            wheels = run_context.copy_wheels([*built.needs, entry.listed], runtime.work)
             wheel = wheels[-1]
             folder = project_files.stage(runtime.work / "project", job_context.log)
             argv = shell_command(runtime, table.command, folder)
@@ -153,7 +153,7 @@ def _install(
     *needed, wheel = wheels
     python = find_python(runtime, cell.python)
     config = run_context.project.config
-    environment, _ = cell_environment(runtime, config, cell, python, runtime.work / "env")
+    environment = cell_environment(runtime, config, cell, python, runtime.work / "env")
     environment.install_pinned_wheels(asked_for(needed, wheel, suite.table.requires))
     environment.install_wheel(wheel)
     environment.install(["pytest", "pip", *suite.table.requires], "installing pytest", cwd=folder)

@@ -7,10 +7,10 @@ import abi3info
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.steps.checks.abi import framework_use
-from wheelkiln.wheels.binaries import UnpackedWheel
+from wheelkiln.wheels.binaries import UnpackedWheel, imported_symbols
+from wheelkiln.wheels.filenames import read_requirements
 from wheelkiln.wheels.portability import (
     calls_only_stable_abi,
-    imported_symbols,
     serves_later_frameworks,
 )
 
@@ -20,8 +20,8 @@ def ways_to_build_less(wheel: UnpackedWheel, target: WheelTarget) -> Iterator[st
     if not (wheel.binaries and target.varying_axes):
         return
     name, axis = target.name, target.cell.framework
-    imported = imported_symbols(binary.path for binary in wheel.binaries)
-    is_for_one_python = wheel.wheel.stem.split("-")[-2].startswith("cp")
+    imported = imported_symbols(wheel.binaries)
+    is_for_one_python = wheel.name.abi.startswith("cp")
     if "python" in target.varying_axes and is_for_one_python and _is_limited_api(imported):
         yield (
             f"{name} calls nothing outside Python's stable ABI. If it compiles with "
@@ -29,7 +29,7 @@ def ways_to_build_less(wheel: UnpackedWheel, target: WheelTarget) -> Iterator[st
         )
     if not axis or axis.name not in target.varying_axes:
         return
-    if serves_later_frameworks(wheel.wheel, axis):
+    if serves_later_frameworks(read_requirements(wheel.path), axis):
         return
     framework = FRAMEWORKS[axis.name]
     if calls_only_stable_abi(imported, axis):

@@ -9,30 +9,35 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import msgspec
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelkiln import __version__
 from wheelkiln.commands.variables import input_variables, own_variables
 from wheelkiln.config.accept import accepted_for_wheels
+from wheelkiln.config.patches import as_git_wrote_it
+from wheelkiln.environments.cell import requirements_that_apply
 from wheelkiln.frameworks import install_settings
 from wheelkiln.jobs.job_context import JobContext
 from wheelkiln.jobs.run_context import RunContext
+from wheelkiln.jobs.runtimes import image_request
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.cell import Cell
+from wheelkiln.model.image_result import ImageResult
+from wheelkiln.repo.change import is_table_committed
+from wheelkiln.repo.git import file_at
 from wheelkiln.runtime.engines import ContainerImage
 from wheelkiln.runtime.host import BUILD_VARIABLES
 from wheelkiln.sources import file_copies
 from wheelkiln.sources.build_system import build_requirements
 from wheelkiln.sources.listing import list_files
 from wheelkiln.sources.resolve import Source
-from wheelkiln.steps.compilers import source_date_epoch
+from wheelkiln.steps.base import source_date_epoch
 from wheelkiln.system import process
 from wheelkiln.system.hashing import file_digest, make_key
 from wheelkiln.system.log import is_secret_name
 from wheelkiln.wheels.build_settings import direct_settings, patch_digests
 from wheelkiln.wheels.filenames import identify_own
-from wheelkiln.wheels.manifest import ListedFile, ManifestEntry
+from wheelkiln.wheels.manifest import FolderOrigin, ListedFile, ManifestEntry
 
 from .needs import Need
 
@@ -50,6 +55,8 @@ class WheelInputs:
     """None for the host."""
     needed: list[ListedFile]
     """Other wheels of the table, each after those that it needs."""
+    builder: ImageResult | None
+    """The image that this run built for the wheel's `builder`."""
 
     def digest(self, cell: Cell) -> str:
         """Return the manifest's `inputs` for a build in this cell."""
@@ -59,6 +66,40 @@ class WheelInputs:
         """Return whether an entry's wheel was made from these inputs, for the given cell."""
         is_its_cell = (entry.name, entry.cell) == (self.target.name, cell.to_json())
         return is_its_cell and entry.inputs == self.digest(cell)
+
+    def departures(self) -> list[str]:
+        """Return how this build differs from the committed table's. The gate refuses any such."""
+        run_context, target, found = self.run_context, self.target, []
+        project = run_context.project
+        commit = "Commit, and run `nox -s wheels`."
+        if not is_table_committed(project):
+            found.append(f"it was built under a table that is not committed. {commit}")
+        for patch in self.source.patches:
+            path = os.path.relpath(project.root / patch.name, project.root)
+            committed = file_at(project.root, "HEAD", path)
+            if committed is None or as_git_wrote_it(committed) != patch.content:
+                found.append(f"its patch {patch.name} was not committed. {commit}")
+
+        mode, request = project.config.runtime, image_request(target.image, target.cell)
+        needs_image = mode == "container" or (mode == "auto" and request.prefers_container)
+        if target.has_other_image:
+            found.append(
+                "it was built in another image than the table's. Build it without --image."
+            )
+        elif needs_image and not (self.image or target.wheel.dockerfile):
+            found.append(
+                "it was built on a host and not in its image, so it may need a newer glibc. Build "
+                'it where a container engine answers, or set runtime = "host".'
+            )
+
+        needed = {wheel.sha256 for wheel in self.needed}
+        for other in list(run_context.wheels.values()):
+            is_dirty = isinstance(other.source, FolderOrigin) and other.source.dirty is not False
+            if other.sha256 in needed and (is_dirty or other.departures):
+                found.append(
+                    f"it was built with {other.file}, which can't be released. Mend that one first."
+                )
+        return found
 
     @cached_property
     def _shared_digest(self) -> str:
@@ -113,13 +154,9 @@ def needed_wheels(
 def _is_wanted(entry: ManifestEntry, text: str, cell: Cell, job_context: JobContext) -> bool:
     """Return whether a requirement applies in a cell, and a wheel of this run meets it."""
     try:
-        requirement = Requirement(text)
-    except InvalidRequirement:
-        # The installer reports it.
-        return False
-    python = cell.python.rstrip("t")
-    markers = {"python_version": python, "python_full_version": f"{python}.0"}
-    if requirement.marker and not requirement.marker.evaluate(markers):
+        [requirement] = requirements_that_apply([text], cell.python, "")
+    except ValueError:
+        # It is for another Python, or else the installer reports it.
         return False
     project, version, _ = identify_own(entry.file)
     is_its_package = project == canonicalize_name(requirement.name)

@@ -7,12 +7,14 @@ from dataclasses import replace
 
 from wheelkiln.accelerators.cuda.spec import KERNEL_SUFFIXES
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.launcher.api import CompileStats, Settings
+from wheelkiln.jobs.job_context import JobContext
+from wheelkiln.launcher.api import Settings
 from wheelkiln.model.results import Outcome, ShardSummary
-from wheelkiln.sources.resolve import Source
-from wheelkiln.steps.cell_build import CellBuild
-from wheelkiln.steps.wheel_build import build_wheel
-from wheelkiln.system.cache_dir import remove_tree
+from wheelkiln.report.compile_times import SHARED_FILE, read_times
+from wheelkiln.runtime.base import Runtime
+from wheelkiln.steps.build import build
+
+from .inputs import WheelInputs
 
 
 def partition(files: Iterable[str], seconds: Mapping[str, float], count: int) -> list[list[str]]:
@@ -36,46 +38,48 @@ def partition(files: Iterable[str], seconds: Mapping[str, float], count: int) ->
 
 
 def compile_share(
-    cell_build: CellBuild, source: Source, shard: tuple[int, int], seconds: Mapping[str, float]
+    inputs: WheelInputs, runtime: Runtime, shard: tuple[int, int], job_context: JobContext
 ) -> Outcome:
     """Compile this shard's files.
 
     The build runs twice: first with nothing compiled, to learn its files, and then for the share.
     """
-    job_context, compile_stats = cell_build.job_context, cell_build.job_context.compile_stats
-    if compile_stats is None or cell_build.target.wheel.dockerfile:
+    run_context, target, source = inputs.run_context, inputs.target, inputs.source
+    setup = run_context.set_up_build(target, source, inputs.needed, runtime, job_context)
+    compiles = job_context.compile_stats
+    if compiles is None or target.wheel.dockerfile:
         raise WheelkilnError("only a build that goes through the compile cache can be sharded.")
-    failure = _build(cell_build, compile_stats, [])
-    files = set(compile_stats.files_left_out)
+
+    def compile_only(files: list[str]) -> WheelkilnError | None:
+        """Run the build with empty objects for all other files. Return its error, if it fails."""
+        path = str(setup.toolchain.launcher_folder / "settings.json")
+        replace(Settings.load(path), share=files).save(path)
+        compiles.share = files
+        try:
+            build(setup, job_context)
+        except WheelkilnError as error:
+            return error
+        finally:
+            job_context.progress()
+        return None
+
+    failure = compile_only([])
+    files = set(compiles.files_left_out)
     if failure and not files:
         raise failure
+
+    seconds = read_times(run_context.project.root / SHARED_FILE).get(target.name, {})
     # A times file of the first release names each file from the package's folder.
     older = {posixpath.join(source.subdirectory, name): time for name, time in seconds.items()}
     share = partition(files, {**older, **seconds}, shard[1])[shard[0] - 1]
     job_context.log.write("\n".join(["this share:", *share]))
     job_context.details.shard = ShardSummary(*shard, files=share)
+
     if share:
-        remove_tree(cell_build.source_root)
-        source.stage(cell_build.source_root, job_context.log)
+        run_context.stage(source, runtime)
         # A build may well fail once it comes to use an empty object.
-        failure = _build(cell_build, compile_stats, share)
-        if failure and not compile_stats.files_compiled.issuperset(share):
+        failure = compile_only(share)
+        if failure and not compiles.files_compiled.issuperset(share):
             raise failure
     counts = f"{len(share)} of {len(files)} files"
     return Outcome("passed", f"shard {shard[0]}/{shard[1]}: {counts} are in the cache; no wheel")
-
-
-def _build(
-    cell_build: CellBuild, compile_stats: CompileStats, share: list[str]
-) -> WheelkilnError | None:
-    """Run the build, compiling only the files in `share`. Return its error, if it fails."""
-    path = str(cell_build.compilers.launcher_folder / "settings.json")
-    replace(Settings.load(path), share=share).save(path)
-    compile_stats.share = share
-    try:
-        build_wheel(cell_build)
-    except WheelkilnError as error:
-        return error
-    finally:
-        cell_build.job_context.progress()
-    return None

@@ -2,21 +2,21 @@
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
-from wheelkiln.errors import ConfigError, DiskFull, WheelkilnError
+from wheelkiln.errors import ConfigError
 from wheelkiln.jobs.job_context import JobContext
 from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.runtime.base import Runtime
-from wheelkiln.runtime.engines import ContainerImage
-from wheelkiln.steps.cell_build import CellBuild
+from wheelkiln.steps.build import install_build_requirements
 from wheelkiln.system.cache_dir import KEPT_BUILD, remove_tree
 from wheelkiln.system.files import write_json
 from wheelkiln.system.log import is_secret_name
+
+from .inputs import WheelInputs
 
 
 class _FailedBuild(msgspec.Struct):
@@ -30,58 +30,40 @@ class _FailedBuild(msgspec.Struct):
     """Variables that may hold secrets. The shell takes their values from its caller."""
 
 
-def shell_in_cell(cell_build: CellBuild, command: str | None) -> int:
+def shell_in_cell(
+    inputs: WheelInputs, runtime: Runtime, command: str | None, job_context: JobContext
+) -> int:
     """Install a cell's build tools, and run a shell or one command. Return its status."""
-    cell_build.install_build_requirements(more_tools=["cmake", "pip"])
+    target = inputs.target
+    setup = inputs.run_context.set_up_build(
+        target, inputs.source, inputs.needed, runtime, job_context
+    )
+    install_build_requirements(setup, job_context, more_tools=["cmake", "pip"])
     try:
-        return _run_shell(
-            cell_build.runtime,
-            cell_build.target.name,
-            cell_build.build_env,
-            cell_build.source_folder,
-            command,
-        )
+        return _run_shell(runtime, target.name, setup.variables, setup.source.package, command)
     finally:
-        cell_build.environment.check_shared_files()
+        setup.environment.check_shared_files()
 
 
-@contextmanager
-def kept_on_failure(cell_build: CellBuild, image: ContainerImage | None) -> Iterator[None]:
-    """If the body fails, keep the work folder, and add the command that enters it to the error."""
-    try:
-        yield
-    except DiskFull:
-        raise
-    except WheelkilnError as error:
-        if cell_build.run_context.request.active:
-            # There is no project in which to run `invoke shell`.
-            raise
-        _keep(cell_build, image)
-        command = shlex.join(["invoke", "shell", "--failed", cell_build.work.name])
-        raise WheelkilnError(f"{error}\nTo open a shell in the failed build: {command}") from error
-
-
-def _keep(cell_build: CellBuild, image: ContainerImage | None) -> None:
-    wheel, work = cell_build.target.wheel, cell_build.work
+def keep_failed_build(inputs: WheelInputs, work: Path, folder: Path, env: Mapping[str, str]) -> str:
+    """Make a work folder outlast its run, and return a line on how to open a shell in `folder`."""
     # Commands may have written credentials to these.
     for name in ("tmp", "home"):
         remove_tree(work / name)
-    passed = [
-        name
-        for name in cell_build.build_env
-        if name not in wheel.env and (name in wheel.pass_env or is_secret_name(name))
-    ]
-    # PATH is no secret, and ours has the cell's tools in front of the caller's.
-    passed = [name for name in passed if name != "PATH"]
-    env = {name: value for name, value in cell_build.build_env.items() if name not in passed}
-    record = _FailedBuild(
-        cell_build.target.name,
-        image.name if image else None,
-        str(cell_build.source_folder),
-        env,
-        passed,
-    )
+
+    table, image = inputs.target.wheel, inputs.image
+    record = _FailedBuild(inputs.target.name, image.name if image else None, str(folder), {}, [])
+    for name, value in env.items():
+        may_be_secret = name not in table.env and (name in table.pass_env or is_secret_name(name))
+        # PATH is no secret, and ours has the cell's tools in front of the caller's.
+        if may_be_secret and name != "PATH":
+            record.passed.append(name)
+        else:
+            record.env[name] = value
     write_json(work / KEPT_BUILD, msgspec.to_builtins(record))
+
+    command = shlex.join(["invoke", "shell", "--failed", work.name])
+    return f"To open a shell in the failed build: {command}"
 
 
 def shell_in_failed_build(

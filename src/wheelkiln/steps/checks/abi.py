@@ -4,41 +4,42 @@ import json
 import re
 import sys
 from fnmatch import fnmatch
+from pathlib import Path
 
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks import framework_of
 from wheelkiln.model.cell import Cell
 from wheelkiln.system import process
 from wheelkiln.system.excerpt import excerpt
-from wheelkiln.wheels.binaries import Binary, UnpackedWheel
-from wheelkiln.wheels.portability import imported_symbols, serves_later_frameworks
+from wheelkiln.wheels.binaries import Binary, imported_symbols
+from wheelkiln.wheels.filenames import read_requirements
+from wheelkiln.wheels.portability import serves_later_frameworks
+
+from .base import NO_BINARIES, Finding, Subject, failed
 
 _SYMBOLS_SHOWN = 5
 
 
-def is_abi3(wheel: UnpackedWheel) -> bool:
-    """Return whether the wheel's tag says that it uses only Python's limited API."""
-    return wheel.wheel.stem.split("-")[-2] == "abi3"
+def check_stable_abis(subject: Subject) -> Finding:
+    """No binary uses more of Python or the framework than the tag and requirements promise."""
+    wheel, axis = subject.wheel, subject.target.cell.framework
+    is_abi3 = wheel.name.abi == "abi3"
+    if not wheel.binaries:
+        return NO_BINARIES
+    if is_abi3 and (problem := _limited_api_problem(wheel.path)):
+        return failed(problem)
 
-
-def has_stable_abi(wheel: UnpackedWheel, cell: Cell) -> bool:
-    """Return whether the wheel claims the stable ABI of Python, or of its framework."""
-    return is_abi3(wheel) or _claims_later_frameworks(wheel, cell)
-
-
-def audit_stable_abis(wheel: UnpackedWheel, cell: Cell) -> None:
-    """Raise an error if a binary uses more than the wheel's tag and requirements promise."""
-    if is_abi3(wheel):
-        _audit_limited_api(wheel)
-    framework = framework_of(cell)
-    if framework and cell.framework and _claims_later_frameworks(wheel, cell):
-        for binary in wheel.binaries:
-            if problem := framework.audit_stable_abi(binary.path, cell.framework.minor):
-                raise WheelkilnError(
-                    f"the wheel allows {framework.name} {cell.framework.minor} and later, but "
-                    f"{binary.name} {problem}. Remove that call, or give the package an upper "
-                    f"bound on {framework.name}."
-                )
+    framework = subject.framework
+    claims_later = axis and serves_later_frameworks(read_requirements(wheel.path), axis)
+    if not (axis and claims_later and framework and framework.stable_symbols):
+        return Finding() if is_abi3 else Finding("skipped", "the wheel claims no stable ABI")
+    for binary in wheel.binaries:
+        if problem := framework.audit_stable_abi(binary.path, axis.minor):
+            return failed(
+                f"the wheel allows {axis.name} {axis.minor} and later, but {binary.name} "
+                f"{problem}. Remove that call, or give the package an upper bound on {axis.name}."
+            )
+    return Finding()
 
 
 def framework_use(binaries: list[Binary], cell: Cell) -> str | None:
@@ -50,25 +51,12 @@ def framework_use(binaries: list[Binary], cell: Cell) -> str | None:
     for name in (name for binary in binaries for name in binary.needed):
         if any(fnmatch(name, pattern) for pattern in framework.provided_libraries):
             return name
-    symbols = sorted(imported_symbols(binary.path for binary in binaries)) if patterns else []
+    symbols = sorted(imported_symbols(binaries)) if patterns else []
     return next((name for name in symbols if any(re.search(p, name) for p in patterns)), None)
 
 
-def refuse_framework_calls(binaries: list[Binary], cell: Cell) -> None:
-    """Raise an error if a wheel that is to have no pin links its framework."""
-    if used := framework_use(binaries, cell):
-        raise WheelkilnError(
-            f"pin = false is for a wheel that links nothing of its framework, and this one uses "
-            f"{used}. Remove the key, or link with -Wl,--as-needed if that library is unused."
-        )
-
-
-def _claims_later_frameworks(wheel: UnpackedWheel, cell: Cell) -> bool:
-    return cell.framework is not None and serves_later_frameworks(wheel.wheel, cell.framework)
-
-
-def _audit_limited_api(wheel: UnpackedWheel) -> None:
-    finished = process.query([sys.executable, "-P", "-m", "abi3audit", "--report", wheel.wheel])
+def _limited_api_problem(wheel: Path) -> str | None:
+    finished = process.query([sys.executable, "-P", "-m", "abi3audit", "--report", wheel])
     try:
         [audited] = json.loads(finished.output)["specs"].values()
     except ValueError:
@@ -76,15 +64,16 @@ def _audit_limited_api(wheel: UnpackedWheel) -> None:
     for binary in audited["wheel"]:
         result = binary["result"]
         if names := sorted(result["non_abi3_symbols"]):
-            raise WheelkilnError(
+            return (
                 f"the wheel is tagged abi3, but {binary['name']} uses "
                 f"{', '.join(names[:_SYMBOLS_SHOWN])}, outside Python's stable ABI. Define "
                 "Py_LIMITED_API, so that the compiler finds such calls, or remove the tag."
             )
         if not result["is_abi3_baseline_compatible"]:
             names = sorted(result["future_abi3_objects"])[:_SYMBOLS_SHOWN]
-            raise WheelkilnError(
+            return (
                 f"the wheel is tagged for Python {result['baseline']} and later, but "
                 f"{binary['name']} uses {', '.join(names)}, and so needs {result['computed']}. "
                 "Raise the version in the wheel's tag."
             )
+    return None

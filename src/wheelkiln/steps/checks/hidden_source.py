@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from wheelkiln.wheels.contents import installed_path
+from wheelkiln.wheels.contents import installed_path, member_names
+from wheelkiln.wheels.filenames import WheelName
 
 _TEST_FOLDERS = {"test", "tests"}
 _IMPORTABLE = (".py", ".pyc", ".so")
@@ -21,10 +22,9 @@ def hide_package_source(copy: Path, package_folder: Path, wheel: Path) -> None:
     That includes modules that the wheel lacks by mistake. Tests and data files stay.
     """
     modules = _python_files(wheel)
-    with zipfile.ZipFile(wheel) as archive:
-        members = [installed_path(name) for name in archive.namelist()]
+    members = map(installed_path, member_names(wheel))
     top_names = {_module_name(path.parts[0]) for path in members if path.suffix in _IMPORTABLE}
-    own_names = {*top_names, wheel.name.partition("-")[0]} - _TEST_FOLDERS
+    own_names = {*top_names, WheelName.of(wheel).project} - _TEST_FOLDERS
     files = [file for file in _importable_files(copy) if not _is_test(file, package_folder)]
 
     roots = {package_folder}

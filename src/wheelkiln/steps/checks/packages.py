@@ -2,18 +2,20 @@
 
 from pathlib import Path
 
+from wheelkiln.wheels.binaries import UnpackedWheel
 from wheelkiln.wheels.contents import installed_path, member_names
+from wheelkiln.wheels.filenames import WheelName
 
 # Many wheels ship these by accident, and nobody imports them.
 _STRAY = {"benchmark", "benchmarks", "build", "doc", "docs", "example", "examples", "scripts"}
 _STRAY |= {"conftest", "setup", "test", "tests", "tools", "third_party"}
 
 
-def packages_to_import(contents: Path, filename: str) -> list[str]:
+def packages_to_import(wheel: UnpackedWheel) -> list[str]:
     """Return the package that is named like the wheel, or else all its top-level packages."""
+    contents, project = wheel.contents, wheel.name.project.lower()
     roots = [contents, *contents.glob("*.data/purelib"), *contents.glob("*.data/platlib")]
     names = sorted({name for root in roots for name in _importable(root)})
-    project = filename.partition("-")[0].lower()
     named = [name for name in names if name.lower().replace(".", "_") == project]
     return named or [name for name in names if name.partition(".")[0] not in _STRAY]
 
@@ -34,7 +36,7 @@ def _importable(folder: Path, prefix: str = "") -> list[str]:
 
 def has_code(wheel: Path) -> bool:
     """Return whether a wheel holds a module or a script, apart from those shipped by accident."""
-    project = wheel.name.partition("-")[0].lower()
+    project = WheelName.of(wheel).project.lower()
     for member in member_names(wheel):
         path = installed_path(member)
         if ".data/scripts/" in member and not member.endswith("/"):

@@ -1,7 +1,4 @@
-"""Copies the framework from the user's own environment into a cell's.
-
-A wheel is then built against the very build that it will run with, and nothing is downloaded.
-"""
+"""Creates a cell's virtual environment, which at first holds only its framework."""
 
 import os
 import shutil
@@ -12,9 +9,42 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from wheelkiln.config.schema import Config
+from wheelkiln.frameworks import framework_of
 from wheelkiln.model.cell import Cell
+from wheelkiln.runtime.base import Runtime
 from wheelkiln.system import process
+from wheelkiln.toolchain.python import Python
 from wheelkiln.toolchain.venv import SHARED_FROM_BYTES, Environment
+
+
+def environment_step(cell: Cell) -> str:
+    """Return what the progress line says while `cell_environment` runs."""
+    return f"installing {cell.framework.name}" if cell.framework else "creating the environment"
+
+
+def cell_environment(
+    runtime: Runtime,
+    config: Config,
+    cell: Cell,
+    python: Python,
+    path: Path,
+    copy_from: Sequence[str] = (),
+) -> Environment:
+    """Return a new environment with the cell's framework, which later installs can't replace.
+
+    `copy_from` names the folders of the user's own environment. A wheel is then built against the
+    very build of the framework that it will run with, and nothing is downloaded.
+    """
+    environment, framework = Environment(runtime, python, path), framework_of(cell)
+    if framework:
+        if copy_from:
+            _copy_with_requirements(framework.name, copy_from, environment.site, cell.python)
+        else:
+            framework.install(environment, cell, config)
+        environment.pins = [f"{framework.name}==={environment.version_of(framework.name)}"]
+    environment.keep_bytecode_of([framework.name] if framework else [])
+    return environment
 
 
 def installed_distributions(sites: Sequence[str]) -> dict[str, Distribution]:
@@ -40,10 +70,9 @@ def requirements_that_apply(texts: Sequence[str], python: str, extra: str) -> It
             yield requirement
 
 
-def copy_installed(environment: Environment, sites: Sequence[str], cell: Cell) -> str:
-    """Copy the cell's framework and all that it requires, pin it, and return its exact version."""
-    assert cell.framework
-    name, installed = cell.framework.name, installed_distributions(sites)
+def _copy_with_requirements(name: str, sites: Sequence[str], site: Path, python: str) -> None:
+    """Copy an installed package and all that it requires into `site`."""
+    installed = installed_distributions(sites)
     seen: set[tuple[str, str]] = set()
     pending = [(name, "")]
     while pending:
@@ -52,14 +81,9 @@ def copy_installed(environment: Environment, sites: Sequence[str], cell: Cell) -
             continue
         seen.add(key)
         if not extra:
-            _copy(installed[package], environment.site)
-        for needed in requirements_that_apply(
-            installed[package].requires or [], cell.python, extra
-        ):
+            _copy(installed[package], site)
+        for needed in requirements_that_apply(installed[package].requires or [], python, extra):
             pending += [(canonicalize_name(needed.name), e) for e in ("", *needed.extras)]
-    version = installed[name].version
-    environment.pins = [f"{name}==={version}"]
-    return version
 
 
 def _copy(distribution: Distribution, site: Path) -> None:

@@ -1,0 +1,1 @@
+"""`wheelkiln check`: runs the checks on wheels from anywhere, with no project."""

@@ -1,0 +1,197 @@
+"""The second step: builds a wheel with the package's own backend, or with its `build-command`."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from wheelkiln.accelerators.cuda import spec as cuda
+from wheelkiln.accelerators.cuda.library_supply import add_used
+from wheelkiln.commands.shell import shell_command
+from wheelkiln.environments.cell import environment_step
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.frameworks import framework_of
+from wheelkiln.launcher.api import linked_folder
+from wheelkiln.matrix.wheel_targets import WheelTarget
+from wheelkiln.sources import build_system
+from wheelkiln.toolchain.venv import Environment
+
+from .backend import BuildBackend
+from .base import Progress, SourceCopy, StepOptions
+from .build_variables import Build, build_variables
+from .failed_build import run_build
+from .toolchain import Toolchain
+
+_OPTIONAL_FAILURE = re.compile(r"""building extension ["'](\S+)["'] failed""")
+
+
+class BuildSetup(NamedTuple):
+    """A cell in which a wheel or an sdist can be built, or a shell be opened."""
+
+    target: WheelTarget
+    source: SourceCopy
+    toolchain: Toolchain
+    options: StepOptions
+    environment: Environment
+    variables: Mapping[str, str]
+
+
+class BuiltWheel(NamedTuple):
+    """A wheel as its build gave it, with what its repair needs to know of that build."""
+
+    path: Path
+    site: Path | None = None
+    """Where the build's requirements are installed."""
+    library_path: str = ""
+    """The build's LD_LIBRARY_PATH."""
+    linked: Path | None = None
+    """A folder with a copy of each binary that the build linked, if the launcher saw that."""
+    package: Path | None = None
+    """The folder that it was built in."""
+
+
+def set_up_build(
+    target: WheelTarget,
+    source: SourceCopy,
+    toolchain: Toolchain,
+    options: StepOptions,
+    progress: Progress,
+) -> BuildSetup:
+    """Install the cell's framework in a new environment, and work out the build's variables."""
+    progress.enter(environment_step(target.cell))
+    environment = toolchain.new_environment(options)
+    folders = source.root, environment.path, environment.site
+    described = Build(
+        target.name,
+        target.wheel,
+        target.archs,
+        *folders,
+        environment.activation(),
+        target.varying_axes,
+    )
+    env = {"BUILD_EXT": "1"} | build_variables(described, toolchain, options, progress)
+
+    home, framework = toolchain.cuda_home, framework_of(target.cell)
+    if home and not (framework and framework.loads_cuda_runtime):
+        # As on a machine with CUDA, the build can link against and run what it has compiled.
+        libraries = [env.get("LD_LIBRARY_PATH"), home.library_folder, home.driver_folder]
+        env["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, filter(None, libraries)))
+    return BuildSetup(target, source, toolchain, options, environment, env)
+
+
+def build(setup: BuildSetup, progress: Progress) -> BuiltWheel:
+    """Install the build requirements, and build the wheel."""
+    table, toolchain, package = setup.target.wheel, setup.toolchain, setup.source.package
+    install_build_requirements(setup, progress)
+
+    log = toolchain.runtime.log
+    start = log.size()
+    try:
+        if table.before_build:
+            run_build(partial(_run_before_build, setup, progress), toolchain, package)
+        builder = _run_build_command if table.build_command else _run_backend
+        wheel = run_build(partial(builder, setup, progress), toolchain, package)
+    finally:
+        setup.environment.check_shared_files()
+
+    for name in dict.fromkeys(_OPTIONAL_FAILURE.findall(log.read_from(start))):
+        problem = (
+            f"the optional extension {name} failed to compile, so the wheel lacks it. "
+            "The job's log has the error."
+        )
+        setup.options.accept("missing-extension", problem, progress)
+
+    linked = Path(linked_folder(str(toolchain.launcher_folder))) if table.launcher else None
+    library_path = setup.variables.get("LD_LIBRARY_PATH", "")
+    return BuiltWheel(wheel, setup.environment.site, library_path, linked, package)
+
+
+def install_build_requirements(
+    setup: BuildSetup, progress: Progress, more_tools: Sequence[str] = ()
+) -> None:
+    """Install what the package declares, what its table adds, and the usual build tools."""
+    progress.enter("installing build requirements")
+    setup.environment.install_pinned_wheels(setup.options.needed_wheels)
+
+    runtime = setup.toolchain.runtime
+    tools = dict.fromkeys([*_undeclared_tools(setup), *more_tools])
+    if "cmake" in tools and runtime.is_container and runtime.which("cmake"):
+        # An image's own tools are the ones that its user chose.
+        del tools["cmake"]
+    declared = build_system.build_requirements(setup.source.package)
+    _install(setup, [*declared, *tools, *setup.target.wheel.requires])
+
+
+def _undeclared_tools(setup: BuildSetup) -> list[str]:
+    """Return the tools that a build may use without declaring them."""
+    table, framework = setup.target.wheel, framework_of(setup.target.cell)
+    commands = table.before_build + table.build_command
+    tools = list(framework.build_helpers if framework else ())
+    if setup.target.cell.cuda:
+        tools.append("ninja")
+    if build_system.uses_cmake(setup.source.package, commands):
+        tools += ["cmake", "ninja"]
+    # Without its own pip, a command would run the caller's, and install outside the cell.
+    return [*tools, "pip"] if commands else tools
+
+
+def _install(setup: BuildSetup, requirements: Iterable[str]) -> None:
+    """Install build requirements. The cell's framework replaces any requirement on it."""
+    axis, environment, to_install = setup.target.cell.framework, setup.environment, []
+    for text in requirements:
+        if axis and build_system.package_of(text) == axis.name:
+            version = environment.version_of(axis.name)
+            setup.toolchain.runtime.log.write(f"the cell's {axis.name} {version} replaces {text!r}")
+        else:
+            to_install.append(text)
+
+    environment.install(to_install, "installing the build requirements", cwd=setup.source.package)
+    environment.make_private()
+    environment.keep_bytecode_of(["setuptools"])
+    if home := setup.toolchain.cuda_home:
+        # The requirements may have brought more of CUDA's libraries.
+        home.assemble(sorted(environment.site.glob(cuda.PACKAGE_FOLDERS)))
+        add_used(home, setup.target.wheel.cuda_libraries, setup.source.package)
+
+
+def _run_before_build(setup: BuildSetup, progress: Progress) -> None:
+    progress.enter("running before-build")
+    runtime, folder = setup.toolchain.runtime, setup.source.package
+    argv = shell_command(runtime, setup.target.wheel.before_build, folder)
+    credentials = runtime.indexes.env() if setup.options.is_own_source else {}
+    runtime.run(argv, "before-build", env={**credentials, **setup.variables}, cwd=folder)
+
+
+def _run_backend(setup: BuildSetup, progress: Progress) -> Path:
+    folder, environment = setup.source.package, setup.environment
+    settings = build_system.default_config_settings(folder) | setup.target.wheel.config_settings
+    backend = BuildBackend(setup.toolchain.runtime, environment, setup.variables, folder, settings)
+    must_ask = build_system.may_require_more(folder, environment.site)
+    if must_ask and (more := backend.extra_requirements("wheel")):
+        _install(setup, more)
+
+    progress.enter("building", compiles=True)
+    return backend.build("wheel")
+
+
+def _run_build_command(setup: BuildSetup, progress: Progress) -> Path:
+    target, runtime, folder = setup.target, setup.toolchain.runtime, setup.source.package
+    output, build_cache = runtime.work / "built", runtime.cache.builds / target.name
+    for needed in (output, build_cache):
+        needed.mkdir(parents=True, exist_ok=True)
+    env = {"WHEELKILN_OUTPUT": str(output), "WHEELKILN_BUILD_CACHE": str(build_cache)}
+    if target.nightly:
+        env["NIGHTLY_TIME"] = target.nightly.time
+
+    progress.enter("building", compiles=True)
+    argv = shell_command(runtime, target.wheel.build_command, folder)
+    runtime.run(argv, "build-command", env={**env, **setup.variables}, cwd=folder)
+
+    found = list(output.glob("*.whl"))
+    if len(found) != 1:
+        raise WheelkilnError(
+            f"build-command left {len(found)} wheels in $WHEELKILN_OUTPUT, not one."
+        )
+    return found[0]

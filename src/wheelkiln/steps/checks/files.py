@@ -1,0 +1,121 @@
+"""The checks that only read a wheel's files."""
+
+import re
+import sys
+
+from wheelkiln.accelerators.cuda import spec as cuda
+from wheelkiln.accelerators.cuda.device_code import check_device_code
+from wheelkiln.accelerators.cuda.libraries import library_of_file
+from wheelkiln.config.globs import PathFilter
+from wheelkiln.errors import DiskFull, WheelkilnError
+from wheelkiln.launcher.api import Arch
+from wheelkiln.system import process
+from wheelkiln.wheels.binaries import is_provided, is_relocatable
+
+from .base import NO_BINARIES, Finding, Subject, failed
+from .packages import has_code
+
+
+def check_code(subject: Subject) -> Finding:
+    """The wheel holds a module, a binary or a script."""
+    if subject.wheel.binaries or has_code(subject.wheel.path):
+        return Finding()
+    return failed("the wheel holds no code. Tell the build backend where the package is.")
+
+
+def check_libraries(subject: Subject) -> Finding:
+    """The wheel bundles no library that the framework or CUDA provides."""
+    if not subject.wheel.binaries:
+        return NO_BINARIES
+    bundled = []
+    for binary in subject.wheel.binaries:
+        names = (binary.path.name, binary.soname)
+        if not binary.module and any(is_provided(name, subject.framework) for name in names):
+            bundled.append(binary.name)
+
+    if not bundled:
+        return Finding()
+    return failed(
+        f"the wheel bundles {', '.join(bundled)}. The framework and NVIDIA's packages "
+        "provide these, and a second copy would clash with theirs. Leave them out."
+    )
+
+
+def check_search_paths(subject: Subject) -> Finding:
+    """No binary looks for libraries in a folder of the machine that built it."""
+    problems = []
+    for binary in subject.wheel.binaries:
+        if entries := [entry for entry in binary.search_path if not is_relocatable(entry)]:
+            problems.append(f"{binary.name} has the build path {entries[0]!r} in its RPATH")
+    if problems:
+        return failed("\n".join(problems))
+    return Finding() if subject.wheel.binaries else NO_BINARIES
+
+
+def check_tags(subject: Subject) -> Finding:
+    """No module's file name lets fewer Pythons import it than the wheel's tag claims."""
+    abi = subject.wheel.name.abi
+    for binary in subject.wheel.binaries:
+        only = re.search(r"\.cpython-(\d+t?)-", binary.path.name)
+        if binary.module and only and abi != f"cp{only[1]}":
+            return failed(
+                f"the wheel's ABI tag is {abi}, but only cp{only[1]} imports {binary.name}. "
+                "Build the module for the limited API (py_limited_api=True on the Extension), "
+                "or remove the wheel's own tag."
+            )
+    return Finding() if subject.wheel.binaries else NO_BINARIES
+
+
+def check_archs(subject: Subject) -> Finding:
+    """A wheel for CUDA has device code for each architecture, and one for the CPU has none."""
+    target, home = subject.target, subject.toolchain.cuda_home
+    with_kernels = [binary for binary in subject.wheel.binaries if binary.has_device_code]
+    if target.cell.is_cpu and with_kernels:
+        return failed(
+            f"the cell is for the CPU, but {with_kernels[0].name} holds device code.",
+            "The build found this machine's own CUDA. Build it in an image that has none.",
+        )
+    if target.cell.is_cpu:
+        return Finding()
+    if not home:
+        return Finding("skipped", "the wheel is not for CUDA")
+    if not with_kernels and _only_binds_cuda(subject):
+        return Finding("skipped", "the wheel calls CUDA, and has no kernels of its own")
+    if not with_kernels:
+        return failed(
+            "the cell has CUDA, but the wheel holds no device code.",
+            "If setup.py compiles its kernels only on request, set that variable in the wheel's "
+            "env. If it has none, give the wheel a matrix without cuda.",
+        )
+
+    not_ours, found = PathFilter(["*.libs/*", *target.wheel.prebuilt]), set[Arch]()
+    for binary in with_kernels:
+        if not_ours.matches(binary.name):
+            continue
+        try:
+            found |= check_device_code(
+                home.runtime, home.toolkit, binary.path, binary.name, target.archs
+            )
+        except DiskFull:
+            raise
+        except WheelkilnError as error:
+            advice = "Its build must call nvcc through PATH or CUDA_HOME, and not by a fixed path."
+            return failed(str(error), advice)
+    return Finding(detail=" ".join(map(str, sorted(found))))
+
+
+def _only_binds_cuda(subject: Subject) -> bool:
+    """Return whether the wheel links CUDA, and its source has no kernels that it could lack."""
+    needed = {name for binary in subject.wheel.binaries for name in binary.needed}
+    if not any(name == cuda.DRIVER_LIBRARY or library_of_file(name) for name in needed):
+        return False
+    files = subject.source.package.rglob("*") if subject.source else ()
+    return not any(path.suffix in cuda.KERNEL_SUFFIXES for path in files)
+
+
+def check_metadata(subject: Subject) -> Finding:
+    """PyPI can show the wheel's metadata."""
+    runtime = subject.toolchain.runtime
+    argv = [sys.executable, "-m", "twine", "--no-color", "check", str(subject.wheel.path)]
+    process.run(argv, runtime.log, "twine check", cwd=runtime.work)
+    return Finding()
