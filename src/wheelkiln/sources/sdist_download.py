@@ -1,35 +1,25 @@
 """Downloads and unpacks a release's sdist, without running any of its code."""
 
-import hashlib
-import re
 import shutil
 import sys
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
-from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
-from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name, parse_sdist_filename
 from packaging.version import InvalidVersion, Version
 
 from wheelkiln.config.sources import Release
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.indexes.settings import Indexes, bare_url
+from wheelkiln.indexes.settings import Indexes
 from wheelkiln.system import process
 
 if sys.version_info >= (3, 12) or TYPE_CHECKING:
     import tarfile
 else:
     from backports import tarfile
-
-if TYPE_CHECKING:
-    from wheelkiln.system.http import HttpClient
-
-_ADVICE = "Check the index's URL and credentials, and the proxy."
 
 
 class _ListedSdist(NamedTuple):
@@ -72,41 +62,20 @@ def newest_sdist(name: str, indexes: Indexes) -> Version:
 
 def _listed_sdists(name: str, indexes: Indexes) -> Iterator[_ListedSdist]:
     """Yield a project's sdists. An index is asked only once the earlier ones are used up."""
-    from wheelkiln.indexes.project_page import PAGE_HEADERS, read_project_page
+    # Late, since unpacking a local sdist needs no requests.
+    from wheelkiln.indexes.client import open_index
 
     for links in filter(Path.is_dir, map(Path, indexes.find_links)):
         for file in links.iterdir():
             if version := _version_of(file.name, name):
                 yield _ListedSdist(version, file.name, partial(shutil.copyfile, file))
-    for index in map(bare_url, filter(None, [*indexes.extra, indexes.default])):
-        url = re.sub(r"(?<=://)[^/]*@", "", index).rstrip("/")
-        client = index_client(index, indexes)
-        with _reading(index):
-            page_url = f"{url}/{canonicalize_name(name)}/"
-            response = client.request("GET", page_url, headers=PAGE_HEADERS)
-            if response.status_code == HTTPStatus.NOT_FOUND:
-                continue
-            response.raise_for_status()
-            packages = read_project_page(response, name, _ADVICE)
-        for package in packages:
+
+    for location in filter(None, [*indexes.extra, indexes.default]):
+        index = open_index(location, indexes)
+        for package in index.files(name):
             if version := _version_of(package.filename, name):
-                save = partial(_save, client, package.url, package.digests.get("sha256"))
-                filename = Path(package.filename).name
-                yield _ListedSdist(version, filename, _reading(index)(save), package.is_yanked)
-
-
-@contextmanager
-def _reading(index: str) -> Iterator[None]:
-    """Turn a failed request into an error that names the index."""
-    import requests
-
-    from wheelkiln.system.http import describe_failure
-
-    try:
-        yield
-    except requests.RequestException as error:
-        problem = describe_failure(error)
-        raise WheelkilnError(f"{index} can't be read: {problem}. {_ADVICE}") from None
+                save = partial(index.download, package)
+                yield _ListedSdist(version, Path(package.filename).name, save, package.is_yanked)
 
 
 def _version_of(filename: str, project: str) -> Version | None:
@@ -116,46 +85,6 @@ def _version_of(filename: str, project: str) -> Version | None:
     except ValueError:
         return None
     return version if name == canonicalize_name(project) else None
-
-
-def index_client(index: str, indexes: Indexes) -> "HttpClient":
-    """Return a client with the index's credentials and certificates."""
-    import requests
-
-    from wheelkiln.system.http import HttpClient
-
-    parts = urlsplit(index)
-
-    def authorise(request: requests.PreparedRequest) -> requests.PreparedRequest:
-        # An index may keep its files on a host that must not learn its password.
-        if urlsplit(request.url or "").netloc == parts.netloc.rpartition("@")[2]:
-            request.prepare_auth((unquote(parts.username or ""), unquote(parts.password or "")))
-        return request
-
-    client = HttpClient()
-    session = client.session
-    session.auth = authorise if parts.username else None
-    insecure = {parts.hostname, parts.netloc.rpartition("@")[2]} & set(indexes.insecure_hosts)
-    session.verify = False if insecure else indexes.certificates or True
-    for scheme in ("http://", "https://"):
-        session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=2))
-    return client
-
-
-def _save(client: "HttpClient", url: str, sha256: str | None, file: Path) -> None:
-    """Download a file, and check it against the index's hash."""
-    digest = hashlib.sha256()
-    with file.open("wb") as output:
-
-        def write(block: bytes) -> None:
-            digest.update(block)
-            output.write(block)
-
-        client.request("GET", url, sink=write).raise_for_status()
-    if sha256 and digest.hexdigest() != sha256:
-        raise WheelkilnError(
-            f"{file.name} doesn't match the index's hash. Run again, or check the mirror."
-        )
 
 
 def unpack_sdist(archive: Path, folder: Path) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import requests
 from urllib3.exceptions import InvalidHeader
@@ -109,6 +110,22 @@ class HttpClient:
             return response
 
         return deadline.run(exchange)
+
+
+def login_for(
+    url: str, username: str, password: str
+) -> Callable[[requests.PreparedRequest], requests.PreparedRequest]:
+    """Return a session's `auth`, which gives the login only to the scheme, host and port of `url`.
+
+    An index may keep its files on a host that must not learn its password.
+    """
+
+    def authorise(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        if urlsplit(request.url or "")[:2] == urlsplit(url.lower())[:2]:
+            request.prepare_auth((username, password))
+        return request
+
+    return authorise
 
 
 def describe_failure(error: Exception) -> str:

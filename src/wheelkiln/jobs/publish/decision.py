@@ -1,30 +1,24 @@
 """Decides from git and the CI event alone whether this commit is to be published."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from packaging.version import Version
 
 from wheelkiln.config.decode import parse_toml, value_at
 from wheelkiln.config.globs import PathFilter
-from wheelkiln.config.project import TABLE, Project
+from wheelkiln.config.project import TABLE, Project, without_our_table
 from wheelkiln.config.release import PUBLISH_TABLE
 from wheelkiln.config.request import Request
+from wheelkiln.config.sources import input_paths, parse_source
 from wheelkiln.errors import ConfigError, WheelkilnError
+from wheelkiln.repo import git
 from wheelkiln.repo import version_file as versions
 from wheelkiln.repo.change import Change
 from wheelkiln.repo.ci_event import Event, read_event, why_untrusted
-from wheelkiln.repo.git import (
-    commit_of,
-    complaint,
-    current_branch,
-    file_at,
-    is_shallow,
-    why_git_fails,
-)
 from wheelkiln.repo.paths import changed_paths
 
-from .drift import version_origin
 from .settings import PublishSettings
 
 Action = Literal["release", "ask the index", "unchanged", "barred"]
@@ -50,6 +44,9 @@ class ReleaseDecision(NamedTuple):
     """The commit that set the version, if this change did not."""
     is_unchanged: bool = False
     """Whether the base had this version, so that an earlier run has probably released it."""
+
+    def with_action(self, action: Action, reason: str) -> "ReleaseDecision":
+        return self._replace(action=action, reason=reason)
 
 
 def decide(
@@ -77,9 +74,8 @@ def decide(
         return decision._replace(reason=barred)
     if publishing.released and not decision.version:
         return _without_version(project, change, request, decision)
-    if settled := _from_flags_and_tags(project, change, request, decision):
-        return decision._replace(action=settled[0], reason=settled[1])
-    return _from_history(project, publishing, change, request, decision)
+    settled = _from_flags_and_tags(project, change, request, decision)
+    return settled or _from_history(project, publishing, change, request, decision)
 
 
 def _read_checkout(
@@ -91,7 +87,7 @@ def _read_checkout(
     version = versions.read_version(root, file) if file else None
     if publishing.released and not file:
         version = versions.last_tagged_version(root)
-    branch = (event and event.branch) or current_branch(root)
+    branch = (event and event.branch) or git.current_branch(root)
     tag = event.tag if event else ""
     if not (event or branch) and version and change.head:
         tag = versions.tagged_versions(root, change.head).get(version, "")
@@ -115,14 +111,14 @@ def _find_obstacle(project: Project, change: Change) -> str:
     """Return why the checkout is not known to be exactly one commit, or nothing if it is."""
     root = project.root
     if change.head is None:
-        problem = why_git_fails(root) or "there is no repository, or no commit yet"
+        problem = git.why_git_fails(root) or "there is no repository, or no commit yet"
         return (
             f"this is no git commit that git can read ({problem}): install git, check the "
             "repository out, and if another user owns it, add it to git's safe.directory"
         )
     paths = changed_paths(root, change.head, work_tree=True)
     if paths is None:
-        return f"git can't read the checkout ({complaint(root, 'status')}): check it out again"
+        return f"git can't read the checkout ({git.complaint(root, 'status')}): check it out again"
     # What else a wheel reads is for the gate to judge.
     if paths := [path for path in paths if not path.startswith("../")]:
         return f"the tree is dirty ({', '.join(paths[:3])}): commit, remove or ignore that"
@@ -138,7 +134,7 @@ def _without_version(
     reason = f"no git tag holds a version, and {PUBLISH_TABLE}.version-file is not set"
     if request.release.force or request.nightly or decision.tag:
         raise WheelkilnError(f"{reason}. Set it, or fetch the tags.")
-    if not is_shallow(project.root):
+    if not git.is_shallow(project.root):
         return decision._replace(reason=reason)
     warning = (
         "whether a release is missing is unknown: the version comes from tags, and this shallow "
@@ -148,27 +144,26 @@ def _without_version(
 
 
 def _from_flags_and_tags(
-    project: Project,
-    change: Change,
-    request: Request,
-    decision: ReleaseDecision,
-) -> tuple[Action, str] | None:
-    """Return the action and its reason, or None if the version file's history decides."""
-    root, version, file = project.root, decision.version, decision.file
+    project: Project, change: Change, request: Request, decision: ReleaseDecision
+) -> ReleaseDecision | None:
+    """Return the decision, or None if the version file's history decides."""
+    version = decision.version
     if request.nightly:
-        return "release", "a nightly was asked for"
+        return decision.with_action("release", "a nightly was asked for")
     if decision.tag and version:
         _check_tag(project, change, decision.tag, version)
-        return "release", f"the tag {decision.tag} names this version"
+        return decision.with_action("release", f"the tag {decision.tag} names this version")
     if request.release.force:
-        return "release", "--force was given"
+        return decision.with_action("release", "--force was given")
     if not version:
-        return "unchanged", "no wheel of the project's own is released"
-    if not file:
-        if version in versions.tagged_versions(root, "HEAD"):
-            return "ask the index", "this commit has a version's tag, so the index decides"
-        return "unchanged", "the version comes from tags, and this commit has none"
-    return None
+        return decision.with_action("unchanged", "no wheel of the project's own is released")
+    if decision.file:
+        return None
+    if version in versions.tagged_versions(project.root, "HEAD"):
+        reason = "this commit has a version's tag, so the index decides"
+        return decision.with_action("ask the index", reason)
+    reason = "the version comes from tags, and this commit has none"
+    return decision.with_action("unchanged", reason)
 
 
 def _from_history(
@@ -184,7 +179,7 @@ def _from_history(
     base = change.base
     if base and not (request.base or read_event()):
         # The fork point of a release branch would make each of its later commits a release.
-        base = commit_of(root, "HEAD^")
+        base = git.commit_of(root, "HEAD^")
     old = versions.version_at(root, base, file) if base else None
     if old and version < old:
         raise WheelkilnError(
@@ -192,33 +187,34 @@ def _from_history(
             "it over: raise it. If that is meant, publish it with `invoke publish --force`."
         )
     if old and version > old:
-        reason = f"the version went from {old} to {version}"
-        return decision._replace(action="release", reason=reason)
+        return decision.with_action("release", f"the version went from {old} to {version}")
 
-    state = (
-        f"the version is still {version}" if old else "the version before this change is unknown"
-    )
-    decision = decision._replace(
-        action="ask the index", reason=f"{state}, so the index decides", is_unchanged=bool(old)
-    )
-    origin = None if publishing.table.catch_up else version_origin(root, file, version)
-    if origin is None:
+    state = "the version before this change is unknown"
+    if old:
+        state = f"the version is still {version}"
+    decision = decision.with_action("ask the index", f"{state}, so the index decides")
+    decision = decision._replace(is_unchanged=bool(old))
+    if publishing.table.catch_up:
         return decision
-    if not _has_publish_table(project, origin.commit):
+
+    commit, is_certain = _version_origin(root, file, version)
+    if not commit:
+        return decision
+    if not _has_publish_table(project, commit):
         reason = f"the version is still {version}, which was set before publishing was configured"
-        return decision._replace(action="unchanged", reason=reason)
-    if old and not origin.is_certain and not decision.obstacle:
+        return decision.with_action("unchanged", reason)
+    if old and not is_certain and not decision.obstacle:
         obstacle = (
             f"this shallow clone doesn't show that {version} was set after publishing was "
             "configured: check out with fetch-depth: 0, or GIT_DEPTH: 0"
         )
         decision = decision._replace(obstacle=obstacle)
-    return decision._replace(due_since=origin.commit)
+    return decision._replace(due_since=commit)
 
 
 def _has_publish_table(project: Project, commit: str) -> bool:
     with suppress(ConfigError):
-        pyproject = file_at(project.root, commit, "pyproject.toml") or b""
+        pyproject = git.file_at(project.root, commit, "pyproject.toml") or b""
         return value_at(parse_toml(pyproject, "pyproject.toml"), PUBLISH_TABLE) is not None
     return False
 
@@ -230,5 +226,48 @@ def _check_tag(project: Project, change: Change, tag: str, version: Version) -> 
             f"the tag {tag} doesn't match the version, {version}. Set the version, and tag "
             "that commit."
         )
-    if commit_of(project.root, f"refs/tags/{tag}") not in (None, change.head):
+    if git.commit_of(project.root, f"refs/tags/{tag}") not in (None, change.head):
         raise WheelkilnError(f"HEAD is not the commit that the tag {tag} names. Check that out.")
+
+
+def _version_origin(root: Path, file: versions.VersionFile, version: Version) -> tuple[str, bool]:
+    """Return the commit that set the version on this branch, if any, and whether that is certain.
+
+    It isn't where a shallow clone's history ends, since that commit seems to have added every file.
+    """
+    found = ""
+    log = ["--literal-pathspecs", "log", "--first-parent", "--format=%H", "--"]
+    for commit in (git.git(root, *log, *file.inputs) or "").split():
+        if versions.version_at(root, commit, file) != version:
+            return found, True
+        found = commit
+    return found, not git.is_shallow(root)
+
+
+def released_commit(root: Path, file: versions.VersionFile | None, version: Version | None) -> str:
+    """Return the version's tag, or else the commit that set the version. Empty if unknown."""
+    for tag in (git.git(root, "tag", "--merged", "HEAD") or "").split():
+        if versions.version_in_tag(tag) == version:
+            return f"refs/tags/{tag}"
+    commit, is_certain = _version_origin(root, file, version) if file and version else ("", False)
+    return commit if is_certain else ""
+
+
+def why_drifted(project: Project, names: list[str], decision: ReleaseDecision) -> str | None:
+    """Return why new cells of these wheels may not join the released version, or None."""
+    root, config, version = project.root, project.config, decision.version
+    commit = released_commit(root, decision.file, version)
+    paths = changed_paths(root, commit, work_tree=False) if commit else None
+    if paths is None:
+        return f"this clone doesn't show which commit {version} was"
+
+    before, now = (git.file_at(root, at, "pyproject.toml") or b"" for at in (commit, "HEAD"))
+    # A new cell comes with an edit to these.
+    ignored = ["!.github/**", "!.gitlab-ci.yml"]
+    if without_our_table(before) == without_our_table(now):
+        ignored.append("!pyproject.toml")
+    for wheel in (config.wheels[name] for name in names):
+        inputs = input_paths(project, wheel, parse_source(wheel.source, root, "source"))
+        if path := next(filter(PathFilter([*inputs, *ignored]).matches, paths), None):
+            return f"{path} has changed since {version}"
+    return None

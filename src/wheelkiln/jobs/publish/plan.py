@@ -17,8 +17,10 @@ from .release_plan import ReleasePlan, plan_release
 from .tables import read_publishing
 
 if TYPE_CHECKING:
-    from wheelkiln.jobs.job_context import JobContext, JobRunner
+    from wheelkiln.jobs.job_context import JobRunner
     from wheelkiln.jobs.run_context import RunContext
+
+    from .index_status import IndexStatus
 
 
 class PublishKind(JobKind):
@@ -54,19 +56,19 @@ class PublishKind(JobKind):
             return ticket.released is True
         if context.is_offline or self.is_asked_for or not release.decision.is_unchanged:
             return False
+        return self._status(release).is_released()
 
-        # Late, since it imports requests.
-        from .missing_release import is_released
-
-        return is_released(context.project, release, self._job_context(release))
-
-    def _job_context(self, release: ReleasePlan) -> "JobContext":
-        """Return a context in which to ask the targets, outside any job."""
+    def _status(self, release: ReleasePlan) -> "IndexStatus":
+        """Return what asks the targets, outside any job."""
+        # Late, since they import requests.
         from wheelkiln.jobs.job_context import JobContext
         from wheelkiln.report.terminal import Terminal
         from wheelkiln.system.log import Log
 
-        return JobContext(self._job(release.name, ""), Log(), Terminal())
+        from .index_status import impatient_status
+
+        job_context = JobContext(self._job(release.name, ""), Log(), Terminal())
+        return impatient_status(self.context.project, release, job_context)
 
     def require(self, selection: Selection) -> None:
         # `invoke publish` builds nothing: its wheels must be in the wheelhouse.
@@ -122,12 +124,7 @@ class PublishKind(JobKind):
                 return [f"whether a release is missing is unknown: {error}"]
         if not release.decision.is_release_ref or (release.decision.file and not release.is_due):
             return []
-        if release.decision.warning:
-            return [release.decision.warning]
-
-        from .missing_release import missing_release_warning
-
-        warning = missing_release_warning(run_context, release, self._job_context(release))
+        warning = release.decision.warning or self._status(release).missing_release_warning()
         return [warning] if warning else []
 
     def _job(self, name: str, reason: str, version: str | None = None) -> Job:

@@ -1,6 +1,7 @@
 """The rules that PyPI applies to an upload, as in `warehouse/forklift`.
 
 `twine check` covers the rest: that the metadata is valid, and that the description renders.
+https://github.com/pypi/warehouse/tree/main/warehouse/forklift
 """
 
 import configparser
@@ -131,6 +132,8 @@ def _wheel_problems(path: Path, metadata: RawMetadata) -> Iterator[str]:
                 f"PyPI takes no {platform} wheel. It must be manylinux, or `any` if it holds no "
                 "binary: see whether setup.py marks a pure package as native."
             )
+
+    # As the name spells them, which a parser would normalize.
     name, version, _ = path.name.split("-", 2)
     expected, info = name_in_files(metadata.get("name", "")), f"{name}-{version}.dist-info"
     if name != expected:
@@ -160,15 +163,9 @@ def _license_file_problems(metadata: RawMetadata, folder: str, names: list[str])
                     yield f"PyPI needs the License-File {file} in {folder}/. Correct license-files."
 
 
-class _EntryPointParser(configparser.ConfigParser):
-    """Reads `entry_points.txt`, whose names are case-sensitive."""
-
-    def optionxform(self, optionstr: str) -> str:
-        return optionstr
-
-
 def _entry_point_problems(content: bytes) -> Iterator[str]:
-    parser = _EntryPointParser(delimiters=["="])
+    parser = configparser.ConfigParser(delimiters=["="])
+    parser.optionxform = str  # type: ignore[assignment, method-assign]  # names keep their case
     try:
         parser.read_string(content.decode())
     except (UnicodeError, configparser.Error) as error:

@@ -88,9 +88,8 @@ def plan_release(
     project: Project, request: Request, change: Change, fields: TemplateFields
 ) -> ReleasePlan:
     """Return the release plan for this change, without using the network."""
-    # Late, since they import `packaging`, and most plans have no publish table.
-    from .decision import decide
-    from .drift import why_drifted
+    # Late, since it imports `packaging`, and most plans have no publish table.
+    from .decision import decide, why_drifted
 
     publishing = read_publishing(project)
     cells = _configured_cells(project, publishing, fields)
@@ -102,9 +101,7 @@ def plan_release(
     )
     released = set(publishing.released)
     own_wheels = [n for target in publishing.named_targets for n in target.wheels if n in released]
-    drift = None
-    if adds_cells and own_wheels:
-        drift = why_drifted(project, own_wheels, decision.file, decision.version)
+    drift = why_drifted(project, own_wheels, decision) if adds_cells and own_wheels else None
     nightly = nightly_of_commit(project, publishing.table.nightly_name) if request.nightly else None
     release = ReleasePlan(publishing, decision, cells, nightly, adds_cells, drift)
     _check_variant(release)

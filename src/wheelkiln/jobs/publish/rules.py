@@ -1,7 +1,7 @@
 """Finds what a target would refuse, before anything is sent."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -97,31 +97,31 @@ def _too_large(path: Path, file_size: int, limit: int, where: str) -> str:
 
 
 def check_room_on_pypi(
-    missing: Sequence[BundleFile], on_index: Sequence[RemoteFile], limit: int
+    missing: Sequence[BundleFile], listed: Mapping[str, list[RemoteFile]], limit: int
 ) -> None:
     """Raise an error if PyPI would refuse a project's name, total size or release's age.
 
     The last two can't be checked on an index that gives no sizes or dates.
     """
-    total = sum(file.size for file in missing) + sum(file.size or 0 for file in on_index)
-    identity = missing[0].identity
-    if not on_index and name_in_files(identity.project) in sys.stdlib_module_names:
-        raise WheelkilnError(
-            f"PyPI takes no new project named {identity.project}, like a module of Python's "
-            "standard library. Rename the package."
-        )
-    if total > limit:
-        raise WheelkilnError(
-            f"{identity.project} would hold {size(total)}, over the limit of {size(limit)}. Delete "
-            f"old releases, or get the limit raised and set {PUBLISH_TABLE}.max-project-size."
-        )
-    dates = [
-        file.uploaded
-        for file in on_index
-        if file.identity.version == identity.version and file.uploaded
-    ]
-    if dates and datetime.now(UTC) - min(dates) > _OPEN_FOR:
-        raise WheelkilnError(
-            f"{identity.project} {identity.version} is over {_OPEN_FOR.days} days old, and PyPI "
-            "takes no more files for it. Release a new version."
-        )
+    for project, version in dict.fromkeys(file.identity[:2] for file in missing):
+        on_index = listed[project]
+        if not on_index and name_in_files(project) in sys.stdlib_module_names:
+            raise WheelkilnError(
+                f"PyPI takes no new project named {project}, like a module of Python's standard "
+                "library. Rename the package."
+            )
+
+        total = sum(file.size for file in missing if file.identity.project == project)
+        total += sum(file.size or 0 for file in on_index)
+        if total > limit:
+            raise WheelkilnError(
+                f"{project} would hold {size(total)}, over the limit of {size(limit)}. Delete old "
+                f"releases, or get the limit raised and set {PUBLISH_TABLE}.max-project-size."
+            )
+
+        dates = [f.uploaded for f in on_index if f.identity.version == version and f.uploaded]
+        if dates and datetime.now(UTC) - min(dates) > _OPEN_FOR:
+            raise WheelkilnError(
+                f"{project} {version} is over {_OPEN_FOR.days} days old, and PyPI takes no more "
+                "files for it. Release a new version."
+            )

@@ -1,45 +1,34 @@
 """Runs the publish job: checks everything, saves the release, sends it, and reads it back."""
 
-import os
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.jobs.job_context import JobContext
 from wheelkiln.jobs.run_context import RunContext
-from wheelkiln.matrix.wheel_targets import WheelTarget
-from wheelkiln.model.cell import this_platform
 from wheelkiln.model.results import Outcome
 from wheelkiln.repo.ci_event import read_event, why_untrusted
 from wheelkiln.repo.git import commit_of
-from wheelkiln.system.cache_dir import remove_tree
-from wheelkiln.wheels.filenames import identify_own
-from wheelkiln.wheels.gate import require_shippable
-from wheelkiln.wheels.manifest import ManifestEntry
 
 from . import rules
-from .bundle import Bundle, BundleTarget, open_bundle
-from .bundle_builder import BundleBuilder
-from .index_status import IndexStatus
-from .missing_release import missing_release_warning
+from .bundle import open_bundle
+from .bundle_builder import BundleBuilder, CellsByTarget
+from .index_status import IndexStatus, impatient_status
 from .release_plan import ReleasePlan
-from .sdists import prepare_sdists, sdist_cells
-from .selection import select
-from .sending import BEGUN_MARKER, RELEASES_FOLDER, Sender, begun_bundle, shown_path
-from .settings import PublishSettings, TargetSettings
+from .sdists import prepare_sdists
+from .sending import (
+    BEGUN_MARKER,
+    RELEASES_FOLDER,
+    ConflictingFile,
+    begun_bundle,
+    send_bundle,
+    shown_path,
+)
 from .tables import read_publishing
-from .targets.base import ReleaseIdentity
-from .upload import ConflictingFile
-
-CellsByTarget = Mapping[str, list[WheelTarget]]
+from .targets.base import OutgoingRelease
 
 
 def run_publish(
-    run_context: RunContext,
-    release: ReleasePlan | None,
-    job_context: JobContext,
+    run_context: RunContext, release: ReleasePlan | None, job_context: JobContext
 ) -> Outcome:
     """Publish a release, or with no `release` send the bundle that `--resume` names."""
     if not run_context.may_upload:
@@ -49,6 +38,7 @@ def run_publish(
     if run_context.request.release.part == "prepare":
         prepare_sdists(run_context, release, job_context)
         return Outcome("skipped", "the release job takes over from here", up_to_date=True)
+
     releases = run_context.project.root / RELEASES_FOLDER
     releases.mkdir(parents=True, exist_ok=True)
     job_context.repeat = "invoke publish"
@@ -66,38 +56,30 @@ def _resume(run_context: RunContext, folder: Path, job_context: JobContext) -> O
     """Send what the targets lack of a saved bundle."""
     if barred := why_untrusted(read_event()):
         raise WheelkilnError(f"nothing may be published: {barred}.")
-    publishing, bundle = read_publishing(run_context.project), open_bundle(folder)
-    identity = ReleaseIdentity(bundle.version, bundle.commit, bundle.tag)
-    return _sender(run_context, publishing, identity, job_context).send(bundle, folder)
-
-
-def _sender(
-    run_context: RunContext,
-    publishing: PublishSettings,
-    identity: ReleaseIdentity,
-    job_context: JobContext,
-) -> Sender:
-    is_dry_run = run_context.request.release.dry_run
-    return Sender(run_context.project, publishing, identity, job_context, is_dry_run=is_dry_run)
+    project, bundle = run_context.project, open_bundle(folder)
+    outgoing = OutgoingRelease(
+        project, read_publishing(project), job_context, bundle.version, bundle.commit, bundle.tag
+    )
+    return send_bundle(outgoing, bundle, folder, is_dry_run=run_context.request.release.dry_run)
 
 
 class _ReleaseRun:
     """One run of the publish job. It sends what is due, or fails."""
 
     def __init__(
-        self,
-        run_context: RunContext,
-        release: ReleasePlan,
-        job_context: JobContext,
+        self, run_context: RunContext, release: ReleasePlan, job_context: JobContext
     ) -> None:
         self._run_context = run_context
         self._release = release
         self._job_context = job_context
         self._root = run_context.project.root
+
+        commit = commit_of(self._root, "HEAD") or ""
         tag = "" if release.nightly else release.decision.tag
-        self._identity = ReleaseIdentity(release.version, commit_of(self._root, "HEAD") or "", tag)
-        self._sender = _sender(run_context, release.publishing, self._identity, job_context)
-        self._status = IndexStatus(run_context.project, release, self._sender.connect)
+        self._outgoing = OutgoingRelease(
+            run_context.project, release.publishing, job_context, release.version, commit, tag
+        )
+        self._status = IndexStatus(release, self._outgoing)
 
     def run(self) -> Outcome:
         release, decision = self._release, self._release.decision
@@ -105,22 +87,25 @@ class _ReleaseRun:
             self._refuse_local_version()
         if decision.action == "release":
             return self._send_release()
+
         reason = decision.reason
         if decision.action == "ask the index" and self._status.targets:
             if outcome := self._send_if_unfinished():
                 return outcome
             reason = f"{decision.version} is on the index already"
+
         outcome = Outcome("skipped", f"nothing to publish: {reason}")
         additions = self._status.additions()
         if any(additions.values()):
             outcome = self._send(additions, adding=True)
         elif release.drift:
             self._job_context.warn(f"no new cell can join {decision.version}: {release.drift}")
+
         # A version that comes from a tag can be sent only from that tag.
-        if not (decision.file or why_untrusted(read_event())) and (
-            warning := missing_release_warning(self._run_context, release, self._job_context)
-        ):
-            self._job_context.warn(warning)
+        if not (decision.file or why_untrusted(read_event())):
+            status = impatient_status(self._run_context.project, release, self._job_context)
+            if warning := status.missing_release_warning():
+                self._job_context.warn(warning)
         return outcome
 
     def _send_if_unfinished(self) -> Outcome | None:
@@ -164,7 +149,7 @@ class _ReleaseRun:
 
     def _folder(self, *, adding: bool) -> Path:
         """Return the folder of this commit's bundle."""
-        name = f"{self._release.version or 'wheels'}-{self._identity.commit[:7]}"
+        name = f"{self._release.version or 'wheels'}-{self._outgoing.commit[:7]}"
         return self._root / RELEASES_FOLDER / (f"{name}-cells" if adding else name)
 
     def _send(self, cells: CellsByTarget, *, adding: bool) -> Outcome:
@@ -177,75 +162,13 @@ class _ReleaseRun:
             self._job_context.note(f"going on from {shown_path(self._root, folder)}")
             bundle = open_bundle(folder)
         else:
-            with _replacing_folder(folder) as partial:
-                bundle = self._build_bundle(partial, cells, adding=adding)
-        return self._sender.send(bundle, folder, None if adding else self._refuse_lower_version)
+            builder = BundleBuilder(self._run_context, self._release, self._outgoing, folder)
+            bundle = builder.build(cells, adding=adding)
 
-    def _find_wheels(self, wheels: list[WheelTarget]) -> dict[str, ManifestEntry]:
-        """Return each wheel's checked manifest entry. Raise if it was skipped, or is refused."""
-        run_context = self._run_context
-        skipped_ids = set(self._job_context.job.needs).difference(run_context.wheels)
-        if skipped := dict.fromkeys(wheel.title for wheel in wheels if wheel.id in skipped_ids):
-            raise WheelkilnError(
-                f"a release is due, but it needs {', '.join(skipped)}, which this run skipped. "
-                f"This machine builds only for {this_platform()}: use a runner for each platform "
-                "(`invoke init --ci github`), or take that platform out of the matrix."
-            )
-        entries = select(run_context.project, run_context.wheelhouse, self._release, wheels)
-        # The cells of a merged wheel are in no bundle, so sending it would not ask about them.
-        folder = run_context.wheelhouse.folder
-        require_shippable(run_context.project, [(folder / e.file, e) for e in entries.values()])
-        return entries
-
-    def _check_variants(self, target: TargetSettings, files: list[str]) -> None:
-        """Refuse to have installers choose among a package's variants."""
-        if target.table.github_release:
-            return
-        versions = {identify_own(file)[:2] for file in files}
-        for project, count in Counter(project for project, _ in versions).items():
-            if count > 1:
-                problem = (
-                    f"{target.name} gets {count} variants of {project} in one list. Installers "
-                    "take the highest, and replace the user's framework to fit it. Give the "
-                    "wheel merge = true, or serve the variants apart, with `invoke index`."
-                )
-                self._run_context.accept("several-variants", problem, self._job_context)
-
-    def _build_bundle(self, folder: Path, cells: CellsByTarget, *, adding: bool) -> Bundle:
-        release, released = self._release, self._release.publishing.released
-        self._job_context.enter("checking the wheelhouse")
-        entries = self._find_wheels([wheel for wheels in cells.values() for wheel in wheels])
-        builder, bundle_targets = BundleBuilder(folder, self._run_context), {}
-        for target in (t for t in release.publishing.targets if cells.get(t.name)):
-            files = [
-                builder.add_wheel(target, entries[id], optional=adding or name not in released)
-                for id, name in _jobs_for(target, cells[target.name]).items()
-            ]
-            self._check_variants(target, files)
-            for wheel in [] if adding else sdist_cells(release, target):
-                files.append(builder.add_sdist(wheel, self._job_context))
-            url = self._sender.connect(target).url
-            bundle_targets[target.name] = BundleTarget(url, sorted(set(files)))
-        version, commit, tag = self._identity
-        bundle = Bundle(version, commit, tag, list(builder.files.values()), bundle_targets)
-        bundle.save(folder)
-        return bundle
-
-
-def _jobs_for(target: TargetSettings, wheels: list[WheelTarget]) -> dict[str, str]:
-    """Return the ids of the jobs whose files a target gets, each with its wheel's name."""
-    return {w.merge_id if target.takes_merged(w.wheel) else w.id: w.name for w in wheels}
-
-
-@contextmanager
-def _replacing_folder(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder, and then rename it to `folder`."""
-    partial = folder.with_name(".partial")
-    remove_tree(partial)
-    partial.mkdir()
-    try:
-        yield partial
-        remove_tree(folder)
-        os.rename(partial, folder)
-    finally:
-        remove_tree(partial)
+        return send_bundle(
+            self._outgoing,
+            bundle,
+            folder,
+            is_dry_run=self._run_context.request.release.dry_run,
+            last_check=None if adding else self._refuse_lower_version,
+        )

@@ -36,21 +36,16 @@ def select(
     Every problem is reported at once.
     """
     entries = wheelhouse.entries()
-    by_sha256 = {entry.sha256: entry for entry in entries}
-    by_name_and_cell = defaultdict(list)
-    for entry in entries:
-        by_name_and_cell[entry.name, frozenset(entry.cell.items())].append(entry)
     chosen: dict[str, ManifestEntry] = {}
     problems = []
     for key, target in {target.id: target for target in cells}.items():
-        found = by_name_and_cell[target.name, frozenset(target.cell.to_json().items())]
         try:
-            chosen[key] = _find(found, release, target)
+            chosen[key] = _find(entries, release, target)
             _check(wheelhouse, chosen[key], target)
-            _check_settings(project, chosen[key], target)
-            _check_needs(chosen[key], by_sha256)
+            _check_inputs(project, chosen[key], target, entries)
         except _NotReleasable as problem:
             problems.append(f"{target.title}: {problem}")
+
     for key, held in ({} if problems else _to_merge(cells)).items():
         try:
             chosen[key] = _find_merged(entries, held, chosen)
@@ -59,6 +54,7 @@ def select(
             problems.append(
                 f"the merged {held[0].name} for Python {held[0].cell.python}: {problem}"
             )
+
     if problems:
         names = " ".join(dict.fromkeys(target.name for target in cells))
         command = f"nox -s wheels -- {names}" + (" --nightly" if release.nightly else "")
@@ -68,8 +64,10 @@ def select(
     return chosen
 
 
-def _find(found: list[ManifestEntry], release: ReleasePlan, target: WheelTarget) -> ManifestEntry:
+def _find(entries: list[ManifestEntry], release: ReleasePlan, target: WheelTarget) -> ManifestEntry:
     """Return the cell's one entry that has this release's version and source."""
+    cell = target.cell.to_json()
+    found = [entry for entry in entries if entry.name == target.name and entry.cell == cell]
     if not found:
         raise _NotReleasable("it is not in the manifest")
     versions = ", ".join(entry.version for entry in found)
@@ -153,16 +151,14 @@ def _check(wheelhouse: Wheelhouse, entry: ManifestEntry, target: WheelTarget) ->
             raise _NotReleasable(f"it did not pass the check {name!r}")
 
 
-def _check_needs(entry: ManifestEntry, by_sha256: dict[str, ManifestEntry]) -> None:
-    """Raise an error unless the wheels that it was built with are current."""
-    for needed in entry.needs:
-        if needed.sha256 not in by_sha256:
-            raise _NotReleasable(f"it was built with a {needed.file} that is gone or rebuilt")
-
-
-def _check_settings(project: Project, entry: ManifestEntry, target: WheelTarget) -> None:
-    """Raise an error if the wheel was built under other settings than the configured ones."""
+def _check_inputs(
+    project: Project, entry: ManifestEntry, target: WheelTarget, entries: list[ManifestEntry]
+) -> None:
+    """Raise an error unless the settings and the wheels that it was built with are current."""
     if differing := differing_settings(entry.settings or {}, settings_record(project, target)):
         raise _NotReleasable(
             f"it was built under other settings than the committed ones: {', '.join(differing)}"
         )
+    for needed in entry.needs:
+        if not any(other.sha256 == needed.sha256 for other in entries):
+            raise _NotReleasable(f"it was built with a {needed.file} that is gone or rebuilt")

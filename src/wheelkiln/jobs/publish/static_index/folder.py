@@ -13,6 +13,7 @@ from wheelkiln.jobs.publish.bundle import Bundle, open_bundle
 from wheelkiln.launcher.api import Lock
 from wheelkiln.matrix.cells import make_cell
 from wheelkiln.model.cell import Cell
+from wheelkiln.model.formats import Document
 from wheelkiln.system.files import copy_file, write_bytes
 from wheelkiln.system.formats import load_document, save_document
 from wheelkiln.system.hashing import file_digest
@@ -21,10 +22,15 @@ from wheelkiln.wheels.gate import require_shippable
 from wheelkiln.wheels.manifest import ManifestEntry
 from wheelkiln.wheels.wheelhouse import Wheelhouse
 
-from .pages import write_pages
-from .state import ALWAYS_STORED, ANY_VARIANT, MERGED_VARIANT, IndexedWheel, IndexState
+from .pages import ANY_VARIANT, MERGED_VARIANT, IndexedWheel, write_pages
 
 _STATE = "wheels.json"
+
+
+class _IndexState(Document):
+    """The content of `wheels.json`."""
+
+    wheels: list[IndexedWheel]
 
 
 def update_index(project: Project, output: Path, base_url: str | None, bundle: Path | None) -> str:
@@ -58,7 +64,10 @@ def add_to_index(
         raise ConfigError(f"{output} holds a page that is not ours. Give --output its own folder.")
     (output / "files").mkdir(parents=True, exist_ok=True)
     with Lock(str(output / ".lock")):
-        state = _load_state(output)
+        state = _IndexState([])
+        if (output / _STATE).exists():
+            state = load_document(output / _STATE, _IndexState, "Restore it.")
+
         # A wheel on a framework's stable ABI is listed under several variants.
         listed = {(wheel.file, wheel.variant): wheel for wheel in state.wheels}
         before = {wheel.file: wheel.sha256 for wheel in state.wheels}
@@ -68,6 +77,7 @@ def add_to_index(
                     f"the index lists {wheel.file} with other bytes, and lock files may hold that "
                     "hash. Build a new version."
                 )
+
         for path, wheel in new:
             if not base_url:
                 _store(path, output / "files", wheel.sha256)
@@ -107,9 +117,6 @@ def _sort_key(wheel: IndexedWheel) -> tuple[object, ...]:
 def _describe(path: Path, entry: ManifestEntry, base_url: str | None) -> IndexedWheel:
     metadata, cell = read_metadata(path), make_cell(entry.cell)
     folder = base_url and base_url.replace("{version}", identify_own(path.name).version.public)
-    frameworks: dict[str, str | None] = dict.fromkeys(ALWAYS_STORED)
-    if cell.framework:
-        frameworks[cell.framework.name] = cell.framework.minor
     held = [make_cell(wheel.cell) for wheel in entry.holds]
     return IndexedWheel(
         file=path.name,
@@ -120,7 +127,7 @@ def _describe(path: Path, entry: ManifestEntry, base_url: str | None) -> Indexed
         requires_python=parse_email(metadata)[0].get("requires_python"),
         variant=MERGED_VARIANT if held else cell.local_version or ANY_VARIANT,
         holds=[_versions(cell) for cell in held],
-        extra=frameworks | {"cuda": cell.cuda},
+        extra=_versions(cell),
     )
 
 
@@ -128,13 +135,6 @@ def _versions(cell: Cell) -> dict[str, str]:
     """Return the minor versions of a cell's framework and CUDA, by axis."""
     versions = {cell.framework.name: cell.framework.minor} if cell.framework else {}
     return versions | {"cuda": cell.cuda} if cell.cuda else versions
-
-
-def _load_state(output: Path) -> IndexState:
-    try:
-        return load_document(output / _STATE, IndexState, "Restore it.")
-    except FileNotFoundError:
-        return IndexState([])
 
 
 def _store(wheel: Path, folder: Path, sha256: str) -> None:

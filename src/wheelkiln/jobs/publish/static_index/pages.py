@@ -5,17 +5,42 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from html import escape
 from pathlib import Path
+from typing import Annotated
 from urllib.parse import quote
+
+import msgspec
+from packaging.tags import Tag
+from packaging.utils import parse_wheel_filename
 
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.matrix.cells import variant_axes
 from wheelkiln.model.cell import PLATFORM_ALIASES
+from wheelkiln.model.formats import Extensible
 from wheelkiln.system.files import read_text, write_json, write_text
 from wheelkiln.wheels.filenames import identify_own
 
-from .state import ANY_VARIANT, IndexedWheel
+ANY_VARIANT = "any"
+"""The variant of a wheel that has no framework and no CUDA."""
+MERGED_VARIANT = "merged"
+"""The variant of a merged wheel. Beside the cells' own wheels, no installer would choose it."""
 
 _API = {"api-version": "1.1"}
+
+
+class IndexedWheel(Extensible, kw_only=True):
+    """A listed wheel. `extra` has a field for its framework and for CUDA."""
+
+    file: str
+    sha256: str
+    size: int
+    url: str | None
+    """None if the wheel lies in `files/`, with its metadata beside it."""
+    metadata_sha256: str
+    requires_python: str | None
+    variant: Annotated[str, msgspec.Meta(pattern=r"^\w[\w.]*\Z")]
+    """The cell's local version, which is also the name of its folder."""
+    holds: list[dict[str, str]] = msgspec.field(default_factory=list)
+    """For a merged wheel, the minor versions of each cell's framework and CUDA."""
 
 
 def write_pages(output: Path, wheels: list[IndexedWheel]) -> None:
@@ -82,7 +107,7 @@ def _landing_page(wheels: list[IndexedWheel]) -> str:
 
 def _landing_rows(wheel: IndexedWheel) -> list[dict[str, object]]:
     """Return what the landing page's script needs to know about each cell that a wheel serves."""
-    own = {axis: version for axis in variant_axes() if (version := wheel.version_of(axis))}
+    own = {axis: str(version) for axis in variant_axes() if (version := wheel.extra.get(axis))}
     return [_landing_row(wheel, versions) for versions in wheel.holds or [own]]
 
 
@@ -93,7 +118,8 @@ def _landing_row(wheel: IndexedWheel, versions: Mapping[str, str]) -> dict[str, 
     # A cell's own wheel requires its framework's version. A wheel for several needs to be told.
     label = identity.version.local or ""
     pins = [f"{n}=={versions[n]}.*" for n in used if FRAMEWORKS[n].short_name not in label]
-    python, abi, platform = wheel.file.removesuffix(".whl").split("-")[-3:]
+    # Of `py2.py3`, or of a manylinux level's two names, the newer one sorts last.
+    tag = max(parse_wheel_filename(wheel.file)[3], key=str)
     return {
         "name": identity.project,
         "version": identity.version.public,
@@ -101,18 +127,18 @@ def _landing_row(wheel: IndexedWheel, versions: Mapping[str, str]) -> dict[str, 
         "variant": wheel.variant,
         **{axis: versions.get(axis) for axis in variant_axes()},
         "indexes": [index for index in indexes if index],
-        "tags": f"{python}-{abi}-{platform}",
-        "python": _pythons(python, abi),
-        "platform": next((name for name in PLATFORM_ALIASES.values() if name in platform), "any"),
+        "tags": str(tag),
+        "python": _pythons(tag),
+        "platform": next((p for p in PLATFORM_ALIASES.values() if p in tag.platform), "any"),
         "dev": identity.version.is_prerelease,
     }
 
 
-def _pythons(python: str, abi: str) -> str:
+def _pythons(tag: Tag) -> str:
     """Return the Pythons that a wheel's tags allow, as in `3.12`, `3.13t` or `3.10+`."""
-    minor = python.rpartition(".")[2][3:]
+    minor = tag.interpreter[3:]
     if not minor:
         return "3"
-    if abi == "abi3" or python.startswith("py"):
+    if tag.abi == "abi3" or tag.interpreter.startswith("py"):
         return f"3.{minor}+"
-    return f"3.{minor}t" if abi.endswith("t") else f"3.{minor}"
+    return f"3.{minor}t" if tag.abi.endswith("t") else f"3.{minor}"

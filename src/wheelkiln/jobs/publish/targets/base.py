@@ -5,6 +5,7 @@ import pkgutil
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from http import HTTPStatus
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import requests
 from packaging.version import Version
 
+from wheelkiln.config.project import Project
 from wheelkiln.errors import TransientError, WheelkilnError
 from wheelkiln.jobs.job_context import JobContext
 from wheelkiln.jobs.publish.settings import PublishSettings, TargetSettings
@@ -29,22 +31,26 @@ T = TypeVar("T")
 _LONGEST_WAIT = 65 * 60
 
 
-class ReleaseIdentity(NamedTuple):
-    """Which release is being sent."""
+@dataclass
+class OutgoingRelease:
+    """The release that is being sent or asked about, and the targets that it has opened."""
 
-    version: str | None
-    commit: str
-    tag: str
-    """The tag that started the run, if one did."""
-
-
-class TargetContext(NamedTuple):
-    """What every target of one release is given."""
-
+    project: Project
     publishing: PublishSettings
-    release: ReleaseIdentity
-    root: Path
     job_context: JobContext
+    version: str | None
+    commit: str = ""
+    tag: str = ""
+    """The tag that started the run, if one did."""
+    _targets: dict[str, "PublishTarget"] = field(default_factory=dict)
+
+    def target(self, settings: TargetSettings) -> "PublishTarget":
+        """Return the one target that these settings describe. This makes no request."""
+        if settings.name not in self._targets:
+            scheme = settings.table.repository_url.partition("://")[0]
+            kind = pkgutil.resolve_name(TARGETS[scheme or GITHUB_RELEASE])
+            self._targets[settings.name] = kind(settings, self)
+        return self._targets[settings.name]
 
 
 class RemoteFile(NamedTuple):
@@ -76,12 +82,13 @@ class PublishTarget(ABC):
     one target after another. A `TransientError` from `send` or `_list` is retried.
     """
 
-    def __init__(self, settings: TargetSettings, context: TargetContext) -> None:
+    def __init__(self, settings: TargetSettings, outgoing: OutgoingRelease) -> None:
         self.settings = settings
         self.url = settings.table.repository_url
-        self._context = context
-        self._http = http.HttpClient(min(context.publishing.timeout, http.REQUEST_SECONDS))
-        self._last_listed: dict[str, list[RemoteFile]] = {}
+        self.outgoing = outgoing
+        self._http = http.HttpClient(min(outgoing.publishing.timeout, http.REQUEST_SECONDS))
+        self.listed: dict[str, list[RemoteFile]] = {}
+        """Each project's files, as last read."""
         self._digests: dict[RemoteFile, str] = {}
         self._paused_until = 0.0
 
@@ -111,14 +118,14 @@ class PublishTarget(ABC):
 
     def released_versions(self, project: str) -> set[Version]:
         """Return the versions of a project that users can get from the target."""
-        if project not in self._last_listed:
+        if project not in self.listed:
             self.list_files(project)
-        return {file.identity.version for file in self._last_listed[project] if not file.yanked}
+        return {file.identity.version for file in self.listed[project] if not file.yanked}
 
     def list_files(self, project: str, retries: int | None = None) -> list[RemoteFile]:
         """Return the files that the target has of a project."""
-        self._last_listed[project] = self.retried(lambda: self._list(project), retries)
-        return self._last_listed[project]
+        self.listed[project] = self.retried(lambda: self._list(project), retries)
+        return self.listed[project]
 
     def digest(self, file: RemoteFile, retries: int | None = None) -> str:
         """Return a file's sha256. If the target doesn't state it, the file is downloaded."""
@@ -129,8 +136,8 @@ class PublishTarget(ABC):
     def retried(self, attempt: Callable[[], T], retries: int | None = None) -> T:
         """Call `attempt` until it succeeds, by default as often as `publish.retries` allows."""
         if retries is None:
-            retries = self._context.publishing.table.retries
-        return retry(attempt, retries, self._context.job_context.note)
+            retries = self.outgoing.publishing.table.retries
+        return retry(attempt, retries, self.outgoing.job_context.note)
 
     def _request(self, method: str, url: str, **options: Any) -> requests.Response:
         """Make one request. Raise `TransientError` if repeating it may help."""
@@ -159,7 +166,7 @@ class PublishTarget(ABC):
 
     def _wait_out_pause(self) -> None:
         if (seconds := self._paused_until - time.monotonic()) > 0:
-            self._context.job_context.note(f"waiting {duration(seconds)}, as {self.url} asks")
+            self.outgoing.job_context.note(f"waiting {duration(seconds)}, as {self.url} asks")
             process.check_cancelled(wait=seconds)
 
     def _download(self, file: RemoteFile) -> str:
@@ -170,10 +177,3 @@ class PublishTarget(ABC):
         if not response.ok:
             raise TransientError(f"{file.file} can't be downloaded ({response.status_code})")
         return digest.hexdigest()
-
-
-def open_target(settings: TargetSettings, context: TargetContext) -> PublishTarget:
-    """Return the target that these settings describe. This makes no request."""
-    scheme = settings.table.repository_url.partition("://")[0]
-    kind: type[PublishTarget] = pkgutil.resolve_name(TARGETS[scheme or GITHUB_RELEASE])
-    return kind(settings, context)

@@ -3,31 +3,80 @@
 import base64
 import configparser
 import os
-from typing import NamedTuple
+import time
 
+import requests
 from twine import auth, exceptions, utils
 
 from wheelkiln.config.release import PUBLISH_TABLE
-from wheelkiln.errors import WheelkilnError
+from wheelkiln.errors import TransientError, WheelkilnError
 from wheelkiln.jobs.publish.settings import TargetSettings
+from wheelkiln.system import http
 from wheelkiln.system.log import hide
 
 _TOKEN_USER = "__token__"
+# https://docs.pypi.org/trusted-publishers/
+_TOKEN_LIFETIME = 15 * 60
+_RENEWAL_AGE = 10 * 60
 
 
-class Credentials(NamedTuple):
-    """What a package index is given to identify the uploader."""
+def can_request_id_tokens() -> bool:
+    """Return whether CI gives out id tokens on request, as GitHub does. GitLab gives just one."""
+    return bool(os.environ.get("ACTIONS_ID_TOKEN_REQUEST_URL"))
 
-    username: str
-    password: str
-    """Empty under trusted publishing."""
-    certificates: str | None
-    client_certificate: str | None
 
-    def with_token(self, token: str) -> "Credentials":
-        """Return these credentials with an upload token, and hide the token from logs."""
-        _hide_password(_TOKEN_USER, token)
-        return self._replace(username=_TOKEN_USER, password=token)
+class Credentials:
+    """What identifies the uploader to an index. Each password and token is hidden from logs."""
+
+    def __init__(self, target: TargetSettings, request_seconds: float) -> None:
+        env, url = os.environ, target.table.repository_url
+        self._target = target
+        self._request_seconds = request_seconds
+        self._token = ""
+        self._exchanged_at = 0.0
+
+        # twine ignores .pypirc when it is given a URL.
+        stored = next((s for s in _pypirc().values() if _is_same(s.get("repository"), url)), {})
+        self.certificates = env.get("TWINE_CERT") or stored.get("ca_cert")
+        self.client_certificate = stored.get("client_cert")
+        username = env.get("TWINE_USERNAME", "") if target.is_main else target.table.username
+        self.username = username or stored.get("username") or _TOKEN_USER
+
+        self.is_pypi = self._resolver(_TOKEN_USER).is_pypi()
+        """Whether the index is the real PyPI or TestPyPI."""
+        has_id_token = bool(env.get("PYPI_ID_TOKEN") or env.get("TESTPYPI_ID_TOKEN"))
+        self._can_prove_identity = self.is_pypi and (has_id_token or can_request_id_tokens())
+
+        password = env.get(target.table.password_env, "").strip() or stored.get("password")
+        if not password and not self._can_prove_identity:
+            password = self._resolver(self.username).get_password_from_keyring()
+        self.password = password or ""
+        """Empty under trusted publishing."""
+        if password:
+            _hide_password(self.username, password)
+
+    def check(self) -> None:
+        """Raise if the credentials are missing, or of a form that the index refuses."""
+        target = self._target
+        url, variable = target.table.repository_url, target.table.password_env
+        if target.is_main:
+            _refuse_other_repository(url)
+
+        if not self.password and not self._can_prove_identity:
+            fix = f"Set {variable}"
+            if not variable:
+                fix = f"Name a variable in {target.where}.password-env"
+            fix += ", use ~/.pypirc"
+            if self.is_pypi:
+                fix += ", or give the job `id-token: write` for trusted publishing"
+            raise WheelkilnError(f"there are no credentials for {url}. {fix}.")
+
+        is_token = self.username == _TOKEN_USER and self.password.startswith("pypi-")
+        if self.is_pypi and self.password and not is_token:
+            raise WheelkilnError(
+                f"{url} takes only API tokens, which start with `pypi-`, from the user "
+                f"{_TOKEN_USER}."
+            )
 
     def for_twine(self) -> dict[str, str]:
         """Return twine's environment, with these credentials as its only `TWINE_` variables.
@@ -35,81 +84,66 @@ class Credentials(NamedTuple):
         The caller's could send twine to another index, or give it another index's password.
         """
         env = {name: value for name, value in os.environ.items() if not name.startswith("TWINE_")}
-        own = {"TWINE_USERNAME": self.username, "TWINE_PASSWORD": self.password}
-        own["TWINE_CERT"] = self.certificates or ""
-        own["TWINE_CLIENT_CERT"] = self.client_certificate or ""
+        own = {
+            "TWINE_USERNAME": self.username if self.password else _TOKEN_USER,
+            "TWINE_PASSWORD": self.password or self.upload_token(),
+            "TWINE_CERT": self.certificates,
+            "TWINE_CLIENT_CERT": self.client_certificate,
+        }
         return env | {name: value for name, value in own.items() if value}
 
+    def upload_token(self) -> str:
+        """Return the token of trusted publishing. Near its end it is renewed, where CI allows.
 
-def find_credentials(target: TargetSettings) -> Credentials:
-    """Return a target's credentials, and hide the password from logs."""
-    table, env = target.table, os.environ
-    stored = _from_pypirc(table.repository_url)
-    username = env.get("TWINE_USERNAME", "") if target.is_main else table.username
-    password = env.get(table.password_env, "").strip()
-    username = username or stored.get("username") or _TOKEN_USER
-    password = password or stored.get("password") or ""
-    if not password and not can_prove_identity(target):
-        password = twine_resolver(target, username).get_password_from_keyring() or ""
-    if password:
-        _hide_password(username, password)
-    certificates = env.get("TWINE_CERT") or stored.get("ca_cert")
-    return Credentials(username, password, certificates, stored.get("client_cert"))
+        One serves all files of a release, since PyPI accepts each id token only once.
+        """
+        now = time.monotonic()
+        age = now - self._exchanged_at
+        if not self._token or (age > _RENEWAL_AGE and can_request_id_tokens()):
+            self._token, self._exchanged_at = self._exchange_id_token(), now
+            _hide_password(_TOKEN_USER, self._token)
+        elif age > _TOKEN_LIFETIME:
+            raise WheelkilnError(
+                f"PyPI's upload token has expired after {_TOKEN_LIFETIME // 60} minutes, and this "
+                "CI gives a job only one id token. Retry the job: it sends the files that are "
+                "missing."
+            )
+        return self._token
 
-
-def check_credentials(target: TargetSettings, credentials: Credentials) -> None:
-    """Raise if the credentials are missing, or of a form that the index refuses."""
-    url, variable = target.table.repository_url, target.table.password_env
-    if target.is_main:
-        _refuse_other_repository(url)
-    if not credentials.password and not can_prove_identity(target):
-        fix = f"Set {variable}" if variable else f"Name a variable in {target.where}.password-env"
-        fix += ", use ~/.pypirc"
-        if is_pypi(target):
-            fix += ", or give the job `id-token: write` for trusted publishing"
-        raise WheelkilnError(f"there are no credentials for {url}. {fix}.")
-    is_token = credentials.username == _TOKEN_USER and credentials.password.startswith("pypi-")
-    if is_pypi(target) and credentials.password and not is_token:
+    def _exchange_id_token(self) -> str:
+        exchange = self._resolver(_TOKEN_USER).make_trusted_publishing_token
+        try:
+            if token := http.Deadline(self._request_seconds).run(exchange):
+                return token
+            problem = "CI gave no identity"
+        except (requests.RequestException, KeyError, TypeError) as error:
+            raise TransientError(
+                "trusted publishing failed: the token exchange got no usable answer "
+                f"({http.describe_failure(error)})"
+            ) from None
+        except exceptions.TwineException as error:
+            problem = str(error)
         raise WheelkilnError(
-            f"{url} takes only API tokens, which start with `pypi-`, from the user {_TOKEN_USER}."
+            f"trusted publishing failed: {problem}\nAdd this workflow as a publisher of the "
+            "project on PyPI; a reusable workflow can't be one."
         )
 
-
-def is_pypi(target: TargetSettings) -> bool:
-    """Return whether the target is the real PyPI or TestPyPI."""
-    return twine_resolver(target).is_pypi()
-
-
-def can_prove_identity(target: TargetSettings) -> bool:
-    """Return whether this CI job can use trusted publishing for the target.
-
-    GitHub gives a job a URL to ask for id tokens, and GitLab gives it one token.
-    """
-    names = ("ACTIONS_ID_TOKEN_REQUEST_URL", "PYPI_ID_TOKEN", "TESTPYPI_ID_TOKEN")
-    return any(map(os.environ.get, names)) and is_pypi(target)
-
-
-def twine_resolver(target: TargetSettings, username: str = _TOKEN_USER) -> auth.Resolver:
-    """Return the object through which twine finds a target's password."""
-    url = utils.normalize_repository_url(target.table.repository_url)
-    return auth.Private({"repository": url}, auth.CredentialInput(username))
+    def _resolver(self, username: str) -> auth.Resolver:
+        """Return the object through which twine finds a password."""
+        url = utils.normalize_repository_url(self._target.table.repository_url)
+        return auth.Private({"repository": url}, auth.CredentialInput(username))
 
 
 def _hide_password(username: str, password: str) -> None:
     hide(password, base64.b64encode(f"{username}:{password}".encode()).decode())
 
 
-def _sections() -> dict[str, dict[str, str | None]]:
+def _pypirc() -> dict[str, dict[str, str | None]]:
     try:
         return utils.get_config(utils.DEFAULT_CONFIG_FILE)
     except (configparser.Error, exceptions.TwineException):
         # The parser's message quotes the line, which may be the token.
         raise WheelkilnError("~/.pypirc can't be read. Correct it, or remove it.") from None
-
-
-def _from_pypirc(url: str) -> dict[str, str | None]:
-    """Return the `.pypirc` section for a URL. twine ignores that file when given a URL."""
-    return next((s for s in _sections().values() if _is_same(s.get("repository"), url)), {})
 
 
 def _refuse_other_repository(url: str) -> None:
@@ -119,12 +153,12 @@ def _refuse_other_repository(url: str) -> None:
     """
     named, section = os.environ.get("TWINE_REPOSITORY_URL"), os.environ.get("TWINE_REPOSITORY")
     if section and not named:
-        named = _sections().get(section, {}).get("repository") or section
+        named = _pypirc().get(section, {}).get("repository") or section
     if named and not _is_same(named, url):
         raise WheelkilnError(
             f"TWINE_REPOSITORY or TWINE_REPOSITORY_URL names {named}, and "
-            f"{PUBLISH_TABLE}.repository-url "
-            f"is {url}. Only the table counts: correct it, or unset the variable."
+            f"{PUBLISH_TABLE}.repository-url is {url}. Only the table counts: correct it, or "
+            "unset the variable."
         )
 
 

@@ -21,7 +21,7 @@ from wheelkiln.system.http import MOST_PAGES
 from wheelkiln.system.log import hide
 from wheelkiln.wheels.filenames import identify
 
-from .base import DuplicateFile, PublishTarget, RemoteFile, TargetContext
+from .base import DuplicateFile, OutgoingRelease, PublishTarget, RemoteFile
 
 T = TypeVar("T")
 
@@ -72,10 +72,10 @@ class GitHubRelease(PublishTarget):
     so a file that arrives at the first attempt costs one request.
     """
 
-    def __init__(self, settings: TargetSettings, context: TargetContext) -> None:
-        super().__init__(settings, context)
+    def __init__(self, settings: TargetSettings, outgoing: OutgoingRelease) -> None:
+        super().__init__(settings, outgoing)
         env, table = os.environ, settings.table
-        own = env.get("GITHUB_REPOSITORY") or _origin_repository(context.root)
+        own = env.get("GITHUB_REPOSITORY") or _origin_repository(outgoing.project.root)
         repository = table.github_repository or own
         if not repository:
             raise WheelkilnError(
@@ -83,7 +83,7 @@ class GitHubRelease(PublishTarget):
             )
         self.url = f"{env.get('GITHUB_API_URL') or 'https://api.github.com'}/repos/{repository}"
         self._is_own_repository = repository.lower() == own.lower()
-        self._tag = release_tag(table.github_release, context.release.version, context.release.tag)
+        self._tag = release_tag(table.github_release, outgoing.version, outgoing.tag)
         self._release: _ApiRelease | None = None
         self._assets: list[_ApiAsset] = []
         self._attempted: set[str] = set()
@@ -101,7 +101,7 @@ class GitHubRelease(PublishTarget):
                 f"there is no token for {self.url}. Set {self._variables[0]} to one that has "
                 "`contents: write`."
             )
-        commit = self._context.release.commit
+        commit = self.outgoing.commit
         needs_commit = not self.retried(self._find_release) and self._is_own_repository
         if needs_commit and not self.retried(lambda: self._exists(f"commits/{commit}")):
             raise WheelkilnError(f"GitHub lacks the commit {commit}. Push it.")
@@ -132,7 +132,7 @@ class GitHubRelease(PublishTarget):
                 self._call("DELETE", asset.url)
         url = f"{release.upload_url.partition('{')[0]}?name={quote(path.name, safe='')}"
         headers = {"Content-Type": "application/octet-stream"}
-        seconds = self._context.publishing.timeout
+        seconds = self.outgoing.publishing.timeout
         with path.open("rb") as file:
             self._call("POST", url, data=file, headers=headers, seconds=seconds)
 
@@ -196,12 +196,12 @@ class GitHubRelease(PublishTarget):
     def _find_or_create_release(self) -> _ApiRelease:
         if release := self._find_release():
             return release
-        version, commit, _ = self._context.release
+        version = self.outgoing.version
         fields = {"tag_name": self._tag, "name": self._tag, "body": _DRAFT_MARK, "draft": True}
         fields["prerelease"] = bool(version and Version(version).is_prerelease)
         # An existing tag needs no commit, and naming one may make GitHub refuse the token.
         if self._is_own_repository and not self._exists(f"git/ref/tags/{quote(self._tag)}"):
-            fields["target_commitish"] = commit
+            fields["target_commitish"] = self.outgoing.commit
         return self._save_release("POST", f"{self.url}/releases", fields)
 
     def _save_release(self, method: str, url: str, fields: dict[str, Any]) -> _ApiRelease:
@@ -210,7 +210,7 @@ class GitHubRelease(PublishTarget):
         fix = _CHECK_TOKEN
         is_refused = response.status_code in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
         if is_refused and self._is_own_repository:
-            commit = self._context.release.commit
+            commit = self.outgoing.commit
             fix += (
                 " Also, a workflow's GITHUB_TOKEN can't release a commit whose .github/workflows "
                 "differ from the default branch's. Delete any draft and push the tag yourself "

@@ -15,7 +15,7 @@ from wheelkiln.matrix.wheel_targets import WheelTarget, read_wheel_matrix
 from wheelkiln.repo.template_fields import read_template_fields
 
 from .matrices import Matrix, compat_entry, minors_in, upgradable_frameworks, widened
-from .releases import FoundRelease, ReleaseFinder, in_order
+from .releases import FoundRelease, find_releases, in_order
 from .table_file import rewritten
 
 
@@ -70,7 +70,7 @@ def _upgrade(
     axis, config = framework.name, project.config
     in_use = {minor for matrix in matrices for minor in minors_in(matrix, axis)}
     behind = in_order(minors_in(matrix, axis)[-1] for matrix in matrices)[0]
-    releases = ReleaseFinder(framework, config, notes).releases(behind)
+    releases = find_releases(framework, config, behind, notes)
     for release in releases:
         if entry := compat_entry(framework, config, release, is_new=release.minor not in in_use):
             versions = table.setdefault("compat", {}).setdefault(axis, {})

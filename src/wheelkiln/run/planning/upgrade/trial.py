@@ -7,7 +7,7 @@ from wheelkiln.errors import ConfigError, WheelkilnError
 from wheelkiln.matrix.cells import read_matrix
 
 from .matrices import compat_entry, minors_in, narrowed, upgradable_frameworks
-from .releases import ReleaseFinder, in_order
+from .releases import find_nightly, find_releases, in_order
 
 
 def find_trial(project: Project, warnings: list[str], *, nightly: bool) -> Trial:
@@ -25,11 +25,12 @@ def find_trial(project: Project, warnings: list[str], *, nightly: bool) -> Trial
         if not own:
             continue
         oldest = in_order(minors_in(matrix, axis)[-1] for matrix in own.values())[0]
-        finder = ReleaseFinder(framework, config, warnings)
-        found = [finder.nightly(oldest)] if nightly else finder.releases(oldest)
-        if not found:
+        if nightly:
+            release = find_nightly(framework, config, oldest)
+        elif found := find_releases(framework, config, oldest, warnings):
+            release = found[-1]
+        else:
             raise WheelkilnError(f"the package index has no {axis} from {oldest} on to try.")
-        release = found[-1]
         entry = compat_entry(framework, config, release, is_new=True)
         trial.compat[axis] = {release.minor: entry}
         trial.matrices.update({name: narrowed(own[name], axis, release) for name in own})
