@@ -1,11 +1,9 @@
 """A pure-Python package that builds in about a second, and the CI runs that release it."""
 
 import json
-import os
-import subprocess
-import sys
 
-from support import STARTED_RUNS, Project, commit_all
+from forked_runs import ForkedRun
+from support import STARTED_RUNS, Project, commit_all, git
 
 # A backend in the tree needs no download. Its files are the same bytes for the same sources.
 BACKEND = r"""
@@ -45,7 +43,35 @@ def build_sdist(folder, config_settings=None):
 BUILD_SYSTEM = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
 
 
-class PureRelease(Project):
+class ForkingProject(Project):
+    """A project whose runs start quickly."""
+
+    def fork(self, *argv, env=()):
+        STARTED_RUNS.append(run := ForkedRun(argv, self.root, env))
+        return run
+
+    def nox(self, session, *arguments, succeeds=True):
+        return _output_of(self.fork("nox", "-s", session, "--", *arguments), succeeds)
+
+    def invoke(self, *arguments):
+        done = self.fork("invoke", *arguments).wait()
+        assert "Traceback" not in done.stderr and "a bug in" not in done.output, done.output
+        return done
+
+    def publish(self, *arguments, status=0):
+        done = self.invoke("publish", *arguments)
+        assert done.returncode == status, done.output
+        return done.output
+
+
+def _output_of(run, succeeds):
+    output = run.wait().output
+    assert (run.returncode == 0) == succeeds, output
+    assert "wheelkiln/sessions.py" not in output and "a bug in" not in output, output
+    return output
+
+
+class PureRelease(ForkingProject):
     def __init__(self, root, url):
         super().__init__(root)
         self._url = url
@@ -65,24 +91,11 @@ class PureRelease(Project):
         """Start `nox -s ci` as GitHub does for a push of the commits since `self.pushed`."""
         event = self.root.with_name("push.json")
         event.write_text(json.dumps({"ref": "refs/heads/main", "before": self.pushed}))
-        self.pushed = subprocess.check_output(
-            ["git", "rev-parse", "HEAD"], cwd=self.root, text=True
-        ).strip()
+        self.pushed = git(self.root, "rev-parse", "HEAD")
         variables = {"GITHUB_EVENT_NAME": "push", "GITHUB_EVENT_PATH": str(event)}
-        run = subprocess.Popen(
-            [sys.executable, "-m", "nox", "-s", "ci", "--", *arguments],
-            cwd=self.root,
-            env=os.environ | variables | {"GITHUB_ACTIONS": "true"} | dict(env),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        STARTED_RUNS.append(run)
-        return run
+        variables |= {"GITHUB_ACTIONS": "true", **dict(env)}
+        return self.fork("nox", "-s", "ci", "--", *arguments, env=variables)
 
     def push(self, *arguments, succeeds=True, env=()):
         """Run CI for the new commits, and return its output."""
-        run = self.start_ci(*arguments, env=env)
-        output = run.communicate()[0]
-        assert (run.returncode == 0) == succeeds and "a bug in" not in output, output
-        return output
+        return _output_of(self.start_ci(*arguments, env=env), succeeds)

@@ -1,29 +1,42 @@
 import os
 import shutil
-import subprocess
-import sys
 
 import pytest
 from indexes import TOKEN, Relay, digests, pypiserver
-from pure_release import PureRelease
+from pure_release import BACKEND, BUILD_SYSTEM, ForkingProject, PureRelease
 from stand_in_github import GITHUB_TOKEN, GitHub
-from support import Project, commit_all, git, isolated
+from support import OTHER_PYTHON, PYTHON, commit_all, git, isolated
 
 SETUP_PY = """
 from setuptools import Extension, setup
 setup(name="tiny", version=open("VERSION").read().strip(), packages=["tiny"],
       ext_modules=[Extension("tiny._C", ["csrc/module.c", "csrc/answer.c"])])
 """
-FOUR_PYTHONS = 'matrix = { python = ["3.11", "3.12", "3.13", "3.14"] }'
+# A wheel for each Python, with no compiler.
+TAGGING_BACKEND = "import sys\nTAG = 'cp%d%d-none-any' % sys.version_info[:2]\n" + BACKEND.replace(
+    'py3-none-any\\n"', '%s\\n" % TAG.encode()'
+).replace("py3-none-any", "{TAG}")
 
 
-class Release(Project):
+class Release(ForkingProject):
     """A package whose last commit raised its version from 0.9 to 1.0."""
 
-    def create(self, wheel):
-        self.package("c").configure(wheel)
-        self.write({"setup.py": SETUP_PY, "MANIFEST.in": "include VERSION", "VERSION": "0.9"})
-        commit_all(self.write({".gitignore": "wheelhouse\n__pycache__\n"}).root)
+    def create(self, wheel=""):
+        """Write a pure package, which builds at once."""
+        self.write({"backend.py": TAGGING_BACKEND, "tiny/__init__.py": ""})
+        return self.configure(wheel)._commit_versions()
+
+    def create_with_setuptools(self, wheel=""):
+        """Write a package with a C extension."""
+        self.package("c").write({"setup.py": SETUP_PY, "MANIFEST.in": "include VERSION"})
+        return self.configure(wheel)._commit_versions()
+
+    def configure(self, wheel="", top=""):
+        has_backend = (self.root / "backend.py").exists()
+        return super().configure(f"{wheel}\n{BUILD_SYSTEM}" if has_backend else wheel, top)
+
+    def _commit_versions(self):
+        commit_all(self.write({".gitignore": "wheelhouse\n__pycache__\n", "VERSION": "0.9"}).root)
         commit_all(self.write({"VERSION": "1.0\n"}).root)
         return self
 
@@ -39,17 +52,6 @@ class Release(Project):
             after = git(self.root, "rev-parse", "HEAD")
             manifest.write_text(manifest.read_text().replace(before, after))
         return self
-
-    def publish(self, *arguments, status=0):
-        done = self.invoke("publish", *arguments)
-        output = done.stdout + done.stderr
-        assert done.returncode == status and "a bug in" not in output, output
-        return output
-
-    def start_publishing(self):
-        argv = [sys.executable, "-m", "invoke", "publish"]
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        return subprocess.Popen(argv, cwd=self.root, **quiet)
 
     @property
     def bundle(self):
@@ -69,7 +71,9 @@ def credentials(cache, monkeypatch):
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("built")
     with isolated(folder):
-        release = Release(folder / "project").create(FOUR_PYTHONS)
+        release = Release(folder / "project").create(
+            f"matrix.python = {sorted([PYTHON, OTHER_PYTHON])}"
+        )
         release.build()
     return release.root
 
@@ -94,9 +98,9 @@ def index(real_index):
 
 @pytest.fixture
 def release(built, index, tmp_path):
-    """Four wheels in the wheelhouse, which with the sdist make five files."""
+    """Two wheels in the wheelhouse. The sdist is left out until a test calls `aim` again."""
     root = shutil.copytree(built, tmp_path / "my project")
-    return Release(root).aim(index.url)
+    return Release(root).aim(index.url, "sdist = false")
 
 
 @pytest.fixture

@@ -8,6 +8,8 @@ import pytest
 from indexes import digests
 from support import commit_all, github_event, write_files
 
+from wheelkiln.model.cell import this_platform
+
 
 def edit_manifest(release, change):
     path = release.root / "wheelhouse/manifest.json"
@@ -19,24 +21,25 @@ def edit_manifest(release, change):
 def test_every_fault_of_the_wheelhouse_is_named(release, index):
     def spoil(entries):
         entries[1]["checks"]["import"] = "failed"
-        del entries[3]
 
     release.wheels[0].write_bytes(b"other")
     edit_manifest(release, spoil)
     output = release.publish(status=1)
-    for problem in ("sha256 is not", "the check 'import'", "not in the manifest"):
+    for problem in ("sha256 is not", "the check 'import'"):
         assert problem in output
 
     def outdate(entries):
         entries[0]["version"] = "0.9"
-        entries[2]["archs"] = ["8.0"]
+        entries[1]["archs"] = ["8.0"]
 
     edit_manifest(release, outdate)
     output = release.publish("--force", status=1)
     for problem in ("is 0.9, and not 1.0", "built for 8.0"):
         assert problem in output
     commit_all(release.root)
-    assert "built from the commit" in release.publish("--force", status=1)
+    edit_manifest(release, lambda entries: entries.pop(0))
+    output = release.publish("--force", status=1)
+    assert "built from the commit" in output and "not in the manifest" in output
     assert index.requests == []
 
 
@@ -47,13 +50,9 @@ def test_a_local_version_is_refused_before_any_request(release, index):
 
 
 def test_linux_x86_64_is_refused_before_any_request(fresh, index):
-    fresh.create("").aim(index.url)
-    setup = """
-        from setuptools import Distribution, setup
-        class Native(Distribution): has_ext_modules = lambda self: True
-        setup(name="tiny", version="1.0", packages=["tiny"], distclass=Native)
-    """
-    commit_all(fresh.write({"setup.py": setup}).root)
+    backend = (fresh.create().root / "backend.py").read_text()
+    native = backend.replace("-none-any", f"-none-linux_{this_platform()}")
+    commit_all(fresh.write({"backend.py": native}).aim(index.url, "sdist = false").root)
     fresh.build()
     assert "PyPI takes no linux_" in fresh.publish("--force", status=1)
     assert index.requests == []
@@ -61,7 +60,7 @@ def test_linux_x86_64_is_refused_before_any_request(fresh, index):
 
 def test_one_file_over_the_limit_stops_all(release, index):
     largest = max(release.wheels, key=lambda path: path.stat().st_size)
-    release.aim(index.url, f'max-file-size = "{largest.stat().st_size - 1}"')
+    release.aim(index.url, f'sdist = false\nmax-file-size = "{largest.stat().st_size - 1}"')
     output = release.publish(status=1)
     assert f"{largest.name}: it is" in output and "max-file-size" in output
     assert index.requests == []
@@ -72,12 +71,12 @@ def test_two_cells_with_one_name_and_different_bytes_collide(release, index):
     twin = shutil.copy(second, first.with_name(first.name.replace("-1.0-", "-1.0.0-")))
     sha256 = digests([second])[second.name]
     edit_manifest(release, lambda entries: entries[1].update(file=twin.name, sha256=sha256))
-    assert "a collision: tiny py3.11" in release.publish(status=1)
+    assert "a collision: tiny py3." in release.publish(status=1)
     assert index.requests == []
 
 
 def test_the_same_name_with_other_bytes_on_the_index(release, index):
-    (index.folder / release.wheels[3].name).write_bytes(b"another build")
+    (index.folder / release.wheels[1].name).write_bytes(b"another build")
     assert "with other bytes" in release.publish(status=1)
     assert index.uploads == []
 
@@ -90,7 +89,8 @@ def test_the_projects_size_and_the_releases_age(release, index):
     kind = {"Content-Type": "application/vnd.pypi.simple.v1+json"}
     index.intercept = lambda handler, _: handler.reply(200, page, kind) or True
     assert "over 14 days old" in release.publish(status=1)
-    assert "would hold 1 MB" in release.aim(index.url, 'max-project-size = "1MB"').publish(status=1)
+    release.aim(index.url, 'sdist = false\nmax-project-size = "1MB"')
+    assert "would hold 1 MB" in release.publish(status=1)
     assert index.uploads == []
 
 
@@ -105,10 +105,10 @@ def test_credentials(release, index, monkeypatch, variable, value, message):
 
 
 def test_dry_runs_check_everything_and_give_the_same_bytes(release, index):
-    output = release.publish("--dry-run")
+    output = release.aim(index.url).publish("--dry-run")
     first = release.bundled
-    assert len(first) == 5 and all(f"{sha}  {name}" in output for name, sha in first.items())
-    assert "pypi would get 5 files" in release.invoke("--dry", "publish").stdout
+    assert len(first) == 3 and all(f"{sha}  {name}" in output for name, sha in first.items())
+    assert "pypi would get 3 files" in release.invoke("--dry", "publish").stdout
     assert release.bundled == first and index.uploads == []
     assert release.jobs[0]["status"] == "skipped"
 

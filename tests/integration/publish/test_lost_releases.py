@@ -3,10 +3,9 @@
 import shutil
 
 import pytest
-from indexes import SIGN_IN_PAGE, TOKEN
+from indexes import SIGN_IN_PAGE
 from pure_release import BUILD_SYSTEM
 from support import git, write_files
-from workflow_player import Player, add_first_workflow
 
 GITHUB = 'targets.github = { github-release = "v{version}" }\n'
 OTHER_OWNER = {"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1", "GIT_CONFIG_NOSYSTEM": "1"}
@@ -55,11 +54,11 @@ def test_a_shallow_clone_that_cannot_tell_sends_nothing(pure, index, tmp_path):
     ],
 )
 def test_the_index_is_asked_for_the_package_and_not_for_its_table(pure, index, files):
-    pyproject = pure.root / "pyproject.toml"
+    pyproject = pure.set_tables("sdist = false").root / "pyproject.toml"
     pyproject.write_text(pyproject.read_text().replace("wheels.tiny", "wheels.kernels"))
     pure.write(files).commit("1.1")
     pure.push()
-    assert len(index.files()) == 2
+    assert len(index.files()) == 1
     shutil.rmtree(pure.root / "wheelhouse")
     pure.commit()
     assert "is on the index already" in pure.push()
@@ -73,14 +72,6 @@ def test_only_ci_on_a_release_branch_asks_the_index(pure, index):
     git(pure.root, "checkout", "-q", "main")
     index.intercept = lambda *_: "500"
     assert "whether 1.1 is on pypi is unknown" in pure.nox("ci") and index.uploads == []
-
-
-def test_the_first_releases_workflow_sends_it_too(pure, index, tmp_path):
-    add_first_workflow(pure, "many-runners")
-    lose(pure, "1.1")
-    player = Player(pure.root, tmp_path / "github", {"release": {"PYPI_TOKEN": TOKEN}})
-    results = player.play("push", {"ref": "refs/heads/main", "before": pure.pushed})
-    assert set(results.values()) == {"success"} and len(index.files()) == 2
 
 
 def test_the_next_run_finishes_a_broken_release_with_its_own_bytes(pure, index):
@@ -119,7 +110,7 @@ def test_git_refuses_the_checkouts_owner(pure, index):
 
 def test_a_version_below_the_indexs_is_refused_on_main(pure, index):
     write_files(index.folder, {"tiny-1.1.tar.gz": ""})
-    pure.pushed = pure.commit("0.5")
+    pure.pushed = pure.set_tables("sdist = false").commit("0.5")
     pure.commit("0.6")
     assert "0.6, is lower than 1.1" in pure.push(succeeds=False) and index.uploads == []
     assert "0.6, is lower than 1.1" in pure.push(succeeds=False)

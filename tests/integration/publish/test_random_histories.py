@@ -137,7 +137,7 @@ class History:
         version, _ = self.committed_state()
         before, released = self.index.files(), self.released()
         self.run = self.project.start_ci()
-        output = self.run.communicate()[0]
+        output = self.run.wait().output
         print(output)
         assert "a bug in" not in output
         assert self.run.returncode or self.released().count(Version(version)) == 2

@@ -12,9 +12,9 @@ from wheelkiln.config.project import load_project
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.jobs.job_context import JobContext
 from wheelkiln.jobs.publish.bundle import BundleFile
+from wheelkiln.jobs.publish.sending import Upload
 from wheelkiln.jobs.publish.tables import read_publishing
 from wheelkiln.jobs.publish.targets import TARGETS, base
-from wheelkiln.jobs.publish.upload import Upload
 from wheelkiln.model.plan import Job
 from wheelkiln.report.terminal import Terminal
 from wheelkiln.system import process
@@ -38,27 +38,25 @@ def connect(pure, job_context):
     """Call it with more keys of the publish table. It returns the first target."""
 
     def open_first(keys="", retries=0):
-        publishing = read_publishing(
-            load_project(pure.set_tables(f"retries = {retries}\n{keys}").root)
-        )
-        release = base.ReleaseIdentity("1.0", pure.pushed, "")
-        context = base.TargetContext(publishing, release, pure.root, job_context)
-        return base.open_target(publishing.targets[0], context)
+        project = load_project(pure.set_tables(f"retries = {retries}\n{keys}").root)
+        publishing = read_publishing(project)._replace(wait=5)
+        outgoing = base.OutgoingRelease(project, publishing, job_context, "1.0", pure.pushed)
+        return outgoing.target(publishing.targets[0])
 
     with process.supervision():
         yield open_first
 
 
 @pytest.fixture
-def upload(tmp_path, job_context):
+def upload(tmp_path):
     """Call it with a target. It uploads that many wheels."""
 
     def send(target, count=1):
         paths = [make_wheel(tmp_path / "bundle", "tiny", f"1.0+{n}", {}) for n in range(count)]
         files = [BundleFile(p.name, file_digest(p), p.stat().st_size) for p in paths]
-        sending = Upload(target, tmp_path / "bundle", files, 5, job_context)
+        sending = Upload(target, tmp_path / "bundle", files)
         target.check_room(len(sending.missing))
-        sending.prepare()
+        target.prepare(paths)
         sending.run()
 
     return send
@@ -232,7 +230,7 @@ class FolderTarget(base.PublishTarget):
 
     @property
     def folder(self):
-        return self._context.root.with_name(self.url.partition("://")[2])
+        return self.outgoing.project.root.with_name(self.url.partition("://")[2])
 
     def send(self, path):
         write_files(self.folder, {path.name: path.read_bytes()})

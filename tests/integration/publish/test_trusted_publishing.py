@@ -8,12 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 from indexes import TOKEN, Relay
-from support import write_files
+from support import Project, write_files
 
 from wheelkiln.config.schema import Destination
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.jobs.publish.settings import TargetSettings
-from wheelkiln.jobs.publish.targets import trusted_publishing
+from wheelkiln.jobs.publish.targets import credentials
 
 SIGNER = """
 import pathlib, sys
@@ -78,6 +78,13 @@ class Exchange:
         return 200, {"token": TOKEN}
 
 
+def publish(project, status=0):
+    """Run `invoke publish` in a new Python, which reads the `sitecustomize` of `pypi`."""
+    done = Project.invoke(project, "publish")
+    assert done.returncode == status, done.stdout
+    return done.stdout
+
+
 def use_gitlab(monkeypatch):
     monkeypatch.delenv("GITHUB_ACTIONS")
     monkeypatch.setenv("GITLAB_CI", "true")
@@ -87,46 +94,44 @@ def use_gitlab(monkeypatch):
 
 def test_ci_proves_who_it_is_and_attests_each_file(release, index, pypi, monkeypatch):
     monkeypatch.setenv("TWINE_PASSWORD", "a password")
-    assert "takes only API tokens" in release.aim(f"{pypi.url}/", "sdist = false").publish(status=1)
+    release.aim(f"{pypi.url}/", "sdist = false")
+    assert "takes only API tokens" in publish(release, status=1)
 
     exchange = Exchange(pypi, index)
     exchange.knows_publisher = False
     monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_URL", f"{index.url}/identity?v=1")
     monkeypatch.delenv("TWINE_PASSWORD")
-    assert "invalid-publisher" in release.publish(status=1) and pypi.uploads == []
+    assert "invalid-publisher" in publish(release, status=1) and pypi.uploads == []
     exchange.knows_publisher = True
-    release.publish()
-    assert index.files() == release.bundled and (exchange.attested, len(exchange.used)) == (4, 1)
+    publish(release)
+    assert index.files() == release.bundled and (exchange.attested, len(exchange.used)) == (2, 1)
 
 
-def test_gitlabs_one_id_token_serves_every_file(pure, index, pypi, monkeypatch):
+def test_gitlabs_one_id_token_serves_every_file(release, index, pypi, monkeypatch):
     exchange = Exchange(pypi)
-    pyproject = pure.root / "pyproject.toml"
-    pyproject.write_text(pyproject.read_text().replace(index.url, f"{pypi.url}/"))
-    pure.commit()
-    pure.build()
+    release.aim(f"{pypi.url}/", "sdist = false")
     use_gitlab(monkeypatch)
     monkeypatch.delenv("TWINE_PASSWORD")
-    assert "sent 2 files" in pure.invoke("publish").stdout and len(exchange.used) == 1
+    assert "sent 2 files" in publish(release) and len(exchange.used) == 1
 
 
 def test_a_token_is_renewed_before_it_expires_where_ci_allows_it(index, pypi, monkeypatch):
     exchange, minutes = Exchange(pypi, index), 0
-    monkeypatch.setattr(trusted_publishing, "time", SimpleNamespace(monotonic=lambda: minutes * 60))
+    monkeypatch.setattr(credentials, "time", SimpleNamespace(monotonic=lambda: minutes * 60))
     target = TargetSettings("pypi", Destination(repository_url=f"{pypi.url}/"), [], None)
     monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_URL", f"{index.url}/identity?v=1")
-    token = trusted_publishing.UploadToken(target, 60)
+    login = credentials.Credentials(target, 60)
     exchanges = []
     for minutes in (0, 9, 11, 20):  # noqa: B007
-        assert token.get() == TOKEN
+        assert login.upload_token() == TOKEN
         exchanges.append(len(exchange.used))
     assert exchanges == [1, 1, 2, 2]
 
     use_gitlab(monkeypatch)
     monkeypatch.delenv("ACTIONS_ID_TOKEN_REQUEST_URL")
-    token = trusted_publishing.UploadToken(target, 60)
+    login = credentials.Credentials(target, 60)
     for minutes in (0, 14):  # noqa: B007
-        assert token.get() == TOKEN
+        assert login.upload_token() == TOKEN
     minutes = 16
     with pytest.raises(WheelkilnError, match="Retry the job"):
-        token.get()
+        login.upload_token()

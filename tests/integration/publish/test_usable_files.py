@@ -1,8 +1,11 @@
 """What is uploaded can be used, and arrives whole or not at all."""
 
+import subprocess
+import sys
 import tarfile
 
 import pytest
+import uv
 from indexes import pypiserver
 from support import commit_all
 
@@ -21,27 +24,41 @@ def pure_package(release, arguments, files=None):
     release.build()
 
 
-def test_the_sdist_must_hold_the_headers_that_were_compiled(fresh, index):
-    fresh.create("before-build = 'echo \"#define MADE 1\" > csrc/made.h'").aim(index.url)
-    files = {"include/answer.h": "#define ANSWER 40", "vendor/deep.h": "#define DEEP 1"}
-    fresh.write(files | {"csrc/answer.c": ANSWER_C, "include/unused.h": ""})
+def test_the_sdist_must_hold_the_headers_that_were_compiled(fresh, index, tmp_path):
+    in_one_step = "gcc -shared -fPIC -Iinclude more/one.c more/two.c -o libmore.so"
+    before = f"before-build = 'echo \"#define MADE 1\" > csrc/made.h; {in_one_step}'"
+    fresh.create_with_setuptools(before).aim(index.url)
+    fresh.write({"include/answer.h": "#define ANSWER 40", "vendor/deep.h": "#define DEEP 1"})
+    fresh.write({"csrc/answer.c": ANSWER_C, "include/unused.h": ""})
+    fresh.write({"more/one.c": "", "more/two.c": "#include <two.h>", "include/two.h": ""})
     (fresh.root / "csrc/linked").symlink_to("../vendor")
     commit_all(fresh.root)
     fresh.build()
-    headers = ["csrc/linked/deep.h", "include/answer.h"]
-    assert fresh.manifest[0]["files_read"] == sorted(["csrc/answer.c", "csrc/module.c", *headers])
+    lacking = [
+        "csrc/linked/deep.h",
+        "include/answer.h",
+        "include/two.h",
+        "more/one.c",
+        "more/two.c",
+    ]
+    assert fresh.manifest[0]["files_read"] == sorted(["csrc/answer.c", "csrc/module.c", *lacking])
     output = fresh.publish("--force", status=1)
-    assert f"built from: {', '.join(headers)}." in output and "MANIFEST.in" in output
+    assert f"built from: {', '.join(lacking)}." in output and "MANIFEST.in" in output
     assert index.uploads == []
 
-    commit_all(fresh.write({"MANIFEST.in": f"include VERSION {' '.join(headers)}"}).root)
+    commit_all(fresh.write({"MANIFEST.in": f"include VERSION {' '.join(lacking)}"}).root)
     fresh.build()
     assert "sent 2 files" in fresh.publish("--force")
+
+    install = [uv.find_uv_bin(), "pip", "install", "-q", "--no-cache", "--python", sys.executable]
+    subprocess.run([*install, "-t", tmp_path, "-i", f"{index.url}/simple/", "tiny"], check=True)
+    check = "from tiny import _C; assert _C.answer() == 42"
+    subprocess.run([sys.executable, "-S", "-c", check], cwd=tmp_path, check=True)
 
 
 @pytest.mark.exhaustive
 def test_the_sdist_must_hold_what_setup_py_reads(fresh, index):
-    fresh.create("").aim(index.url)
+    fresh.create_with_setuptools().aim(index.url)
     pure_package(fresh, "name='tiny', description=open('about.txt').read()", {"about.txt": "a"})
     output = fresh.publish("--force", status=1)
     assert "about.txt" in output and "MANIFEST.in" in output and index.uploads == []
@@ -50,21 +67,27 @@ def test_the_sdist_must_hold_what_setup_py_reads(fresh, index):
 def test_no_target_gets_what_pypi_would_refuse_or_an_lfs_pointer(fresh, index, tmp_path):
     with pypiserver(tmp_path / "own") as url:
         own = f'targets.own = {{ repository-url = "{url}", password-env = "TWINE_PASSWORD" }}'
-        fresh.create("").aim(index.url, own)
-        arguments = "name='tiny', classifiers=['Topic :: Kilns'], package_data={'': ['*.bin']}"
-        pure_package(fresh, arguments, {"tiny/weights.bin": POINTER})
-        assert "LFS pointer in place of tiny/weights.bin" in fresh.publish("--force", status=1)
-        pure_package(fresh, arguments, {"tiny/weights.bin": "", "README": POINTER})
+        backend = (fresh.create().aim(index.url, own).root / "backend.py").read_text()
+        backend = backend.replace("Name: tiny", r"Name: tiny\nClassifier: Topic :: Kilns")
+        backend = backend.replace('"VERSION", "backend.py"', '"README", "VERSION", "backend.py"')
+        fresh.write({"backend.py": backend, "README": POINTER})
+        commit_all(fresh.root)
+        fresh.build()
         for flags in (["--dry-run"], []):
             output = fresh.publish("--force", *flags, status=1)
-            for file in ("tiny-1.0-py3-none-any.whl", "tiny-1.0.tar.gz"):
+            for file in (fresh.wheels[0].name, "tiny-1.0.tar.gz"):
                 assert f"{file}: PyPI knows no classifier 'Topic :: Kilns'" in output
             assert "tiny-1.0.tar.gz: it holds git LFS pointers in place of README" in output
+
+        shipping = backend.replace('read("tiny/__init__.py")', 'read("tiny/__init__.py", "tiny/a")')
+        commit_all(fresh.write({"backend.py": shipping, "tiny/a": POINTER}).root)
+        fresh.build()
+        assert "LFS pointer in place of tiny/a" in fresh.publish("--force", status=1)
     assert index.uploads == [] and not list((tmp_path / "own").iterdir())
 
 
 def test_an_old_setuptools_gives_names_that_pypi_takes(fresh, index):
-    fresh.create('requires = ["setuptools==68.2.2"]').aim(index.url)
+    fresh.create_with_setuptools('requires = ["setuptools==68.2.2"]').aim(index.url)
     pure_package(fresh, "name='Demo-Ops.x'")
     fresh.publish("--force")
     assert sorted(index.files()) == ["demo_ops_x-1.0-py3-none-any.whl", "demo_ops_x-1.0.tar.gz"]
@@ -77,7 +100,7 @@ def test_the_advice_on_debug_information_works(fresh, index):
     types = "".join(f"struct s{n} {{ int m{n * 7919}; }};\n" for n in range(5000))
     table = 'env.CFLAGS = "-g -fno-eliminate-unused-debug-types"\n'
     limit = 'max-file-size = "20kB"\nsdist = false'
-    fresh.create(table).aim(index.url, limit)
+    fresh.create_with_setuptools(table).aim(index.url, limit)
     commit_all(fresh.write({"csrc/answer.c": types + "int answer(void) { return 1; }"}).root)
     fresh.build()
     output = fresh.publish("--force", status=1)
@@ -86,11 +109,3 @@ def test_the_advice_on_debug_information_works(fresh, index):
 
     fresh.configure(table + 'env.LDFLAGS = "-Wl,--strip-debug"').aim(index.url, limit).build()
     assert "sent 1 file" in fresh.publish("--force")
-
-
-def test_the_sdist_must_hold_the_headers_of_a_one_step_build(fresh, index):
-    link = "gcc -shared -fPIC -Iinclude csrc/answer.c csrc/second.c -o tiny/libone.so"
-    fresh.create(f'before-build = "{link}"').aim(index.url)
-    commit_all(fresh.write({"csrc/second.c": "#include <two.h>", "include/two.h": ""}).root)
-    fresh.build()
-    assert "csrc/second.c, include/two.h." in fresh.publish("--force", status=1)

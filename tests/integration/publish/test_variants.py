@@ -10,6 +10,7 @@ import pypi_simple
 import pytest
 import uv
 from indexes import TOKEN, pypiserver
+from pure_release import BACKEND, BUILD_SYSTEM
 from support import REPOSITORY, commit_all, git, stand_in_torch, write_files
 
 ACCEPT = 'accept = ["several-variants"]'
@@ -41,8 +42,8 @@ def versions(names):
 def test_pypi_gets_one_variant_and_named_targets_get_all_and_later_ones(
     fresh, index, github, torches, tmp_path, monkeypatch
 ):
-    setup = "from setuptools import setup\nsetup(name='theirs', version='7', py_modules=['theirs'])"
-    write_files(tmp_path / "theirs", {"setup.py": setup, "theirs.py": ""})
+    files = {"backend.py": BACKEND.replace("tiny", "theirs"), "pyproject.toml": BUILD_SYSTEM}
+    write_files(tmp_path / "theirs", files | {"theirs/__init__.py": "", "VERSION": "7"})
     commit_all(tmp_path / "theirs")
     theirs = f'[tool.wheelkiln.wheels.theirs]\nsource = "git+{tmp_path}/theirs"\n'
     monkeypatch.setenv("OWN", TOKEN)
@@ -74,7 +75,7 @@ def test_pypi_gets_one_variant_and_named_targets_get_all_and_later_ones(
 
 def test_a_nightly_has_the_commits_date_and_its_own_name(fresh, index, monkeypatch):
     monkeypatch.setenv("GIT_AUTHOR_DATE", "2026-03-04T21:06:07-08:00")
-    fresh.create("").aim(index.url, 'nightly-name = "{name}-nightly"').build("--nightly")
+    fresh.create().aim(index.url, 'nightly-name = "{name}-nightly"').build("--nightly")
     assert "and not 1.0" in fresh.publish(status=1)
     fresh.publish("--nightly")
     [wheel] = index.folder.iterdir()
@@ -84,8 +85,9 @@ def test_a_nightly_has_the_commits_date_and_its_own_name(fresh, index, monkeypat
 
 def test_an_sdist_that_needs_torch_is_built_in_its_cell(fresh, index, torches):
     fresh.create('matrix.torch = ["2.13.0"]').aim(index.url)
-    setup = (fresh.root / "setup.py").read_text()
-    commit_all(fresh.write({"setup.py": f"import torch\n{setup}"}).root)
+    backend = (fresh.root / "backend.py").read_text()
+    backend = backend.replace("def read(*names):", "def read(*names):\n    import torch")
+    commit_all(fresh.write({"backend.py": backend}).root)
     fresh.build()
     assert "setting that up" in fresh.publish("--force", "--dry-run")
     assert "tiny-1.0.tar.gz" in fresh.bundled
@@ -129,10 +131,10 @@ def test_pip_and_uv_install_from_a_static_index_that_grows(fresh, server, torche
     state = json.loads((site / "wheels.json").read_text())
     assert state["schema"] == 1 and set(state["wheels"][0]) == {
         *("file", "sha256", "size", "url", "metadata_sha256"),
-        *("requires_python", "variant", "torch", "tensorflow", "cuda"),
+        *("requires_python", "variant", "torch"),
     }
 
-    commit_all(fresh.write({"tiny/new.py": ""}).root)
+    commit_all(fresh.write({"tiny/__init__.py": "new = True"}).root)
     fresh.build("--torch", "2.14.1")
     assert "with other bytes" in fresh.invoke("index", "--output", site).stderr
     assert json.loads((site / "wheels.json").read_text()) == state

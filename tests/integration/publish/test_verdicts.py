@@ -4,16 +4,20 @@ import os
 import signal
 
 import pytest
+from pure_release import BACKEND, BUILD_SYSTEM
 from support import commit_all, git, wait_until
 
 from wheelkiln.repo.git import commit_of
 
 PACKAGE = {
-    "pkg/setup.py": "from setuptools import setup\nsetup(name='tiny', version='1.0')",
-    "pkg/tiny.py": "",
+    "pkg/pyproject.toml": BUILD_SYSTEM,
+    "pkg/backend.py": BACKEND,
+    "pkg/tiny/__init__.py": "",
+    "pkg/VERSION": "1.0",
     "VERSION": "1.0",
     ".gitignore": "wheelhouse\n__pycache__\n",
 }
+SETUP_PY = "from setuptools import setup\nsetup(name='tiny', version='1.0')"
 # Outside the package, so that its wheel keeps its bytes whatever the tests do.
 TESTS = '[tool.wheelkiln.tests]\ncommand = "sh test.sh"\n'
 
@@ -112,7 +116,7 @@ def test_a_wheel_built_under_an_edit_of_the_table_that_was_undone(fresh, index, 
 
 @pytest.mark.exhaustive
 def test_flags_and_a_runtime_that_replace_the_table(fresh, index, commit):
-    commit(files={"other/setup.py": PACKAGE["pkg/setup.py"], "other/tiny.py": "other = 1"})
+    commit(files={"other/setup.py": SETUP_PY, "other/tiny.py": "other = 1"})
     fresh.build("tiny", "--source", "other", "--image", "mine")
     assert "the committed ones: image, source" in refusal(fresh, index)
 

@@ -10,10 +10,10 @@ from support import PYTHON, commit_all, free_port, github_event, make_wheel, sta
 
 from wheelkiln.cli.upgrade import upgrade
 from wheelkiln.errors import WheelkilnError
+from wheelkiln.indexes.client import open_index
 from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.model.cell import this_platform
 from wheelkiln.run.pipeline import plan_change, plan_for_github
-from wheelkiln.run.planning.upgrade.index import SimpleIndex
 
 TABLE = """\
 [project]
@@ -191,8 +191,9 @@ def test_requirements_are_read_without_downloading_the_wheel(pypi, tmp_path):
             return handler.reply(206, content[first : last + 1], span)
 
     with WithRanges() as server:
-        index = SimpleIndex(server.url, read_indexes())
-        assert index.requirements(*index.wheels("torch")) == ["numpy"]
+        index = open_index(server.url, read_indexes())
+        [wheel] = index.files("torch")
+        assert index.requirements(wheel.url) == ["numpy"]
     assert sum(sent) < 2 << 20
 
 

@@ -6,7 +6,7 @@ import pytest
 from support import Project, commit_all, git, github_event
 
 from wheelkiln.config.project import load_project
-from wheelkiln.config.request import Request
+from wheelkiln.config.request import ReleaseOptions, Request
 from wheelkiln.errors import ConfigError, WheelkilnError
 from wheelkiln.run.pipeline import plan_change, plan_for_github
 from wheelkiln.run.planning.sessions import plan_session
@@ -153,7 +153,9 @@ def test_a_pull_request_never_publishes(repository, event, name):
     bump(repository, "1.1")
     event(name, ref="refs/heads/main")
     assert not is_planned(repository) and not is_planned(repository, everything=True)
-    assert repository.invoke("publish", "--force").returncode == 1
+    forced = Request(release=ReleaseOptions(force=True))
+    with pytest.raises(WheelkilnError, match="nothing may be published"):
+        plan_session("publish", load_project(repository.root), forced)
 
 
 def test_gitlab(repository, monkeypatch):

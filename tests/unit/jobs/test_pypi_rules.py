@@ -106,7 +106,7 @@ def test_a_wheel_that_looks_like_a_zip_bomb(tmp_path):
 
 def test_a_new_project_named_like_a_standard_module():
     with pytest.raises(WheelkilnError, match="standard library"):
-        check_room_on_pypi([BundleFile("json-1.0.tar.gz", "", 1)], [], 100)
+        check_room_on_pypi([BundleFile("json-1.0.tar.gz", "", 1)], {"json": []}, 100)
 
 
 def test_only_whole_lfs_pointers_count(tmp_path):

@@ -75,6 +75,25 @@ def test_ctrl_c_ends_a_process_that_waits_for_an_answer(server):
     assert child.wait() == -signal.SIGINT
 
 
+def test_an_indexs_password_goes_to_no_other_server(server, tmp_path):
+    logins = {}
+
+    def answer(handler, _):
+        logins[handler.path] = handler.headers["Authorization"]
+        link = f'<a href="{files.url}/tiny-1.0.tar.gz">tiny-1.0.tar.gz</a>'
+        if handler.path == "/tiny/":
+            handler.reply(302, b"", {"Location": f"{files.url}/moved/tiny/"})
+        else:
+            handler.reply(200, link.encode())
+
+    with Loopback() as files:
+        server.answer = files.answer = answer
+        url = server.url.replace("://", "://team:sesame@")
+        indexes = replace(read_indexes(), default=url, extra=[], find_links=[])
+        download_sdist(Release("tiny", "1.0", ""), indexes, tmp_path)
+    assert logins.pop("/tiny/") and logins == {"/moved/tiny/": None, "/tiny-1.0.tar.gz": None}
+
+
 @pytest.mark.parametrize(("header", "seconds"), [("7", 7), (None, 0), ("-1", 0), ("soon", 0)])
 def test_retry_after(header, seconds):
     assert http.parse_retry_after(header) == seconds
