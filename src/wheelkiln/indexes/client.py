@@ -50,6 +50,7 @@ def open_index(location: str, indexes: Indexes) -> "SimpleIndex":
         client.session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=2))
 
     is_insecure = host in indexes.insecure_hosts or parts.hostname in indexes.insecure_hosts
+    # REQUESTS_CA_BUNDLE would win over the session's setting, but not over a request's.
     request = partial(client.request, verify=False if is_insecure else indexes.certificates or True)
     return SimpleIndex(url, request, "Check the index's URL and credentials, and the proxy.")
 
@@ -103,7 +104,7 @@ class SimpleIndex:
             self._fetch(file.url, sink=output.write)
             output.seek(0)
             sha256 = hashlib.file_digest(output, "sha256").hexdigest()
-        if sha256 != (file.digests.get("sha256") or sha256):
+        if (listed := file.digests.get("sha256")) and listed != sha256:
             raise WheelkilnError(
                 f"{path.name} doesn't match the index's hash. Run again, or check the mirror."
             )

@@ -65,11 +65,8 @@ class BundleBuilder:
 
         targets = {}
         for target in (t for t in release.publishing.targets if cells.get(t.name)):
-            job_ids = (
-                w.merge_id if target.takes_merged(w.wheel) else w.id for w in cells[target.name]
-            )
             files = []
-            for entry in (entries[job_id] for job_id in dict.fromkeys(job_ids)):
+            for entry in (entries[job_id] for job_id in _job_ids(target, cells[target.name])):
                 optional = adding or entry.name not in release.publishing.released
                 files.append(self._add_wheel(target, entry, optional=optional))
             self._check_variants(target, files)
@@ -167,6 +164,12 @@ class BundleBuilder:
             first.other_cells.append(built.cell)
         path.replace(self._folder / file.file)
         return file.file
+
+
+def _job_ids(target: TargetSettings, wheels: list[WheelTarget]) -> list[str]:
+    """Return the ids of the jobs whose files a target gets."""
+    ids = (wheel.merge_id if target.takes_merged(wheel.wheel) else wheel.id for wheel in wheels)
+    return list(dict.fromkeys(ids))
 
 
 def _maker(file: BundleFile) -> str:

@@ -9,10 +9,7 @@ from functools import cached_property, partial
 from http import HTTPStatus
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
-
-import requests
 
 from wheelkiln.errors import TransientError, WheelkilnError
 from wheelkiln.indexes.client import SimpleIndex
@@ -116,7 +113,9 @@ class PackageIndex(PublishTarget):
     def _index(self) -> SimpleIndex:
         """The simple API: at `index-url`, or else at a guess from `repository-url`."""
         fix = f"Check the credentials and {self.settings.where}.index-url."
-        index_at = partial(SimpleIndex, request=self._request, fix=fix, takes_uploads=True)
+        request = partial(self._request, verify=self._credentials.certificates or True)
+        index_at = partial(SimpleIndex, request=request, fix=fix, takes_uploads=True)
+
         root = self.url.rstrip("/").removesuffix("/legacy")
         if self.settings.table.index_url:
             return index_at(self.settings.table.index_url)
@@ -134,11 +133,6 @@ class PackageIndex(PublishTarget):
             f"{self.url} has no simple API at /simple/ or /+simple/, or shows a sign-in page "
             f"there. Set {self.settings.where}.index-url, or check the credentials."
         )
-
-    def _request(self, method: str, url: str, **options: Any) -> requests.Response:
-        # REQUESTS_CA_BUNDLE would win over the session's setting, but not over a request's.
-        options["verify"] = self._credentials.certificates or True
-        return super()._request(method, url, **options)
 
 
 def _attestation(path: Path) -> Path:
