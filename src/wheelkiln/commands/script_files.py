@@ -12,7 +12,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from wheelkiln.errors import WheelkilnError
-from wheelkiln.system.files import decode_text
 
 _COMMENT = re.compile(r"(?<!\S)#.*")
 # What stands for the script's own folder in `"$(dirname "$0")/common.sh"` or `$HERE/common.sh`.
@@ -48,7 +47,7 @@ def check_script_files(root: Path, script: Path, *, is_shell: bool, is_python: b
     data = script.read_bytes()
     _check_form(os.path.relpath(script, root), data, is_python=is_python)
     if is_shell:
-        _check_called_scripts(decode_text(data), [script.parent, root], root, read_from_disk)
+        _check_called_scripts(os.fsdecode(data), [script.parent, root], root, read_from_disk)
 
 
 def check_command(command: str, folder: Path, read: ReadFile) -> None:
@@ -74,7 +73,7 @@ def _check_called_scripts(code: str, folders: list[Path], root: Path, read: Read
                     seen.add(file)
                     _check_form(os.path.relpath(file, root.resolve()), data, is_python=False)
                     # A path is written from the working folder, or from the script's own.
-                    waiting.append((decode_text(data), [*starts, file.parent]))
+                    waiting.append((os.fsdecode(data), [*starts, file.parent]))
 
 
 def _check_form(name: str, data: bytes, *, is_python: bool) -> None:

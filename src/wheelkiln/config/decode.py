@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get
 import msgspec
 
 from wheelkiln.errors import ConfigError, suggest
+from wheelkiln.system.files import decode_text
 
 from .limits import MOST_FILE_BYTES, check_file_size, check_nesting, nested_too_deeply
 from .schema import Table
@@ -25,12 +26,9 @@ def parse_toml(data: bytes, name: str | Path) -> dict[str, Any]:
     check_file_size(len(data), MOST_FILE_BYTES, name)
     try:
         # Floats stay text: `3.10` is a version, and not 3.1.
-        document = tomllib.loads(data.decode("utf-8-sig"), parse_float=str)
+        document = tomllib.loads(decode_text(data, name), parse_float=str)
     except RecursionError:
         raise nested_too_deeply(name) from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{name}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
     except ValueError as error:
         raise ConfigError(f"{name} is not valid TOML: {error}") from None
     check_nesting(document, _items_of, name)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from wheelkiln.errors import TransientError, WheelkilnError
 from wheelkiln.system import process
-from wheelkiln.system.files import read_text
 from wheelkiln.system.log import Log, hide, redact
 from wheelkiln.system.process import CommandFailed
 from wheelkiln.system.retry import retry
@@ -98,7 +97,7 @@ class Buildx:
         for id, variable in recipe.secrets.items():
             file = Path(variable.removeprefix("file:")).expanduser()
             if variable.startswith("file:") and file.is_file():
-                hide(read_text(file))
+                hide(file.read_text("utf-8-sig", "replace"))
                 argv.append(f"--secret=id={id},src={file}")
             elif os.environ.get(variable):
                 hide(os.environ[variable])

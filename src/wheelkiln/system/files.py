@@ -7,18 +7,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from wheelkiln.errors import ConfigError
+
 OUTPUT_FOLDER = ".wheelkiln"
 """Where reports, logs and release bundles go, below the project's root."""
 
 
-def decode_text(data: bytes, errors: str = "replace") -> str:
-    """Return a file's content as text. It may be UTF-8 or UTF-16, with or without a BOM."""
-    return data.decode(json.detect_encoding(data), errors)
+def decode_text(data: bytes, name: str | Path = "a text file") -> str:
+    """Return a UTF-8 file's text, without its BOM. `name` is what an error calls the file."""
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{name}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
 
 
 def read_text(path: Path) -> str:
-    """Read a text file that a user or another tool wrote."""
-    return decode_text(path.read_bytes())
+    """Read a UTF-8 file that a user or another tool wrote."""
+    return decode_text(path.read_bytes(), path)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import msgspec
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.model.formats import EXTRA_KEY, Document, Extensible
 
-from .files import read_text, write_json
+from .files import write_json
 
 D = TypeVar("D", bound=Document)
 T = TypeVar("T")
@@ -20,7 +20,7 @@ def load_document(
 ) -> D:
     """Read a file as `kind`. If it is damaged, raise `error` with `fix` as the advice."""
     try:
-        content = json.loads(read_text(path))
+        content = json.loads(path.read_bytes())
         schema = content.get("schema") if isinstance(content, dict) else None
         if not isinstance(schema, int):
             raise ValueError("it states no schema")

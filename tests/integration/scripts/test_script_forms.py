@@ -10,7 +10,6 @@ from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.jobs.example.interpreter import read_interpreter
 from wheelkiln.runtime.host import Host
 from wheelkiln.system.cache_dir import Cache
-from wheelkiln.system.files import read_text
 from wheelkiln.system.log import Log
 
 pytestmark = pytest.mark.offline
@@ -26,11 +25,12 @@ def run(tmp_path):
 
     def check_and_run(content):
         script.write_bytes(content)
-        interpreter = read_interpreter(read_text(script), script.name)
+        text = content.decode("utf-8-sig", "replace")
+        interpreter = read_interpreter(text, script.name)
         check_script_files(
             tmp_path, script, is_shell=interpreter.is_shell, is_python=interpreter.is_python
         )
-        argv = interpreter.command(host, script.name, read_text(script))
+        argv = interpreter.command(host, script.name, text)
         return subprocess.run(argv, cwd=tmp_path).returncode
 
     return check_and_run

@@ -44,9 +44,15 @@ def test_a_file_that_cannot_be_read_is_named(tmp_path, text, said):
         load_document(tmp_path / "shelf.json", Shelf, "Restore it.")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_text_in_the_encodings_that_editors_save(encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_bom_is_dropped(encoding):
     assert decode_text("1.0 # é\r\n".encode(encoding)) == "1.0 # é\r\n"
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("utf-16", 1), ("latin-1", 2)])
+def test_another_encoding_is_named_as_the_cause(encoding, line):
+    with pytest.raises(WheelkilnError, match=f"VERSION, line {line}: this is not UTF-8"):
+        decode_text("1.0\n# é\n".encode(encoding), "VERSION")
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

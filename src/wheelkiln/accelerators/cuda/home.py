@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wheelkiln.launcher.api import Arch
 from wheelkiln.runtime.base import Runtime
-from wheelkiln.system.files import read_text, write_json
+from wheelkiln.system.files import write_json
 
 from .spec import ARCH_LIST_VARIABLE, DRIVER_LIBRARY, MANAGEMENT_LIBRARY
 from .toolkit import Toolkit
@@ -109,7 +109,7 @@ class CudaHome:
         parts = [include / name for name in os.listdir(include) if _DRIVER_HEADER.fullmatch(name)]
         join = ["sh", "-c", 'out=$1; shift; cat "$@" > "$out"', "sh", str(header)]
         runtime.run([*join, *parts], "reading the driver's headers")
-        names = set(re.findall(r"\bcu[A-Z]\w+", read_text(header)))
+        names = set(re.findall(r"\bcu[A-Z]\w+", header.read_text("latin-1")))
         # 34 is CUDA_ERROR_STUB_LIBRARY. Aliases compile at once; thousands of functions would not.
         lines = ["int stub(void) { return 34; }"] + [
             f'int {name}(void) __attribute__((alias("stub")));'

@@ -12,7 +12,6 @@ from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.frameworks.base import Framework
 from wheelkiln.matrix.cells import running_python
 from wheelkiln.repo.backends.base import PackageFolder
-from wheelkiln.system.files import decode_text
 
 from .requirements import DeclaredRequirements, read_requirements
 
@@ -94,7 +93,9 @@ def _includes(framework: Framework, code: str) -> bool:
 
 
 def _text_of(package: PackageFolder, names: list[str]) -> str:
-    return "\n".join(decode_text(package.files.read(package.folder / n) or b"") for n in names)
+    # Compilers take comments in any encoding.
+    contents = (package.files.read(package.folder / name) or b"" for name in names)
+    return "\n".join(content.decode("utf-8-sig", "replace") for content in contents)
 
 
 def _choose_framework(

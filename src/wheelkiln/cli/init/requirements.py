@@ -1,6 +1,7 @@
 """Collects the requirements that a project declares, as pip reads them."""
 
 import ast
+import codecs
 import configparser
 import os
 import re
@@ -81,8 +82,16 @@ def _lines(package: PackageFolder, file: Path, seen: set[Path]) -> Iterator[str]
     if file in seen or not package.files.is_file(file):
         return
     seen.add(file)
+
+    # pip goes by a byte order mark, and PowerShell's `pip freeze >` writes UTF-16.
+    data = package.files.read(file) or b""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = "\n".join(data.decode("utf-16", "replace").splitlines())
+    else:
+        text = package.text(file)
+
     # A comment that ends in a backslash is not continued.
-    text = _COMMENT.sub("", package.text(file)).replace("\\\n", "")
+    text = _COMMENT.sub("", text).replace("\\\n", "")
     for line in map(str.strip, text.splitlines()):
         if include := _INCLUDE.fullmatch(line):
             yield from _lines(package, file.parent / include[1].strip("\"'"), seen)

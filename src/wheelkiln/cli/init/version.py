@@ -13,7 +13,6 @@ from wheelkiln.repo.backends import backend_version
 from wheelkiln.repo.backends.base import PackageFolder, UnreadableVersion, is_git_plugin
 from wheelkiln.repo.snapshot import Snapshot
 from wheelkiln.repo.version_file import version_in_file
-from wheelkiln.system.files import decode_text
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _TAG_SETTINGS = ("use_scm_version", "scm", "vcs", "poetry-dynamic-versioning")
@@ -50,7 +49,7 @@ def choose_version_file(root: Path, files: list[str], notes: list[str]) -> str |
 def _uses_tags(package: PackageFolder) -> bool:
     """Return whether the build files name a plug-in that makes the version from git's tags."""
     texts = (package.files.read(package.folder / name) or b"" for name in _BUILD_FILES)
-    words = re.findall(r"[\w-]+", " ".join(map(decode_text, texts)))
+    words = re.findall(r"[\w-]+", b" ".join(texts).decode("latin-1"))
     return any(is_git_plugin(word) or word in _TAG_SETTINGS for word in words)
 
 

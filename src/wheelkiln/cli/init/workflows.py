@@ -11,7 +11,7 @@ import yaml
 from wheelkiln.config.schema import Config
 from wheelkiln.sources.listing import list_files
 from wheelkiln.system.cache_dir import Cache
-from wheelkiln.system.files import decode_text, read_text
+from wheelkiln.system.files import decode_text
 
 from .caller import ACTION, JOBS, Caller
 from .source import OWN_WHEEL, on_github, own_wheel
@@ -54,7 +54,7 @@ def _stamped(text: str) -> str:
 
 def plain_text(content: bytes) -> str:
     """Return a file's text without what an editor or git may have added: a BOM, and CRLF."""
-    return decode_text(content).replace("\r\n", "\n")
+    return decode_text(content, "the CI workflow").replace("\r\n", "\n")
 
 
 def is_unedited(content: bytes) -> bool:
@@ -67,8 +67,10 @@ def is_unedited(content: bytes) -> bool:
 def uses_lfs(root: Path) -> bool:
     """Return whether any `.gitattributes` in the project stores files in Git LFS."""
     files = (root / name for name in list_files(root, Cache().root))
-    texts = (read_text(file) for file in files if file.name == ".gitattributes" and file.is_file())
-    return any(re.search(r"(?m)^[^#\n]*\sfilter=lfs\b", text) for text in texts)
+    texts = (
+        file.read_bytes() for file in files if file.name == ".gitattributes" and file.is_file()
+    )
+    return any(re.search(rb"(?m)^[^#\n]*\sfilter=lfs\b", text) for text in texts)
 
 
 def gitlab_job(pipeline: str, source: str, session: str, *, lfs: bool = False) -> str:

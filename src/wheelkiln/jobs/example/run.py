@@ -14,7 +14,6 @@ from wheelkiln.jobs.user_script import ScriptCommand, run_script
 from wheelkiln.matrix.places import Place
 from wheelkiln.model.results import Outcome
 from wheelkiln.repo.examples import EXAMPLE_SCRIPT
-from wheelkiln.system.files import read_text
 
 from .interpreter import is_idle, read_interpreter
 
@@ -32,7 +31,7 @@ def run_example(
 
     shown = f"{examples_root(project.config)}{name}/{EXAMPLE_SCRIPT}"
     path = project.root / shown
-    script = read_text(path)
+    script = path.read_bytes().decode("utf-8-sig", "replace")
     interpreter = read_interpreter(script, shown)
     check_script_files(
         project.root, path, is_shell=interpreter.is_shell, is_python=interpreter.is_python

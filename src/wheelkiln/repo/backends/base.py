@@ -77,7 +77,7 @@ class PackageFolder:
         data = self.files.read(file)
         if data is None:
             raise self.error(file, "there is no such file")
-        return re.sub(r"\r\n?", "\n", decode_text(data))
+        return re.sub(r"\r\n?", "\n", decode_text(data, self.files.name(file)))
 
     def search(self, file: Path, pattern: str, key: str) -> re.Match[str]:
         """Return the first match in a file of `pattern`, which the setting `key` can change."""

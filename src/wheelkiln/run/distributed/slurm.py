@@ -22,7 +22,7 @@ from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.model.plan import Job, Plan
 from wheelkiln.system import process
 from wheelkiln.system.excerpt import excerpt
-from wheelkiln.system.files import read_text, write_bytes
+from wheelkiln.system.files import write_bytes
 from wheelkiln.system.log import redact
 
 from .groups import Groups, cache_fillers, distributed_jobs, shards_of
@@ -204,7 +204,7 @@ class Slurm:
     def _note_end(self, id: str, reason: str) -> None:
         """Record what to report for a Slurm job's planned jobs if they left no result."""
         logs = self._folder.glob(f"slurm/{id}_*.out")
-        output = excerpt(redact("".join(read_text(log) for log in logs)))
+        output = excerpt(redact("".join(log.read_text("utf-8", "replace") for log in logs)))
         why = f"could never start ({reason})" if reason else "was lost: it ended with no result"
         _, jobs = self._submitted[id]
         for job in jobs:
