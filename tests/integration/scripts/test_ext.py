@@ -128,3 +128,15 @@ def test_an_installed_tensorflow_is_built_against_only_if_the_project_names_it(
     system = '[build-system]\nrequires = ["setuptools", "tensorflow>=2.16"]\n'
     project.configure(TABLE + system).nox("ext")
     assert answer() == "7" and (site / "tensorflow-2.15.1.dist-info").exists()
+
+
+def test_the_wheelhouse_is_not_taken_for_a_package_of_a_flat_layout(project, answer):
+    setup = "from setuptools import *\nsetup(name='tiny', ext_modules=[Extension('tiny._C', %r)])"
+    project.package("c").configure("[tool.wheelkiln.ext]\n")
+    (project.root / "csrc").rename(project.root / "_csrc")
+    project.write({"setup.py": setup % ["_csrc/module.c", "_csrc/answer.c"]})
+    # With `ext_modules` and no `[project]`, setuptools would look for no package.
+    with (project.root / "pyproject.toml").open("a") as file:
+        file.write('[project]\nname = "tiny"\nversion = "1"\n')
+    project.write({"wheelhouse/index/index.html": ""}).nox("ext")
+    assert answer() == "42"

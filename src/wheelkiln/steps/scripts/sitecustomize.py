@@ -11,6 +11,8 @@ import os
 import sys
 from contextlib import suppress
 from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
 
 FOLDER = os.path.dirname(__file__)
 
@@ -21,6 +23,29 @@ def record_imports() -> None:
         files = [getattr(m, "__dict__", {}).get("__file__") for m in list(sys.modules.values())]
         paths = [os.path.abspath(file) for file in files if isinstance(file, str)]
         record.write(os.fsencode("\0".join(paths) + "\0"))
+
+
+class WheelhouseIsNoPackage:
+    """An import hook that keeps setuptools from taking `wheelhouse/` for a package.
+
+    https://setuptools.pypa.io/en/latest/userguide/package_discovery.html#flat-layout
+    """
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
+        """Return the spec of `setuptools.discovery`, with a loader that reserves the name."""
+        spec = PathFinder.find_spec(name, path) if name == "setuptools.discovery" else None
+        if spec:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+
+            def exec_module(module: Any) -> None:
+                execute(module)
+                with suppress(AttributeError):
+                    module.FlatLayoutPackageFinder.DEFAULT_EXCLUDE += ("wheelhouse", "wheelhouse.*")
+
+            loader.exec_module = exec_module
+        return spec
 
 
 def import_startup_scripts() -> None:
@@ -41,6 +66,8 @@ def import_shadowed_module() -> None:
 
 
 if "WHEELKILN_IMPORTS" in os.environ:
+    # Only an editable install builds in the checkout.
     atexit.register(record_imports)
+    sys.meta_path.insert(0, WheelhouseIsNoPackage)
 import_startup_scripts()
 import_shadowed_module()
