@@ -199,4 +199,4 @@ def open_run_context(
                 yield run_context
         finally:
             remove_tree(folder)
-            cache.prune(parse_size(config.cache.max_size, "max-size"))
+            cache.prune(parse_size(config.cache.max_size, "max-size"), terminal.warn)

@@ -20,7 +20,7 @@ def bytecode_prefix(runtime: Runtime) -> Path:
 def keep_bytecode(runtime: Runtime, source_folder: Path, identity: str) -> None:
     """Share a folder's bytecode with every build whose folder has this `identity`."""
     kept = runtime.cache.bytecode / hashlib.sha256(identity.encode()).hexdigest()[:16]
-    kept.mkdir(parents=True, exist_ok=True)
+    runtime.cache.used(kept)
     link = bytecode_prefix(runtime) / source_folder.relative_to("/")
     link.parent.mkdir(parents=True, exist_ok=True)
     # If Python has written there already, this build keeps its own.
