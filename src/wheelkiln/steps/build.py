@@ -178,9 +178,11 @@ def _run_backend(setup: BuildSetup, progress: Progress) -> Path:
 
 def _run_build_command(setup: BuildSetup, progress: Progress) -> Path:
     target, runtime, folder = setup.target, setup.toolchain.runtime, setup.source.package
-    output, build_cache = runtime.work / "built", runtime.cache.builds / target.name
-    for needed in (output, build_cache):
-        needed.mkdir(parents=True, exist_ok=True)
+    output, build_cache = (
+        runtime.work / "built",
+        runtime.cache.used(runtime.cache.builds / target.name),
+    )
+    output.mkdir(exist_ok=True)
     env = {"WHEELKILN_OUTPUT": str(output), "WHEELKILN_BUILD_CACHE": str(build_cache)}
     if target.nightly:
         env["NIGHTLY_TIME"] = target.nightly.time
