@@ -16,6 +16,7 @@ from wheelkiln.system.cache_dir import Cache
 from wheelkiln.toolchain.shims import install_launcher
 
 pytest.register_assert_rewrite("plain_comparison")
+from plain_comparison import FEWER_HEADERS  # noqa: E402
 
 
 @dataclass
@@ -87,6 +88,8 @@ class Launcher:
         install_launcher(Cache(), replace(settings, **changes), sys.executable)
         tool = "nvcc" if file.endswith(".cu") else "g++"
         argv = [job / "bin" / tool, "-c", source / file, "-o", job / "out.o", *flags, f"-I{site}"]
+        if tool == "nvcc":
+            argv.append(FEWER_HEADERS)
         process = subprocess.Popen(
             argv,
             cwd=source,

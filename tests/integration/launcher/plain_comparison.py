@@ -1,7 +1,8 @@
 """Runs a shell command through the launcher and with the plain compilers, and compares them.
 
 In a case's text, @SRC@ is the project, @SITE@ is where torch's headers would be, @BOX@ holds both,
-@CU@ is the toolkit, and @LEN@ is the length of "@SRC@/". $A has the flags for the architecture.
+@CU@ is the toolkit, and @LEN@ is the length of "@SRC@/". $A has nvcc's flags for the architecture,
+and `FEWER_HEADERS`.
 """
 
 import json
@@ -22,6 +23,14 @@ from wheelkiln.launcher.settings import Settings
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.toolchain.shims import install_launcher
 
+# nvcc includes <cmath> in every file. This guard leaves out its special functions, such as
+# `std::beta`, and so saves a third of a small compile.
+FEWER_HEADERS = "-D_GLIBCXX_BITS_SPECFUN_H"
+# A type in Thrust's inline namespace. The headers with Thrust's own types take many seconds.
+THRUST_TYPE = """#include <thrust/detail/config.h>
+THRUST_NAMESPACE_BEGIN struct Type {}; THRUST_NAMESPACE_END
+"""
+
 
 @dataclass
 class Case:
@@ -36,7 +45,11 @@ class Case:
     settings: dict = field(default_factory=dict)
     hit: bool = False
     as_given: bool = False
-    """Whether the cache may leave the file alone. Otherwise it must handle it."""
+    """Whether the cache must leave the file alone. Otherwise it must handle it."""
+    fingerprinted: bool = False
+    """Whether the device code must come from a fingerprint. Otherwise it must not."""
+    error: str | None = None
+    """For a command that must fail, a part of its message. Any other command must succeed."""
 
     def __str__(self):
         return self.name
@@ -53,22 +66,29 @@ def compare(case, folder, toolkit):
     box.apply(case.files)
     box.apply(case.setup)
     if case.change is not None or case.then:
-        box.run(case.command, launcher=True)
+        first, _ = box.run(case.command, launcher=True)
+        assert first.returncode == 0, first.stderr
         box.apply(case.change)
+
     command = case.then or case.command
     ours, stats = box.run(command, launcher=True)
     our_results = box.results(ours)
     plain, _ = box.run(command, launcher=False)
-    # nvcc's own status for an error depends on which of its steps runs first.
-    assert bool(ours.returncode) == bool(plain.returncode), ours.stderr + plain.stderr
-    if plain.returncode:
+    if case.error:
+        # nvcc's own status for an error depends on which of its steps runs first.
+        assert plain.returncode and case.error in plain.stderr, plain.stderr
+        assert ours.returncode and case.error in ours.stderr, ours.stderr
         return
+
+    assert plain.returncode == 0, plain.stderr
+    assert ours.returncode == 0, ours.stderr
     plain_results = box.results(plain)
     if "data" not in our_results:
         plain_results.pop("data", None)
     assert our_results == plain_results
     assert bool(stats.not_cached) == case.as_given, stats.not_cached
     assert stats.files_hit or not case.hit
+    assert bool(stats.fingerprinted_files) == case.fingerprinted
 
 
 def shell(command, **options):
@@ -150,7 +170,7 @@ class Box:
         env = os.environ | {
             "PATH": f"{job}/bin:/usr/bin:/bin",
             "SOURCE_DATE_EPOCH": "315532800",
-            "A": " ".join(gencode_flags([Arch.parse(self.settings["archs"][0])])),
+            "A": " ".join([*gencode_flags([Arch.parse(self.settings["archs"][0])]), FEWER_HEADERS]),
             "LD_LIBRARY_PATH": f"{self._toolkit}/lib",
         }
         done = shell(self._fill(command), cwd=self.src, env=env)

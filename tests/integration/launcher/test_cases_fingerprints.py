@@ -28,6 +28,7 @@ fingerprint(
     "1",
     "2",
     KERNEL + "\nint answer() { return h(); }",
+    fingerprinted=True,
     exhaustive=True,
 )
 fingerprint(

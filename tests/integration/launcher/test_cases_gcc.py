@@ -246,10 +246,8 @@ case(
 case(
     "C pragma target intrinsics",
     {
-        "a.c": '#pragma GCC target("avx2")\n#include <avx2intrin.h>'.replace(
-            "avx2intrin", "immintrin"
-        )
-        + "\nvoid f(__m256i* x) { *x = _mm256_add_epi32(*x, *x); }"
+        "a.c": '#pragma GCC target("avx2")\n#include <immintrin.h>\n'
+        "void f(__m256i* x) { *x = _mm256_add_epi32(*x, *x); }"
     },
     "gcc -O2 -c a.c -o out.o",
     as_given=True,
@@ -332,19 +330,22 @@ case(
     "Werror misleading indentation",
     {"a.cpp": "int f(int x) {\n  if (x)\n    x++;\n    x++;\n  return x; }"},
     GXX + "-Wall -Werror",
+    error="-Werror=misleading-indentation",
 )
 case(
     "Werror added after a warning",
     {"a.cpp": "int f() { int u; return 0; }"},
     GXX + "-Wall",
     then=GXX + "-Wall -Werror",
+    error="-Werror=unused-variable",
 )
 case("warning on a hit", {"a.cpp": "int f() { int u; return 0; }"}, GXX + "-Wall", "", hit=True)
 case("#warning on a hit", {"a.cpp": "#warning old API\nint x;"}, GXX, "", hit=True)
 case(
     "source line in an error",
     {"a.cpp": "int f() { return nope; }"},
-    GXX + "2>&1 | grep -c 'return nope'; true",
+    GXX,
+    error="int f() { return nope; }",
 )
 case(
     "C pragma silences Wundef",

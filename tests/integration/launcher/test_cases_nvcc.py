@@ -1,7 +1,7 @@
 """nvcc through the launcher gives what it gives alone."""
 
 import pytest
-from plain_comparison import Cases, compare
+from plain_comparison import THRUST_TYPE, Cases, compare
 
 CASES = Cases()
 case = CASES.add
@@ -121,6 +121,7 @@ case(
     {"a.cu": '#include "k.h"\n__global__ void k() { int u; }', "k.h": ""},
     NV,
     {"k.h": "#pragma nv_diag_error 177"},
+    error="declared but never referenced",
     exhaustive=True,
 )
 for flag in ["--fmad false", "--split-compile 2", "-G"]:
@@ -136,7 +137,7 @@ case("nvcc on a .cpp", ONE, "nvcc $A -c a.cpp -o out.o", as_given=True, exhausti
 case(
     "--preprocess",
     {"a.cu": "int marker;"},
-    "nvcc --preprocess a.cu 2>/dev/null | grep -c marker; true",
+    "nvcc --preprocess a.cu | grep -c marker",
 )
 case(
     "unused -I to a temporary folder",
@@ -169,12 +170,11 @@ case(
     "g++ m.cpp 1.o 2.o d.o" + LINK,
     exhaustive=True,
 )
-PTR = "#include <thrust/complex.h>\n"
 case(
     "thrust type between a cached and an uncached file",
     {
-        "a.cu": PTR + "int f(thrust::complex<float>*) { return 0; }",
-        "b.cu": PTR + "int f(thrust::complex<float>*); int main() { return f(0); }",
+        "a.cu": THRUST_TYPE + "int f(thrust::Type*) { return 0; }",
+        "b.cu": THRUST_TYPE + "int f(thrust::Type*); int main() { return f(0); }",
     },
     "nvcc $A -c a.cu && nvcc $A -c b.cu -Xcompiler -march=native && g++ a.o b.o" + LINK,
     as_given=True,

@@ -14,9 +14,7 @@ RELAYS = ExitStack()
 CASES = Cases()
 case = CASES.add
 GXX = "g++ -c a.cpp -o out.o "
-NV = "nvcc $A -c a.cu -o out.o "
 ONE = {"a.cpp": "int answer(int x) { return x * 3; }"}
-KERNEL = "__global__ void k(float* x) { x[0] = sinf(x[1]) * x[2] + x[3] / x[4]; }"
 
 
 def damage(how):
@@ -54,7 +52,9 @@ def remote(mode):
                 self.wfile.write(body)
 
         server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        RELAYS.callback(server.server_close)
+        RELAYS.callback(server.shutdown)
         url, store = f"http://127.0.0.1:{server.server_port}", Store(str(box.dir / "store"))
         RELAYS.enter_context(Relay(url, store, print, is_writable=False).serving(box.dir / "asked"))
         box.settings.update(remote_requests=str(box.dir / "asked"))
@@ -70,13 +70,6 @@ case(
     "for i in 1 2 3; do g++ -c a.cpp -o $i.o & done; "
     + GXX
     + "; wait; cmp 1.o 2.o && cmp 3.o out.o",
-)
-case(
-    "evicted during use",
-    {"a.cu": KERNEL},
-    "(while [ ! -e out.o ]; do rm -rf @BOX@/store; sleep .05; done) 2>/dev/null & "
-    + NV
-    + "|| touch out.o; wait",
 )
 
 

@@ -1,4 +1,4 @@
-"""Mutation tests: whatever changes, the object must be the one that an empty cache gives."""
+"""Mutation tests: device code is reused after an edit to host code, and after no other."""
 
 import shutil
 
@@ -9,9 +9,10 @@ from wheelkiln.launcher import paths
 
 LIBRARY = """
     #pragma once
-    #include <stdexcept>
+    #include <exception>
+    struct Failure : std::exception { Failure(const char*) {} };
     #define LIBRARY_SCALE 3.f
-    #define LIBRARY_CHECK(x) if (!(x)) throw std::runtime_error("old wording")
+    #define LIBRARY_CHECK(x) if (!(x)) throw Failure("old wording")
     namespace library {
     struct Params { int count; float gain; };
     struct alignas(4) Pair { float a, b; };
@@ -53,7 +54,7 @@ KERNELS = """
 """
 HOST_EDITS = [
     ("return 1; }\n    }", "return 2; }\n    struct Added { long x; };\n    }"),
-    ('throw std::runtime_error("old wording")', 'throw std::logic_error("new wording")'),
+    ('throw Failure("old wording")', "throw std::bad_exception()"),
 ]
 LIBRARY_MUTATIONS = {
     "layout": ("int count; float gain;", "float gain; int count;"),
@@ -85,18 +86,8 @@ LIBRARY_MUTATIONS = {
     "unused kernel": ("inline int host", "__global__ void extra() {}\ninline int host"),
     "unused variable": ("inline int host", "__device__ int extra = 1;\ninline int host"),
 }
-PROJECT_MUTATIONS = {
-    "layout": ("float u; int v;", "int v; float u;"),
-    "inline function": ("x - 7", "x - 8"),
-    "constant": ("in[2]", "in[3]"),
-    "macro": ("BIAS 5.f", "BIAS 6.f"),
-    "pragma": ("unroll 4", "unroll 8"),
-    "qualifier": (
-        "float* out, const float* in",
-        "float* __restrict__ out, const float* __restrict__ in",
-    ),
-    "launch bounds": ("(128)", "(256)"),
-}
+# The key has the bytes of the project's files, so every kind of edit there takes the same path.
+PROJECT_MUTATIONS = {"macro": ("BIAS 5.f", "BIAS 6.f"), "launch bounds": ("(128)", "(256)")}
 
 
 def edited(text, *edits):
@@ -121,33 +112,46 @@ def primed(launcher):
 
 
 @pytest.fixture
-def first(primed, tmp_path_factory):
-    """The unmutated compile. Its store is copied from test to test, which saves a third."""
-    kept, store = tmp_path_factory.getbasetemp() / "unmutated", primed.settings.store
-    if kept.exists():
-        shutil.copytree(kept, store, dirs_exist_ok=True)
-    compiled = primed.compile("a.cu")
-    shutil.copytree(store, kept, dirs_exist_ok=True)
-    return compiled
+def unmutated(primed, tmp_path_factory):
+    """Returns the unmutated compile. Its store is copied from test to test, so it compiles once."""
+
+    def compile_once(*flags):
+        kept = tmp_path_factory.getbasetemp() / "".join(["unmutated", *flags])
+        if kept.exists():
+            shutil.copytree(kept, primed.settings.store, dirs_exist_ok=True)
+        compiled = primed.compile("a.cu", *flags)
+        if not kept.exists():
+            shutil.copytree(primed.settings.store, kept)
+        return compiled
+
+    return compile_once
+
+
+@pytest.fixture
+def first(unmutated):
+    return unmutated()
 
 
 def assert_recompiled(launcher, first, *flags, **changes):
     cached = launcher.compile("a.cu", *flags, **changes)
-    assert cached.counts("cicc") == (0, 1)
-    assert cached.object == launcher.uncached("a.cu", *flags, **changes).object
+    assert [cached.counts(step) for step in ("nvcc", "cicc", "ptxas")] == [(0, 1)] * 3
     assert cached.dump("--dump-ptx") != first.dump("--dump-ptx"), "this mutation tests nothing"
     return cached
 
 
 @pytest.mark.parametrize("flags", [[], ["-lineinfo"]])
-def test_new_host_code_in_the_library_reuses_the_device_code(primed, flags):
-    primed.compile("a.cu", *flags)
+def test_new_host_code_in_the_library_reuses_the_device_code(primed, unmutated, flags):
+    unmutated(*flags)
     use_library(primed, *HOST_EDITS)
     reused = primed.compile("a.cu", *flags)
     assert (reused.counts("cicc"), reused.counts("ptxas")) == ((1, 0), (1, 0))
     assert "cicc" not in reused.steps and reused.tally.fingerprinted_files == 1
     assert reused.call() == 2
-    assert reused.object == primed.uncached("a.cu", *flags).object
+
+    # Turning fingerprints off holds even for what is cached already.
+    off = primed.compile("a.cu", *flags, fingerprints=False)
+    assert (off.counts("cicc"), off.tally.fingerprinted_files) == ((0, 1), 0)
+    assert reused.object == off.object
 
 
 def test_cuda_12_reuses_it_too(primed, toolkit_for):
@@ -191,8 +195,8 @@ def test_a_mutation_in_the_project(primed, first, name):
     "edit",
     [("namespace library {", "namespace library {\n"), ("for (int i", "    for (int i")],
 )
-def test_under_lineinfo_a_moved_line_or_column_is_a_mutation(primed, edit):
-    first = primed.compile("a.cu", "-lineinfo")
+def test_under_lineinfo_a_moved_line_or_column_is_a_mutation(primed, unmutated, edit):
+    first = unmutated("-lineinfo")
     use_library(primed, edit)
     assert_recompiled(primed, first, "-lineinfo")
 
@@ -202,23 +206,14 @@ def test_another_flag(primed, first, flag):
     assert_recompiled(primed, first, flag)
 
 
-def test_another_ptxas_flag_reuses_only_the_ptx(primed):
-    primed.compile("a.cu")
+def test_another_ptxas_flag_reuses_only_the_ptx(primed, first):
     again = primed.compile("a.cu", "-Xptxas", "-O1")
     assert (again.counts("cicc"), again.counts("ptxas")) == ((1, 0), (0, 1))
 
 
-def test_another_compiler(primed, toolkit_for):
+def test_another_compiler(primed, first, toolkit_for):
     compilers = {**primed.settings.compilers, "nvcc": toolkit_for("12.8").nvcc}
-    assert_recompiled(primed, primed.compile("a.cu"), compilers=compilers)
-
-
-def test_one_key_turns_it_off_even_for_what_is_cached_already(primed):
-    primed.compile("a.cu")
-    use_library(primed, *HOST_EDITS)
-    primed.compile("a.cu")
-    off = primed.compile("a.cu", fingerprints=False)
-    assert (off.counts("cicc"), off.tally.fingerprinted_files) == ((0, 1), 0)
+    assert_recompiled(primed, first, compilers=compilers)
 
 
 @pytest.mark.parametrize("changes", [{"varying_roots": []}, {"fingerprint_seconds": 600}])

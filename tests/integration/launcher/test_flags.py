@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from plain_comparison import THRUST_TYPE
 
 KERNEL = "__global__ void k(int* x) { *x = 1; }"
 
@@ -9,19 +10,16 @@ def targets(compiled):
     return re.findall(r"sm_(\w+\.(?:cubin|ptx))", compiled.dump("--list-elf", "--list-ptx"))
 
 
-@pytest.mark.parametrize(
-    "own",
-    [
+def test_archs_hold_whatever_the_build_asks_for(launcher):
+    launcher.write({"a.cu": KERNEL, "options": "-arch=sm_75"})
+    for own in [
         "-gencode arch=compute_75,code=sm_75 --generate-code=arch=compute_87,code=[sm_87] -t 4",
         "-arch=native",
         "--options-file options",
         "-arch sm_75 -G",
-    ],
-)
-def test_archs_hold_whatever_the_build_asks_for(launcher, own):
-    launcher.write({"a.cu": KERNEL, "options": "-arch=sm_75"})
-    compiled = launcher.compile("a.cu", *own.split(), archs=["8.0", "9.0+PTX"])
-    assert sorted(targets(compiled)) == ["80.cubin", "90.cubin", "90.ptx"]
+    ]:
+        compiled = launcher.compile("a.cu", *own.split(), archs=["8.0", "9.0+PTX"])
+        assert sorted(targets(compiled)) == ["80.cubin", "90.cubin", "90.ptx"], own
 
 
 def test_a_file_for_a_special_architecture_keeps_it(launcher):
@@ -38,9 +36,9 @@ def test_flags_are_added_and_replaced(launcher):
     assert launcher.compile("a.cu", "-std=c++17", "--no-such-flag", **changes).call() == 3
 
 
-@pytest.mark.parametrize("header", ["cstdint", "thrust/complex.h"])
-def test_adding_an_architecture_compiles_only_that_one(launcher, header):
-    launcher.write({"a.cu": f"#include <{header}>\n{KERNEL}"})
+def test_adding_an_architecture_compiles_only_that_one(launcher):
+    # The name of Thrust's inline namespace has the architecture list.
+    launcher.write({"a.cu": THRUST_TYPE + "__global__ void k(thrust::Type) {}"})
     launcher.compile("a.cu", archs=["9.0"])
     more = launcher.compile("a.cu", archs=["8.0", "9.0"])
     assert (more.counts("cicc"), more.counts("ptxas")) == ((1, 1), (1, 1))

@@ -90,10 +90,10 @@ def test_a_wrong_token_is_reported_and_not_shown(launcher, remote, monkeypatch):
 
 def test_a_remote_that_hangs_is_asked_once(launcher, monkeypatch):
     monkeypatch.setattr(base, "REQUEST_SECONDS", 0.5)
-    launcher.write({"a.cu": "__global__ void k() {}"})
+    launcher.write({"a.cpp": "int a;"})
     with socket.create_server(("127.0.0.1", 0)) as silent:
         launcher.url = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        [warning] = on_a_new_machine(launcher, "a.cu").warnings
+        [warning] = on_a_new_machine(launcher, "a.cpp").warnings
         silent.setblocking(False)
         silent.accept()[0].close()
         with pytest.raises(BlockingIOError):
