@@ -8,7 +8,6 @@ import shlex
 from dataclasses import dataclass
 
 from . import archs
-from .hidden_flags import with_hidden_flags
 from .options import ARCH, DEPENDENCY, FORCED_INCLUDE, SEARCH_PATH, Option, parse
 from .paths import PathMap
 from .settings import Settings
@@ -19,6 +18,9 @@ _SYSTEM_CUDA = re.compile(r"/usr/local/cuda(?:-[\d.]+)?(?=/+(?:include|lib64|lib
 _PREFIX_MAP = re.compile(r"(-f(?:file|macro|debug)-prefix-map=)(/.*)(=[^=]*)")
 # The map names the folder in which Python itself was built, so it differs for every Python.
 _DEBUG_FLAG = re.compile(r"-g(?:gdb)?\d?|-fdebug-prefix-map=.*")
+_PREPENDED, _APPENDED = "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"
+_QUOTED_PATH = re.compile(r"""(?<!\S)(?:-I|-L|-isystem[= ])?"/[^"'\\]*"(?!\S)""")
+_QUOTE = re.compile(r"""["'\\]""")
 
 
 @dataclass
@@ -120,20 +122,66 @@ def read_command(tool: str, words: list[str], settings: Settings) -> Command:
     """
     has_unread_flags = False
     if tool == "nvcc":
-        words, has_unread_flags = with_hidden_flags(words)
+        words, has_unread_flags = _with_hidden_flags(words)
     else:
         words = _without_pythons_debug_flags(words, settings.python_flags)
     replaced = settings.replaced_flags
     words = [new for w in words for new in (shlex.split(replaced[w]) if w in replaced else [w])]
-    command = Command(tool, settings.compilers[tool], parse(tool, words))
-    command.has_unread_flags = has_unread_flags
-    command.options = [_in_cells_toolkit(option, settings) for option in command.options]
+    options = [_in_cells_toolkit(option, settings) for option in parse(tool, words)]
+    command = Command(tool, settings.compilers[tool], options, has_unread_flags=has_unread_flags)
     if command.compiles:
         kind = "c++" if tool == "cc" and command.inputs and command.language == "c++" else tool
         command.options += parse(tool, settings.extra_flags.get(kind, []))
     if tool == "nvcc" and command.inputs:
         _adapt_nvcc(command, settings)
     return command
+
+
+def _with_hidden_flags(words: list[str]) -> tuple[list[str], bool]:
+    """Return all of a command's words, and whether any flags were left where they are.
+
+    This moves the flags that nvcc takes from variables and options files to its command line, where
+    they enter the cache key. nvcc's rules for quotes are its own, so text that has any is left for
+    nvcc, apart from quotes around a search path. Variables that were read leave the environment.
+    """
+    words = [*_take_variable(_PREPENDED), *words, *_take_variable(_APPENDED)]
+    if os.environ.get("NVCC_CCBIN") and all(o.name != "-ccbin" for o in parse("nvcc", words)):
+        words += ["-ccbin", os.environ["NVCC_CCBIN"]]
+    words = _expand_options_files(words, ())
+    has_file = any(option.name == "-optf" for option in parse("nvcc", words))
+    return words, has_file or _PREPENDED in os.environ or _APPENDED in os.environ
+
+
+def _take_variable(variable: str) -> list[str]:
+    if _QUOTE.search(os.environ.get(variable, "")):
+        return []
+    return os.environ.pop(variable, "").split()
+
+
+def _expand_options_files(words: list[str], enclosing: tuple[str, ...]) -> list[str]:
+    """Replace each `--options-file` with the words in its files, recursively."""
+    expanded: list[str] = []
+    for option in parse("nvcc", words):
+        if option.name != "-optf":
+            expanded += option.words
+            continue
+        for path in option.value.split(","):
+            found = None if path in enclosing else _read_options_file(path)
+            if found is None:
+                expanded += ["-optf", path]
+            else:
+                expanded += _expand_options_files(found, (*enclosing, path))
+    return expanded
+
+
+def _read_options_file(path: str) -> list[str] | None:
+    """Return the words in an options file, or None if nvcc must read it."""
+    try:
+        with open(path, "rb") as file:
+            text = os.fsdecode(file.read())
+    except OSError:
+        return None
+    return None if _QUOTE.search(_QUOTED_PATH.sub("", text)) else shlex.split(text)
 
 
 def _in_cells_toolkit(option: Option, settings: Settings) -> Option:
@@ -169,10 +217,10 @@ def _adapt_nvcc(command: Command, settings: Settings) -> None:
     if settings.compress_device_code and command.compiles and not _sets_compression(command):
         added.append("--compress-mode=size")
     wanted = [archs.Arch.parse(text) for text in settings.archs]
-    chosen = archs.choose(wanted, archs.targets_in(command.values(*ARCH)))
+    targets = command.values(*ARCH)
+    chosen = archs.choose(wanted, archs.targets_in(targets))
     # -ptx and -cubin accept only one architecture, and an arch list can't express LTO targets.
     single_arch = command.values("-ptx", "-cubin", "-E", "-optix-ir", "-ltoir")
-    targets = command.values(*ARCH)
     uses_lto = command.values("-dlto", "-lto") or any("lto_" in value for value in targets)
     if chosen and not single_arch and not uses_lto:
         dropped += ARCH

@@ -9,15 +9,16 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple, Protocol
 
-from .changes import any_changed, any_folder_changed
 from .context import FINGERPRINTED, HEADERS, CompileContext
 from .depfiles import write_depfile
 from .events import emit
 from .includes import IncludeScanner, add_record, find_record, make_record, searched_folders
 from .options import FORCED_INCLUDE, SEARCH_PATH
-from .paths import CUDA, GCC, PYTHON, SITE, TOOLKIT
+from .paths import CUDA, GCC, PYTHON, SITE, TOOLKIT, PathMap
 from .preprocess import Preprocessed
 from .steps import LauncherError
 from .store import Entry, make_key
@@ -158,9 +159,9 @@ def _preprocess(context: CompileContext, unit: TranslationUnit, command_key: str
     paths, text, scanner = context.paths, unit.preprocess(), IncludeScanner(context.paths)
     key = _object_key(unit, text, scanner)
     record = make_record(scanner, text.files, text.folders, context.command.fixed_flags(paths), key)
-    if record is None or any_changed(paths, text.files, text.started_ns):
+    if record is None or _any_changed(paths, text.files, text.started_ns):
         return _Inputs(text, key)
-    if any_folder_changed(paths, searched_folders(scanner, record), text.started_ns):
+    if _any_folder_changed(paths, searched_folders(scanner, record), text.started_ns):
         # Builds write into such folders all the time. A second run shows whether it mattered.
         text = unit.preprocess()
         key = _object_key(unit, text, IncludeScanner(paths))
@@ -178,7 +179,7 @@ def _object_key(unit: TranslationUnit, text: Preprocessed, scanner: IncludeScann
 def _are_unchanged(context: CompileContext, unit: TranslationUnit, inputs: _Inputs) -> bool:
     """Return whether a compile that has just ended read the files that its key describes."""
     scanner = IncludeScanner(context.paths)
-    if any_changed(context.paths, inputs.text.files, inputs.text.started_ns):
+    if _any_changed(context.paths, inputs.text.files, inputs.text.started_ns):
         return False
     if inputs.text.record:
         return scanner.matches(inputs.text.record)
@@ -200,3 +201,32 @@ def _verify(context: CompileContext, unit: TranslationUnit, key: str, cached: En
             "gave. Its local entries are removed. Set cache.fingerprints = false, empty any "
             "remote cache, and report this as a bug in wheelkiln."
         )
+
+
+def _any_changed(paths: PathMap, files: Iterable[str], since_ns: int) -> bool:
+    """Return whether any of these files or folders, or a link to one, changed since a time."""
+    return any(_has_changed(paths.real(file), since_ns) for file in files)
+
+
+def _any_folder_changed(paths: PathMap, folders: set[str], since_ns: int) -> bool:
+    """Return whether any of these folders gained or lost an entry, or was replaced or removed."""
+    if _any_changed(paths, folders, since_ns):
+        return True
+    # Other cells write into the folders further up all the time. That matters only if a folder on
+    # the way down was replaced or removed, which changes both it and its parent.
+    seen: set[str] = set()
+    pending = set(map(paths.real, folders))
+    while pending:
+        for folder in pending:
+            is_suspect = not os.path.isdir(folder) or _has_changed(folder, since_ns)
+            if is_suspect and _has_changed(os.path.dirname(folder), since_ns):
+                return True
+        seen |= pending
+        pending = set(map(os.path.dirname, pending)) - seen
+    return False
+
+
+def _has_changed(path: str, since_ns: int) -> bool:
+    with suppress(OSError):
+        return max(os.stat(path).st_ctime_ns, os.lstat(path).st_ctime_ns) >= since_ns
+    return False

@@ -15,7 +15,6 @@ from .events import emit
 from .identity import CompilerIdentities
 from .locks import Lock
 from .paths import SOURCE, PathMap, is_below
-from .remote import Remote
 from .settings import Settings
 from .steps import StepRunner
 from .store import Entry, Store
@@ -44,8 +43,7 @@ class CompileContext:
         self.paths = PathMap(settings.roots, command.inputs[0])
         self.source = self.paths.fixed(command.inputs[0])
         self.name = self.source.replace(SOURCE + "/", "", 1)
-        remote = Remote(settings.remote_requests) if settings.remote_requests else None
-        self.store = Store(settings.store, remote)
+        self.store = Store(settings.store, settings.remote_requests)
         self.runner = StepRunner(settings, self.store, self.name)
         self.identities = CompilerIdentities(settings.machine, settings.scope)
         self.use_cache = True

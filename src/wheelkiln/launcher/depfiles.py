@@ -18,18 +18,12 @@ def read_dependencies(path: str) -> list[str]:
     return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words[1:]]
 
 
-def requested_depfile(command: Command) -> str | None:
-    """Return the path of the dependency file that the command asks for, if it asks for one."""
-    if not command.values("-MD", "-MMD"):
-        return None
-    return (command.values("-MF") or [os.path.splitext(command.output)[0] + ".d"])[-1]
-
-
 def write_depfile(command: Command, files: list[str]) -> None:
     """Write the dependency file that the command asks for, if any, listing `files`."""
-    path = requested_depfile(command)
-    if path is None:
+    if not command.values("-MD", "-MMD"):
         return
+
+    path = (command.values("-MF") or [os.path.splitext(command.output)[0] + ".d"])[-1]
     targets = command.values("-MT") + [_escape(target) for target in command.values("-MQ")]
     escaped = [_escape(file) for file in files]
     text = " ".join(targets or [_escape(command.output)]) + ": " + " \\\n ".join(escaped) + "\n"

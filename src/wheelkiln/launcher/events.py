@@ -9,12 +9,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-STEPS = ("nvcc", "cicc", "ptxas", "c++")
-
-
-def events_path(job: str) -> str:
-    """Return the path of the events file in the job folder `job`."""
-    return os.path.join(job, "events.jsonl")
+_FILE_NAME = "events.jsonl"
 
 
 def linked_folder(job: str) -> str:
@@ -24,7 +19,7 @@ def linked_folder(job: str) -> str:
 
 def emit(job: str, kind: str, **fields: object) -> None:
     """Append one event to the job's events file, ignoring I/O errors."""
-    with suppress(OSError), open(events_path(job), "ab", buffering=0) as file:
+    with suppress(OSError), open(os.path.join(job, _FILE_NAME), "ab", buffering=0) as file:
         file.write(json.dumps({"kind": kind, **fields}).encode() + b"\n")
 
 
@@ -32,11 +27,11 @@ class CompileStats:
     """Totals of the events that a job's launchers have reported, as of the last `update`."""
 
     def __init__(self, job: str) -> None:
-        self._path = events_path(job)
+        self._path = os.path.join(job, _FILE_NAME)
         self._offset = 0
         self._update_lock = threading.Lock()
         self._planned: dict[str, int] = {}
-        self.compiles = {step: {"hit": 0, "miss": 0} for step in STEPS}
+        self.compiles = {step: {"hit": 0, "miss": 0} for step in ("nvcc", "cicc", "ptxas", "c++")}
         self.fingerprinted_files = 0
         self.last_file_at = 0.0
         self.files_read: set[str] = set()

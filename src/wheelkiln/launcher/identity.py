@@ -44,15 +44,14 @@ class CompilerIdentities:
 
         Return None unless `driver` is gcc 8 or later.
         """
-        parts = [driver]
-        for name in ("cc1" if language == "c" else "cc1plus", "as"):
-            parts.append(
-                os.fsdecode(query_compiler([driver, f"-print-prog-name={name}"]).stdout.strip())
-            )
+
+        def ask(*options: str) -> str:
+            return os.fsdecode(query_compiler([driver, *options]).stdout.strip())
+
+        compiler = "cc1" if language == "c" else "cc1plus"
+        parts = [driver, ask(f"-print-prog-name={compiler}"), ask("-print-prog-name=as")]
         found = [path for path in map(shutil.which, parts) if path]
-        version = (
-            query_compiler([driver, "-dumpfullversion", "-dumpversion"]).stdout.decode().strip()
-        )
+        version = ask("-dumpfullversion", "-dumpversion")
         major = version.partition(".")[0]
         is_gcc = len(found) == 3 and "clang" not in os.path.basename(os.path.realpath(found[0]))
         if not is_gcc or not major.isdigit() or int(major) < 8:

@@ -84,12 +84,10 @@ def _run_command(context: CompileContext) -> int:
 
 
 def _check_native_code(context: CompileContext) -> None:
+    """Refuse a wheel's code that is tied to this CPU, or only warn if the project accepts that."""
     settings = context.settings
-    if (
-        settings.for_other_machines
-        and context.is_project_file
-        and context.command.is_tied_to_this_cpu
-    ):
+    is_shipped = settings.for_other_machines and context.is_project_file
+    if is_shipped and context.command.is_tied_to_this_cpu:
         message = (
             "the build compiles with -march=native or -mcpu=native, so the wheel may crash on "
             'other CPUs. Remove the flag with replace-flags = { "-march=native" = "" }, or put '

@@ -8,8 +8,7 @@ import subprocess
 import threading
 import time
 from contextlib import suppress
-from functools import partial
-from typing import Callable, NamedTuple
+from typing import NamedTuple
 
 from .events import emit
 from .leases import Claim, Lease, leases_for
@@ -82,13 +81,24 @@ class StepRunner:
         LauncherError is raised. Any other failure raises CompileFailed if `check` is true.
         With `shares_stdout`, the result's output is only the standard error.
         """
-        execute = partial(_execute, argv, cwd, env, shares_stdout)
-        finished = self._attempt(step, execute, alone=False)
+
+        def attempt(*, alone: bool) -> StepResult:
+            with self._leases.hold(lambda: Claim(self._estimate_memory(step), alone)) as lease:
+                if self._failure:
+                    # Another step of this file has failed. Don't repeat its error for every other
+                    # architecture.
+                    raise self._failure
+                done = _execute(argv, cwd, env, shares_stdout, lease)
+            span = {"started": done.started, "seconds": done.seconds, "peak": done.peak}
+            emit(self._settings.job, "span", step=step, file=self._file, **span)
+            return done
+
+        finished = attempt(alone=False)
         if _ran_out_of_memory(finished):
             message = f"{self._file}: {step} ran out of memory, and is retried alone"
             emit(self._settings.job, "warning", message=message)
             self._record_peak(step, finished.peak * 3 // 2)
-            finished = self._attempt(step, execute, alone=True)
+            finished = attempt(alone=True)
             if _ran_out_of_memory(finished):
                 self._failure = LauncherError(
                     f"out of memory: {step} was killed twice on {self._file}, the second time with "
@@ -101,27 +111,6 @@ class StepRunner:
             return finished
         self._failure = CompileFailed(finished.status, finished.output)
         raise self._failure
-
-    def _attempt(
-        self, step: str, execute: Callable[[Lease], StepResult], alone: bool
-    ) -> StepResult:
-        """Run the step once under a lease, and report its timing to the job."""
-        with self._leases.hold(lambda: Claim(self._estimate_memory(step), alone)) as lease:
-            if self._failure:
-                # Another step of this file has failed. Don't repeat its error for every other
-                # architecture.
-                raise self._failure
-            finished = execute(lease)
-        emit(
-            self._settings.job,
-            "span",
-            step=step,
-            file=self._file,
-            started=finished.started,
-            seconds=finished.seconds,
-            peak=finished.peak,
-        )
-        return finished
 
     def _peak_key(self, step: str, file: str) -> str:
         return make_key("peak", self._settings.project, step, file)

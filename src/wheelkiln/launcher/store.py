@@ -2,6 +2,10 @@
 
 Each entry is one checksummed file, `<first two characters of the key>/<key>`, that is replaced
 atomically. A file's mtime is the time of its last use; the least recently used are evicted first.
+
+Only the run's own process talks to the remote cache, so that builds need no credentials. A request
+to it is an empty file, `KEY.get` or `KEY.put`, which that process removes when it is done. The
+entry itself passes through the local store. Files reach into any container, and sockets don't.
 """
 
 from __future__ import annotations
@@ -17,15 +21,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Dict
 
-from .remote import Remote
-
 # One cached result: named byte strings, such as "object" and "output".
 Entry = Dict[str, bytes]
 
 # Increase this whenever an entry's layout, or the way that any result is made, changes.
 KEY_VERSION = "4"
 _ABANDONED_SECONDS = 3600
-_ENTRY_NAME = re.compile(r"[0-9a-f]{64}")
+_POLL_SECONDS = 0.005
+# After waiting this long for a download, the launcher compiles the file itself.
+_LONGEST_WAIT_SECONDS = 300
 _ENTRY_OR_TEMPORARY_NAME = re.compile(r"[0-9a-f]{64}(?:$|\.\w+\.tmp$)")
 
 
@@ -39,14 +43,14 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def encode(key: str, entry: Entry) -> bytes:
+def _encode(key: str, entry: Entry) -> bytes:
     """Return an entry's stored form: a checksum, then its compressed header and fields."""
     header = json.dumps({name: len(data) for name, data in entry.items()}).encode()
     body = zlib.compress(b"".join([header, b"\n", *entry.values()]), 1)
     return _checksum(key, body) + body
 
 
-def decode(key: str, blob: bytes) -> Entry | None:
+def _decode(key: str, blob: bytes) -> Entry | None:
     """Return the entry in `blob`, or None if it is damaged or was stored under another key."""
     if not _is_sound(key, blob):
         return None
@@ -70,11 +74,12 @@ class Store:
     """A folder of cache entries, optionally backed by a remote cache.
 
     `get` and `put` ignore I/O errors: a broken cache makes a build slower, but never fails it.
+    `remote_requests` is the folder for requests to the remote cache. It goes when the run ends.
     """
 
-    def __init__(self, folder: str, remote: Remote | None = None) -> None:
+    def __init__(self, folder: str, remote_requests: str = "") -> None:
         self._folder = folder
-        self._remote = remote
+        self._remote_requests = remote_requests
 
     def get(self, key: str, *, shared: bool = True) -> Entry | None:
         """Return the entry for `key` and mark it as used, or return None on a miss.
@@ -82,16 +87,26 @@ class Store:
         If `shared`, a local miss is looked up in the remote cache, and a hit there is kept locally.
         """
         entry = self._read(key)
-        if entry is None and shared and self._remote:
-            self._remote.fetch(key)
+        if entry is None and shared and self._remote_requests:
+            request = self._ask_remote(f"{key}.get")
+            deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+            while os.path.exists(request) and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
             entry = self._read(key)
         return entry
 
     def put(self, key: str, entry: Entry, *, shared: bool = True) -> None:
-        """Store an entry locally and, if `shared`, in the remote cache."""
-        self._write(key, encode(key, entry))
-        if shared and self._remote:
-            self._remote.offer(key)
+        """Store an entry locally and, if `shared`, have it uploaded without waiting for that."""
+        self._write(key, _encode(key, entry))
+        if shared and self._remote_requests:
+            self._ask_remote(f"{key}.put")
+
+    def _ask_remote(self, name: str) -> str:
+        """Create a request, and return its path."""
+        path = os.path.join(self._remote_requests, name)
+        with suppress(OSError), open(path, "a"):
+            pass
+        return path
 
     def stored_form(self, key: str) -> bytes | None:
         """Return the file of a sound entry, as the remote cache keeps it."""
@@ -108,7 +123,7 @@ class Store:
     def _read(self, key: str) -> Entry | None:
         entry = None
         with suppress(OSError), open(self._path(key), "rb") as file:
-            entry = decode(key, file.read())
+            entry = _decode(key, file.read())
             os.utime(file.fileno())
         return entry
 
@@ -122,19 +137,9 @@ class Store:
 
         Temporary files are skipped. Checksums are not verified.
         """
-        for prefix in _list_folder(self._folder):
-            if len(prefix) != 2:
-                continue
-            folder = os.path.join(self._folder, prefix)
-            for name in filter(_ENTRY_NAME.fullmatch, _list_folder(folder)):
-                path = os.path.join(folder, name)
-                try:
-                    used = os.path.getmtime(path)
-                except FileNotFoundError:
-                    # Another run has pruned the entry since the folder was listed.
-                    continue
-                if used >= used_since:
-                    yield path
+        for used, _, path in self._files():
+            if used >= used_since and not path.endswith(".tmp"):
+                yield path
 
     def copy_entries_to(self, folder: str, used_since: float = 0) -> None:
         """Copy the entries used since `used_since` that the store in `folder` lacks.
@@ -156,21 +161,25 @@ class Store:
 
         The least recently used entries go first. Temporary files over an hour old always go.
         """
-        files = []
-        for folder, _, names in os.walk(self._folder):
-            for name in filter(_ENTRY_OR_TEMPORARY_NAME.match, names):
-                with suppress(FileNotFoundError):
-                    path = os.path.join(folder, name)
-                    status = os.stat(path)
-                    files.append((status.st_mtime, status.st_size, path))
+        files = sorted(self._files())
         total = left = sum(size for _, size, _ in files)
-        for used, size, path in sorted(files):
+        for used, size, path in files:
             abandoned = path.endswith(".tmp") and time.time() - used > _ABANDONED_SECONDS
             if left > limit or abandoned:
                 with suppress(FileNotFoundError):
                     os.unlink(path)
                 left -= size
         return total - left
+
+    def _files(self) -> Iterator[tuple[float, int, str]]:
+        """Yield the time of last use, the size and the path of each entry and temporary file."""
+        for folder, _, names in os.walk(self._folder):
+            for name in filter(_ENTRY_OR_TEMPORARY_NAME.match, names):
+                path = os.path.join(folder, name)
+                # Another run may have pruned the file since the folder was listed.
+                with suppress(FileNotFoundError):
+                    status = os.stat(path)
+                    yield status.st_mtime, status.st_size, path
 
     def _write(self, key: str, blob: bytes) -> None:
         """Write an entry's file atomically, or leave the store unchanged on an I/O error."""
@@ -187,11 +196,3 @@ class Store:
 
     def _path(self, key: str) -> str:
         return os.path.join(self._folder, key[:2], key)
-
-
-def _list_folder(folder: str) -> list[str]:
-    """Return the names in `folder`, or an empty list if it can't be listed."""
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []

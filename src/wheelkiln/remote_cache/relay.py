@@ -1,4 +1,4 @@
-"""Serves the launchers' requests for the remote cache. `launcher/remote.py` describes them."""
+"""Serves the launchers' requests for the remote cache. `launcher/store.py` describes them."""
 
 import os
 import re

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from wheelkiln.launcher.probes import has_unknown_probe
+from wheelkiln.launcher.includes import has_unknown_probe
 
 WRAPPER = "#define HAS(x) __has_include(x)"
 

@@ -9,7 +9,10 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Callable
 
 from ..cached import TranslationUnit, compile_preprocessed
@@ -23,10 +26,12 @@ from .comparison import differing_symbols
 from .headers import Headers, torch_root
 from .selection import HeaderSelection
 from .stand_ins import with_stand_ins, write_stand_ins
-from .texts import split_by_file
 
 _ERROR = re.compile(rb"\berror\b.*")
 _SYMBOLS_SHOWN = 3
+# The flag 1 says that the preprocessor has just opened the file.
+_LINE_MARKER = re.compile(r'\n# \d+ "((?:[^"\\\n]|\\.)*)"( 1)?[ \d]*')
+_ESCAPE = re.compile(r"\\(.)")
 
 
 class LightUnit:
@@ -69,7 +74,7 @@ class LightUnit:
     def _compile_light(self, text: Preprocessed, root: str) -> Entry:
         context = self._context
         headers = Headers(text, context.paths, root)
-        real_texts, opened = split_by_file(context, text, headers.twins)
+        real_texts, opened = _split_by_file(context, text, headers.twins)
         selection = HeaderSelection(headers, real_texts)
         folder = os.path.join(context.scratch, "stand-ins")
         write_stand_ins(folder, headers, selection.needed, opened)
@@ -77,7 +82,7 @@ class LightUnit:
         light = context.variant(settings, with_stand_ins(context.command, folder, context.paths))
         unit = self._make_unit(light)
         light_text = unit.preprocess()
-        light_texts = split_by_file(light, light_text, headers.twins).texts
+        light_texts, _ = _split_by_file(light, light_text, headers.twins)
         for file in sorted(selection.own | selection.needed):
             before, after = real_texts.get(file, ""), light_texts.get(file, "")
             if before != after and before.split() != after.split():
@@ -104,3 +109,33 @@ class LightUnit:
                 f"code for {', '.join(symbols[:_SYMBOLS_SHOWN])}. Set light-headers = false, and "
                 "report this as a bug in wheelkiln."
             )
+
+
+def _split_by_file(
+    context: CompileContext, text: Preprocessed, twins: Mapping[str, str]
+) -> tuple[dict[str, str], dict[str, set[str]]]:
+    """Return what each file gave to the text, and which headers it opened, by fixed names.
+
+    Passes that agree count once. Including a header again usually opens nothing. A stand-in counts
+    as its header, and each of `twins` as the one that it maps to.
+    """
+
+    @lru_cache(maxsize=None)
+    def header_of(marked: str) -> str:
+        file = os.path.normpath(context.paths.fixed(_ESCAPE.sub(r"\1", marked)))
+        file = file[len(STAND_INS) :] if is_below(file, STAND_INS) else file
+        return twins.get(file, file)
+
+    versions: dict[str, dict[str, None]] = defaultdict(dict)
+    opened: dict[str, set[str]] = defaultdict(set)
+    for name in text.digests:
+        _, *parts = _LINE_MARKER.split("\n" + os.fsdecode(context.read_scratch(name)))
+        pieces, previous = defaultdict(list), ""
+        for file, is_opened, piece in zip(parts[::3], parts[1::3], parts[2::3]):
+            pieces[file].append(piece)
+            if is_opened:
+                opened[header_of(previous)].add(header_of(file))
+            previous = file
+        for file, some in pieces.items():
+            versions[header_of(file)]["".join(some)] = None
+    return {file: "\n".join(found) for file, found in versions.items()}, dict(opened)

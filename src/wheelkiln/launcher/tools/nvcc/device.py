@@ -10,6 +10,7 @@ import os
 import sys
 from contextlib import suppress
 from functools import partial
+from typing import Callable
 
 from ...context import FINGERPRINTED, CompileContext, Uncacheable, in_parallel
 from ...identity import file_digest
@@ -58,14 +59,7 @@ class DeviceCompiler:
         context = self._context
         ptx = option_value(cicc, "-o")
         key = make_key("cicc", self._describe(cicc), self._text.digests[self._input_file(cicc)])
-        with context.lock(key):
-            entry = context.lookup(key)
-            hit = entry is not None
-            if entry is None:
-                entry = self._make_ptx(cicc)
-                hit = FINGERPRINTED in entry
-                context.save(key, entry)
-        context.report_result("cicc", hit=hit)
+        entry = self._cached("cicc", key, lambda: self._make_ptx(cicc))
         context.write_scratch(ptx, entry["ptx"])
         context.write_scratch(option_value(cicc, "--stub_file_name"), entry["stub"])
         assemblers = [argv for argv in self._steps.ptxas if ptx in argv]
@@ -79,16 +73,27 @@ class DeviceCompiler:
         flags = [word for word in ptxas[1:] if word not in (ptx, cubin)]
         program = context.identities.program(ptxas[0])
         key = make_key("ptxas", program, flags, digest(context.read_scratch(ptx)))
+
+        def run_ptxas() -> Entry:
+            output = self._run("ptxas", ptxas).output
+            return {"cubin": context.read_scratch(cubin), "output": output}
+
+        entry = self._cached("ptxas", key, run_ptxas)
+        context.write_scratch(cubin, entry["cubin"])
+        return entry["output"]
+
+    def _cached(self, step: str, key: str, make: Callable[[], Entry]) -> Entry:
+        """Return a step's entry, making and storing it on a miss. A fingerprint counts as a hit."""
+        context = self._context
         with context.lock(key):
             entry = context.lookup(key)
             hit = entry is not None
             if entry is None:
-                output = self._run("ptxas", ptxas).output
-                entry = {"cubin": context.read_scratch(cubin), "output": output}
+                entry = make()
+                hit = FINGERPRINTED in entry
                 context.save(key, entry)
-        context.report_result("ptxas", hit=hit)
-        context.write_scratch(cubin, entry["cubin"])
-        return entry["output"]
+        context.report_result(step, hit=hit)
+        return entry
 
     def _make_ptx(self, cicc: list[str]) -> Entry:
         """Run cicc, or reuse the PTX of another version of this file with the same fingerprint.
@@ -112,7 +117,9 @@ class DeviceCompiler:
         with context.lock(key):
             match = context.lookup(key)
             if match is None:
-                return self._compile_and_save(cicc, key)
+                entry = self._make_entry(cicc, self._run("cicc", cicc))
+                context.save(key, {"ptx": entry["ptx"], FINGERPRINTED: b""})
+                return entry
         # The stub is host code, which the fingerprint doesn't cover, so it comes from this
         # compile's own front end.
         stub = context.read_scratch(option_value(cicc, "--stub_file_name"))
@@ -130,17 +137,9 @@ class DeviceCompiler:
             is_worthwhile = optimiser_seconds >= context.settings.fingerprint_seconds
             key = self._fingerprint_key(cicc, family) if is_worthwhile else None
             if key:
-                self._save_ptx(key, entry)
+                context.save(key, {"ptx": entry["ptx"], FINGERPRINTED: b""})
             context.save(family, {"worthwhile": b"yes" if key else b""})
         return entry
-
-    def _compile_and_save(self, cicc: list[str], key: str) -> Entry:
-        entry = self._make_entry(cicc, self._run("cicc", cicc))
-        self._save_ptx(key, entry)
-        return entry
-
-    def _save_ptx(self, key: str, entry: Entry) -> None:
-        self._context.save(key, {"ptx": entry["ptx"], FINGERPRINTED: b""})
 
     def _run_front_end(self, cicc: list[str]) -> bytes | None:
         """Run only cicc's front end, and return its warnings.

@@ -84,7 +84,7 @@ def _parse_step(line: str, env: dict[str, str]) -> list[str]:
     program = shutil.which(name, path=env.get("PATH"))
     if not program:
         raise Uncacheable(UNUSUAL_STEPS)
-    return [os.path.abspath(program) if not os.path.isabs(program) else program, *argv[1:]]
+    return [program if os.path.isabs(program) else os.path.abspath(program), *argv[1:]]
 
 
 def _add_step(steps: NvccSteps, argv: list[str], context: CompileContext) -> None:
