@@ -9,10 +9,10 @@ from wheelkiln.launcher import paths
 
 LIBRARY = """
     #pragma once
-    #include <exception>
-    struct Failure : std::exception { Failure(const char*) {} };
+    struct OldError { OldError(const char*) {} };
+    struct NewError { NewError(const char*) {} };
     #define LIBRARY_SCALE 3.f
-    #define LIBRARY_CHECK(x) if (!(x)) throw Failure("old wording")
+    #define LIBRARY_CHECK(x) if (!(x)) throw OldError("old wording")
     namespace library {
     struct Params { int count; float gain; };
     struct alignas(4) Pair { float a, b; };
@@ -54,7 +54,7 @@ KERNELS = """
 """
 HOST_EDITS = [
     ("return 1; }\n    }", "return 2; }\n    struct Added { long x; };\n    }"),
-    ('throw Failure("old wording")', "throw std::bad_exception()"),
+    ('throw OldError("old wording")', 'throw NewError("new wording")'),
 ]
 LIBRARY_MUTATIONS = {
     "layout": ("int count; float gain;", "float gain; int count;"),
