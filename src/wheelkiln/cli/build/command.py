@@ -1,6 +1,7 @@
 """The `build` command."""
 
 import os
+import re
 import shlex
 import signal
 import sys
@@ -14,14 +15,21 @@ from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.devices import capabilities, find_gpus
 from wheelkiln.accelerators.cuda.scripts.driver import driver_cuda
 from wheelkiln.cli.options import parse_cores
-from wheelkiln.config.project import Project, project_of_one_wheel
+from wheelkiln.config.project import (
+    PACKAGE_NAME,
+    Project,
+    corpus_table,
+    normalise,
+    project_of_one_wheel,
+    recipes,
+)
 from wheelkiln.config.request import ActiveEnvironment, Request, RunOptions
-from wheelkiln.config.sources import parse_source
+from wheelkiln.config.sources import Release, guess_name, parse_source
 from wheelkiln.environments.cell import can_be_copied
 from wheelkiln.errors import ConfigError
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.frameworks.base import InstalledFramework
-from wheelkiln.indexes.settings import read_indexes
+from wheelkiln.indexes.settings import Indexes, read_indexes
 from wheelkiln.launcher.api import Arch
 from wheelkiln.matrix.cells import read_matrix
 from wheelkiln.model.cell import CPU, this_platform
@@ -29,13 +37,14 @@ from wheelkiln.report.terminal import Terminal
 from wheelkiln.run import pipeline
 from wheelkiln.runtime.host import Host
 from wheelkiln.sources.resolve import Source, Sources
+from wheelkiln.sources.sdist_download import newest_sdist
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import Log
 
 from .environment import UserEnvironment
-from .package import imports_when_built, named_frameworks, read_spec
 
+_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "CMakeLists.txt", "meson.build")
 # For a package with no framework: the CUDA to use under each major version that a driver allows.
 _CUDA_FOR_DRIVER = {11: "11.8", 12: "12.8", 13: "13.0"}
 
@@ -107,7 +116,7 @@ class _Build:
         options, host, say = self._options, self._host, self._terminal.say
         installation = self._environment.installation
         request = Request(run=RunOptions(jobs=parse_cores(options.jobs) if options.jobs else None))
-        name, table = read_spec(options.spec, self._root, host.indexes)
+        name, table = _read_spec(options.spec, self._root, host.indexes)
         sources = Sources(host.cache, host.indexes, self._root)
         source = sources.get(parse_source(table["source"], self._root, "SPEC"), host.log)
         framework = self._choose_framework(name, source)
@@ -143,10 +152,10 @@ class _Build:
     def _choose_framework(self, name: str, source: Source) -> InstalledFramework | None:
         """Return the installed framework that the package is for, if it is for one."""
         installed = {found.name: found for found in self._environment.frameworks()}
-        named = named_frameworks(source)
+        named = _named_frameworks(source)
         if found := next((installed[other] for other in named if other in installed), None):
             return found
-        if needed := next((other for other in named if imports_when_built(source, other)), None):
+        if needed := next((other for other in named if _imports_when_built(source, other)), None):
             raise ConfigError(
                 f"{name} is built against {needed}, which {self._environment.installation.prefix} "
                 f"doesn't have. Install the {needed} that you want first, activate the "
@@ -183,3 +192,39 @@ class _Build:
                 cuda.check_archs(archs, version, project.config, where)
                 return archs, f"from {where}"
         return cuda.default_archs(version), "no GPU was found; --archs names fewer"
+
+
+def _read_spec(spec: str, root: Path, indexes: Indexes) -> tuple[str, dict[str, Any]]:
+    """Return the name of the wheel, and its table without a matrix.
+
+    As under pip, a bare name is that of a package on the index, even if a folder has it too.
+    """
+    spec = spec.strip()
+    if PACKAGE_NAME.fullmatch(spec) and not (root / spec).is_file():
+        name = normalise(spec)
+        known = recipes().get(name, {})
+        spec = known.get("source") or f"{name}=={newest_sdist(name, indexes)}"
+    else:
+        name = guess_name(parse_source(spec, root, "SPEC"))
+    is_release = isinstance(parse_source(spec, root, "SPEC"), Release)
+    table = corpus_table(name) if is_release else {}
+    return name, table | {"source": spec}
+
+
+def _named_frameworks(source: Source) -> list[str]:
+    """Return the frameworks that a package's build files name, the most often named first."""
+    folder = source.root / source.subdirectory
+    files = filter(Path.is_file, (folder / name for name in _BUILD_FILES))
+    text = b"\n".join(file.read_bytes() for file in files).lower()
+    counts = {
+        name: len(re.findall(rb"(?<![a-z])%b(?![a-z])" % name.encode(), text))
+        for name in FRAMEWORKS
+    }
+    return sorted(filter(counts.__getitem__, counts), key=counts.__getitem__, reverse=True)
+
+
+def _imports_when_built(source: Source, framework: str) -> bool:
+    """Return whether a package's `setup.py` imports a framework."""
+    setup = source.root / source.subdirectory / "setup.py"
+    statement = rb"(?m)^\s*(?:from|import(?: [\w. ]+,)*) +%b\b" % framework.encode()
+    return setup.is_file() and re.search(statement, setup.read_bytes()) is not None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,7 +28,8 @@ Needs = dict[str, list[Need]]
 
 def read_needs(project: Project, wheels: Mapping[str, Wheel]) -> Needs:
     """Return what each wheel needs. An inferred need that would form a cycle is left out."""
-    needs = {name: _listed(project, name, wheel) for name, wheel in wheels.items()}
+    spelling = {normalise(name): name for name in project.config.wheels}
+    needs = {name: _listed(name, wheel, spelling) for name, wheel in wheels.items()}
     for name, listed in needs.items():
         if other := next((n.name for n in listed if _leads_to(needs, n.name, name)), None):
             raise ConfigError(
@@ -37,7 +39,9 @@ def read_needs(project: Project, wheels: Mapping[str, Wheel]) -> Needs:
     if len(wheels) < 2:
         return needs
 
-    documents = {name: _pyproject(project.root / wheel.source) for name, wheel in wheels.items()}
+    # Many wheels may share one source, whose file is then parsed once.
+    read = cache(_pyproject)
+    documents = {name: read(project.root / wheel.source) for name, wheel in wheels.items()}
     # A wheel that is built only when named may take hours, so only `needs` brings it in.
     by_package = {
         normalise(str(value_at(documents[name], "project.name") or name)): name
@@ -57,13 +61,13 @@ def read_needs(project: Project, wheels: Mapping[str, Wheel]) -> Needs:
     return needs
 
 
-def _listed(project: Project, name: str, wheel: Wheel) -> list[Need]:
-    spelling = {normalise(other): other for other in project.config.wheels}
+def _listed(name: str, wheel: Wheel, spelling: Mapping[str, str]) -> list[Need]:
+    """Return a wheel's `needs`. `spelling` has each wheel of the table by its normalised name."""
     for other in wheel.needs:
         if normalise(other) not in spelling:
             raise ConfigError(
                 f"{wheel_key(name)}.needs: no wheel of the table is named {other!r}. "
-                f"{suggest(other, project.config.wheels)} A package from an index goes in requires."
+                f"{suggest(other, spelling.values())} A package from an index goes in requires."
             )
     return [Need(spelling[other], None) for other in dict.fromkeys(map(normalise, wheel.needs))]
 
