@@ -41,10 +41,16 @@ def index_files(folder):
     files = {str(p.relative_to(folder)): p for p in folder.rglob("*") if p.is_file()}
     assert files.pop("index.html")
     files.pop(".lock", None)
-    return {
+    contents = {
         name: read_json(path) if path.suffix == ".json" else path.read_bytes()
         for name, path in files.items()
     }
+    # The first release wrote a null for each axis that a wheel lacks.
+    contents["wheels.json"]["wheels"] = [
+        {key: value for key, value in wheel.items() if value is not None}
+        for wheel in contents["wheels.json"]["wheels"]
+    ]
+    return contents
 
 
 def test_the_old_manifest_gives_the_old_static_index(tmp_path):
@@ -79,7 +85,7 @@ def test_the_old_static_index_grows_and_keeps_what_it_lists(tmp_path):
 def test_the_old_bundle_gives_a_static_index(tmp_path):
     project = new_project(tmp_path, {"pyproject.toml": ""})
     invoke(project, "index", "--output", tmp_path / "site", "--bundle", DATA / "bundle")
-    assert read_json(tmp_path / "site/wheels.json") == read_json(DATA / "site/wheels.json")
+    assert index_files(tmp_path / "site") == index_files(DATA / "site")
 
 
 def test_the_old_bundle_is_resumed_with_the_same_bytes(tmp_path, monkeypatch):
