@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from wheelkiln.accelerators.cuda import spec as cuda
+from wheelkiln.accelerators.cuda.libraries import check_library_names
 from wheelkiln.config.accept import if_accepted
 from wheelkiln.config.project import TABLE, Project
 from wheelkiln.config.request import Request
@@ -20,7 +21,6 @@ from wheelkiln.model.nightly import Nightly
 
 from .cells import cell_title, make_cell, read_matrix, version_axes
 from .compatibility import unknown_version_warnings, why_impossible
-from .wheel_keys import check_wheel_keys
 
 
 class WheelTarget(NamedTuple):
@@ -92,7 +92,7 @@ def read_wheel_matrix(
     """Expand one wheel's matrix, with the command line's flags applied."""
     config, wheel = project.config, find_wheel(project, name, request.source)
     source = read_wheel_source(project, name, request.source, Scope(fields))
-    check_wheel_keys(wheel, wheel_key(name))
+    _check_keys(wheel, wheel_key(name))
     where = f"{TABLE}.matrix" if wheel.matrix is None else f"{wheel_key(name)}.matrix"
     matrix = matrix_of(config, wheel)
     archs_key = "--archs" if request.archs else f"{wheel_key(name)}.archs"
@@ -194,3 +194,32 @@ def _build_args(target: WheelTarget, fields: TemplateFields) -> dict[str, str]:
     scope = Scope(fields, {**target.cell.to_json(), "archs": " ".join(map(str, target.archs))})
     where = f"{wheel_key(target.name)}.build-args"
     return {key: scope.render(text, where) for key, text in target.wheel.build_args.items()}
+
+
+def _check_keys(wheel: Wheel, where: str) -> None:
+    """Refuse what would otherwise fail, or be ignored, after the build."""
+    check_library_names(wheel.cuda_libraries, f"{where}.cuda-libraries")
+    for name, text in wheel.replace_dependencies.items():
+        if text and not _is_requirement(text):
+            raise ConfigError(
+                f"{where}.replace-dependencies: {text!r} is not a requirement. Write it with the "
+                f'package\'s name, as in {name} = "{name}>=1.0", or write "" to remove it.'
+            )
+    if wheel.share_device_code and not wheel.merge:
+        raise ConfigError(f"{where}.share-device-code is for a merged wheel. Add merge = true.")
+    if wheel.config_settings and (wheel.build_command or wheel.dockerfile):
+        raise ConfigError(
+            f"{where}.config-settings are for the package's backend, which build-command and "
+            "dockerfile replace. Remove one of the keys."
+        )
+
+
+def _is_requirement(text: str) -> bool:
+    # Imported late: few tables have the key, and planning should not pay for the parser.
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    try:
+        Requirement(text)
+    except InvalidRequirement:
+        return False
+    return True

@@ -11,8 +11,7 @@ from wheelkiln.config.patches import Patch
 from wheelkiln.config.sources import Folder, GitRef, Release, Sdist, SourceSpec
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.indexes.settings import Indexes
-from wheelkiln.repo.git import commit_of
-from wheelkiln.repo.refs import resolve_ref, without_prompts
+from wheelkiln.repo.git import commit_of, resolve_ref, without_prompts
 from wheelkiln.system import process
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.hashing import file_digest, make_key

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from wheelkiln.environments.cell import environment_step
-from wheelkiln.errors import DiskFull, WheelkilnError
+from wheelkiln.errors import ConfigError, DiskFull, WheelkilnError, suggest
 from wheelkiln.sources.build_system import package_of
 from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.toolchain.venv import Environment
@@ -91,6 +91,13 @@ def check(
         progress.warn(f"skip-checks leaves out: {', '.join(skipped)}")
     framework = subject.framework
     return CheckedWheel(findings, environment.version_of(framework.name) if framework else None)
+
+
+def require_known_checks(names: Iterable[str], where: str) -> None:
+    """Refuse a name that is no check's."""
+    for name in names:
+        if name not in CHECKS:
+            raise ConfigError(f"{where}: no check is named {name!r}. {suggest(name, CHECKS)}")
 
 
 def _catching(function: Callable[[], Finding]) -> Finding:

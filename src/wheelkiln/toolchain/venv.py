@@ -4,6 +4,7 @@ Small files are private copies, so a build may edit them. Large libraries, which
 torch's 5 GB, are read-only hard links to the package cache, and are watched for changes.
 """
 
+import hashlib
 import json
 import os
 import re
@@ -24,7 +25,6 @@ from wheelkiln.system import process
 from wheelkiln.system.cache_dir import remove_tree
 
 from . import hard_links
-from .bytecode import bytecode_prefix, keep_bytecode
 from .hard_links import Stamp, stamp
 from .python import Python
 
@@ -180,3 +180,24 @@ class Environment:
 def _distribution(wheel: Path) -> Distribution:
     """Return a wheel's metadata. The wheel may ship an `.egg-info` folder too."""
     return next(found for found in distributions(path=[str(wheel)]) if found.read_text("WHEEL"))
+
+
+def bytecode_prefix(runtime: Runtime) -> Path:
+    """Return the folder for PYTHONPYCACHEPREFIX. It lasts as long as the work folder."""
+    return runtime.work / "bytecode"
+
+
+def keep_bytecode(runtime: Runtime, source_folder: Path, identity: str) -> None:
+    """Share a folder's bytecode with every build whose folder has this `identity`.
+
+    Compiling torch's modules takes longer than importing them. Python writes bytecode below
+    PYTHONPYCACHEPREFIX, at the source's own path, so a link there leads it to the cache. It
+    compiles a module again if its size or time has changed.
+    """
+    kept = runtime.cache.bytecode / hashlib.sha256(identity.encode()).hexdigest()[:16]
+    runtime.cache.used(kept)
+    link = bytecode_prefix(runtime) / source_folder.relative_to("/")
+    link.parent.mkdir(parents=True, exist_ok=True)
+    # If Python has written there already, this build keeps its own.
+    with suppress(FileExistsError):
+        link.symlink_to(kept)

@@ -140,3 +140,9 @@ def test_the_wheelhouse_is_not_taken_for_a_package_of_a_flat_layout(project, ans
         file.write('[project]\nname = "tiny"\nversion = "1"\n')
     project.write({"wheelhouse/index/index.html": ""}).nox("ext")
     assert answer() == "42"
+
+
+def test_compiling_nothing_fails_only_if_there_is_something_to_compile(project, answer):
+    project.configure('[tool.wheelkiln.ext]\ncommand = "true"').nox("ext")
+    assert project.jobs[0]["detail"].endswith("with no source to compile")
+    assert "compiled nothing" in project.write({"csrc/a.cu": ""}).nox("ext", succeeds=False)

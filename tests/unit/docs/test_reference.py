@@ -97,11 +97,11 @@ def test_the_shell_has_a_flag_for_every_axis():
     assert set(version_axes()) <= inspect.signature(tasks.shell.body).parameters.keys()
 
 
-@pytest.mark.parametrize("command", ["init", "build"])
+@pytest.mark.parametrize("command", ["init", "build", "check"])
 def test_every_option_of_the_wheelkiln_command_has_its_own_row(command):
     argv = [sys.executable, "-m", "wheelkiln", command, "--help"]
     options = options_in(subprocess.check_output(argv, text=True))
-    assert set(rows(f"Option of `wheelkiln {command}`")) - {"SPEC"} == options
+    assert set(rows(f"Option of `wheelkiln {command}`")) - {"SPEC", "WHEEL…"} == options
 
 
 def test_every_variable_has_its_own_row():

@@ -17,7 +17,7 @@ from wheelkiln.config.request import Request
 from wheelkiln.config.schema import Wheel
 from wheelkiln.config.sources import Folder
 from wheelkiln.environments.cell import can_be_copied
-from wheelkiln.errors import ConfigError, DiskFull, WheelkilnError, suggest
+from wheelkiln.errors import ConfigError, DiskFull, WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.jobs.job_context import JobContext
 from wheelkiln.jobs.run_context import RunContext, open_run_context
@@ -30,7 +30,7 @@ from wheelkiln.report.terminal import Terminal
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.runtime.host import Host
 from wheelkiln.sources.file_copies import is_package
-from wheelkiln.steps.check import CHECKS, LEFT_OUT, check
+from wheelkiln.steps.check import CHECKS, LEFT_OUT, check, require_known_checks
 from wheelkiln.steps.checks.base import Subject
 from wheelkiln.steps.checks.installed import needs_driver
 from wheelkiln.steps.checks.packages import packages_to_import
@@ -57,9 +57,7 @@ def check_wheels(arguments: Namespace) -> int:
     if len(flags.keys() & FRAMEWORKS) > 1:
         raise ConfigError("a wheel is checked beside one framework. Name only one.")
     archs = cuda.read_archs(arguments.archs, "--archs") if arguments.archs else []
-    for name in arguments.skip:
-        if name not in CHECKS:
-            raise ConfigError(f"--skip: no check is named {name!r}. {suggest(name, CHECKS)}")
+    require_known_checks(arguments.skip, "--skip")
     table = Wheel(test_command=arguments.test_command, test_requires=arguments.test_requires)
     names = [name for name in CHECKS if name not in arguments.skip]
 

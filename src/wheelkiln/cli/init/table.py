@@ -11,8 +11,8 @@ from packaging.version import Version
 from wheelkiln.config.project import TABLE, load_project, normalise, project_name
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.matrix.compatibility import why_impossible
+from wheelkiln.repo.backends import declared_name
 from wheelkiln.repo.backends.base import PackageFolder
-from wheelkiln.repo.backends.name import declared_name
 from wheelkiln.repo.git import current_branch, git_line
 from wheelkiln.repo.snapshot import Snapshot
 from wheelkiln.sources.listing import list_files

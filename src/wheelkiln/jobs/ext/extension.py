@@ -22,7 +22,7 @@ WHERE = f"{TABLE}.ext"
 _BUILD_FILES = ("setup.py", "setup.cfg", "pyproject.toml", "**/CMakeLists.txt", "**/meson.build")
 
 
-_NATIVE_SUFFIXES = (
+NATIVE_SUFFIXES = (
     *(".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl"),
     *(".pyx", ".pxd", ".cmake", *cuda.KERNEL_SUFFIXES, *cuda.HEADER_SUFFIXES),
 )
@@ -41,7 +41,7 @@ class Extension(NamedTuple):
 def default_paths(config: Config) -> list[str]:
     """Return patterns for the source's build files and native code, without the examples."""
     source = folder_in_project((config.ext or Ext()).source, f"{WHERE}.source")
-    names = [*_BUILD_FILES, *(f"**/*{suffix}" for suffix in _NATIVE_SUFFIXES)]
+    names = [*_BUILD_FILES, *(f"**/*{suffix}" for suffix in NATIVE_SUFFIXES)]
     examples = examples_root(config)
     below_source = examples != source and examples.startswith(source)
     paths = [escape(source) + name for name in names]

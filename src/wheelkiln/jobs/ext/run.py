@@ -30,7 +30,7 @@ from wheelkiln.system.files import OUTPUT_FOLDER
 from wheelkiln.system.hashing import file_digest, make_key
 from wheelkiln.system.process import CommandFailed
 
-from .extension import WHERE, Extension, default_paths
+from .extension import NATIVE_SUFFIXES, WHERE, Extension, default_paths
 from .stamp import InstallStamp
 from .toolchain import ExtToolchain, declared_requirements, find_framework, fitting_toolchain
 
@@ -110,12 +110,21 @@ class _Install:
         files_read = self._files_read()
         wrote_library = any(".so" in Path(name).suffixes for name in self._stamp.written)
         compile_stats = self._job_context.compile_stats
-        if not (wrote_library or (compile_stats and compile_stats.files_done)):
+        has_compiled = wrote_library or (compile_stats and compile_stats.files_done)
+        if not has_compiled and not self._may_have_native_code():
+            where += ", with no source to compile"
+        elif not has_compiled:
             variable = self._extension.table.variable
             problem = f"the install compiled nothing. Does the build read {variable}?"
             self._run_context.accept("nothing-compiled", problem, self._job_context)
         self._stamp.passed(f"{inputs} {self._environment_key(toolchain)}", files_read)
         return Outcome("passed", f"installed in {where}")
+
+    def _may_have_native_code(self) -> bool:
+        """Return whether the repository has native code, or a submodule that may hold some."""
+        top = outermost_folder(self._source, self._root)
+        files = list_files(top, self._run_context.cache.root)
+        return any(name.endswith((*NATIVE_SUFFIXES, ".rs", ".gitmodules")) for name in files)
 
     def _is_current(self, inputs: str) -> bool:
         recorded_inputs, _, environment_key = self._stamp.key.partition(" ")

@@ -15,8 +15,8 @@ from wheelkiln.errors import WheelkilnError, describe_error
 from wheelkiln.jobs.job_context import JobContext
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.cell import Cell
+from wheelkiln.repo.backends import declared_name
 from wheelkiln.repo.backends.base import PackageFolder
-from wheelkiln.repo.backends.name import declared_name
 from wheelkiln.repo.snapshot import Snapshot
 from wheelkiln.repo.version_file import tagged_versions
 from wheelkiln.wheels.filenames import FileIdentity, identify_own

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.metadata import parse_email
 
 from wheelkiln.commands.variables import own_variables
-from wheelkiln.errors import WheelkilnError
+from wheelkiln.errors import DiskFull, WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.jobs.job_context import JobContext
 from wheelkiln.jobs.run_context import RunContext
@@ -22,7 +22,6 @@ from wheelkiln.sources.sdist_download import unpack_sdist
 from wheelkiln.steps.backend import BuildBackend
 from wheelkiln.steps.base import source_date_epoch
 from wheelkiln.steps.build import install_build_requirements
-from wheelkiln.system.process import CommandFailed
 from wheelkiln.toolchain.python import Python
 from wheelkiln.toolchain.venv import Environment
 from wheelkiln.wheels.filenames import identify_own, read_metadata, sdist_stem
@@ -51,8 +50,10 @@ def build_sdist(
             _install(environment, [*build_requirements(copy), *target.wheel.requires], copy)
             env = own_variables(target.wheel) | environment.activation()
             return _repack(_call_backend(runtime, environment, env, copy), folder)
-    except CommandFailed:
-        if not (target.cell.framework or target.cell.cuda or target.image):
+    except WheelkilnError as error:
+        if isinstance(error, DiskFull) or not (
+            target.cell.framework or target.cell.cuda or target.image
+        ):
             raise
 
     job_context.note(f"the sdist of {target.name} doesn't build without its cell: setting that up")

@@ -181,6 +181,11 @@ class WheelKind(JobKind):
         project, request = self.context.project, self._request_for(name)
         wheel = self._table(name)
         read_patches(project, name, wheel)
+        if wheel.skip_checks:
+            # Imported late: few tables have the key, and planning should not pay for the checks.
+            from wheelkiln.steps.check import require_known_checks
+
+            require_known_checks(wheel.skip_checks, f"{wheel_key(name)}.skip-checks")
         if not is_only_needed:
             return read_wheel_matrix(project, request, self.context.fields, name)
 

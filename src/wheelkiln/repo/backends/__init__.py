@@ -1,6 +1,7 @@
 """Reads a package's version as its build backend does, without running any of its code."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from wheelkiln.config.decode import value_at
@@ -9,7 +10,8 @@ from wheelkiln.errors import ConfigError
 from ..git import checkout_root
 from ..snapshot import Snapshot
 from . import native, pure_python, setuptools
-from .base import PackageFolder, StatedVersion
+from .base import PackageFolder, StatedVersion, UnreadableVersion
+from .setuptools import SetuptoolsProject
 
 Reader = Callable[[PackageFolder], StatedVersion | None]
 
@@ -68,3 +70,15 @@ def may_take_version_from_git(folder: Path) -> bool:
         return backend_version(package) is None or package.requires_git_plugin()
     except ConfigError:
         return True
+
+
+def declared_name(package: PackageFolder) -> str | None:
+    """Return the name in pyproject.toml, setup.py or setup.cfg, or None if reading can't tell."""
+    names = [value_at(package.document, key) for key in ("project.name", "tool.poetry.name")]
+    if not any(names):
+        project = SetuptoolsProject(package)
+        with suppress(UnreadableVersion):
+            names.append(project.script.keyword("name"))
+        with suppress(UnreadableVersion):
+            names.append(project.cfg.get("metadata", "name", fallback=None))
+    return next((name for name in names if name and isinstance(name, str)), None)

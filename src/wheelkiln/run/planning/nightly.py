@@ -11,8 +11,7 @@ from wheelkiln.config.ticket import Ticket
 from wheelkiln.errors import ConfigError, WheelkilnError
 from wheelkiln.model.formats import Document
 from wheelkiln.model.results import JobResult
-from wheelkiln.repo.git import commit_of
-from wheelkiln.repo.refs import resolve_ref
+from wheelkiln.repo.git import commit_of, resolve_ref
 from wheelkiln.repo.template_fields import read_template_fields
 from wheelkiln.report.badges import write_badges
 from wheelkiln.system import process
