@@ -2,13 +2,13 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from wheelkiln.config.decode import parse_toml, value_at
+from wheelkiln.config.decode import read_pyproject, value_at
 
+_PYPROJECT = "the source's pyproject.toml"
 _DEFAULT_REQUIRES = ["setuptools>=40.8.0", "wheel"]
 _SETUPTOOLS = (None, "setuptools.build_meta", "setuptools.build_meta:__legacy__")
 _SETUP_REQUIRES = re.compile(rb"setup[-_]requires|fetch_build_eggs", re.IGNORECASE)
@@ -17,7 +17,7 @@ _BUILD_FOLDER = ".wheelkiln-build"
 
 def build_requirements(folder: Path) -> list[str]:
     """Return `build-system.requires`, or what pip assumes for a package that states none."""
-    requires = value_at(_read_pyproject(folder), "build-system.requires")
+    requires = value_at(read_pyproject(folder, _PYPROJECT), "build-system.requires")
     return list(_DEFAULT_REQUIRES if requires is None else requires)
 
 
@@ -26,7 +26,7 @@ def may_require_more(folder: Path, site: Path) -> bool:
 
     To ask setuptools is to run setup.py, which takes seconds if that imports a framework.
     """
-    backend = value_at(_read_pyproject(folder), "build-system.build-backend")
+    backend = value_at(read_pyproject(folder, _PYPROJECT), "build-system.build-backend")
     # An old setuptools asks for the wheel package.
     if backend not in _SETUPTOOLS or not (site / "setuptools/command/bdist_wheel.py").exists():
         return True
@@ -40,7 +40,7 @@ def default_config_settings(folder: Path) -> dict[str, str]:
     These backends otherwise take a random one, which would enter cache keys and binaries, and
     delete it with their logs when the build fails.
     """
-    document = _read_pyproject(folder)
+    document = read_pyproject(folder, _PYPROJECT)
     backend = value_at(document, "build-system.build-backend")
     has_own = value_at(document, "tool.scikit-build.build-dir")
     if backend in ("scikit_build_core.build", "mesonpy") and not has_own:
@@ -53,11 +53,6 @@ def uses_cmake(folder: Path, commands: str) -> bool:
     files = [folder / "setup.py", folder / "pyproject.toml"]
     texts = [commands.encode(), *(file.read_bytes() for file in files if file.is_file())]
     return (folder / "CMakeLists.txt").exists() or any(b"cmake" in text.lower() for text in texts)
-
-
-def _read_pyproject(folder: Path) -> dict[str, Any]:
-    file = folder / "pyproject.toml"
-    return parse_toml(file.read_bytes(), "the source's pyproject.toml") if file.is_file() else {}
 
 
 def package_of(requirement: str) -> str | None:
