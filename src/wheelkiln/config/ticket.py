@@ -29,9 +29,9 @@ class Ticket(msgspec.Struct):
     nightly: bool = False
     publish: bool = False
     require_gpus: bool | None = None
-    trial: Trial | msgspec.UnsetType = msgspec.UNSET
-    released: bool | msgspec.UnsetType = msgspec.UNSET
-    """Set if the publish targets have the current version."""
+    trial: Trial | None = None
+    released: bool = False
+    """Whether the publish targets have the current version."""
 
 
 def read_ticket() -> Ticket | None:

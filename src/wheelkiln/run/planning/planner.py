@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-import msgspec
-
 from wheelkiln.config.ticket import Ticket, Trial
 from wheelkiln.errors import ConfigError
 from wheelkiln.jobs import KINDS
@@ -23,7 +21,7 @@ class PlannedRun(NamedTuple):
     owners: dict[str, JobKind]
     """The kind that runs each job, by job id. An image's test belongs to the image kind."""
     may_upload: bool
-    trial: Trial | msgspec.UnsetType = msgspec.UNSET
+    trial: Trial | None = None
 
     def ticket(self) -> Ticket:
         """Return what another machine needs in order to plan the same jobs."""
@@ -39,7 +37,7 @@ class PlannedRun(NamedTuple):
             nightly=self.context.is_nightly,
             publish=self.may_upload,
             trial=self.trial,
-            released=self.context.is_released or msgspec.UNSET,
+            released=bool(self.context.is_released),
         )
 
 

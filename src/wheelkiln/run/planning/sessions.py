@@ -75,7 +75,7 @@ def _plan_trial(project: Project, request: Request, *, offline: bool) -> Planned
     """Plan a run that builds and tests with a framework's newest version, if one is asked for."""
     ticket, warnings = request.distribution.ticket, list[str]()
     asked = "" if ticket or request.base or request.all else asked_run(project.config.ci.schedules)
-    if ticket and ticket.trial is not msgspec.UNSET:
+    if ticket and ticket.trial:
         trial = ticket.trial
     elif asked not in ("upgrade", "upgrade-nightly"):
         return None
