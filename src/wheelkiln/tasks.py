@@ -1,12 +1,10 @@
 """The invoke tasks. Put `from wheelkiln.tasks import *` in `tasks.py`."""
 
 import gc
-import inspect
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from invoke.context import Context
 from invoke.exceptions import Exit
@@ -14,7 +12,6 @@ from invoke.tasks import Task, task
 
 from wheelkiln.cli.errors import handled_errors
 from wheelkiln.errors import ConfigError, suggest
-from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.system.console import print_json, print_text
 from wheelkiln.system.units import one_line, size
 
@@ -49,7 +46,7 @@ def plan(
     # The modules live until exit. Without this, the garbage collector scans them again and again,
     # which takes longer than planning a small project.
     gc.freeze()
-    with handled_errors(_fail):
+    with handled_errors():
         outputs = os.environ.get("GITHUB_OUTPUT", "")
         if github and not outputs:
             raise ConfigError("--github writes to the file that GITHUB_OUTPUT names. Set it.")
@@ -91,7 +88,7 @@ def publish(
     from wheelkiln.config.request import ReleaseOptions, Request
     from wheelkiln.run import pipeline
 
-    with handled_errors(_fail):
+    with handled_errors():
         if resume == "":
             raise ConfigError("--resume needs a bundle: a folder in .wheelkiln/releases/.")
         options = ReleaseOptions(
@@ -123,7 +120,7 @@ def index(
     if c.config.run.dry:
         print("--dry: nothing is written")
         return
-    with handled_errors(_fail):
+    with handled_errors():
         project = pipeline.open_project(_root(c))
         folder = Path(output) if output else _root(c) / "wheelhouse/index"
         print_text(update_index(project, folder, base_url, Path(bundle) if bundle else None))
@@ -141,7 +138,7 @@ def init(c: Context, ci: str | None = None, source: str = "", update: bool = Fal
     """Add the table, the sessions and a workflow, where they are missing."""
     from wheelkiln.cli.init.command import initialise
 
-    with handled_errors(_fail):
+    with handled_errors():
         print_text(initialise(_root(c), ci, source, update=update, dry=c.config.run.dry))
 
 
@@ -150,7 +147,7 @@ def upgrade(c: Context, check: bool = False) -> None:
     """Add torch's new releases to the matrix."""
     from wheelkiln.cli.upgrade import upgrade as upgrade_table
 
-    with handled_errors(_fail):
+    with handled_errors():
         print_text(upgrade_table(_root(c), check=check or c.config.run.dry))
 
 
@@ -159,7 +156,7 @@ def doctor(c: Context) -> None:
     """Check that this machine can build this project's wheels."""
     from wheelkiln.cli.doctor import examine
 
-    with handled_errors(_fail):
+    with handled_errors():
         findings = examine(_root(c))
         for finding in findings:
             print_text(f"{finding.level:8} {finding.topic:10} {finding.text}")
@@ -182,7 +179,7 @@ def cache(
     from wheelkiln.config.project import load_project, parse_size
     from wheelkiln.system.cache_dir import SECTIONS, Cache
 
-    with handled_errors(_fail):
+    with handled_errors():
         folder = Cache()
         if max_size and not prune:
             raise ConfigError("--max-size is the limit for --prune. Give both.")
@@ -204,22 +201,6 @@ def cache(
             print(f"  {name:13}{size(count):>9}  {SECTIONS[name]}")
 
 
-def _with_framework_flags(function: Callable[..., None]) -> Callable[..., None]:
-    """Give a task a flag for each framework that it doesn't name itself.
-
-    invoke reads a task's flags from its signature, so they replace the `**` parameter there.
-    """
-    signature = inspect.signature(function)
-    own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-    added = [
-        inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None)
-        for name in FRAMEWORKS
-        if name not in signature.parameters
-    ]
-    function.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]
-    return function
-
-
 @task(
     help={
         "name": "the wheel; by default the first",
@@ -231,33 +212,38 @@ def _with_framework_flags(function: Callable[..., None]) -> Callable[..., None]:
     },
     auto_shortflags=False,
 )
-@_with_framework_flags
 def shell(
     c: Context,
     name: str | None = None,
     python: str | None = None,
     torch: str | None = None,
+    tensorflow: str | None = None,
+    jax: str | None = None,
     cuda: str | None = None,
     runtime: str | None = None,
     image: str | None = None,
     command: str | None = None,
-    tensorflow: str | None = None,
     failed: str | None = None,
-    **other_frameworks: str | None,
 ) -> None:
     """Open a shell in a cell, with its framework, compilers and build requirements."""
     from wheelkiln.cli.shell import open_failed_build, open_shell
     from wheelkiln.config.request import Request
     from wheelkiln.config.schema import RUNTIMES
 
-    with handled_errors(_fail):
+    with handled_errors():
         if runtime not in (None, *RUNTIMES):
             raise ConfigError(f"--runtime can't be {runtime!r}. {suggest(str(runtime), RUNTIMES)}")
         if c.config.run.dry:
             print("--dry: no shell is opened")
             return
-        flags = {"python": python, "torch": torch, "tensorflow": tensorflow, "cuda": cuda}
-        axes = {axis: [value] for axis, value in (flags | other_frameworks).items() if value}
+        flags = {
+            "python": python,
+            "torch": torch,
+            "tensorflow": tensorflow,
+            "jax": jax,
+            "cuda": cuda,
+        }
+        axes = {axis: [value] for axis, value in flags.items() if value}
         request = Request(names=[name] if name else [], axes=axes, runtime=runtime, image=image)
         if failed:
             status = open_failed_build(_root(c), failed, command)
@@ -286,7 +272,3 @@ def _root(c: Context) -> Path:
     module = sys.modules.get(c.config.tasks.collection_name)
     file = Path(getattr(module, "__file__", None) or "tasks.py").resolve()
     return file.parents[1] if file.name == "__init__.py" else file.parent
-
-
-def _fail(message: str, exit_code: int) -> NoReturn:
-    raise Exit(f"error: {message}", exit_code) from None

@@ -57,7 +57,7 @@ def test_a_new_framework_is_planned_built_against_and_indexed(
     assert (entry["version"], entry["lego"]) == ("1.0+lg1.3", "1.3.1")
     assert b"Requires-Dist: lego==1.3.*" in project.in_wheel("METADATA")
 
-    shell = project.invoke("shell", "--lego", "1.2.0", "--command", "echo $LEGO_STUDS")
+    shell = project.invoke("shell", "--command", "echo $LEGO_STUDS")
     assert shell.stdout == "4\n"
     project.invoke("index")
     assert '"lego": "1.3"' in (project.root / "wheelhouse/index/index.html").read_text()
