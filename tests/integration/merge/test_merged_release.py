@@ -8,12 +8,12 @@ import subprocess
 
 import pytest
 import uv
+from action_runner import Workflow
 from indexes import TOKEN, pypiserver
 from merged_project import BETWEEN, NEW, OLD, MergedProject, User
 from selenium import webdriver
 from selenium.webdriver.support.select import Select
-from support import PYTHON, commit_all, git
-from workflow_player import Player, add_first_workflow
+from support import PYTHON, commit_all, git, github_event
 
 PUBLISH = '[tool.wheelkiln.publish]\nrepository-url = "{url}"\n'
 TESTS = '[tool.wheelkiln.tests]\ncommand = "{command}"\n'
@@ -90,16 +90,15 @@ def test_a_named_index_gets_it_alone_and_is_refused_several_variants(merged, ind
     assert status == 1 and "own gets 2 variants of tiny in one list" in output
 
 
-def test_it_is_merged_and_tested_on_runners_of_their_own(project, index, tmp_path):
+def test_it_is_merged_and_tested_on_runners_of_their_own(project, index, tmp_path, monkeypatch):
     project = MergedProject(project.root)
-    add_first_workflow(project, "many-runners")
     project.create(PUBLISH.format(url=index) + TESTS.format(command="python check.py"))
-    player = Player(project.root, tmp_path / "github", {"release": {"PYPI_TOKEN": TOKEN}})
-    results = player.play("push", {"ref": "refs/tags/v1.0"})
-    assert results == dict.fromkeys(["plan", "first", "second", "third", "release"], "success")
-    kinds = [(r["job"], r["matrix"]["job"].partition("-")[0]) for r in player.runners[1:-1]]
-    assert kinds == [("first", "wheel"), ("second", "merge"), ("third", "test"), ("third", "test")]
-    manifest = json.loads((player.runners[-1]["root"] / "wheelhouse/manifest.json").read_text())
+    github_event(monkeypatch, tmp_path, "push", ref="refs/tags/v1.0")
+    workflow = Workflow(project.root, tmp_path / "github").run_stages()
+    release = workflow.release(TOKEN)
+    kinds = [(runner.stage, runner.entry["job"].partition("-")[0]) for runner in workflow.runners]
+    assert kinds == [(0, "wheel"), (1, "merge"), (2, "test"), (2, "test")]
+    manifest = json.loads((release / "wheelhouse/manifest.json").read_text())
     [entry] = [entry for entry in manifest["wheels"] if "holds" in entry]
     assert sorted(run["cell"]["torch"] for run in entry["tested"]) == [OLD, NEW]
     assert uploaded(tmp_path) == ["tiny-1.0", "tiny-1.0.tar.gz"]

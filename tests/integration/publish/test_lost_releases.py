@@ -3,9 +3,10 @@
 import shutil
 
 import pytest
-from indexes import SIGN_IN_PAGE
+from action_runner import Workflow
+from indexes import SIGN_IN_PAGE, TOKEN
 from pure_release import BUILD_SYSTEM
-from support import git, write_files
+from support import git, github_event, write_files
 
 GITHUB = 'targets.github = { github-release = "v{version}" }\n'
 OTHER_OWNER = {"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1", "GIT_CONFIG_NOSYSTEM": "1"}
@@ -72,6 +73,13 @@ def test_only_ci_on_a_release_branch_asks_the_index(pure, index):
     git(pure.root, "checkout", "-q", "main")
     index.intercept = lambda *_: "500"
     assert "whether 1.1 is on pypi is unknown" in pure.nox("ci") and index.uploads == []
+
+
+def test_many_runners_send_it_too(pure, index, tmp_path, monkeypatch):
+    lose(pure, "1.1")
+    github_event(monkeypatch, tmp_path, "push", ref="refs/heads/main", before=pure.pushed)
+    Workflow(pure.root, tmp_path / "github").run_stages().release(TOKEN)
+    assert len(index.files()) == 2
 
 
 def test_the_next_run_finishes_a_broken_release_with_its_own_bytes(pure, index):
