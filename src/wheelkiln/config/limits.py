@@ -10,7 +10,7 @@ from typing import Any
 
 from wheelkiln.errors import ConfigError
 
-MOST_CELLS = 200_000
+MOST_CELLS = 20_000
 """For all wheels together, and for all images together, before `exclude` is applied."""
 MOST_FILE_BYTES = 8_000_000
 MOST_MATRIX_FILE_BYTES = 1_000_000

@@ -41,7 +41,7 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
         job.name,
         [*cell.flags, *run_context.request.build_flags],
     )
-    built, entry = run_context.wheels[job.needs[0]], run_context.wheels[job.verifies or ""]
+    built, entry = run_context.wheels[job.wheel or ""], run_context.wheels[job.verifies or ""]
     image_name = (
         run_context.request.image or table.image or (built.image.name if built.image else None)
     )
@@ -107,7 +107,7 @@ def record_failures_to_start(
             continue
         # With --fail-fast, the run may stop before the wheel's job has said which wheel it is.
         built = run_context.wheels.get(job.verifies or "")
-        is_merged = job.verifies != job.needs[0]
+        is_merged = job.verifies != job.wheel
         cell = job.cell if is_merged else UNSET
         for entry in wheelhouse.complete_entries():
             cells = [held.cell for held in entry.holds] if is_merged else [entry.cell]

@@ -97,7 +97,8 @@ class WheelJobs:
         if target.wheel.dockerfile:
             # Podman is refused here, before an image is pulled or a toolkit is fetched.
             run_context.runtimes.buildx.engine(job_context.log)
-        builder = run_context.images[job_context.job.needs[0]] if target.builder else None
+        builder_job = job_context.job.builder
+        builder = run_context.images[builder_job] if builder_job else None
         if builder:
             reference = builder.reference(docker_platform(cell.platform))
             image = run_context.runtimes.require_image(reference, job_context)
