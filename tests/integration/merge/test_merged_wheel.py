@@ -1,15 +1,18 @@
 """What a merged wheel holds, and how it behaves once it is installed."""
 
-import subprocess
-import zipfile
-
 import pytest
 from merged_project import BETWEEN, FILES, NEW, OLD, SETUP_PY, MergedProject, User
 from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from support import OTHER_PYTHON, PYTHON
 
+from wheelkiln.errors import WheelkilnError
+from wheelkiln.matrix.cells import make_cell
+from wheelkiln.steps.check import check
+from wheelkiln.steps.checks.base import Subject
 from wheelkiln.wheels.filenames import read_metadata
+from wheelkiln.wheels.merged import held_build
+from wheelkiln.wheels.wheelfile import open_wheel
 
 
 def user_with(tmp_path, torch, project):
@@ -30,17 +33,18 @@ def test_every_way_of_loading_gets_the_installed_torchs_build(built, tmp_path, t
 
 def test_it_requires_exactly_the_versions_that_it_holds(built):
     [text] = parse_email(read_metadata(built.merged_wheel))[0]["requires_dist"]
-    versions = ["2.11.0", "2.12.0", "2.12.1+cu130", "2.13.0", "2.14.1", "2.15.0", "2.15.0rc1"]
+    versions = [
+        "2.11.0",
+        "2.12.0a0+nv",
+        "2.12.0",
+        "2.12.1+cu130",
+        "2.13.0",
+        "2.14.1",
+        "2.15.0",
+        "2.15.0rc1",
+    ]
     allowed = Requirement(text).specifier.filter(versions, prereleases=True)
-    assert list(allowed) == ["2.12.0", "2.12.1+cu130", "2.14.1"]
-
-
-def test_equal_files_are_stored_once(built):
-    with zipfile.ZipFile(built.merged_wheel) as wheel:
-        names = wheel.namelist()
-    copies = {n: sum(f".{n}." in name for name in names) for n in ("libbase", "libuser", "libsame")}
-    assert copies == {"libbase": 2, "libuser": 1, "libsame": 0}
-    assert not [name for name in names if name.endswith(".pth")]
+    assert list(allowed) == ["2.12.0a0+nv", "2.12.0", "2.12.1+cu130", "2.14.1"]
 
 
 @pytest.mark.parametrize("module", ["tiny", "tiny_cuda", "tiny._C"])
@@ -62,13 +66,14 @@ def test_a_child_process_chooses_for_itself(built, tmp_path):
     assert old.run(f"import subprocess, tiny; tiny.minors(); subprocess.run({child})") == "14"
 
 
-def test_a_library_of_another_package_can_link_one_of_its_libraries(built, tmp_path):
-    user, library = user_with(tmp_path, OLD, built), tmp_path / "libother.so"
-    folder = user.site / "tiny"
-    source = "extern int base_variable, base(); int f() { return base() + base_variable; }"
-    argv = ["gcc", "-shared", "-fPIC", "-xc", "-", f"-L{folder}", "-lbase", "-o", library]
-    subprocess.run([*argv, f"-Wl,-rpath,{folder}"], input=source.encode(), check=True)
-    assert user.run(f"import ctypes, tiny; print(ctypes.CDLL({str(library)!r}).f())") == "24"
+def test_one_build_of_it_can_be_checked_with_no_project(built, steps, tmp_path):
+    wheel = open_wheel(built.merged_wheel, tmp_path / "contents")
+    target, toolchain, options = steps.set_up({"torch": OLD})
+    subject = Subject(held_build(wheel, target.cell), target, toolchain, options)
+    names = ["install", "symbols", "import"]
+    assert check(subject, steps, names).statuses == dict.fromkeys(names, "passed")
+    with pytest.raises(WheelkilnError, match=r"holds the builds torch2\.12, torch2\.14"):
+        held_build(wheel, make_cell({"torch": BETWEEN}))
 
 
 def test_the_manifest_lists_its_cells_and_a_second_run_repeats_nothing(merged):
@@ -97,22 +102,16 @@ def test_test_command_runs_against_it_in_every_cell(project):
     assert len(project.wheels) == 2
 
 
-def test_a_data_file_that_differs_is_refused_by_name(project):
-    setup = SETUP_PY.replace("built.py", "built.cfg")
-    project = MergedProject(project.root).create().write({"setup.py": setup, "check.py": ""})
-    assert "these files differ between the cells: tiny/built.cfg." in project.fail()
-
-
 def test_a_module_that_one_cell_lacks_is_missing_only_there(project, tmp_path):
     setup = SETUP_PY.replace('beside.c")]', 'beside.c")][: 2 if MINOR == "14" else 1]')
     project = MergedProject(project.root).create().write({"setup.py": setup, "check.py": ""})
-    assert "only some cells of tiny have 1 file, such as tiny_cuda." in project.fail()
+    assert "only some cells of tiny have tiny_cuda." in project.fail()
     table = (project.root / "pyproject.toml").read_text()
     accepting = table.replace("[tool.wheelkiln]", '[tool.wheelkiln]\naccept = ["partial-files"]')
     project.write({"pyproject.toml": accepting}).build()
     assert user_with(tmp_path, NEW, project).run("import tiny_cuda") == ""
     output = user_with(tmp_path, OLD, project).run("import tiny_cuda")
-    assert "ImportError: this file is not part of the build torch2.12" in output
+    assert "ModuleNotFoundError: No module named 'tiny_cuda'" in output
 
 
 def test_pythons_that_hold_other_cells_get_their_own_abi3_wheels(project):

@@ -1,4 +1,4 @@
-"""The parts of a merged wheel that need no build: its pin, its prelude and its choice."""
+"""The parts of a merged wheel that need no build: its pin, its redirects and its choice."""
 
 import ast
 import codecs
@@ -13,7 +13,8 @@ from wheelkiln.frameworks.jax.scripts.installed_cuda import framework_cuda as ja
 from wheelkiln.frameworks.tensorflow.scripts.installed_cuda import framework_cuda as tf_cuda
 from wheelkiln.frameworks.torch.scripts.installed_cuda import framework_cuda as torch_cuda
 from wheelkiln.jobs.merge.metadata import held_versions
-from wheelkiln.jobs.merge.python_files import entry_modules, with_selector_import
+from wheelkiln.jobs.merge.named_paths import SITE, named_paths
+from wheelkiln.jobs.merge.python_files import redirect_source
 from wheelkiln.jobs.merge.scripts.selector import choose
 
 MINORS = [f"{major}.{minor}" for major in (1, 2, 3) for minor in range(10)]
@@ -24,32 +25,44 @@ def test_the_pin_allows_exactly_the_held_minor_versions(seed):
     rng = random.Random(seed)
     held = rng.sample(MINORS, rng.randint(1, 5))
     specifier = held_versions([f"{minor}.{rng.randint(0, 2)}" for minor in held])
-    for ending in (".0", ".7", ".1+cu130"):
-        assert {minor for minor in MINORS if minor + ending in specifier} == set(held)
+    for ending in (".0", ".7", ".1+cu130", ".0a0+abc.nv26.1"):
+        allowed = {m for m in MINORS if specifier.contains(m + ending, prereleases=True)}
+        assert allowed == set(held)
+    assert not specifier.prereleases
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_the_selectors_import_keeps_what_must_stay_first(seed):
+@pytest.mark.parametrize("seed", range(30))
+def test_a_redirect_shows_editors_the_modules_own_statements(seed, tmp_path):
     rng = random.Random(seed)
     cookie = rng.choice(["", "# coding: latin-1\n", "#!/usr/bin/env python\n# coding: latin-1\n"])
-    docstring = rng.choice(["", '"""é\n\nmore"""\n', "r'é'  # why\n", '(\n"é"\n"more")\n'])
+    docstring = rng.choice(["", '"""é"""\n', "r'é'  # why\n", '(\n"é"\n"more")\n'])
     future = rng.choice(["", "from __future__ import (\n  annotations,\n)\n# note\n"])
-    body = rng.choice(["", "from os import sep", "@repr\ndef f():\n  pass\n", "if 1:\n  x = 'é'\n"])
+    body = rng.choice(["", "from os import sep", "@repr\ndef f():\n  pass\n", "if 1:\n\tx = 'é'\n"])
     text = (cookie + docstring + future + body).replace("\n", rng.choice(["\n", "\r\n"]))
     source = (
         text.encode("latin-1") if cookie else rng.choice([b"", codecs.BOM_UTF8]) + text.encode()
     )
-    changed = with_selector_import(source, "tiny-1.0-py3-none-any.whl")
-    compile(changed, "module", "exec")
-    before, after = (list(map(ast.dump, ast.parse(code).body)) for code in (source, changed))
-    assert "_tiny_variants" in after.pop(bool(docstring) + bool(future))
-    assert after == before
+    (tmp_path / "tiny.py").write_bytes(source)
+    [redirect] = ast.parse(redirect_source("_tiny_variants", "tiny", tmp_path / "tiny.py")).body
+    own = [node for node in ast.parse(source).body if "__future__" not in ast.dump(node)]
+    assert list(map(ast.dump, redirect.body[1:])) == list(map(ast.dump, own))
 
 
-def test_only_modules_that_can_run_first_import_the_selector():
-    first = ["a/__init__.py", "space/b/__init__.py", "space/loose.py", "top.py"]
-    later = ["a/m.py", "a/sub/__init__.py", "a/data/m.py", "a-1.data/scripts/x.py", "a/x.txt"]
-    assert entry_modules(first + later) == first
+@pytest.mark.parametrize(
+    "code",
+    [
+        'Path(__file__).resolve().parent.parent / "nvidia" / name',
+        'pathlib.Path(__file__).parents[1].joinpath("nvidia", name)',
+        'p = osp.dirname(__file__)\np = osp.dirname(p)\nosp.join(p, "nvidia", name)',
+        'os.path.join(__path__[0], os.pardir, "nvidia", name)',
+        'from . import HERE\ndef f(): return f"{HERE}/../nvidia/{name}"',
+        'glob(dirname(abspath(__file__)) + "/../nvidia/*")',
+    ],
+)
+def test_a_path_that_a_module_builds_from_its_own_is_read(tmp_path, code):
+    files = {"tiny/Cuda.py": code, "tiny/__init__.py": "HERE = Path(__file__).parent"}
+    write_files(tmp_path, files)
+    assert SITE / "nvidia/*" in named_paths(tmp_path, files)["tiny/Cuda.py"]
 
 
 @pytest.fixture

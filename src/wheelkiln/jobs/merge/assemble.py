@@ -1,7 +1,10 @@
 """Puts a merged wheel together from its variants."""
 
+import os
+import re
 import shutil
-from collections.abc import Sequence
+from collections import defaultdict
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from wheelkiln.accelerators.cuda.fatbins import FatbinPool
@@ -11,103 +14,167 @@ from wheelkiln.steps.base import Progress, source_date_epoch
 from wheelkiln.steps.linking import RepairTools, find_repair_tools
 from wheelkiln.steps.toolchain import Toolchain
 from wheelkiln.system.hashing import make_key
+from wheelkiln.system.units import size
 from wheelkiln.wheels import wheelfile
+from wheelkiln.wheels.binaries import Binary, is_relocatable
 from wheelkiln.wheels.filenames import WheelName
-from wheelkiln.wheels.merged import selector_name
 
-from . import python_files
-from .forwarders import Forwarders
-from .layout import MergeLayout, linked_siblings
+from .layout import LARGE, MergeLayout
 from .metadata import merged_requirements
+from .python_files import redirect_source, selector_source
 from .variants import Variant
+
+# With no C library to link, no symbol gets a version, so such a library fits every manylinux tag.
+_LINK_FLAGS = ("-shared", "-nostdlib", "-s", "-Wl,-z,noexecstack", "-Wl,--build-id=none")
 
 
 def assemble(
     layout: MergeLayout, wheel: Path, table: Wheel, toolchain: Toolchain, progress: Progress
 ) -> None:
-    """Write the merged wheel to a path. The toolchain compiles its forwarders."""
-    variants, contents, filename = layout.variants, toolchain.runtime.work / "merged", wheel.name
+    """Write the merged wheel to a path."""
+    variants, contents = layout.variants, toolchain.runtime.work / "merged"
+    for variant in variants:
+        # Each may have licences of its own. The newest one's other metadata wins.
+        [info] = variant.folder.glob("*.dist-info")
+        shutil.copytree(info, contents / info.name, dirs_exist_ok=True)
+    for path in layout.in_place():
+        _copy(layout.newest(path), contents / path)
+    if layout.moved:
+        _add_selector(layout, contents)
 
-    def copy(variant: Variant, path: str, stored_as: str) -> Path:
-        destination = contents / stored_as
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        if not destination.exists():
-            shutil.copy(variant.folder / path, destination)
-        return destination
+    folders = _VariantFolders(layout, contents, toolchain)
+    for variant in variants:
+        folders.add(variant)
+    if table.share_device_code:
+        folders.share_device_code(progress)
 
-    def copy_builds(path: str) -> dict[str, Path]:
-        """Add each variant's copy of a chosen file, and return them by the variant's name."""
-        return {
-            v.name: copy(v, path, layout.stored_as(path, v)) for v in layout.variants_with(path)
-        }
-
-    for path in layout.plain:
-        copy(layout.variants_with(path)[0], path, path)
-    if len(variants) > 1 or not variants[0].and_later:
-        _add_selector(layout, contents, filename)
-    for path in layout.modules:
-        names = {variant: file.name for variant, file in copy_builds(path).items()}
-        (contents / path).write_text(python_files.dispatcher_source(filename, names), "utf-8")
-
-    if layout.libraries:
-        if not toolchain.gcc:
-            raise WheelkilnError('binaries can be merged only on Linux. Set runtime = "container".')
-        tools = find_repair_tools(toolchain)
-        forwarders = Forwarders(toolchain.gcc.cc, tools, contents, filename)
-        for path in layout.libraries:
-            holders, copies = layout.variants_with(path), copy_builds(path)
-            for variant in holders:
-                if _is_linked_by_a_sibling(path, variant):
-                    tools.patchelf(copies[variant.name], "--set-soname", PurePosixPath(path).name)
-            binaries = [variant.binaries[path] for variant in holders]
-            forwarders.write(binaries, {v.name: layout.load_order(path, v) for v in holders})
-
-            distinct = list(dict.fromkeys(copies.values()))
-            can_share = len(distinct) > 1 and any(binary.has_device_code for binary in binaries)
-            if table.share_device_code and can_share:
-                _share_device_code(path, distinct, toolchain.gcc.cc, tools, progress)
-
-    [info] = variants[-1].folder.glob("*.dist-info")
-    shutil.copytree(info, contents / info.name)
     wheelfile.set_requirements(contents, merged_requirements(variants))
     wheelfile.set_tags(contents, WheelName.of(wheel).tags)
     wheelfile.pack(contents, wheel, source_date_epoch())
 
-
-def _add_selector(layout: MergeLayout, contents: Path, filename: str) -> None:
-    """Add the package that chooses a variant, and make the wheel's own code import it."""
-    selector = contents / selector_name(filename) / "__init__.py"
-    selector.parent.mkdir(parents=True)
-    selector.write_text(python_files.selector_source(layout.variants), encoding="utf-8")
-    for path in python_files.entry_modules([*layout.plain, *layout.modules]):
-        if path not in layout.modules:
-            file = contents / path
-            file.write_bytes(python_files.with_selector_import(file.read_bytes(), filename))
-
-
-def _is_linked_by_a_sibling(path: str, variant: Variant) -> bool:
-    binaries = variant.binaries.values()
-    return any(variant.binaries[path] in linked_siblings(binary, variant) for binary in binaries)
-
-
-def _share_device_code(
-    path: str, copies: Sequence[Path], cc: str, tools: RepairTools, progress: Progress
-) -> None:
-    """Move the device code of these copies of the library at `path` into one beside them."""
-    key = make_key([copy.name for copy in copies])[:12]
-    pool = FatbinPool(f"device_code_{key}")
-    moved = [copy for copy in copies if pool.take_from(copy)]
-    if not moved:
+    repeated = layout.repeated()
+    if (total := sum(repeated.values())) > max(LARGE, wheel.stat().st_size / 4):
         progress.warn(
-            f"share-device-code: {path} is linked in a way that keeps its device code in place"
+            f"the merged wheel repeats {size(total)} of data for its builds, such as "
+            f"{max(repeated, key=repeated.__getitem__)}. A top-level package with no binaries "
+            "is stored once, if no module reaches it through `__file__`."
         )
-        return
 
-    scratch = tools.runtime.work / "tmp"
-    (scratch / "pool.bin").write_bytes(pool.content)
-    (scratch / "pool.s").write_text(pool.assembly("pool.bin"), encoding="utf-8")
-    library = copies[0].with_name(f"variant-{key}.device-code.elf")
-    flags = ["-shared", "-nostdlib", "-s", "-Wl,-z,noexecstack", "-Wl,--build-id=none"]
-    tools.runtime.run([cc, *flags, "pool.s", "-o", library], "linking device code", cwd=scratch)
-    for copy in moved:
-        tools.patchelf(copy, "--add-needed", f"$ORIGIN/{library.name}")
+
+def _add_selector(layout: MergeLayout, contents: Path) -> None:
+    """Add the package that chooses a variant, and a module that asks it at each first module."""
+    selector = contents / layout.selector / "__init__.py"
+    selector.parent.mkdir()
+    selector.write_text(selector_source(layout.variants, layout.first_modules.values()), "utf-8")
+
+    for path, module in layout.first_modules.items():
+        stem = PurePosixPath(path).name.partition(".")[0]
+        redirect = PurePosixPath(path).with_name(f"{stem}.py")
+        original = layout.newest(str(redirect)) if str(redirect) in layout.moved else None
+        (contents / redirect).parent.mkdir(parents=True, exist_ok=True)
+        (contents / redirect).write_text(
+            redirect_source(layout.selector, module, original), "utf-8"
+        )
+
+
+class _VariantFolders:
+    """Fills the variants' folders of the merged wheel that is being assembled in `contents`."""
+
+    def __init__(self, layout: MergeLayout, contents: Path, toolchain: Toolchain) -> None:
+        self._layout = layout
+        self._contents = contents
+        self._toolchain = toolchain
+        self._with_device_code: defaultdict[str, list[Path]] = defaultdict(list)
+        """The stored copies of each library that has some."""
+
+    def add(self, variant: Variant) -> None:
+        """Copy a variant's files, and make its binaries find what they found in its own wheel."""
+        for path in filter(self._layout.moved.__contains__, variant.digests):
+            file = self._contents / self._layout.path_in(variant, path)
+            stored = self._contents / self._layout.stored_at(variant, path)
+            if not stored.exists():
+                _copy(variant.folder / path, stored)
+                if binary := variant.binaries.get(path):
+                    self._set_search_path(variant, binary, stored)
+                    if binary.has_device_code and binary.is_library:
+                        self._with_device_code[path].append(stored)
+            if stored != file:
+                # A zip has no links. An empty library that needs the real one stands in for one,
+                # since dlsym also searches what a library needs:
+                # https://man7.org/linux/man-pages/man3/dlsym.3.html
+                self._link("", file)
+                self._add_needed(file, stored)
+
+    def share_device_code(self, progress: Progress) -> None:
+        """Move the device code of each library's copies into one library."""
+        for path, copies in self._with_device_code.items():
+            if len(copies) == 1:
+                continue
+            # Another wheel in the same process must not export the same symbol.
+            key = make_key(path, [variant.digests.get(path) for variant in self._layout.variants])
+            pool = FatbinPool(f"device_code_{key[:12]}")
+            moved = [copy for copy in copies if pool.take_from(copy)]
+            if not moved:
+                progress.warn(
+                    f"share-device-code: {path} is linked in a way that keeps its device code in "
+                    "place"
+                )
+                continue
+
+            library = self._contents / self._layout.selector / f"{pool.symbol}.elf"
+            (self._toolchain.runtime.work / "tmp/pool.bin").write_bytes(pool.content)
+            self._link(pool.assembly("pool.bin"), library)
+            for copy in moved:
+                self._add_needed(copy, library)
+
+    def _set_search_path(self, variant: Variant, binary: Binary, copy: Path) -> None:
+        """Make each `$ORIGIN` entry of a binary lead to the files that it did before the move."""
+        layout, entries = self._layout, []
+        for entry in binary.search_path:
+            if not is_relocatable(entry):
+                entries.append(entry)
+                continue
+            origin = PurePosixPath(binary.name).parent
+            folder = os.path.normpath(f"{origin}/{re.sub(r'^[^/]*', '.', entry)}")
+
+            for name in binary.needed:
+                path = os.path.normpath(f"{folder}/{name}")
+                if path in variant.binaries:
+                    stored = layout.stored_at(variant, path)
+                    if stored != layout.path_in(variant, path):
+                        entries.append(_from(copy, (self._contents / stored).parent))
+            # What is above site-packages was never in the wheel.
+            if not folder.startswith(os.pardir):
+                entries.append(entry)
+            if not layout.is_in_package(folder):
+                entries.append(_from(copy, self._contents / folder))
+
+        if entries != binary.search_path:
+            kind = [] if binary.uses_runpath else ["--force-rpath"]
+            self._tools.patchelf(copy, *kind, "--set-rpath", ":".join(dict.fromkeys(entries)))
+
+    def _add_needed(self, binary: Path, library: Path) -> None:
+        self._tools.patchelf(binary, "--add-needed", _from(binary, library))
+
+    def _link(self, assembly: str, library: Path) -> None:
+        gcc, runtime = self._toolchain.gcc, self._toolchain.runtime
+        if not gcc:
+            raise WheelkilnError('binaries can be merged only on Linux. Set runtime = "container".')
+        library.parent.mkdir(parents=True, exist_ok=True)
+        (runtime.work / "tmp/library.s").write_text(assembly, encoding="utf-8")
+        argv = [gcc.cc, *_LINK_FLAGS, "library.s", "-o", str(library)]
+        runtime.run(argv, f"linking {library.name}", cwd=runtime.work / "tmp")
+
+    @cached_property
+    def _tools(self) -> RepairTools:
+        return find_repair_tools(self._toolchain)
+
+
+def _from(binary: Path, target: Path) -> str:
+    """Return how a binary names a path to the loader."""
+    return f"$ORIGIN/{os.path.relpath(target, binary.parent)}"
+
+
+def _copy(file: Path, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(file, destination)

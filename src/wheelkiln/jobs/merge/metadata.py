@@ -48,7 +48,7 @@ def held_versions(versions: Sequence[str], *, is_open: bool = False) -> Specifie
     """Return a specifier for the minor versions of these. With `is_open`, later ones fit too."""
     oldest = min(map(Version, versions))
     minors = sorted({(version.major, version.minor) for version in map(Version, versions)})
-    parts = [f">={oldest.major}.{oldest.minor}" + (".dev0" if oldest.is_prerelease else "")]
+    parts = _lower_bound(oldest)
     for (major, minor), (next_major, next_minor) in pairwise(minors):
         if major == next_major:
             parts += [f"!={major}.{gap}.*" for gap in range(minor + 1, next_minor)]
@@ -60,6 +60,19 @@ def held_versions(versions: Sequence[str], *, is_open: bool = False) -> Specifie
     if not is_open:
         parts.append(f"<{minors[-1][0]}.{minors[-1][1] + 1}")
     return SpecifierSet(",".join(parts))
+
+
+def _lower_bound(oldest: Version) -> list[str]:
+    """Return specifiers for this minor version and later ones, with their pre-releases.
+
+    A cell's `==2.13.*` admits an installed 2.13.0a0, such as a vendor's build, and `>=2.13` does
+    not. `>=2.13.dev0` does, but it also asks installers to download pre-releases:
+    https://packaging.python.org/en/latest/specifications/version-specifiers/#handling-of-pre-releases
+    """
+    if oldest.is_prerelease:
+        return [f">={oldest.major}.{oldest.minor}.dev0"]
+    before = f"{oldest.major}.{oldest.minor - 1}" if oldest.minor else str(oldest.major - 1)
+    return [f">={before}", f"!={before}.*"]
 
 
 def merged_filename(variants: Sequence[Variant], *, serves_other_pythons: bool) -> str:

@@ -1,11 +1,12 @@
-"""Writes the Python code of a merged wheel: its selector, and the lines that call it."""
+"""Writes the Python code of a merged wheel: its selector, and the modules that call it."""
 
-import codecs
-import io
+import re
+import textwrap
 import tokenize
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from pprint import pformat
 
 from wheelkiln.accelerators.cuda import spec as cuda
@@ -13,16 +14,15 @@ from wheelkiln.frameworks import framework_of
 from wheelkiln.model.cell import CPU
 from wheelkiln.system.files import read_text
 from wheelkiln.wheels.filenames import WheelName
-from wheelkiln.wheels.merged import cuda_variable, selector_name
+from wheelkiln.wheels.merged import cuda_variable
 
 from .variants import Variant
 
 _SELECTOR = Path(__file__).with_name("scripts") / "selector.py"
 _FUTURE_IMPORT = "from __future__ import annotations\n"
-_NOT_CODE = (tokenize.ENCODING, tokenize.COMMENT, tokenize.NL)
 
 
-def selector_source(variants: Sequence[Variant]) -> str:
+def selector_source(variants: Sequence[Variant], first_modules: Iterable[str]) -> str:
     """Return the source of the package that chooses among these variants when it is imported."""
     filename, framework = variants[0].filename, framework_of(variants[0].cell)
     names = [framework.name, *framework.other_packages] if framework else []
@@ -31,6 +31,7 @@ def selector_source(variants: Sequence[Variant]) -> str:
         "variable": cuda_variable(filename),
         "framework": [name.replace("-", "_") for name in names],
         "builds": list(map(_describe, variants)),
+        "modules": sorted(set(first_modules)),
     }
     script = framework.cuda_script if framework else None
     parts = [read_text(_SELECTOR)]
@@ -38,7 +39,7 @@ def selector_source(variants: Sequence[Variant]) -> str:
         parts.append(read_text(part).partition(_FUTURE_IMPORT)[2])
     find_cuda = "framework_cuda" if script else "None"
     parts.append(f"\n\nWHEEL = {pformat(wheel, sort_dicts=False)}\n")
-    parts.append(f"announce(choose(WHEEL, {find_cuda}, driver_cuda))\n")
+    parts.append(f"chosen = use(choose(WHEEL, {find_cuda}, driver_cuda), WHEEL['modules'])\n")
     return "".join(parts)
 
 
@@ -49,60 +50,23 @@ def _describe(variant: Variant) -> tuple[str, str, str, bool]:
     return variant.name, version, CPU if cell.is_cpu else cell.cuda or "", variant.and_later
 
 
-def dispatcher_source(filename: str, files: dict[str, str]) -> str:
-    """Return a module that runs the chosen variant's copy of itself. `files` names the copies."""
-    return (
-        "# This module differs between the builds in this wheel. The chosen one's copy runs here.\n"
-        f"__import__({selector_name(filename)!r}).run_source(globals(), {files!r})\n"
+def redirect_source(selector: str, module: str, original: Path | None) -> str:
+    """Return a module that becomes the chosen variant's module of the same name.
+
+    The original's text follows where it never runs, so that editors and type checkers read it.
+    """
+    source = (
+        "# This wheel holds several builds, and the chosen one's module runs in place of this.\n"
+        "# What is indented below never runs. It is for editors and type checkers.\n"
+        f"if __import__({selector!r}).chosen.become({module!r}, globals()):\n"
+        "        pass\n"
     )
-
-
-def entry_modules(files: Sequence[str]) -> list[str]:
-    """Return the Python files that can be the first of a wheel to run.
-
-    These are the outermost `__init__.py` files, and the modules that are in no regular package.
-    """
-    paths = [PurePosixPath(file) for file in files if file.endswith(".py")]
-    packages = {path.parent for path in paths if path.name == "__init__.py"}
-    entries = []
-    for path in paths:
-        around = path.parents[1:] if path.name == "__init__.py" else path.parents
-        is_importable = all(part.isidentifier() for part in path.with_suffix("").parts)
-        if is_importable and packages.isdisjoint(around):
-            entries.append(str(path))
-    return entries
-
-
-def with_selector_import(source: bytes, filename: str) -> bytes:
-    """Return a module's source with an import of the selector, as early as Python allows."""
-    lines = source.removeprefix(codecs.BOM_UTF8).splitlines()
-    comment = "chooses this wheel's binaries"
-    position = _lines_of_preamble(b"\n".join([*lines, b""]))
-    lines.insert(position, f"__import__({selector_name(filename)!r})  # {comment}".encode())
-    return b"\n".join([*lines, b""])
-
-
-def _lines_of_preamble(source: bytes) -> int:
-    """Return the number of lines up to the end of the docstring and the `__future__` imports.
-
-    This reads tokens and not a syntax tree, since the module may be for a newer Python than ours.
-    """
-    end, statement = 0, list[tokenize.TokenInfo]()
-    with suppress(SyntaxError, tokenize.TokenError, UnicodeError):
-        for token in tokenize.tokenize(io.BytesIO(source).readline):
-            if token.type == tokenize.NEWLINE and statement:
-                end, statement = token.end[0], []
-            elif token.type not in _NOT_CODE:
-                statement.append(token)
-                if not _may_be_preamble(statement, is_first=end == 0):
-                    # Comments before the first statement may declare the file's encoding.
-                    return end or statement[0].start[0] - 1
-    return end
-
-
-def _may_be_preamble(start: list[tokenize.TokenInfo], *, is_first: bool) -> bool:
-    """Return whether a statement that starts with these tokens may have to stay at the top."""
-    words = [token.string for token in start[:2]]
-    opening = next((token for token in start if token.string != "("), None)
-    is_docstring = is_first and (opening is None or opening.type == tokenize.STRING)
-    return is_docstring or words == ["from", "__future__"][: len(words)]
+    if original:
+        with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+            with tokenize.open(original) as file:
+                text = re.sub(r"(?m)^from __future__ import (?:\([^)]*\)|.*)", "", file.read())
+            # Eight spaces are as wide as a tab, so either kind of indentation stays consistent.
+            whole = source + textwrap.indent(text, " " * 8)
+            compile(whole, module, "exec", dont_inherit=True)
+            return whole
+    return source

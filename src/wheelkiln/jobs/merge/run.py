@@ -3,7 +3,8 @@
 import os
 import shutil
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 
@@ -17,8 +18,7 @@ from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.cell import Cell, Flag
 from wheelkiln.model.results import Outcome
 from wheelkiln.steps.check import check
-from wheelkiln.steps.checks.base import Finding, Subject, failed_check
-from wheelkiln.steps.checks.installed import entry_points
+from wheelkiln.steps.checks.base import Subject, failed_check
 from wheelkiln.steps.toolchain import find_toolchain
 from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.system.hashing import file_digest, make_key
@@ -136,9 +136,8 @@ class _Merge:
     def _check_partial_files(self, layout: MergeLayout) -> None:
         if paths := layout.in_some_variants():
             problem = (
-                f"only some cells of {self._cells[0].name} have {counted(len(paths), 'file')}, "
-                f"such as {paths[0]}. In the merged wheel the path exists under every cell, which "
-                "misleads code that only checks for it."
+                f"only some cells of {self._cells[0].name} have {', '.join(paths)}. In the merged "
+                "wheel that exists under every cell, which misleads code that only checks for it."
             )
             self._run_context.accept("partial-files", problem, self._job_context)
 
@@ -165,15 +164,20 @@ class _Merge:
                 job_context.enter("merging")
                 assemble(layout, wheel, target.wheel, toolchain, job_context)
 
-            # It is used by the paths that the cell's own wheel has.
-            merged = UnpackedWheel(wheel, variant.folder, list(variant.binaries.values()))
+            # The checks see this cell's build, at the paths that it has in the merged wheel.
+            binaries = [
+                replace(binary, name=layout.path_in(variant, path))
+                for path, binary in variant.binaries.items()
+            ]
+            merged = UnpackedWheel(wheel, variant.folder, binaries)
             source = run_context.stage(run_context.source_of(target, job_context.log), runtime)
             subject = Subject(
                 merged, target, toolchain, options, source, _choice(wheel, target.cell)
             )
             try:
                 checked = check(subject, job_context, _REPEATED_CHECKS)
-                _require_loaded(checked.findings["import"], variant, layout)
+                if layout.moved and checked.statuses["import"] == "passed":
+                    _require_chosen(subject, layout.selector, variant)
             except DiskFull:
                 raise
             except WheelkilnError as error:
@@ -214,14 +218,11 @@ def _choice(wheel: Path, cell: Cell) -> dict[str, str]:
     return cuda_choice(wheel.name, cell)
 
 
-def _require_loaded(imported: Finding, variant: Variant, layout: MergeLayout) -> None:
-    """Raise unless the import check loaded this variant's binaries. A forwarder can't tell."""
-    for binary in entry_points(list(variant.binaries.values())):
-        if imported.status == "passed" and binary.name in layout.libraries:
-            copy = PurePosixPath(layout.stored_as(binary.name, variant))
-            if copy.name not in imported.loaded_files:
-                raise failed_check(
-                    "import",
-                    f"loading {binary.name} did not load its build for {variant.name}. "
-                    "The job's log may have the loader's error.",
-                )
+def _require_chosen(subject: Subject, selector: str, variant: Variant) -> None:
+    """Raise unless the wheel chooses this variant in the environment that it was checked in."""
+    toolchain = subject.toolchain
+    code = f"import {selector}; print({selector}.chosen.name)"
+    argv = [str(toolchain.environment_folder / "bin/python"), "-I", "-c", code]
+    output = toolchain.runtime.run(argv, "choosing a build", env=subject.variables).output
+    if variant.name not in output.splitlines():
+        raise failed_check("import", f"the wheel chose {output.strip()}, and not {variant.name}.")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from packaging.version import Version
 
@@ -12,6 +12,8 @@ from wheelkiln.wheels import wheelfile
 from wheelkiln.wheels.binaries import Binary, find_binaries
 from wheelkiln.wheels.filenames import read_requirements
 from wheelkiln.wheels.portability import serves_later_frameworks
+
+from .named_paths import named_paths
 
 
 @dataclass
@@ -33,14 +35,21 @@ class Variant:
         """Its ELF files, by their paths in the wheel."""
         return {binary.name: binary for binary in find_binaries(self.folder)}
 
+    @cached_property
     def digests(self) -> dict[str, str]:
-        """Return the digest of each file, by its path in the wheel, without the metadata."""
+        """The digest of each file, by its path in the wheel, without most of the metadata."""
         files = (path.relative_to(self.folder) for path in self.folder.rglob("*") if path.is_file())
         return {
             file.as_posix(): file_digest(self.folder / file)
             for file in sorted(files)
-            if not file.parts[0].endswith(".dist-info")
+            if not file.parts[0].endswith(".dist-info") or file.name == "entry_points.txt"
         }
+
+    @cached_property
+    def named_paths(self) -> dict[str, set[PurePosixPath]]:
+        """The paths that each of its Python modules builds from its own."""
+        modules = [path for path in self.digests if path.endswith(".py") and ".data/" not in path]
+        return named_paths(self.folder, modules)
 
 
 def unpack_variant(wheel: Path, cell: Cell, folder: Path) -> Variant:

@@ -1,12 +1,13 @@
 """Chooses which of this wheel's builds to load, for the framework and the CUDA that are installed.
 
-Each binary's own path holds a small library, which loads the chosen build of that binary.
+Each build has a folder here, which is laid out as if only that build were installed.
 """
 
 from __future__ import annotations
 
 import os
 import sys
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 
 # Importing `typing` would take longer than the whole choice.
 TYPE_CHECKING = False
@@ -14,8 +15,6 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
 CPU = "cpu"
-chosen = ""
-"""The name of the build that this process uses."""
 
 
 class HeldBuild:
@@ -125,27 +124,55 @@ def choose(
     raise ImportError("\n".join(lines), name=package)
 
 
-def announce(build: HeldBuild) -> None:
-    """Make the choice known to the wheel's libraries and modules.
+class ChosenBuild:
+    """Finds the wheel's outermost modules in one build's folder. Their submodules follow them."""
 
-    It goes into a library's memory, since a child process would inherit an environment variable,
-    and may have another framework.
-    """
-    global chosen
-    chosen = build.name
-    library = os.path.join(os.path.dirname(os.path.abspath(__file__)), "choice.elf")
-    if os.path.exists(library):
-        import ctypes
+    def __init__(self, name: str, modules: list[str]) -> None:
+        self.name = name
+        self.modules = set(modules)
+        self.here = os.path.dirname(os.path.abspath(__file__))
 
-        (ctypes.c_char * 128).in_dll(ctypes.CDLL(library), "choice").value = chosen.encode()
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        """Return the build's module, if the import system would find the one that redirects."""
+        usual = PathFinder.find_spec(name, path) if name in self.modules else None
+        redirect = os.path.join(os.path.dirname(self.here), *name.split("."))
+        if usual and usual.origin in (f"{redirect}.py", f"{redirect}/__init__.py"):
+            return self.own_spec(name)
+        return None
+
+    def own_spec(self, name: str) -> ModuleSpec | None:
+        """Return the build's module, if it has one of this name."""
+        folder = os.path.join(self.here, self.name, *name.split(".")[:-1])
+        spec = PathFinder.find_spec(name, [folder])
+        return spec if spec and spec.origin else None
+
+    def become(self, name: str, namespace: dict[str, Any]) -> None:
+        """Turn the module that is running with these globals into the build's own."""
+        spec: Any = self.own_spec(name)
+        if spec is None:
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+
+        if not isinstance(spec.loader, SourceFileLoader):
+            from importlib.util import module_from_spec
+
+            module = sys.modules[name] = module_from_spec(spec)
+            spec.loader.exec_module(module)
+            # Another thread may already hold the module that this one replaces.
+            namespace["__getattr__"] = lambda attribute: getattr(module, attribute)
+            return
+
+        # The import system keeps its state in the spec, so that object has to stay.
+        if namespace.get("__spec__"):
+            vars(namespace["__spec__"]).update(vars(spec))
+        own = {"__file__": spec.origin, "__cached__": spec.cached, "__loader__": spec.loader}
+        own["__path__"] = spec.submodule_search_locations
+        namespace.update((key, value) for key, value in own.items() if key in namespace)
+        exec(spec.loader.get_code(name), namespace)
 
 
-def run_source(namespace: dict[str, Any], files: dict[str, str]) -> None:
-    """Run the chosen build's copy of a module that differs between the builds."""
-    name = namespace["__name__"]
-    if chosen not in files:
-        raise ModuleNotFoundError(f"No module named {name!r} in the build {chosen}", name=name)
-    path = os.path.join(os.path.dirname(namespace["__file__"]), files[chosen])
-    with open(path, "rb") as file:
-        code = compile(file.read(), path, "exec", dont_inherit=True)
-    exec(code, namespace)
+def use(build: HeldBuild, modules: list[str]) -> ChosenBuild:
+    """Make later imports, and searches such as `find_spec`, lead to this build."""
+    chosen = ChosenBuild(build.name, modules)
+    finders: list[Any] = sys.meta_path
+    finders.insert(finders.index(PathFinder) if PathFinder in finders else 0, chosen)
+    return chosen
