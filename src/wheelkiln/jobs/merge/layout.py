@@ -95,7 +95,7 @@ class MergeLayout:
 
     def in_some_variants(self) -> list[str]:
         """Return the files in place that some variants lack, but for auditwheel's libraries."""
-        holders = defaultdict(set)
+        holders: defaultdict[str, set[str]] = defaultdict(set)
         for path, variants in self._holders.items():
             is_fixed = path not in self.moved and not _top(path).endswith(".libs")
             if is_fixed or path in self.first_modules:

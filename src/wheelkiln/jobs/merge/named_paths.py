@@ -16,16 +16,20 @@ _JOINING |= {"abspath", "absolute", "fspath", "normpath", "realpath", "resolve",
 def named_paths(folder: Path, modules: Iterable[str]) -> dict[str, set[PurePosixPath]]:
     """Return the paths that each module names. A part that can't be read is `*`."""
     found = {}
-    # One table serves all modules, since they import such constants from each other.
-    names: dict[str, str] = {}
+    # Modules import such constants from each other, most often from an `__init__.py`.
+    constants: dict[str, str] = {}
     for module in sorted(modules, key=lambda module: not module.endswith("__init__.py")):
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse((folder / module).read_bytes())
+            imports = [node for node in tree.body if isinstance(node, ast.ImportFrom)]
+            aliases = [alias for node in imports for alias in node.names]
+            names = {a.asname or a.name: constants.get(a.name, _UNKNOWN) for a in aliases}
             names |= {"__file__": str(SITE / module), "__path__": str((SITE / module).parent)}
             texts = _values(tree, names)
         except (SyntaxError, ValueError, RecursionError):
             continue
+        constants |= {name: text for name, text in names.items() if text.startswith("/")}
         paths = {PurePosixPath(os.path.normpath(text)) for text in texts}
         found[module] = {path for path in paths if path.is_relative_to(SITE.parents[2])}
     return found

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import sys
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder
 
 # Importing `typing` would take longer than the whole choice.
 TYPE_CHECKING = False
@@ -152,7 +152,7 @@ class ChosenBuild:
         if spec is None:
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 
-        if not isinstance(spec.loader, SourceFileLoader):
+        if not spec.origin.endswith(".py"):
             from importlib.util import module_from_spec
 
             module = sys.modules[name] = module_from_spec(spec)
