@@ -196,35 +196,38 @@ class MergeLayout:
     def _refuse_differences(self) -> None:
         """Raise an error that names the files which would not behave as in the cells' wheels."""
         fixed = self._holders.keys() - self.moved
-        _refuse(
-            filter(self._differs, fixed),
-            "these files differ between the cells, and are installed or read before a build can "
-            "be chosen",
-            "Make them the same in every cell, or move them into the package",
-        )
-        _refuse(
-            (b.name for b in self._binaries(fixed) if self._libraries.intersection(b.needed)),
-            "these binaries are installed outside the package, and link a library inside it",
-            "Move them into the package, and start a program from an entry point",
-        )
+        if shown := _shown(filter(self._differs, fixed)):
+            raise WheelkilnError(
+                "these files differ between the cells, and are installed or read before a build "
+                f"can be chosen: {shown}. Make them the same, or move them into the package."
+            )
+
+        linking = (b.name for b in self._binaries(fixed) if self._libraries.intersection(b.needed))
+        if shown := _shown(linking):
+            raise WheelkilnError(
+                "these binaries are installed outside the package, and link a library inside it: "
+                f"{shown}. Move them into the package, and start a program from an entry point."
+            )
+
         others = self.moved - self.first_modules.keys()
         loose = [path for path in others if not (self.is_in_package(path) or path.endswith(".pyi"))]
-        _refuse(
-            (path for path in loose if not (self._works_in_place(path) or self._is_found(path))),
-            "these files depend on the cell, and lie in no package whose import could choose them",
-            "Move them into a package, or give their folder an __init__.py",
-        )
-        _refuse(
-            (path for path in fixed if path.endswith(".pth") and self._adds_moved_folder(path)),
-            "these files put a folder of the wheel on sys.path before a build can be chosen",
-            "Install that folder's packages at the top level",
-        )
-        _refuse(
-            self._paths_to_other_packages(),
-            "these modules look for another package from their own path, which is deeper in a "
-            "merged wheel",
-            "Find it with importlib.util.find_spec or sysconfig",
-        )
+        if shown := _shown(p for p in loose if not (self._works_in_place(p) or self._is_found(p))):
+            raise WheelkilnError(
+                "these files depend on the cell, and lie in no package whose import could choose "
+                f"them: {shown}. Move them into a package, or give their folder an __init__.py."
+            )
+
+        if shown := _shown(p for p in fixed if p.endswith(".pth") and self._adds_moved_folder(p)):
+            raise WheelkilnError(
+                "these files put a folder of the wheel on sys.path before a build can be chosen: "
+                f"{shown}. Install that folder's packages at the top level."
+            )
+
+        if shown := _shown(self._paths_to_other_packages()):
+            raise WheelkilnError(
+                "these modules look for another package from their own path, which is deeper in a "
+                f"merged wheel: {shown}. Find it with importlib.util.find_spec or sysconfig."
+            )
 
     def _adds_moved_folder(self, path: str) -> bool:
         lines = self.newest(path).read_text(encoding="utf-8", errors="replace").splitlines()
@@ -271,9 +274,7 @@ def _only_declares_namespace(init: Path) -> bool:
     return all(matches) and any(match and match["declares"] for match in matches)
 
 
-def _refuse(files: Iterable[str], problem: str, fix: str) -> None:
-    if names := sorted(set(files)):
-        shown = ", ".join(names[:_FILES_SHOWN])
-        if len(names) > _FILES_SHOWN:
-            shown += f" and {len(names) - _FILES_SHOWN} more"
-        raise WheelkilnError(f"{problem}: {shown}. {fix}, or remove merge = true.")
+def _shown(files: Iterable[str]) -> str:
+    names = sorted(set(files))
+    more = f" and {len(names) - _FILES_SHOWN} more" if len(names) > _FILES_SHOWN else ""
+    return ", ".join(names[:_FILES_SHOWN]) + more
