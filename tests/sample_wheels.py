@@ -16,7 +16,7 @@ from wheelkiln.matrix.cells import make_cell
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.cell import this_platform
 from wheelkiln.runtime.host import Host
-from wheelkiln.steps.base import StepOptions
+from wheelkiln.steps.base import SourceCopy, StepOptions
 from wheelkiln.steps.build import BuiltWheel
 from wheelkiln.steps.check import CHECKS, check
 from wheelkiln.steps.checks.base import Subject
@@ -69,10 +69,13 @@ class Steps:
     """Calls the steps, each time in a new work folder, and keeps their warnings."""
 
     def __init__(self):
-        self.warnings = []
+        self.notes, self.warnings = [], []
 
     def enter(self, phase, *, compiles=False):
         pass
+
+    def note(self, message):
+        self.notes.append(message)
 
     def warn(self, message):
         self.warnings.append(message)
@@ -93,11 +96,13 @@ class Steps:
             toolchain.cuda_home.assemble([])
         return repair(BuiltWheel(wheel, site), target, toolchain, options, self)
 
-    def check(self, wheel, *names, stops=False, **settings):
+    def check(self, wheel, *names, stops=False, source=None, **settings):
         """Return the findings of the named checks, or of all."""
         target, toolchain, options = self.set_up(**settings)
         unpacked = open_wheel(wheel, toolchain.runtime.work / "contents")
-        subject = Subject(unpacked, target, toolchain, options)
+        subject = Subject(
+            unpacked, target, toolchain, options, source and SourceCopy(source, source)
+        )
         return check(subject, self, names or CHECKS, stops=stops).findings
 
     def failure(self, wheel, name, **settings):

@@ -1,6 +1,7 @@
 """Projects, packages and servers for tests to use as a user would."""
 
 import base64
+import hashlib
 import json
 import os
 import re
@@ -307,12 +308,18 @@ def make_wheel(folder, name, version, files, requires=(), tags="py3-none-any"):
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: {is_pure}\nTag: {tags}\n",
         **files,
     }
-    files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
+    rows = [f"{file},{_record_hash(content)},\n" for file, content in files.items()]
+    files[f"{info}/RECORD"] = "".join([*rows, f"{info}/RECORD,,\n"])
     path = folder / f"{name}-{version}-{tags}.whl"
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
         for file, content in files.items():
             wheel.writestr(file, content)
     return path
+
+
+def _record_hash(content):
+    digest = hashlib.sha256(content if isinstance(content, bytes) else content.encode()).digest()
+    return "sha256=" + base64.urlsafe_b64encode(digest).rstrip(b"=").decode()
 
 
 def stand_in_torch(folder, version, cuda, abi=True):

@@ -81,7 +81,7 @@ class Framework:
     probe: ClassVar[Path | None] = None
     """A script for the import check. It may define `cxx11_abi()` and `load_library(path)`."""
     startup_script: ClassVar[Path | None] = None
-    """A script that every Python process of a build runs first."""
+    """A script that every Python process of a build runs first. It defines `pretend_a_gpu`."""
     cuda_script: ClassVar[Path | None] = None
     """Part of a merged wheel's selector. It defines `framework_cuda(folder, packages)`."""
     other_packages: ClassVar[tuple[str, ...]] = ()

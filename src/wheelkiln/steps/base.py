@@ -22,6 +22,9 @@ class Progress(Protocol):
     def enter(self, phase: str, *, compiles: bool = False) -> None:
         """Start a phase."""
 
+    def note(self, message: str) -> None:
+        """Show a decision."""
+
     def warn(self, message: str) -> None:
         """Show a warning."""
 

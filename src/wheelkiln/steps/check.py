@@ -17,11 +17,13 @@ from wheelkiln.toolchain.venv import Environment
 from wheelkiln.wheels.filenames import WheelName, read_requirements
 
 from .base import Progress, SourceCopy
-from .checks import abi, files, installed
+from .checks import abi, files, imports, installed
 from .checks.base import Finding, Subject, failed, failed_check
 
 FILE_CHECKS: dict[str, Callable[[Subject], Finding]] = {
     "code": files.check_code,
+    "names": files.check_names,
+    "files": files.check_named_files,
     "libraries": files.check_libraries,
     "rpath": files.check_search_paths,
     "tags": files.check_tags,
@@ -33,7 +35,7 @@ INSTALLED_CHECKS: dict[str, Callable[[Subject, Environment], Finding]] = {
     "install": installed.check_install,
     "auditwheel": installed.check_platform_tag,
     "symbols": installed.check_symbols,
-    "import": installed.check_import,
+    "import": imports.check_import,
     "test-command": installed.check_test_command,
 }
 CHECKS = (*FILE_CHECKS, *INSTALLED_CHECKS)

@@ -1,6 +1,8 @@
 """The third step: runs auditwheel on a built wheel, corrects its search paths, and labels it."""
 
+import json
 import re
+import shutil
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -11,6 +13,7 @@ from wheelkiln.config.globs import PathFilter
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks import framework_of
 from wheelkiln.matrix.wheel_targets import WheelTarget
+from wheelkiln.runtime.base import Runtime
 from wheelkiln.sources.build_system import package_of
 from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.system.excerpt import excerpt
@@ -47,13 +50,7 @@ def repair(
     contents, filename = work / "contents", built.path.name
     wheelfile.unpack(built.path, contents)
 
-    replaced = table.replace_dependencies
-    for name in wheelfile.edit_requirements(contents, replaced, []) if replaced else []:
-        if package_of(replaced[name]) == package_of(name):
-            wheelfile.edit_requirements(contents, {}, [replaced[name]])
-        else:
-            problem = f"replace-dependencies names {name}, which the wheel doesn't require."
-            options.accept("unused-key", problem, progress)
+    _replace_dependencies(contents, table.replace_dependencies, options, progress)
 
     if binaries := find_binaries(contents):
         _refuse_foreign_binaries(built, binaries, table.prebuilt)
@@ -63,8 +60,11 @@ def repair(
                 f"{used}. Remove the key, or link with -Wl,--as-needed if that library is unused."
             )
         tools = linking.find_repair_tools(toolchain)
+        own = {binary.path.name for binary in binaries}
         filename = _link(built, contents, target, tools)
         binaries = find_binaries(contents)
+        if bundled := [binary.path.name for binary in binaries if binary.path.name not in own]:
+            _add_licences(contents, bundled, toolchain.runtime, progress)
         _require_cuda_libraries(contents, binaries, target, toolchain)
         _clear_executable_stacks(binaries, tools, options, progress)
 
@@ -72,6 +72,25 @@ def repair(
     wheelfile.pack(contents, wheel, source_date_epoch())
     # The label may have changed the binaries' paths.
     return UnpackedWheel(wheel, contents, find_binaries(contents), is_audited=True)
+
+
+def _replace_dependencies(
+    contents: Path, replaced: dict[str, str], options: StepOptions, progress: Progress
+) -> None:
+    """Replace the wheel's requirements. One that it lacks, or has only in an extra, is added."""
+    if not replaced:
+        return
+    unused = wheelfile.edit_requirements(contents, replaced, [])
+    requirements = wheelfile.requirements_of(contents)
+    required = {package_of(r.name) for r in requirements if "extra" not in str(r.marker)}
+
+    for name, text in replaced.items():
+        is_wanted = package_of(text) == package_of(name)
+        if is_wanted and (name in unused or not (";" in text or package_of(name) in required)):
+            wheelfile.edit_requirements(contents, {}, [text])
+        elif name in unused:
+            problem = f"replace-dependencies names {name}, which the wheel doesn't require."
+            options.accept("unused-key", problem, progress)
 
 
 def _refuse_foreign_binaries(
@@ -181,3 +200,29 @@ def _clear_executable_stacks(
             )
             options.accept("executable-stack", problem, progress)
             tools.patchelf(binary.path, "--clear-execstack")
+
+
+def _add_licences(contents: Path, bundled: list[str], runtime: Runtime, progress: Progress) -> None:
+    """Say which libraries auditwheel copied in, and ship the licences of their system packages."""
+    [info] = contents.glob("*.dist-info")
+    # auditwheel asks the package manager about each, and lists the answers after the wheel itself.
+    sbom = info / "sboms/auditwheel.cdx.json"
+    components = json.loads(sbom.read_bytes())["components"][1:] if sbom.exists() else []
+
+    # Where Debian keeps a package's licence, and where Red Hat does.
+    script = '{ cat "/usr/share/doc/$1/copyright" || cat "/usr/share/licenses/$1"/*; } > "$2"'
+    found, licensed = runtime.work / "tmp/licence", 0
+    for package in (component["name"] for component in components):
+        if runtime.ask(["sh", "-c", script, "sh", package, found]) is not None:
+            (info / "licenses/bundled").mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(found, info / f"licenses/bundled/{package}.txt")
+            licensed += 1
+
+    said = f"the wheel bundles {', '.join(bundled)}"
+    if licensed < len(bundled):
+        progress.warn(
+            f"{said}, and no licence was found for {len(bundled) - licensed} of these. "
+            "Ship it yourself, with the project's license-files."
+        )
+    else:
+        progress.note(f"{said}, with the licences in .dist-info/licenses/bundled")

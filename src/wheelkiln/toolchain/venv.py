@@ -63,11 +63,12 @@ class Environment:
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
         options: Sequence[str] = (),
+        link_mode: str = "hardlink",
     ) -> None:
         """Install requirements with uv and its `options`. `what` names this step in an error."""
         if requirements:
             runtime = self._runtime
-            arguments = ["--python", str(self.python), "--link-mode=hardlink", *options]
+            arguments = ["--python", str(self.python), f"--link-mode={link_mode}", *options]
             arguments += ["--", *self.pins, *requirements]
             argv, added = install_command(runtime.uv, runtime.indexes, arguments, env or {})
             runtime.run(argv, what, env=added, cwd=cwd)
@@ -94,7 +95,8 @@ class Environment:
             self.install(_distribution(wheel).requires or [], "installing its requirements")
         # Every wheel that was ever built would otherwise stay in the package cache.
         options = ["--no-cache"] if with_requirements else ["--no-cache", "--no-deps"]
-        self.install([str(wheel)], "installing the wheel", options=options)
+        # Copies, as pip makes. The loader takes links to one file for one library.
+        self.install([str(wheel)], "installing the wheel", options=options, link_mode="copy")
 
     def require_installed(self, wheel: Path) -> None:
         """Raise if something has replaced a wheel that `install_wheel` installed."""

@@ -38,6 +38,8 @@ class Binary:
     has_device_code: bool
     has_executable_stack: bool
     is_library: bool
+    is_program: bool
+    """Whether it is an executable that links libraries."""
     module: str | None
     """The name to import it by, if it is an extension module."""
 
@@ -166,5 +168,6 @@ def _describe(elf: ELFFile, path: Path, name: str) -> Binary:
         has_device_code=elf.get_section_by_name(cuda.DEVICE_CODE_SECTION) is not None,
         has_executable_stack=any(stack["p_flags"] & P_FLAGS.PF_X for stack in stacks),
         is_library=elf["e_type"] == "ET_DYN" and ".so" in path.name,
+        is_program=".so" not in path.name and any(elf.iter_segments("PT_INTERP")),
         module=".".join([*package, stem]) if is_module else None,
     )

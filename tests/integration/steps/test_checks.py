@@ -1,11 +1,11 @@
 """Each check, on sample wheels."""
 
 import os
+import subprocess
 
 import pytest
 from sample_wheels import (
     ANSWER,
-    CALLS_HELPER,
     CP,
     HELPER,
     LINUX,
@@ -15,7 +15,7 @@ from sample_wheels import (
     module,
     sample,
 )
-from support import make_wheel, stand_in_torch
+from support import make_wheel, stand_in_torch, write_files
 
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.model.cell import this_platform
@@ -30,6 +30,7 @@ def test_a_sound_wheel_passes_and_what_does_not_apply_is_skipped(steps, tmp_path
     findings = steps.check(wheel, test_command="python -c 'import tiny._C'")
     assert list(findings) == list(CHECKS)
     assert {name: f.status for name, f in findings.items() if f.status != "passed"} == {
+        "files": "skipped",
         "abi": "skipped",
         "archs": "skipped",
     }
@@ -38,6 +39,25 @@ def test_a_sound_wheel_passes_and_what_does_not_apply_is_skipped(steps, tmp_path
 def test_a_wheel_with_no_code(steps, tmp_path):
     wheel = make_wheel(tmp_path, "tiny", "1.0", {"tests/test_a.py": ""})
     assert "holds no code" in steps.failure(wheel, "code")
+
+
+def test_a_top_level_package_that_hides_the_users_own(steps, tmp_path):
+    wheel = sample(
+        tmp_path, {"tests/__init__.py": "", "tiny/tests/__init__.py": "", "docs/conf.py": ""}
+    )
+    assert "top-level package tests, which" in steps.failure(wheel, "names")
+
+
+def test_a_module_that_names_a_file_which_was_left_out(steps, tmp_path):
+    reads = 'def source(): return open(__path__[0] + "/kernels/scale.cu")\nHELP = "README.md"'
+    files = {"tiny/__init__.py": reads, "tiny/kernels/scale.cu": "", "tiny/README.md": ""}
+    write_files(tmp_path / "source/src", files | {"tiny/kernels/unnamed.cu": ""})
+
+    wheel = sample(tmp_path, {"tiny/__init__.py": reads})
+    problem = steps.failure(wheel, "files", source=tmp_path / "source")
+    assert "tiny/__init__.py names src/tiny/kernels/scale.cu" in problem
+    whole = sample(tmp_path, {"tiny/__init__.py": reads, "tiny/kernels/scale.cu": ""})
+    assert steps.check(whole, "files", source=tmp_path / "source")["files"].status == "passed"
 
 
 def test_bundled_torch_and_cuda_libraries_are_named(steps, tmp_path):
@@ -91,6 +111,25 @@ def test_device_code_must_fit_the_cell(steps, tmp_path, toolkit):
     assert "holds no device code" in steps.failure(wheel, "archs", cell=CUDA, archs=["8.0"])
 
 
+def test_ptx_beside_device_linked_code_counts(steps, tmp_path, toolkit):
+    flags = ["-Xcompiler=-fPIC", "-rdc=true", "-gencode=arch=compute_80,code=[sm_80,compute_80]"]
+    linked = library("__global__ void kernel() {}", *flags, compiler=(toolkit.nvcc,))
+    wheel = sample(tmp_path, {"tiny/libk.so": linked})
+    assert steps.check(wheel, "archs", cell=CUDA, archs=["8.0+PTX"])["archs"].detail == "8.0+PTX"
+
+
+@pytest.mark.parametrize(
+    ("kind", "served", "other"), [("ptx", "9.0", "7.5"), ("cubin", "8.6", "9.0")]
+)
+def test_device_code_in_a_file_of_its_own(steps, tmp_path, toolkit, kind, served, other):
+    code = library(
+        "__global__ void kernel() {}", f"--{kind}", "-arch=sm_80", compiler=(toolkit.nvcc,)
+    )
+    wheel = sample(tmp_path, {f"tiny/k.{kind}": code})
+    assert steps.check(wheel, "archs", cell=CUDA, archs=[served])["archs"].status == "passed"
+    assert f"they are for sm_80 ({kind})" in steps.failure(wheel, "archs", cell=CUDA, archs=[other])
+
+
 def test_device_code_of_an_older_cuda_is_read(steps, tmp_path, toolkit_for):
     wheel = sample(tmp_path, {"tiny/libk.so": kernels(toolkit_for("12.4"), 70)})
     assert steps.check(wheel, "archs", cell=CUDA, archs=["7.0"])["archs"].detail == "7.0"
@@ -111,6 +150,33 @@ def test_requirements_are_installed_but_not_extras_and_the_wheel_is_not_cached(
     wheel = sample(tmp_path, files, ["six", "iniconfig; extra == 'more'"])
     assert steps.check(wheel, "install", "import")["import"].status == "passed"
     assert not list(cache.glob(f"packages/uv/*/*/{name}"))
+
+
+def test_a_file_that_a_requirement_installs_too(steps, tmp_path, monkeypatch):
+    make_wheel(tmp_path, "base", "1.0", {"shared/__init__.py": "", "shared/a.py": "one = 1"})
+    monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path))
+    same = sample(tmp_path, {"shared/__init__.py": ""}, ["base"])
+    assert steps.check(same, "install")["install"].status == "passed"
+    other = sample(tmp_path, {"shared/a.py": "two = 2"}, ["base"])
+    assert "base and tiny both install shared/a.py" in steps.failure(other, "install")
+
+
+def test_a_program_is_resolved_from_where_it_is_installed(steps, tmp_path):
+    write_files(
+        tmp_path,
+        {
+            "libhelper.so": library(HELPER),
+            "main.c": "int helper(); int main() { return helper(); }",
+        },
+    )
+    argv = ["gcc", "main.c", "-L.", "-lhelper", "-Wl,-rpath,$ORIGIN", "-o", "tool"]
+    subprocess.run(argv, cwd=tmp_path, check=True)
+    files, tool = {"tiny/libhelper.so": library(HELPER)}, (tmp_path / "tool").read_bytes()
+
+    beside = sample(tmp_path, files | {"tiny/tool": tool})
+    assert steps.check(beside, "install", "symbols")["symbols"].status == "passed"
+    in_scripts = sample(tmp_path, files | {"tiny-1.0.data/scripts/tool": tool})
+    assert "scripts/tool can't find tiny/libhelper.so" in steps.failure(in_scripts, "symbols")
 
 
 def test_a_tag_that_promises_too_much(steps, tmp_path):
@@ -138,24 +204,6 @@ def test_the_check_lends_no_cuda_runtime(steps, tmp_path, toolkit):
     link = [f"-L{toolkit.root}/lib", f"-Wl,-rpath,{toolkit.root}/lib", "-lcudart"]
     wheel = sample(tmp_path, {MODULE: module(uses, *link)})
     assert "needs libcudart.so.13" in steps.failure(wheel, "symbols", cell=CUDA)
-
-
-@pytest.mark.parametrize("files", [{}, {MODULE.removeprefix("tiny/"): module}])
-def test_a_package_that_lacks_a_subpackage(steps, tmp_path, files):
-    # The extension lies beside the package, so importing it doesn't import the package.
-    files = {name: make() for name, make in files.items()}
-    wheel = sample(tmp_path, {"tiny/__init__.py": "from . import ops", **files})
-    assert "'ops'" in steps.failure(wheel, "import")
-
-
-def test_a_requirement_that_the_package_forgot_is_named(steps, tmp_path):
-    problem = steps.failure(sample(tmp_path, {"tiny/__init__.py": "import six"}), "import")
-    assert 'replace-dependencies = { six = "six" }' in problem and "importlib" not in problem
-
-
-def test_a_library_that_does_not_load(steps, tmp_path):
-    wheel = sample(tmp_path, {"tiny/libuser.so": library(CALLS_HELPER)})
-    assert "undefined symbol: helper" in steps.failure(wheel, "import")
 
 
 def test_a_failing_test_command(steps, tmp_path):

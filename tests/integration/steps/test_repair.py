@@ -1,6 +1,7 @@
 """What repair does to a sample wheel's binaries and requirements."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 from sample_wheels import ANSWER, CALLS_HELPER, HELPER, MODULE, library, module, sample
@@ -37,11 +38,21 @@ def test_other_libraries_are_copied_in_and_cuda_and_build_paths_are_left_out(
 
     extension, copied = wheel.binaries
     assert copied.name.startswith("tiny.libs/libhelper-")
+    assert copied.path.name in steps.warnings[0] and "no licence was found" in steps.warnings[0]
     assert {"libcudart.so.13", "libcuda.so.1"} <= set(extension.needed)
     assert extension.search_path == ["$ORIGIN/../tiny.libs", "$ORIGIN/../nvidia/cu13/lib"]
     assert bytes(outside) not in extension.path.read_bytes()
     assert requirements(wheel) == ["nvidia-cuda-runtime<14,>=13.0"]
     assert_imports(steps, wheel, cell={"cuda": "13.0"})
+
+
+def test_a_bundled_system_library_is_named_and_its_licence_is_shipped(steps, tmp_path):
+    if not Path("/usr/share/doc/libgomp1/copyright").exists():
+        pytest.skip("needs Debian's libgomp1, with its documents")
+    wheel = steps.repair(sample(tmp_path, {MODULE: module(ANSWER, "-Wl,--no-as-needed", "-lgomp")}))
+    assert steps.notes[0].startswith("the wheel bundles libgomp-") and not steps.warnings
+    [licence] = wheel.contents.glob("*.dist-info/licenses/bundled/*")
+    assert "General Public License" in licence.read_text()
 
 
 def test_a_build_path_alone_is_dropped_and_the_tag_is_honest(steps, tmp_path):
@@ -91,10 +102,10 @@ def test_an_executable_stack_must_be_accepted_and_is_then_cleared(steps, tmp_pat
 
 
 def test_requirements_can_be_loosened_removed_and_added(steps, tmp_path):
-    built = sample(tmp_path, {}, ["torch<2.7.1", "six"])
+    built = sample(tmp_path, {}, ["torch<2.7.1", "six", "numpy; extra == 'test'"])
     replaced = {"Torch": "torch>=2", "six": "", "numpy": "numpy>=1"}
     wheel = steps.repair(built, cell={"torch": "2.14.1"}, replace_dependencies=replaced)
-    assert requirements(wheel) == ["torch==2.14.*,>=2", "numpy>=1"]
+    assert requirements(wheel) == ["torch==2.14.*,>=2", 'numpy>=1; extra == "test"', "numpy>=1"]
 
     with pytest.raises(WheelkilnError, match="names absent, which the wheel doesn't require"):
         steps.repair(built, replace_dependencies={"absent": ""})

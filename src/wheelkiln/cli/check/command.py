@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from wheelkiln.accelerators.cuda import spec as cuda
+from wheelkiln.accelerators.cuda.device_code import LOOSE_SUFFIXES
 from wheelkiln.accelerators.cuda.home import CudaHome
 from wheelkiln.accelerators.cuda.toolkit import find_toolkit
 from wheelkiln.cli.build.environment import UserEnvironment
@@ -159,6 +160,7 @@ def _find_tools(wheel: UnpackedWheel, cell: Cell, archs: list[Arch], runtime: Ru
     """Return the Python and, only if the checks need them, cuobjdump and a stub of the driver."""
     toolchain = Toolchain(runtime, cell, find_python(runtime, cell.python))
     has_kernels = any(binary.has_device_code for binary in wheel.binaries)
+    has_kernels |= any(file.suffix in LOOSE_SUFFIXES for file in wheel.contents.rglob("*"))
     links_driver = needs_driver(wheel.binaries)
     if not (cell.cuda or archs or has_kernels or links_driver):
         return toolchain

@@ -1,19 +1,33 @@
 """The checks that only read a wheel's files."""
 
+import ast
+import os
 import re
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from wheelkiln.accelerators.cuda import spec as cuda
-from wheelkiln.accelerators.cuda.device_code import check_device_code
+from wheelkiln.accelerators.cuda.device_code import (
+    LOOSE_SUFFIXES,
+    check_device_code,
+    check_loose_code,
+)
 from wheelkiln.accelerators.cuda.libraries import library_of_file
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.errors import DiskFull, WheelkilnError
 from wheelkiln.launcher.api import Arch
 from wheelkiln.system import process
 from wheelkiln.wheels.binaries import is_provided, is_relocatable
+from wheelkiln.wheels.contents import member_names
 
 from .base import NO_BINARIES, Finding, Subject, failed
-from .packages import has_code
+from .packages import has_code, stray_packages, top_level_names
+
+# Messages name these, and the import check finds a missing module.
+_NOT_READ = (".md", ".rst", ".py", ".pyc", ".pyx")
 
 
 def check_code(subject: Subject) -> Finding:
@@ -21,6 +35,50 @@ def check_code(subject: Subject) -> Finding:
     if subject.wheel.binaries or has_code(subject.wheel.path):
         return Finding()
     return failed("the wheel holds no code. Tell the build backend where the package is.")
+
+
+def check_names(subject: Subject) -> Finding:
+    """The wheel installs no package that would hide its users' own, such as `tests`."""
+    if stray := stray_packages(subject.wheel):
+        return failed(
+            f"the wheel installs the top-level package {', '.join(stray)}, which hides a "
+            "user's own folder of that name.",
+            f'Leave it out, as with find_packages(include=["{subject.wheel.name.project}*"]).',
+        )
+    return Finding()
+
+
+def check_named_files(subject: Subject) -> Finding:
+    """No module names a file that lies in its package's source, and was left out of the wheel."""
+    if not subject.source:
+        return Finding("skipped", "there is no source to compare with")
+    wheel, compiled = subject.wheel, subject.toolchain.read_compiles().files_read
+    # What the build compiled need not be compiled again at run time.
+    shipped = {os.path.basename(name) for name in (*member_names(wheel.path), *compiled)}
+
+    for top in top_level_names(wheel):
+        left_out = {}
+        for marker in subject.source.package.glob(f"**/{top}/__init__.py"):
+            for file in marker.parent.rglob("*.*"):
+                if file.name not in shipped and file.is_file() and file.suffix not in _NOT_READ:
+                    left_out[file.name] = file.relative_to(subject.source.package)
+
+        for module in sorted(wheel.contents.glob(f"{top}/**/*.py")) if left_out else []:
+            for name in left_out.keys() & map(os.path.basename, _strings_in(module)):
+                return failed(
+                    f"{module.relative_to(wheel.contents)} names {left_out[name]}, "
+                    "which the wheel lacks.",
+                    "Add it to the package's data files.",
+                )
+    return Finding()
+
+
+def _strings_in(module: Path) -> Iterator[str]:
+    """Yield a module's string literals. One that is for a newer Python than ours has none."""
+    with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+        for node in ast.walk(ast.parse(module.read_bytes())):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                yield node.value
 
 
 def check_libraries(subject: Subject) -> Finding:
@@ -79,6 +137,10 @@ def check_archs(subject: Subject) -> Finding:
         return Finding()
     if not home:
         return Finding("skipped", "the wheel is not for CUDA")
+    loose = [path for path in subject.wheel.contents.rglob("*") if path.suffix in LOOSE_SUFFIXES]
+    if loose and not with_kernels:
+        found = check_loose_code(home.runtime, home.toolkit, loose, target.archs)
+        return Finding(detail=" ".join(map(str, sorted(found))))
     if not with_kernels and _only_binds_cuda(subject):
         return Finding("skipped", "the wheel calls CUDA, and has no kernels of its own")
     if not with_kernels:

@@ -1,40 +1,41 @@
 """The checks that install a wheel in a new environment, and use it there. None needs a GPU."""
 
+import csv
 import json
 import os
 import re
-import shutil
 import sys
 from pathlib import Path
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
 
 from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.libraries import library_of_file
 from wheelkiln.commands.shell import shell_command
 from wheelkiln.commands.suite_counts import SuiteCounter, describe_counts, only_skipped, ran_nothing
 from wheelkiln.commands.variables import own_variables
+from wheelkiln.environments.cell import installed_distributions
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.system import process
 from wheelkiln.system.excerpt import excerpt
-from wheelkiln.system.files import write_json
-from wheelkiln.system.log import redact
 from wheelkiln.system.process import CommandFailed
 from wheelkiln.system.units import counted
 from wheelkiln.toolchain.venv import Environment
-from wheelkiln.wheels.binaries import Binary, is_provided
-from wheelkiln.wheels.filenames import oldest_glibc
+from wheelkiln.wheels.binaries import Binary, dynamic_symbols, is_provided
+from wheelkiln.wheels.filenames import oldest_glibc, read_requirements
 
 from .base import NO_BINARIES, Finding, Subject, failed
 from .hidden_source import hide_package_source
-from .packages import packages_to_import
 
 _SYMBOLS_SHOWN = 5
+_CUDA_PACKAGE = re.compile(r"cuda.toolkit|nvidia.cu", re.IGNORECASE)
 _LDD_LINE = re.compile(r"^\s*(\S+) => (.+?)(?: \(0x\w+\))?$", re.MULTILINE)
 # The interpreter provides Python's own symbols, and the import check covers those.
 _UNDEFINED = re.compile(r"undefined symbol: (?!_?Py)([^\s,]+)[^(]*\((.*)\)")
 # std::string under the old ABI is the abbreviation `Ss`; under the new one it is in `__cxx11`:
 # https://gcc.gnu.org/onlinedocs/libstdc++/manual/using_dual_abi.html
 _STRING_OF_EITHER_ABI = re.compile(r"__cxx11|cxx11|Ss")
-_IMPORT_MACHINERY = re.compile(r'(?m)^  File ".*(?:importlib|import_modules\.py).*\n(?:    .*\n)*')
 
 
 def check_install(subject: Subject, environment: Environment) -> Finding:
@@ -49,6 +50,16 @@ def check_install(subject: Subject, environment: Environment) -> Finding:
             "If a requirement is stale, replace-dependencies can loosen it, as in "
             '{ numpy = "numpy" }, or remove it.',
         )
+
+    # Installers let one package overwrite another's file in silence.
+    owners: dict[str, tuple[str, str]] = {}
+    own = canonicalize_name(subject.wheel.name.project)
+    for name, distribution in installed_distributions([str(environment.site)]).items():
+        for file, digest, _ in csv.reader((distribution.read_text("RECORD") or "").splitlines()):
+            other, other_digest = owners.setdefault(file, (name, digest))
+            if own in (name, other) and digest and other_digest not in ("", digest):
+                names = " and ".join(sorted([name, other]))
+                return failed(f"{names} both install {file}, with other contents. Leave it out.")
     return Finding()
 
 
@@ -90,48 +101,103 @@ def check_platform_tag(subject: Subject, environment: Environment) -> Finding:
 
 
 def check_symbols(subject: Subject, environment: Environment) -> Finding:
-    """The loader finds every library and every symbol that the binaries need."""
-    if not subject.wheel.binaries:
+    """The loader finds every library and every symbol that the libraries and programs need."""
+    binaries = subject.wheel.binaries
+    if not binaries:
         return NO_BINARIES
-    site, env = environment.site, _user_variables(subject, environment)
-    # A package that imports its framework first finds the framework's libraries loaded.
-    folders = [site / name for known in FRAMEWORKS.values() for name in known.library_folders]
-    if any((site / name).is_dir() for name, f in FRAMEWORKS.items() if f.loads_cuda_runtime):
-        folders += sorted(site.glob(f"{cuda.PACKAGE_FOLDERS}lib"))
-    search_path = [*map(str, folders), env["LD_LIBRARY_PATH"]]
-    env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, search_path))
+    programs = [binary for binary in binaries if binary.is_program]
+    problems, excused = [], 0
+    for binary in (*entry_points(binaries), *programs):
+        if problem := _loader_problem(subject, binary, environment):
+            if is_excused(binary, subject, environment):
+                excused += 1
+            else:
+                problems.append(problem)
 
-    binaries = entry_points(subject.wheel.binaries)
-    problems = [_loader_problem(subject, binary, environment, env) for binary in binaries]
-    return failed("\n".join(filter(None, problems))) if any(problems) else Finding()
+    if problems:
+        return failed("\n".join(problems))
+    detail = f"optional libraries are needed by {counted(excused, 'file')}"
+    return Finding(detail=detail if excused else "")
 
 
-def _loader_problem(
-    subject: Subject, binary: Binary, environment: Environment, env: dict[str, str]
-) -> str | None:
-    """Return what `ldd -r` can't resolve for an installed binary, or None."""
-    site, report = environment.site, subject.scratch / "ldd.txt"
-    argv = [
-        "sh",
-        "-c",
-        'ldd -r "$1" > "$2" 2>&1',
-        "sh",
-        str(site / binary.installed_name),
-        str(report),
-    ]
+def is_excused(binary: Binary, subject: Subject, environment: Environment) -> bool:
+    """Return whether a binary lacks only libraries that its users may choose not to have."""
+    missing = _resolve(subject, binary, environment).missing
+    if not missing:
+        return False
+    extras = [r.name for r in read_requirements(subject.wheel.path) if "extra" in str(r.marker)]
+    if all(map(library_of_file, missing)) and any(map(_CUDA_PACKAGE.match, extras)):
+        return True
+
+    # Some wheels hold a build of one library for each CUDA or each make of GPU, and load one.
+    def exported(library: Binary) -> set[str]:
+        return {
+            s.name
+            for s in dynamic_symbols([library])
+            if s["st_shndx"] != "SHN_UNDEF" and s["st_info"]["bind"] == "STB_GLOBAL"
+        }
+
+    own = exported(binary) if binary.is_library and not binary.module else set()
+    for other in entry_points(subject.wheel.binaries) if own else []:
+        is_beside = other != binary and other.path.parent == binary.path.parent
+        is_alike = is_beside and len(own & exported(other)) > len(own) / 2
+        if is_alike and not _resolve(subject, other, environment).missing:
+            return True
+    return False
+
+
+class _Resolved(NamedTuple):
+    """What `ldd -r` says of an installed binary."""
+
+    status: int
+    output: str
+    missing: list[str]
+
+
+def _resolve(subject: Subject, binary: Binary, environment: Environment) -> _Resolved:
+    site, env = environment.site, user_variables(subject, environment)
+    if not binary.is_program:
+        # A package that imports its framework first finds the framework's libraries loaded.
+        folders = [site / name for known in FRAMEWORKS.values() for name in known.library_folders]
+        if any((site / name).is_dir() for name, f in FRAMEWORKS.items() if f.loads_cuda_runtime):
+            folders += sorted(site.glob(f"{cuda.PACKAGE_FOLDERS}lib"))
+        search_path = [*map(str, folders), env["LD_LIBRARY_PATH"]]
+        env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, search_path))
+
+    # https://packaging.python.org/en/latest/specifications/binary-distribution-format/#the-data-directory
+    in_data = re.fullmatch(r"[^/]+\.data/(scripts|data)/(.+)", binary.name)
+    path = site / binary.installed_name
+    if in_data:
+        path = environment.path / {"scripts": "bin", "data": ""}[in_data[1]] / in_data[2]
+
+    report = subject.scratch / "ldd.txt"
+    argv = ["sh", "-c", 'ldd -r "$1" > "$2" 2>&1', "sh", str(path), str(report)]
     # The loader may crash on a missing library, once it has reported it.
     status = subject.toolchain.runtime.run(argv, "ldd", env=env, check=False).status
-    text = os.fsdecode(report.read_bytes())
+    output = os.fsdecode(report.read_bytes())
 
     missing = []
-    for name, path in _LDD_LINE.findall(text):
+    for name, found in _LDD_LINE.findall(output):
         # This machine's own CUDA is not there for the wheel's users.
-        if path == "not found" or (library_of_file(name) and not path.startswith(f"{site}/")):
+        is_installed = os.path.normpath(found).startswith(f"{environment.path}/")
+        if found == "not found" or (library_of_file(name) and not is_installed):
             missing.append(name)
+    return _Resolved(status, output, list(dict.fromkeys(missing)))
+
+
+def _loader_problem(subject: Subject, binary: Binary, environment: Environment) -> str | None:
+    """Return what the loader can't resolve for an installed binary, or None."""
+    site = environment.site
+    status, text, missing = _resolve(subject, binary, environment)
+    if shipped := [other.name for other in subject.wheel.binaries if other.soname in missing]:
+        return (
+            f"{binary.name} can't find {', '.join(shipped)} from where it is installed. Put it "
+            "into the package, and start it from an entry of [project.scripts]."
+        )
     if missing:
         return (
-            f"{binary.name} needs {', '.join(dict.fromkeys(missing))}, which neither the wheel "
-            "nor its requirements provide. Add the package that has it to them."
+            f"{binary.name} needs {', '.join(missing)}, which neither the wheel nor its "
+            "requirements provide. Add the package that has it to them."
         )
     if status:
         return f"ldd can't load {binary.name}:\n{excerpt(text)}"
@@ -161,50 +227,6 @@ def _explain_symbols(
     return f"{binary.name} has {count} that {provider} can't resolve. {fix}\n{readable}"
 
 
-def check_import(subject: Subject, environment: Environment) -> Finding:
-    """The package imports, then each extension module does, and each library loads."""
-    framework, folder = subject.framework, subject.scratch
-    # A container sees only the cache, so the scripts are copied into the work folder.
-    script = shutil.copy(Path(__file__).with_name("scripts") / "import_modules.py", folder)
-    probe = shutil.copy(framework.probe, folder) if framework and framework.probe else None
-    binaries = entry_points(subject.wheel.binaries)
-    to_load = {
-        "framework": framework.name if framework else None,
-        "probe": probe and str(probe),
-        "packages": packages_to_import(subject.wheel),
-        "modules": [binary.module for binary in binaries if binary.module],
-        "libraries": [str(environment.site / b.installed_name) for b in binaries if not b.module],
-    }
-    request, answer = folder / "imports.json", folder / "imported.json"
-    write_json(request, to_load)
-
-    argv, env = [environment.python, script, request, answer], _user_variables(subject, environment)
-    try:
-        subject.toolchain.runtime.run(argv, "importing it", env=env, cwd=folder)
-    except CommandFailed as failure:
-        return _explain_import(failure, subject.wheel.contents)
-    if not answer.exists():
-        return failed("importing it ended the interpreter")
-    found = json.loads(answer.read_bytes())
-    return Finding(cxx11_abi=found.get("cxx11_abi"), loaded_files=frozenset(found["loaded"]))
-
-
-def _explain_import(failure: CommandFailed, contents: Path) -> Finding:
-    """Return the finding for a wheel that doesn't import. `contents` holds it, unpacked."""
-    output = _IMPORT_MACHINERY.sub("", redact(failure.output))
-    problem = str(failure).partition("\n")[0] + "\n" + excerpt(output)
-    shipped = {path.name.partition(".")[0] for path in contents.iterdir()}
-    missing = re.search(r"No module named '(\w+)", output)
-    if not missing or missing[1] in shipped:
-        return failed(problem)
-    name = missing[1]
-    return failed(
-        f"{problem}\nNeither the wheel nor its requirements have {name}.",
-        "Add its package to the dependencies, or give the wheel "
-        f'replace-dependencies = {{ {name} = "{name}" }}.',
-    )
-
-
 def check_test_command(subject: Subject, environment: Environment) -> Finding:
     """`test-command` passes against the installed wheel, with the package's source out of reach."""
     table, source, runtime = subject.target.wheel, subject.source, subject.toolchain.runtime
@@ -218,7 +240,7 @@ def check_test_command(subject: Subject, environment: Environment) -> Finding:
 
     counter = SuiteCounter(runtime.work / "counter")
     env = runtime.indexes.env() if subject.options.is_own_source else {}
-    env |= own_variables(table) | _user_variables(subject, environment)
+    env |= own_variables(table) | user_variables(subject, environment)
     env |= counter.variables(env, environment.site)
     argv = shell_command(runtime, table.test_command, folder)
     finished = runtime.run(argv, "", env=env, cwd=folder, check=False)
@@ -251,7 +273,7 @@ def needs_driver(binaries: list[Binary]) -> bool:
     return any(name in cuda.DRIVER_LIBRARIES for binary in binaries for name in binary.needed)
 
 
-def _user_variables(subject: Subject, environment: Environment) -> dict[str, str]:
+def user_variables(subject: Subject, environment: Environment) -> dict[str, str]:
     """Return a user's variables. Of CUDA they lend the wheel only a stub of the driver."""
     home, driver = subject.toolchain.cuda_home, ""
     if home and needs_driver(subject.wheel.binaries):

@@ -1,6 +1,7 @@
-"""Finds the packages in an unpacked wheel that its users import."""
+"""Finds the packages and modules in a wheel that its users import."""
 
-from pathlib import Path
+import re
+from pathlib import Path, PurePosixPath
 
 from wheelkiln.wheels.binaries import UnpackedWheel
 from wheelkiln.wheels.contents import installed_path, member_names
@@ -18,6 +19,46 @@ def packages_to_import(wheel: UnpackedWheel) -> list[str]:
     names = sorted({name for root in roots for name in _importable(root)})
     named = [name for name in names if name.lower().replace(".", "_") == project]
     return named or [name for name in names if name.partition(".")[0] not in _STRAY]
+
+
+def top_level_names(wheel: UnpackedWheel) -> list[str]:
+    """Return the first part of each name that the wheel makes importable."""
+    return sorted({path.parts[0].partition(".")[0] for path in _installed_code(wheel)})
+
+
+def python_modules(wheel: UnpackedWheel) -> list[str]:
+    """Return the names of the wheel's Python modules, without its tests, examples and scripts."""
+    names = []
+    for path in _installed_code(wheel):
+        parts = path.with_suffix("").parts
+        is_for_users = _STRAY.isdisjoint(parts[1:]) and not parts[-1].startswith(
+            ("test_", "__main")
+        )
+        is_stray = parts[0] in _STRAY and parts[0] != wheel.name.project.lower()
+        if (
+            path.suffix == ".py"
+            and is_for_users
+            and not is_stray
+            and all(map(str.isidentifier, parts))
+        ):
+            names.append(".".join(parts).removesuffix(".__init__"))
+    return sorted(names)
+
+
+def stray_packages(wheel: UnpackedWheel) -> list[str]:
+    """Return the top-level packages that have a name which every project uses for its own."""
+    packages = {
+        path.parts[0] for path in _installed_code(wheel) if path.parts[1:] == ("__init__.py",)
+    }
+    return sorted(packages & _STRAY - {wheel.name.project.lower()})
+
+
+def _installed_code(wheel: UnpackedWheel) -> list[PurePosixPath]:
+    """Return the modules and libraries that the wheel installs below site-packages."""
+    names = (name for name in member_names(wheel.path) if name.endswith((".py", ".so")))
+    return [
+        installed_path(name) for name in names if not re.match(r"[^/]+\.data/(?!p\w+lib/)", name)
+    ]
 
 
 def _importable(folder: Path, prefix: str = "") -> list[str]:

@@ -14,9 +14,9 @@ from types import SimpleNamespace
 from typing import Any, Callable
 
 
-def describe_a_gpu(cuda: Any) -> None:
+def describe_a_gpu(cuda: Any, capability: int, is_told: Callable[[str], bool]) -> None:
     """Replace the functions of `torch.cuda` that ask which GPUs there are."""
-    major, minor = divmod(int(os.environ["WHEELKILN_CAPABILITY"]), 10)
+    major, minor = divmod(capability, 10)
     name = f"GPU of compute capability {major}.{minor}"
     answers = {
         "is_available": True,
@@ -27,13 +27,11 @@ def describe_a_gpu(cuda: Any) -> None:
         "get_device_properties": SimpleNamespace(major=major, minor=minor, name=name),
     }
     has_gpu = cuda.is_available
-    # `__file__` is PACKAGES/torch/cuda/__init__.py.
-    packages = os.path.dirname(os.path.dirname(os.path.dirname(cuda.__file__))) + os.sep
 
     def stand_in(original: Callable[..., object], answer: object) -> Callable[..., object]:
         def function(*args: object, **kwargs: object) -> object:
-            is_installed = sys._getframe(1).f_code.co_filename.startswith(packages)
-            return original(*args, **kwargs) if is_installed or has_gpu() else answer
+            is_pretended = is_told(sys._getframe(1).f_code.co_filename) and not has_gpu()
+            return answer if is_pretended else original(*args, **kwargs)
 
         # Some of the originals have a cache, which torch clears through an attribute.
         function.__dict__.update(original.__dict__)
@@ -44,12 +42,10 @@ def describe_a_gpu(cuda: Any) -> None:
             setattr(cuda, function, stand_in(getattr(cuda, function), answer))
 
 
-class TorchCudaFinder:
-    """An import hook that patches `torch.cuda` as soon as it has been imported."""
+def pretend_a_gpu(capability: int, is_told: Callable[[str], bool]) -> None:
+    """Patch `torch.cuda` once it is imported. `is_told` is given the file of each caller."""
 
-    @staticmethod
     def find_spec(name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
-        """Return the spec of `torch.cuda`, with a loader that patches the module."""
         spec = PathFinder.find_spec(name, path) if name == "torch.cuda" else None
         if spec:
             loader: Any = spec.loader
@@ -57,11 +53,20 @@ class TorchCudaFinder:
 
             def exec_module(module: object) -> None:
                 execute(module)
-                describe_a_gpu(module)
+                describe_a_gpu(module, capability, is_told)
 
             loader.exec_module = exec_module
         return spec
 
+    finder: Any = SimpleNamespace(find_spec=find_spec)
+    sys.meta_path.insert(0, finder)
+
+
+def is_outside_packages(file: str) -> bool:
+    """Return whether a file lies outside the folder that torch is installed in."""
+    packages = os.path.dirname(sys.modules["torch"].__path__[0])
+    return not file.startswith(packages + os.sep)
+
 
 if "WHEELKILN_CAPABILITY" in os.environ and os.environ.get("WHEELKILN_PRETEND_GPU") != "0":
-    sys.meta_path.insert(0, TorchCudaFinder)
+    pretend_a_gpu(int(os.environ["WHEELKILN_CAPABILITY"]), is_outside_packages)

@@ -1,0 +1,249 @@
+"""The `import` check: uses every module, library and entry point of an installed wheel."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from importlib.metadata import Distribution
+from pathlib import Path
+
+import msgspec
+
+from wheelkiln.frameworks import FRAMEWORKS
+from wheelkiln.system import process
+from wheelkiln.system.excerpt import excerpt
+from wheelkiln.system.files import write_json
+from wheelkiln.system.log import redact
+from wheelkiln.system.units import counted
+from wheelkiln.toolchain.venv import Environment
+from wheelkiln.wheels.contents import installed_path, member_names
+
+from .base import Finding, Subject, failed
+from .installed import entry_points, is_excused, user_variables
+from .packages import packages_to_import, python_modules, top_level_names
+
+_PROBLEMS_SHOWN = 3
+_OUR_FRAMES = re.compile(r'(?m)^  File ".*(?:importlib|import_modules\.py).*\n(?:    .*\n)*')
+# What libstdc++ prints for an exception that nothing catches. torch adds a stack trace to it.
+_ABORT = re.compile(r"terminate called.*?(?=\nException raised from|\nframe #|\Z)", re.DOTALL)
+_ERRORS_OF_A_FILE = ("FileNotFoundError", "ImportError", "SyntaxError", "IndentationError")
+_HARMS = {
+    "subnormals": "makes the whole process flush subnormal floats to zero, as a library does that "
+    "an older gcc has linked with -ffast-math or -Ofast. Pass that flag to the compiler alone.",
+    "gil": "turns the GIL back on. Declare Py_mod_gil in the module, or leave the free-threaded "
+    "Python out of the matrix.",
+}
+
+
+class _Error(msgspec.Struct):
+    type: str
+    """An exception's class, or the signal that ended the process."""
+    module: str | None = None
+    """The module that an ImportError is about."""
+    file: str = ""
+
+
+class _Attempt(msgspec.Struct):
+    """A line of `scripts/import_modules.py`'s answer."""
+
+    unit: str
+    """A kind, such as `module`, and its name."""
+    error: _Error | None = None
+    output: str = ""
+    harms: list[str] = []
+    mapped: list[str] = []
+    asked: bool = False
+    """Whether the wheel's code asked about a GPU."""
+    cxx11_abi: bool | None = None
+
+
+def check_import(subject: Subject, environment: Environment) -> Finding:
+    """Everything in the wheel imports or loads, with no GPU and with each architecture's."""
+    attempts = _use(subject, environment, capability=0)
+    problems = list(_problems(attempts, subject, environment, is_pretended=False))
+    if not problems and any(attempt.asked for attempt in attempts):
+        for number in dict.fromkeys(arch.number for arch in subject.target.archs):
+            pretended = _use(subject, environment, capability=number)
+            found = _problems(pretended, subject, environment, is_pretended=True)
+            problems += (
+                f"with a GPU of compute capability {number / 10}, {text}" for text in found
+            )
+
+    if problems := list(dict.fromkeys(problems)):
+        more = len(problems) - _PROBLEMS_SHOWN
+        shown = [*problems[:_PROBLEMS_SHOWN], *([f"and {more} more"] if more > 0 else [])]
+        subject.toolchain.runtime.log.write("\n".join(problems))
+        return failed("\n".join(shown), _advice(problems[0], subject))
+
+    unchecked = sum(attempt.error is not None for attempt in attempts)
+    detail = f"{counted(unchecked, 'part')} can't be used here, as for want of an optional package"
+    return Finding(
+        detail=detail if unchecked else "",
+        cxx11_abi=attempts[0].cxx11_abi,
+        loaded_files=frozenset(Path(file).name for a in attempts for file in a.mapped),
+    )
+
+
+def _use(subject: Subject, environment: Environment, capability: int) -> list[_Attempt]:
+    """Try every part of the wheel, in a process for each of its packages."""
+    wheel, binaries = subject.wheel, entry_points(subject.wheel.binaries)
+    [info] = wheel.contents.glob("*.dist-info")
+    points = (
+        point for point in Distribution.at(info).entry_points if point.pattern.match(point.value)
+    )
+    targets = {f"{point.module}:{point.attr or ''}" for point in points}
+    parts = {
+        "extensions": [binary.module for binary in binaries if binary.module],
+        "libraries": [str(environment.site / b.installed_name) for b in binaries if not b.module],
+        "entry_points": sorted(targets),
+        "modules": python_modules(wheel),
+    }
+    first, *others = packages_to_import(wheel) or [""]
+    attempts = _run(subject, environment, capability, first, parts)
+    for package in others:
+        attempts += _run(subject, environment, capability, package, {})
+
+    # A library may be the alternative to one that the package has loaded, and clash with that.
+    clashing = [a for a in attempts if a.error and a.unit.startswith("library ")]
+    if clashing and first:
+        libraries = [attempt.unit.partition(" ")[2] for attempt in clashing]
+        attempts = [attempt for attempt in attempts if attempt not in clashing]
+        attempts += _run(subject, environment, capability, "", {"libraries": libraries})
+    return attempts
+
+
+def _run(
+    subject: Subject,
+    environment: Environment,
+    capability: int,
+    package: str,
+    parts: dict[str, list[str]],
+) -> list[_Attempt]:
+    """Run the script once. It imports `package`, and then tries the `parts`."""
+    framework, folder, wheel = subject.framework, subject.scratch, subject.wheel
+
+    def copied(script: Path | None) -> str | None:
+        # A container sees only the cache.
+        return str(shutil.copy(script, folder)) if script else None
+
+    installed = (environment.site / installed_path(name) for name in member_names(wheel.path))
+    # A package may import torch although its matrix has no such axis.
+    gpu_scripts = filter(None, (known.startup_script for known in FRAMEWORKS.values()))
+    request = {
+        **parts,
+        "package": package,
+        "files": [os.path.realpath(file) for file in installed],
+        "own_packages": top_level_names(wheel),
+        "framework": framework.name if framework else None,
+        "probe": copied(framework.probe if framework else None),
+        "gpu_script": copied(next(gpu_scripts, None)),
+        "capability": capability,
+    }
+    request_file, answer = folder / "imports.json", folder / "imported.jsonl"
+    write_json(request_file, request)
+    answer.write_bytes(b"")
+
+    # A module may write into the current folder or the home folder.
+    home = Path(tempfile.mkdtemp(dir=folder))
+    env = user_variables(subject, environment) | {"HOME": str(home)}
+    script = copied(Path(__file__).with_name("scripts") / "import_modules.py")
+    argv = [str(environment.python), str(script), str(request_file), str(answer)]
+    finished = subject.toolchain.runtime.run(argv, "", env=env, cwd=home, check=False)
+    if process.reports_full_disk(finished.output):
+        raise process.failure_of("importing it", finished)
+
+    attempts = [
+        msgspec.convert(json.loads(line), _Attempt) for line in answer.read_bytes().splitlines()
+    ]
+    if finished.status or not attempts:
+        ending = f"\nThe interpreter ended with status {finished.status}."
+        attempts.append(_Attempt("package", _Error("SIGNAL"), finished.output + ending))
+    return attempts
+
+
+def _problems(
+    attempts: list[_Attempt], subject: Subject, environment: Environment, *, is_pretended: bool
+) -> Iterator[str]:
+    """Yield what would fail for the wheel's users too."""
+    site = os.path.realpath(environment.site)
+    for attempt in attempts:
+        kind, _, name = attempt.unit.replace(f"{environment.site}/", "").partition(" ")
+        if attempt.error and _is_fault(attempt, subject, environment, is_pretended=is_pretended):
+            what = "importing it" if kind == "package" else f"the {kind} {name.rstrip(':')}"
+            yield f"{what} fails:\n{_cause(attempt)}".replace(f"{environment.site}/", "")
+
+        for harm, _, file in (text.partition(" ") for text in attempt.harms):
+            yield f"loading {os.path.relpath(file, site)} {_HARMS[harm]}"
+        if kind != "library":
+            yield from _loaded_twice(attempt.mapped, subject, site)
+
+
+def _is_fault(
+    attempt: _Attempt, subject: Subject, environment: Environment, *, is_pretended: bool
+) -> bool:
+    """Return whether a failure is the wheel's, and not for want of a GPU or an optional package."""
+    assert attempt.error
+    error, own = attempt.error, top_level_names(subject.wheel)
+    kind, _, name = attempt.unit.replace(f"{environment.site}/", "").partition(" ")
+    wanted = (error.module or "").partition(".")[0]
+
+    for binary in subject.wheel.binaries:
+        is_the_cause = name in (binary.module, binary.installed_name) or error.file.endswith(
+            f"/{binary.installed_name}"
+        )
+        if kind != "package" and is_the_cause and is_excused(binary, subject, environment):
+            return False
+
+    # Code that believes in a GPU may well fail without one, so then only missing parts count.
+    if not is_pretended:
+        has_crashed = error.type.startswith("SIG") and error.type != "SIGALRM"
+        if kind in ("package", "library") or has_crashed:
+            return True
+        if kind == "extension":
+            return error.type != "ModuleNotFoundError" or wanted in own
+    if kind == "entry-point":
+        return error.type == "AttributeError" or wanted in (*own, re.split("[.:]", name)[0])
+
+    file = os.path.relpath(error.file or "/", environment.site)
+    is_about_own_file = file.partition("/")[0] in own and error.type in _ERRORS_OF_A_FILE
+    return wanted in own or is_about_own_file
+
+
+def _cause(attempt: _Attempt) -> str:
+    """Return the lines of a failed attempt's output that say why it failed."""
+    output = _OUR_FRAMES.sub("", redact(attempt.output))
+    if abort := _ABORT.search(output):
+        return excerpt(abort[0])
+    if attempt.error and attempt.error.type.startswith("SIG") and attempt.unit != "package":
+        output += f"\nThe interpreter was ended by {attempt.error.type}."
+    return excerpt(output)
+
+
+def _loaded_twice(mapped: list[str], subject: Subject, site: str) -> Iterator[str]:
+    """Yield a problem for each library of which a process has loaded several copies."""
+    copies = defaultdict(list)
+    for binary in subject.wheel.binaries:
+        if f"{site}/{binary.installed_name}" in mapped and not binary.module:
+            copies[binary.soname, binary.path.parent].append(binary.name)
+    for names in copies.values():
+        if len(names) > 1:
+            yield (
+                f"{' and '.join(names)} are copies of one library, and both get loaded, each with "
+                "its own state. A wheel holds no links: ship one file, without VERSION and "
+                "SOVERSION, or load it by its soname."
+            )
+
+
+def _advice(problem: str, subject: Subject) -> str:
+    missing = re.search(r"No module named '(\w+)", problem)
+    if not missing or missing[1] in top_level_names(subject.wheel):
+        return ""
+    # A module's name is often not its package's, and a stranger may own that name on PyPI.
+    return (
+        f"Neither the wheel nor its requirements have {missing[1]}. If another package has it, "
+        "add that to the dependencies, or give the wheel "
+        'replace-dependencies = { PACKAGE = "PACKAGE" }.'
+    )
