@@ -61,13 +61,17 @@ def test_a_module_that_names_a_file_which_was_left_out(steps, tmp_path):
 
 
 def test_bundled_torch_and_cuda_libraries_are_named(steps, tmp_path):
-    names = ["tiny/libcublas.so.12", "tiny/libcudart-1a2b3c4d.so.13", "tiny/libtorch.so"]
-    wheel = sample(tmp_path, dict.fromkeys(names, library(HELPER)))
-    assert f"bundles {', '.join(names)}" in steps.failure(wheel, "libraries")
+    names = ["tiny/libcublas-1a2b3c4d.so.12", "tiny/libcudart.so.13", "tiny/libtorch.so"]
+    harmless = ["tiny/libcudart-1a2b3c4d.so.13", "tiny/libnvjpeg.1a2b3c4d.so.13"]
+    wheel = sample(tmp_path, dict.fromkeys([*names, *harmless], library(HELPER)))
+    assert f"bundles {', '.join(names)}. " in steps.failure(wheel, "libraries")
 
 
 def test_a_build_path_in_rpath(steps, tmp_path):
-    wheel = sample(tmp_path, {MODULE: module(ANSWER, "-Wl,-rpath,$ORIGIN:/opt/build-only")})
+    wheel = sample(
+        tmp_path,
+        {MODULE: module(ANSWER, "-Wl,-rpath,$ORIGIN:/usr/local/cuda/lib64:/opt/build-only")},
+    )
     assert "the build path '/opt/build-only'" in steps.failure(wheel, "rpath")
 
 

@@ -104,6 +104,21 @@ def test_a_build_for_another_cuda_is_excused_only_beside_one_that_loads(steps, t
     assert {finding.status for finding in findings.values()} == {"passed"}
 
 
+def test_a_build_for_another_torch_is_excused_by_its_twin(steps, tmp_path):
+    old, new = library(CALLS_HELPER), library(ANSWER)
+    passes(steps, sample(tmp_path, {"tiny/old/libops.so": old, "tiny/new/libops.so": new}))
+    # Beside each other, these may be the CPU's and the GPU's, and a symbol is simply missing.
+    beside = sample(tmp_path, {"tiny/libcuda_ops.so": old, "tiny/libcpu_ops.so": new})
+    assert "undefined symbol: helper" in steps.failure(beside, "import")
+
+
+def test_nvidias_libraries_may_be_left_to_an_extra(steps, tmp_path):
+    write_files(tmp_path, {"libcutensor.so": library(HELPER)})
+    files = {MODULE: module(CALLS_HELPER, f"-L{tmp_path}", "-lcutensor")}
+    assert "libcutensor.so" in steps.failure(sample(tmp_path, files), "import")
+    passes(steps, sample(tmp_path, files, ["cuda-toolkit[cublas]; extra == 'ctk'"]))
+
+
 def test_a_binary_that_changes_the_processs_floats(steps, tmp_path, monkeypatch):
     wheel = sample(tmp_path, {MODULE: module(ANSWER + FLUSHES)})
     assert f"loading {MODULE} makes the whole process flush" in steps.failure(wheel, "import")

@@ -20,12 +20,14 @@ from wheelkiln.config.globs import PathFilter
 from wheelkiln.errors import DiskFull, WheelkilnError
 from wheelkiln.launcher.api import Arch
 from wheelkiln.system import process
-from wheelkiln.wheels.binaries import is_provided, is_relocatable
+from wheelkiln.wheels.binaries import Binary, is_provided, is_relocatable
 from wheelkiln.wheels.contents import member_names
 
 from .base import NO_BINARIES, Finding, Subject, failed
 from .packages import has_code, stray_packages, top_level_names
 
+# Where GPU makers install their libraries. Wheels name these folders on purpose.
+_TOOLKIT = re.compile(r"/usr/local/cuda[\d.-]*/|/opt/rocm[\d.-]*/")
 # Messages name these, and the import check finds a missing module.
 _NOT_READ = (".md", ".rst", ".py", ".pyc", ".pyx")
 
@@ -88,7 +90,8 @@ def check_libraries(subject: Subject) -> Finding:
     bundled = []
     for binary in subject.wheel.binaries:
         names = (binary.path.name, binary.soname)
-        if not binary.module and any(is_provided(name, subject.framework) for name in names):
+        is_provided_twice = any(is_provided(name, subject.framework) for name in names)
+        if is_provided_twice and not (binary.module or _is_harmless_copy(binary)):
             bundled.append(binary.name)
 
     if not bundled:
@@ -99,11 +102,22 @@ def check_libraries(subject: Subject) -> Finding:
     )
 
 
+def _is_harmless_copy(binary: Binary) -> bool:
+    """Return whether a binary is a renamed copy of a library that shares no state with a framework.
+
+    nvcc itself links a private copy of CUDA's runtime into every binary, unless it is told not to.
+    """
+    plain = re.sub(r"[.-][0-9a-f]{8}(?=\.so)", "", binary.path.name)
+    library = library_of_file(plain) if plain != binary.path.name else None
+    return library is not None and (library.name == "cudart" or not library.comes_with_frameworks)
+
+
 def check_search_paths(subject: Subject) -> Finding:
     """No binary looks for libraries in a folder of the machine that built it."""
     problems = []
     for binary in subject.wheel.binaries:
-        if entries := [entry for entry in binary.search_path if not is_relocatable(entry)]:
+        entries = [e for e in binary.search_path if not (is_relocatable(e) or _TOOLKIT.match(e))]
+        if entries:
             problems.append(f"{binary.name} has the build path {entries[0]!r} in its RPATH")
     if problems:
         return failed("\n".join(problems))

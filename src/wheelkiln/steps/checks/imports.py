@@ -22,7 +22,7 @@ from wheelkiln.toolchain.venv import Environment
 from wheelkiln.wheels.contents import installed_path, member_names
 
 from .base import Finding, Subject, failed
-from .installed import entry_points, is_excused, user_variables
+from .installed import entry_points, is_excused, is_left_to_users, user_variables
 from .packages import packages_to_import, python_modules, top_level_names
 
 _PROBLEMS_SHOWN = 3
@@ -190,6 +190,8 @@ def _is_fault(
     kind, _, name = attempt.unit.replace(f"{environment.site}/", "").partition(" ")
     wanted = (error.module or "").partition(".")[0]
 
+    if kind != "package" and is_left_to_users(attempt.output, subject):
+        return False
     for binary in subject.wheel.binaries:
         is_the_cause = name in (binary.module, binary.installed_name) or error.file.endswith(
             f"/{binary.installed_name}"

@@ -29,6 +29,7 @@ from .base import NO_BINARIES, Finding, Subject, failed
 from .hidden_source import hide_package_source
 
 _SYMBOLS_SHOWN = 5
+_NVIDIA_LIBRARY = re.compile(r"\blib(?:cu(?!rl|ps)|nv|nccl|npp)\w*\.so")
 _CUDA_PACKAGE = re.compile(r"cuda.toolkit|nvidia.cu", re.IGNORECASE)
 _LDD_LINE = re.compile(r"^\s*(\S+) => (.+?)(?: \(0x\w+\))?$", re.MULTILINE)
 # The interpreter provides Python's own symbols, and the import check covers those.
@@ -92,7 +93,8 @@ def check_platform_tag(subject: Subject, environment: Environment) -> Finding:
 
     installed = {file.name for file in environment.site.rglob("*.so*")}
     for name in report["external_libs"]:
-        if name not in installed and not is_provided(name, subject.framework):
+        is_for_others = is_provided(name, subject.framework) or is_left_to_users(name, subject)
+        if not (is_for_others or name in installed):
             return failed(
                 f"it needs {name}, which its tag doesn't promise that a system has. Bundle it "
                 "with `auditwheel repair`, or require a package that has it."
@@ -116,34 +118,43 @@ def check_symbols(subject: Subject, environment: Environment) -> Finding:
 
     if problems:
         return failed("\n".join(problems))
-    detail = f"optional libraries are needed by {counted(excused, 'file')}"
+    detail = f"not for this environment: {counted(excused, 'file')}"
     return Finding(detail=detail if excused else "")
 
 
-def is_excused(binary: Binary, subject: Subject, environment: Environment) -> bool:
-    """Return whether a binary lacks only libraries that its users may choose not to have."""
-    missing = _resolve(subject, binary, environment).missing
-    if not missing:
-        return False
+def is_left_to_users(text: str, subject: Subject) -> bool:
+    """Return whether a text names a library of NVIDIA's, and the wheel offers those as an extra."""
     extras = [r.name for r in read_requirements(subject.wheel.path) if "extra" in str(r.marker)]
-    if all(map(library_of_file, missing)) and any(map(_CUDA_PACKAGE.match, extras)):
+    return bool(_NVIDIA_LIBRARY.search(text)) and any(map(_CUDA_PACKAGE.match, extras))
+
+
+def is_excused(binary: Binary, subject: Subject, environment: Environment) -> bool:
+    """Return whether the loader can't resolve a binary that the wheel's users can do without."""
+    if not _loader_problem(subject, binary, environment):
+        return False
+    missing = _resolve(subject, binary, environment).missing
+    if missing and all(is_left_to_users(name, subject) for name in missing):
         return True
 
-    # Some wheels hold a build of one library for each CUDA or each make of GPU, and load one.
-    def exported(library: Binary) -> set[str]:
-        return {
-            s.name
-            for s in dynamic_symbols([library])
-            if s["st_shndx"] != "SHN_UNDEF" and s["st_info"]["bind"] == "STB_GLOBAL"
-        }
-
-    own = exported(binary) if binary.is_library and not binary.module else set()
-    for other in entry_points(subject.wheel.binaries) if own else []:
-        is_beside = other != binary and other.path.parent == binary.path.parent
-        is_alike = is_beside and len(own & exported(other)) > len(own) / 2
-        if is_alike and not _resolve(subject, other, environment).missing:
+    # Some wheels hold a build of one library for each CUDA, GPU maker or torch, and load one.
+    libraries = [other for other in entry_points(subject.wheel.binaries) if not other.module]
+    own = _exported(binary) if binary in libraries else set()
+    for other in libraries if own else []:
+        is_twin = other.path.name == binary.path.name
+        is_beside = bool(missing) and other.path.parent == binary.path.parent
+        is_alike = (is_twin or is_beside) and len(own & _exported(other)) > len(own) / 2
+        if is_alike and not _loader_problem(subject, other, environment):
             return True
     return False
+
+
+def _exported(binary: Binary) -> set[str]:
+    """Return what a binary defines, without the inline functions that every library may have."""
+    return {
+        symbol.name
+        for symbol in dynamic_symbols([binary])
+        if symbol["st_shndx"] != "SHN_UNDEF" and symbol["st_info"]["bind"] == "STB_GLOBAL"
+    }
 
 
 class _Resolved(NamedTuple):

@@ -50,7 +50,8 @@ def stray_packages(wheel: UnpackedWheel) -> list[str]:
     packages = {
         path.parts[0] for path in _installed_code(wheel) if path.parts[1:] == ("__init__.py",)
     }
-    return sorted(packages & _STRAY - {wheel.name.project.lower()})
+    # The standard library has a `test` of its own, which comes first.
+    return sorted(packages & _STRAY - {wheel.name.project.lower(), "test"})
 
 
 def _installed_code(wheel: UnpackedWheel) -> list[PurePosixPath]:
