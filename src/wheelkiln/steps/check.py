@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 from packaging.utils import canonicalize_name
 
 from wheelkiln.environments.cell import environment_step
@@ -36,6 +37,7 @@ INSTALLED_CHECKS: dict[str, Callable[[Subject, Environment], Finding]] = {
     "auditwheel": installed.check_platform_tag,
     "symbols": installed.check_symbols,
     "import": imports.check_import,
+    "modules": imports.check_modules,
     "test-command": installed.check_test_command,
 }
 CHECKS = (*FILE_CHECKS, *INSTALLED_CHECKS)
@@ -63,9 +65,12 @@ def check(
     """Run the named checks. If it `stops`, raise at the first failure."""
     findings: dict[str, Finding] = {}
     skipped = subject.target.wheel.skip_checks
+    left_out = [name for name in CHECKS if name in skipped or name not in names]
+    table = msgspec.structs.replace(subject.target.wheel, skip_checks=left_out)
+    subject = subject._replace(target=subject.target._replace(wheel=table))
 
     def run(name: str, function: Callable[[], Finding]) -> Finding:
-        finding = LEFT_OUT if name in skipped or name not in names else _catching(function)
+        finding = LEFT_OUT if name in left_out else _catching(function)
         if name in names:
             findings[name] = finding
         if stops and finding.status == "failed":

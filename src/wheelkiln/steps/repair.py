@@ -34,6 +34,7 @@ from .build import BuiltWheel
 from .checks.abi import framework_use
 from .checks.base import failed_check
 from .failed_build import force_build_advice
+from .preload import add_preload
 from .toolchain import Toolchain
 
 
@@ -179,13 +180,15 @@ def _require_cuda_libraries(
     framework = framework_of(target.cell) if target.wheel.pin else None
     has_cuda_already = framework and framework.loads_cuda_runtime
 
-    home, requirements = toolchain.cuda_home, set()
+    home, requirements, paths = toolchain.cuda_home, set(), []
     for name in linking.outside_libraries(binaries, binaries):
         library = library_of_file(name)
         if home and library and not (has_cuda_already and library.comes_with_frameworks):
             requirements.add(requirement_for(home, library, name))
+            paths.append(f"{library.folder(home.toolkit.release)}/{name}")
     if requirements:
         wheelfile.edit_requirements(contents, {}, sorted(requirements))
+        add_preload(contents, sorted(paths))
 
 
 def _clear_executable_stacks(

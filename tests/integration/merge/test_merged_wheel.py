@@ -81,7 +81,7 @@ def test_the_manifest_lists_its_cells_and_a_second_run_repeats_nothing(merged):
     assert [held["cell"]["torch"] for held in entry["holds"]] == [OLD, NEW]
     assert entry["version"] == "1.0" and set(entry["cell"]) == {"python", "platform"}
     assert entry["checks"] == dict.fromkeys(
-        ["twine", "install", "import", "test-command"], "passed"
+        ["twine", "install", "import", "modules", "test-command"], "passed"
     )
     merged.build()
     assert [job["up_to_date"] for job in merged.jobs] == [True] * 3

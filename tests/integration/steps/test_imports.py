@@ -1,4 +1,4 @@
-"""The `import` check: what must fail it, and what must not."""
+"""The `import` and `modules` checks: what must fail them, and what must not."""
 
 import pytest
 from sample_wheels import ANSWER, CALLS_HELPER, HELPER, LINUX, MODULE, library, module, sample
@@ -30,9 +30,9 @@ __attribute__((constructor)) static void add(void) {
 
 
 def passes(steps, wheel, **settings):
-    finding = steps.check(wheel, "install", "import", **settings)["import"]
-    assert finding.status == "passed", finding.detail
-    return finding
+    findings = steps.check(wheel, "install", "import", "modules", **settings)
+    assert {finding.status for finding in findings.values()} == {"passed"}, findings
+    return findings
 
 
 def entry_point(target):
@@ -42,8 +42,6 @@ def entry_point(target):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"tiny/__init__.py": "from . import ops"}, "'ops'"),
-        ({"tiny/__init__.py": "import os; os._exit(0)"}, "The interpreter ended"),
         ({"tiny/a/b.py": "import tiny.ops"}, "the module tiny.a.b fails"),
         ({"tiny/a.py": "from tiny import absent"}, "cannot import name 'absent'"),
         ({"tiny/a.py": "print 1"}, "SyntaxError"),
@@ -55,7 +53,17 @@ def entry_point(target):
     ],
 )
 def test_python_code_that_would_fail_for_every_user(steps, tmp_path, files, message):
-    assert message in steps.failure(sample(tmp_path, files), "import")
+    assert message in steps.failure(sample(tmp_path, files), "modules")
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [("from . import ops", "'ops'"), ("import os; os._exit(0)", "interpreter ended")],
+)
+def test_a_package_that_does_not_import(steps, tmp_path, code, message):
+    wheel = sample(tmp_path, {"tiny/__init__.py": code, "tiny/more.py": ""})
+    findings = steps.check(wheel, "install", "import", "modules")
+    assert message in findings["import"].detail and findings["modules"].status == "skipped"
 
 
 def test_what_needs_a_gpu_or_an_optional_package_or_is_a_script_is_no_fault(steps, tmp_path):
@@ -67,7 +75,7 @@ def test_what_needs_a_gpu_or_an_optional_package_or_is_a_script_is_no_fault(step
         "tiny/__main__.py": "import os; os.abort()",
         **entry_point("tiny.plots:main"),
     }
-    assert passes(steps, sample(tmp_path, files)).detail.startswith("4 parts can't be used here")
+    assert passes(steps, sample(tmp_path, files))["modules"].detail.endswith("package: 4")
 
 
 def test_a_missing_module_is_named_and_never_offered_as_a_package(steps, tmp_path):
@@ -86,8 +94,7 @@ def test_one_library_does_not_rescue_another_but_the_package_may(steps, tmp_path
 def test_alternatives_do_not_break_each_other_and_an_abort_shows_its_message(steps, tmp_path):
     files = {f"tiny/_{kind}.so": library(f"{REGISTERS}int {kind};") for kind in ("cpu", "cuda")}
     one = LOADS.format("_cuda.so")
-    finding = passes(steps, sample(tmp_path, files | {"tiny/__init__.py": one}))
-    assert finding.loaded_files == {"_cpu.so", "_cuda.so"}
+    assert not passes(steps, sample(tmp_path, files | {"tiny/__init__.py": one}))["import"].detail
 
     both = sample(tmp_path, files | {"tiny/__init__.py": one + LOADS.format("_cpu.so")})
     problem = steps.failure(both, "import")

@@ -1,6 +1,8 @@
 """What repair does to a sample wheel's binaries and requirements."""
 
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -44,6 +46,21 @@ def test_other_libraries_are_copied_in_and_cuda_and_build_paths_are_left_out(
     assert bytes(outside) not in extension.path.read_bytes()
     assert requirements(wheel) == ["nvidia-cuda-runtime<14,>=13.0"]
     assert_imports(steps, wheel, cell={"cuda": "13.0"})
+
+
+@pytest.mark.parametrize(
+    "start", ["", '\ufeff"""Doc."""\r\nfrom __future__ import annotations\r\n']
+)
+def test_nvidias_package_may_lie_in_another_folder_of_the_path(steps, tmp_path, toolkit, start):
+    code = "int cudaFree(); int answer() { return cudaFree(0); }"
+    extension = module(code, f"-L{toolkit.root}/lib", "-lcudart")
+    built = sample(tmp_path, {MODULE: extension, "tiny/__init__.py": start + "from . import _C"})
+    wheel = steps.repair(built, cell={"cuda": "13.0"})
+
+    folders = [str(wheel.contents), str(Path(toolkit.root).parents[1])]
+    script = f"import sys; sys.path += {folders}; import tiny; print(tiny.__doc__)"
+    printed = subprocess.check_output([sys.executable, "-I", "-c", script], text=True)
+    assert printed == ("Doc.\n" if start else "None\n")
 
 
 def test_a_bundled_system_library_is_named_and_its_licence_is_shipped(steps, tmp_path):

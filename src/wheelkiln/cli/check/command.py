@@ -42,6 +42,7 @@ from wheelkiln.toolchain.gcc import GccLimits, find_gcc
 from wheelkiln.toolchain.python import find_python
 from wheelkiln.wheels.binaries import UnpackedWheel
 from wheelkiln.wheels.filenames import identify, read_metadata
+from wheelkiln.wheels.merged import cuda_choice, held_build
 from wheelkiln.wheels.wheelfile import open_wheel
 
 from .cell import choose_cell
@@ -153,7 +154,9 @@ def _subject(
         source = run_context.stage(run_context.sources.of_project(["**"], needs_all=False), runtime)
 
     target = WheelTarget(wheel.name.project, table, Folder(here), cell, archs, False, None)
-    return Subject(wheel, target, _find_tools(wheel, cell, archs, runtime), options, source)
+    tools, held = _find_tools(wheel, cell, archs, runtime), held_build(wheel, cell)
+    variables = {} if held is wheel else cuda_choice(path.name, cell)
+    return Subject(held, target, tools, options, source, variables)
 
 
 def _find_tools(wheel: UnpackedWheel, cell: Cell, archs: list[Arch], runtime: Runtime) -> Toolchain:

@@ -35,7 +35,7 @@ from .metadata import merged_filename
 from .variants import Variant, oldest_first, unpack_variant
 
 # The others read a binary, and the cell's own wheel has passed them with the same binaries.
-_REPEATED_CHECKS = ("twine", "install", "import", "test-command")
+_REPEATED_CHECKS = ("twine", "install", "import", "modules", "test-command")
 
 
 class MergeJobs:

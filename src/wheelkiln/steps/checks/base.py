@@ -45,8 +45,6 @@ class Finding(NamedTuple):
     advice: str = ""
     """How the wheel's table can mend a failure."""
     cxx11_abi: bool | None = None
-    loaded_files: frozenset[str] = frozenset()
-    """The names of the files that a process had mapped once it had imported the wheel."""
     test_counts: dict[str, int] | None = None
     """How many tests had each outcome, if a suite ran."""
 

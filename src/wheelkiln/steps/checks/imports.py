@@ -1,4 +1,4 @@
-"""The `import` check: uses every module, library and entry point of an installed wheel."""
+"""The checks that use every module, library and entry point of an installed wheel."""
 
 import json
 import os
@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from importlib.metadata import Distribution
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -17,7 +18,6 @@ from wheelkiln.system import process
 from wheelkiln.system.excerpt import excerpt
 from wheelkiln.system.files import write_json
 from wheelkiln.system.log import redact
-from wheelkiln.system.units import counted
 from wheelkiln.toolchain.venv import Environment
 from wheelkiln.wheels.contents import installed_path, member_names
 
@@ -60,31 +60,58 @@ class _Attempt(msgspec.Struct):
     cxx11_abi: bool | None = None
 
 
+# The two checks share their processes, since importing a framework takes seconds.
+_attempts: WeakKeyDictionary[Environment, dict[int, list[_Attempt]]] = WeakKeyDictionary()
+
+
 def check_import(subject: Subject, environment: Environment) -> Finding:
-    """Everything in the wheel imports or loads, with no GPU and with each architecture's."""
-    attempts = _use(subject, environment, capability=0)
-    problems = list(_problems(attempts, subject, environment, is_pretended=False))
-    if not problems and any(attempt.asked for attempt in attempts):
-        for number in dict.fromkeys(arch.number for arch in subject.target.archs):
-            pretended = _use(subject, environment, capability=number)
-            found = _problems(pretended, subject, environment, is_pretended=True)
-            problems += (
-                f"with a GPU of compute capability {number / 10}, {text}" for text in found
-            )
+    """The package imports, and each extension module and library loads without doing harm."""
+    return _judge(subject, environment, ("package", "extension", "library"))
 
+
+def check_modules(subject: Subject, environment: Environment) -> Finding:
+    """No other module, and no entry point, fails for want of a part of the wheel."""
+    return _judge(subject, environment, ("module", "entry-point"))
+
+
+def _judge(subject: Subject, environment: Environment, kinds: tuple[str, ...]) -> Finding:
+    """Return the finding on some kinds of attempt, with no GPU and with each architecture's."""
+    problems, unchecked = [], 0
+    by_capability = _attempts_by_capability(subject, environment)
+    for capability, attempts in by_capability.items():
+        own = [attempt for attempt in attempts if attempt.unit.partition(" ")[0] in kinds]
+        found = _problems(own, subject, environment, is_pretended=bool(capability))
+        gpu = f"with a GPU of compute capability {capability / 10}, " if capability else ""
+        problems += [gpu + text for text in found]
+        unchecked = unchecked or sum(attempt.error is not None for attempt in own)
+        if problems:
+            break
+
+    package = by_capability[0][0]
     if problems := list(dict.fromkeys(problems)):
-        more = len(problems) - _PROBLEMS_SHOWN
-        shown = [*problems[:_PROBLEMS_SHOWN], *([f"and {more} more"] if more > 0 else [])]
         subject.toolchain.runtime.log.write("\n".join(problems))
+        more = len(problems) - _PROBLEMS_SHOWN
+        shown = [
+            *problems[:_PROBLEMS_SHOWN],
+            *([f"and {more} more, in the log"] if more > 0 else []),
+        ]
         return failed("\n".join(shown), _advice(problems[0], subject))
+    if package.error:
+        return Finding("skipped", "the package doesn't import")
+    detail = f"not usable here, as for want of a GPU or an optional package: {unchecked}"
+    return Finding(detail=detail if unchecked else "", cxx11_abi=package.cxx11_abi)
 
-    unchecked = sum(attempt.error is not None for attempt in attempts)
-    detail = f"{counted(unchecked, 'part')} can't be used here, as for want of an optional package"
-    return Finding(
-        detail=detail if unchecked else "",
-        cxx11_abi=attempts[0].cxx11_abi,
-        loaded_files=frozenset(Path(file).name for a in attempts for file in a.mapped),
-    )
+
+def _attempts_by_capability(
+    subject: Subject, environment: Environment
+) -> dict[int, list[_Attempt]]:
+    """Return the attempts with no GPU, under 0, and with each GPU if the wheel asks for one."""
+    if environment not in _attempts:
+        found = _attempts[environment] = {0: _use(subject, environment, capability=0)}
+        if any(attempt.asked for attempt in found[0]):
+            for number in dict.fromkeys(arch.number for arch in subject.target.archs):
+                found[number] = _use(subject, environment, capability=number)
+    return _attempts[environment]
 
 
 def _use(subject: Subject, environment: Environment, capability: int) -> list[_Attempt]:
@@ -98,9 +125,9 @@ def _use(subject: Subject, environment: Environment, capability: int) -> list[_A
     parts = {
         "extensions": [binary.module for binary in binaries if binary.module],
         "libraries": [str(environment.site / b.installed_name) for b in binaries if not b.module],
-        "entry_points": sorted(targets),
-        "modules": python_modules(wheel),
     }
+    if "modules" not in subject.target.wheel.skip_checks:
+        parts |= {"entry_points": sorted(targets), "modules": python_modules(wheel)}
     first, *others = packages_to_import(wheel) or [""]
     attempts = _run(subject, environment, capability, first, parts)
     for package in others:
@@ -175,7 +202,9 @@ def _problems(
             what = "importing it" if kind == "package" else f"the {kind} {name.rstrip(':')}"
             yield f"{what} fails:\n{_cause(attempt)}".replace(f"{environment.site}/", "")
 
-        for harm, _, file in (text.partition(" ") for text in attempt.harms):
+        # Each binary is tried alone too, so its harm is the `import` check's.
+        harms = [] if kind in ("module", "entry-point") else attempt.harms
+        for harm, _, file in (text.partition(" ") for text in harms):
             yield f"loading {os.path.relpath(file, site)} {_HARMS[harm]}"
         if kind != "library":
             yield from _loaded_twice(attempt.mapped, subject, site)

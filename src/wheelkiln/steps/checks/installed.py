@@ -86,7 +86,14 @@ def check_platform_tag(subject: Subject, environment: Environment) -> Finding:
             "auditwheel", finished._replace(output=finished.errors + finished.output)
         )
     report = json.loads(finished.output)
-    if oldest_glibc(report["sym_tag"]) > oldest_glibc(wheel.name.platform):
+    oldest = oldest_glibc(wheel.name.platform)
+    for file in (
+        environment.site.glob(f"{subject.framework.name}-*/WHEEL") if subject.framework else []
+    ):
+        # Nobody has the framework on a system that is older than the framework allows.
+        if "manylinux" in (tags := file.read_text(encoding="utf-8")):
+            oldest = max(oldest, oldest_glibc(tags))
+    if oldest_glibc(report["sym_tag"]) > oldest:
         return failed(
             f"its tag is {wheel.name.platform}, but its symbols need {report['sym_tag']}."
         )

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from wheelkiln.wheels.binaries import UnpackedWheel
 from wheelkiln.wheels.contents import installed_path, member_names
 from wheelkiln.wheels.filenames import WheelName
+from wheelkiln.wheels.merged import selector_name
 
 # Many wheels ship these by accident, and nobody imports them.
 _STRAY = {"benchmark", "benchmarks", "build", "doc", "docs", "example", "examples", "scripts"}
@@ -28,19 +29,14 @@ def top_level_names(wheel: UnpackedWheel) -> list[str]:
 
 def python_modules(wheel: UnpackedWheel) -> list[str]:
     """Return the names of the wheel's Python modules, without its tests, examples and scripts."""
+    project, builds = wheel.name.project.lower(), selector_name(wheel.path.name)
     names = []
-    for path in _installed_code(wheel):
+    for file in wheel.contents.rglob("*.py"):
+        path = installed_path(file.relative_to(wheel.contents).as_posix())
         parts = path.with_suffix("").parts
-        is_for_users = _STRAY.isdisjoint(parts[1:]) and not parts[-1].startswith(
-            ("test_", "__main")
-        )
-        is_stray = parts[0] in _STRAY and parts[0] != wheel.name.project.lower()
-        if (
-            path.suffix == ".py"
-            and is_for_users
-            and not is_stray
-            and all(map(str.isidentifier, parts))
-        ):
+        is_stray = not _STRAY.isdisjoint(parts[1:] if parts[0] == project else parts)
+        is_script = parts[-1].startswith(("test_", "__main__")) or ".data/scripts/" in str(file)
+        if all(map(str.isidentifier, parts)) and not (is_stray or is_script or parts[0] == builds):
             names.append(".".join(parts).removesuffix(".__init__"))
     return sorted(names)
 
