@@ -27,6 +27,14 @@ def main() -> int:
     build.add_argument("--python", help="the Python to build for, if not the active one")
     build.add_argument("--archs", action="append", default=[], help="if not this machine's GPUs")
     build.add_argument("--cuda", help="the CUDA version, if no installed framework decides it")
+    build.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        dest="settings",
+        metavar="'KEY = VALUE'",
+        help="a key of a wheel's table, in TOML",
+    )
     build.add_argument("--jobs", metavar="N", help="compile on at most this many cores")
     build.add_argument("--dry-run", action="store_true", help="only say what would be built")
     _add_check(commands.add_parser("check", help="check wheels, whoever built them"))

@@ -9,6 +9,7 @@ from wheelkiln.config.schema import Ext, Wheel
 from wheelkiln.config.scripts import ScriptSettings
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.system.cache_dir import Cache
+from wheelkiln.system.hashing import make_key
 from wheelkiln.system.log import is_secret_name, redact
 
 from .secret_variables import hide_passed
@@ -34,6 +35,19 @@ def input_variables(table: Wheel | Ext, cache: Cache) -> dict[str, str]:
         if name not in table.env and (is_secret_name(name) or redact(value) != value):
             variables[name] = hmac.digest(_private_key(cache), os.fsencode(value), "sha256").hex()
     return variables
+
+
+def callers_digest(variables: Mapping[str, str], cache: Cache) -> str:
+    """Return a digest of the caller's variables, from which no value can be guessed.
+
+    A file that one of them names counts by its size and time: it may be huge, or unreadable.
+    """
+    stamps = []
+    for path in filter(os.path.isfile, filter(os.path.isabs, variables.values())):
+        status = os.stat(path)
+        stamps.append((status.st_size, status.st_mtime_ns))
+    described = make_key(sorted(variables.items()), stamps)
+    return hmac.digest(_private_key(cache), described.encode(), "sha256").hex()
 
 
 def _private_key(cache: Cache) -> bytes:

@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from wheelkiln.errors import ConfigError, closest, suggest
 
+from .constraints import upload_limit
 from .decode import as_table, child, decode, parse_toml, read_pyproject, value_at
 from .schema import Config, Risk, Wheel
 
@@ -53,18 +54,14 @@ def read_project(root: Path, pyproject: bytes) -> Project:
 
 
 def project_of_one_wheel(
-    root: Path, name: str, wheel: dict[str, Any], compat: dict[str, Any]
+    root: Path, name: str, wheel: dict[str, Any], top: dict[str, Any]
 ) -> Project:
     """Return a configuration that builds one wheel on the host, whatever files `root` has.
 
-    The wheel is for this machine, so it accepts whatever pip would.
+    `top` has more keys of `[tool.wheelkiln]`. The wheel is for this machine, so it accepts whatever
+    pip would.
     """
-    table = {
-        "runtime": "host",
-        "accept": [*get_args(Risk)],
-        "wheels": {name: wheel},
-        "compat": compat,
-    }
+    table = top | {"runtime": "host", "accept": [*get_args(Risk)], "wheels": {name: wheel}}
     return _read_document(root, {"tool": {"wheelkiln": table}})
 
 
@@ -105,13 +102,16 @@ def read_wheel(name: str, table: object) -> Wheel:
     decode(table, Wheel, where)
 
     recipe = _recipe_for(name, str(table.get("source", "")))
-    merged = overlay(recipe, table) | {key: table[key] for key in table.keys() & {"matrix"}}
-    merged |= {key: recipe.get(key, []) + table[key] for key in _ADDED_TO_RECIPE if key in table}
-    wheel = decode(merged, Wheel, where)
+    wheel = decode(extend_table(recipe, table), Wheel, where)
 
     check_variables([*wheel.env, *wheel.pass_env], where)
     check_secrets(wheel.secrets, where)
     _leave_features_out(wheel, where)
+    if (upload_limit(wheel, where) or wheel.build_constraints) and wheel.dockerfile:
+        raise ConfigError(
+            f"{where}: build-constraints and exclude-newer can't reach what a Dockerfile installs. "
+            "Limit the versions in the Dockerfile."
+        )
     if wheel.shards < 1 or (wheel.shards > 1 and (wheel.dockerfile or not wheel.launcher)):
         raise ConfigError(f"{where}.shards must be 1 or more, and 1 without the launcher.")
     if not wheel.dockerfile and (
@@ -119,6 +119,13 @@ def read_wheel(name: str, table: object) -> Wheel:
     ):
         raise ConfigError(f"{where}: target, network, build-args and secrets need a dockerfile.")
     return wheel
+
+
+def extend_table(below: dict[str, Any], table: dict[str, Any]) -> dict[str, Any]:
+    """Lay a wheel's keys over others, such as a recipe's. Tables merge, and most lists join."""
+    merged = overlay(below, table) | {key: table[key] for key in table.keys() & {"matrix"}}
+    joined = {key: below.get(key, []) + table[key] for key in _ADDED_TO_RECIPE if key in table}
+    return merged | joined
 
 
 def _recipe_for(name: str, source: str) -> dict[str, Any]:

@@ -56,6 +56,10 @@ class ActiveEnvironment(msgspec.Struct, kw_only=True):
     """The command that builds for it, to show where a job says how to repeat it."""
     sites: list[str]
     """The folders to copy its framework from. Empty if the framework must be downloaded."""
+    variables: dict[str, str]
+    """The caller's variables that the build gets."""
+    root: str
+    """The folder that the wheel's `paths` start at."""
 
 
 class Request(msgspec.Struct, kw_only=True):

@@ -34,6 +34,8 @@ class Wheel(Table):
     env: dict[str, str] = {}
     pass_env: list[str] = []
     requires: list[str] = []
+    build_constraints: str = ""
+    exclude_newer: str = ""
     needs: list[str] = []
     replace_dependencies: dict[str, str] = {}
     cuda_libraries: list[str] = []

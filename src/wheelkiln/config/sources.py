@@ -96,8 +96,9 @@ def input_paths(project: Project, wheel: Wheel, source: SourceSpec) -> list[str]
         patterns = [f"{folder}/{name}" for name in _READ_BY_BACKENDS]
     elif isinstance(source, Sdist):
         patterns = [escape(os.path.relpath(source.path, root))]
-    patches = (os.path.relpath(root / path, root) for path in wheel.patches)
-    return [*patterns, *(wheel.paths or []), *map(escape, patches)]
+    named = filter(None, [*wheel.patches, wheel.build_constraints])
+    files = (os.path.relpath(root / path, root) for path in named)
+    return [*patterns, *(wheel.paths or []), *map(escape, files)]
 
 
 def own_folder(project: Project, wheel: Wheel) -> Path | None:

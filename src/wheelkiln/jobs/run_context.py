@@ -121,7 +121,10 @@ class RunContext:
         # The toolchain comes first, so that a mismatch shows before gigabytes are downloaded.
         job_context.enter("finding the toolchain")
         toolchain = find_toolchain(runtime, target.cell, target.wheel, options.config)
-        return set_up_build(target, copy, toolchain, options, job_context)
+        callers = self.request.active.variables if self.request.active else {}
+        setup = set_up_build(target, copy, toolchain, options, job_context, callers)
+        original = self.sources.frozen(source, self.folder).snapshot or source.root
+        return setup._replace(original=original)
 
     def docker_build(
         self, recipe: DockerBuild, options: Sequence[str], job_context: JobContext
@@ -140,9 +143,15 @@ class RunContext:
     def source_of(self, target: WheelTarget, log: Log) -> Source:
         """Return a wheel's inputs, with its patches."""
         project, wheel = self.project, target.wheel
-        paths = input_paths(project, wheel, target.source)
+        root = _root_of_paths(project, self.request)
+        paths = input_paths(project._replace(root=root), wheel, target.source)
         source = self.sources.get(target.source, log, paths, has_git=_may_ask_git(target))
         return replace(source, patches=read_patches(project, target.name, wheel))
+
+
+def _root_of_paths(project: Project, request: Request) -> Path:
+    """Return the folder that `paths` start at. `wheelkiln build` may run outside it."""
+    return Path(request.active.root) if request.active else project.root
 
 
 def _may_ask_git(target: WheelTarget) -> bool:
@@ -187,7 +196,7 @@ def open_run_context(
         cache,
         folder,
         runtimes,
-        Sources(cache, indexes, project.root, pins),
+        Sources(cache, indexes, _root_of_paths(project, request), pins),
         DevEnvironments(project, cache, runtimes),
         Wheelhouse(project.root),
         may_upload,

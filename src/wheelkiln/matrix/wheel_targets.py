@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.libraries import check_library_names
 from wheelkiln.config.accept import if_accepted
+from wheelkiln.config.constraints import read_constraints
 from wheelkiln.config.project import TABLE, Project
 from wheelkiln.config.request import Request
 from wheelkiln.config.schema import Config, Wheel
@@ -40,6 +41,8 @@ class WheelTarget(NamedTuple):
     nightly: Nightly | None = None
     has_other_image: bool = False
     """Whether `--image` replaces the table's image or builder."""
+    constraints: str = ""
+    """The text of the file that `build-constraints` names."""
 
     @property
     def id(self) -> str:
@@ -138,10 +141,12 @@ def read_wheel_matrix(
         # The next run may build the cells that the flags left out.
         siblings |= {make_cell(combination.values) for combination in read_matrix(matrix, where)}
     varying = _varying_axes(siblings)
+    constraints = read_constraints(project.root, wheel, wheel_key(name))
     targets = [
         target._replace(
             varying_axes=varying[target.cell.cuda, target.cell.platform],
             build_args=_build_args(target, fields),
+            constraints=constraints,
         )
         for target in by_file.values()
     ]

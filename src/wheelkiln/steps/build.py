@@ -7,21 +7,25 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.library_supply import add_used
 from wheelkiln.commands.shell import shell_command
-from wheelkiln.environments.cell import environment_step
+from wheelkiln.environments.cell import environment_step, installed_distributions
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks import framework_of
 from wheelkiln.launcher.api import linked_folder
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.sources import build_system
+from wheelkiln.sources.changes import SourceChanges
 from wheelkiln.toolchain.venv import Environment
 
 from .backend import BuildBackend
 from .base import Progress, SourceCopy, StepOptions
 from .build_variables import Build, build_variables
-from .failed_build import run_build
+from .constraints import constrained, constraint_variables, naming_limits
+from .failed_build import force_build_advice, run_build
 from .toolchain import Toolchain
 
 _OPTIONAL_FAILURE = re.compile(r"""building extension ["'](\S+)["'] failed""")
@@ -36,6 +40,8 @@ class BuildSetup(NamedTuple):
     options: StepOptions
     environment: Environment
     variables: Mapping[str, str]
+    original: Path | None = None
+    """A folder with the source as it was before its patches."""
 
 
 class BuiltWheel(NamedTuple):
@@ -50,6 +56,8 @@ class BuiltWheel(NamedTuple):
     """A folder with a copy of each binary that the build linked, if the launcher saw that."""
     package: Path | None = None
     """The folder that it was built in."""
+    requirements: Sequence[str] = ()
+    """Every package that the build's environment held, as `name==version`."""
 
 
 def set_up_build(
@@ -58,22 +66,34 @@ def set_up_build(
     toolchain: Toolchain,
     options: StepOptions,
     progress: Progress,
+    callers: Mapping[str, str] = {},
 ) -> BuildSetup:
-    """Install the cell's framework in a new environment, and work out the build's variables."""
+    """Install the cell's framework in a new environment, and work out the build's variables.
+
+    `callers` has variables that count like the table's `env`, for the build alone.
+    """
     progress.enter(environment_step(target.cell))
-    environment = toolchain.new_environment(options)
+    with naming_limits(target):
+        limited = toolchain._replace(runtime=constrained(toolchain.runtime, target))
+        environment = limited.new_environment(options)
+
     folders = source.root, environment.path, environment.site
     described = Build(
         target.name,
-        target.wheel,
+        msgspec.structs.replace(target.wheel, env={**callers, **target.wheel.env}),
         target.archs,
         *folders,
         environment.activation(),
         target.varying_axes,
     )
     env = {"BUILD_EXT": "1"} | build_variables(described, toolchain, options, progress)
+    env |= constraint_variables(toolchain.runtime, target)
 
     home, framework = toolchain.cuda_home, framework_of(target.cell)
+    for name, ours in home.search_variables().items() if home else ():
+        if name in callers:
+            # A shell sets these for other libraries, and still expects CUDA to be found.
+            env[name] = os.pathsep.join(filter(None, [ours, env[name]]))
     if home and not (framework and framework.loads_cuda_runtime):
         # As on a machine with CUDA, the build can link against and run what it has compiled.
         libraries = [env.get("LD_LIBRARY_PATH"), home.library_folder, home.driver_folder]
@@ -91,10 +111,12 @@ def build(setup: BuildSetup, progress: Progress) -> BuiltWheel:
     try:
         if table.before_build:
             run_build(partial(_run_before_build, setup, progress), toolchain, package)
+        changes = find_changes(setup)
         builder = _run_build_command if table.build_command else _run_backend
         wheel = run_build(partial(builder, setup, progress), toolchain, package)
     finally:
         setup.environment.check_shared_files()
+    require_changes(changes, wheel, package)
 
     for name in dict.fromkeys(_OPTIONAL_FAILURE.findall(log.read_from(start))):
         problem = (
@@ -105,7 +127,29 @@ def build(setup: BuildSetup, progress: Progress) -> BuiltWheel:
 
     linked = Path(linked_folder(str(toolchain.launcher_folder))) if table.launcher else None
     library_path = setup.variables.get("LD_LIBRARY_PATH", "")
-    return BuiltWheel(wheel, setup.environment.site, library_path, linked, package)
+    site = setup.environment.site
+    # Read after the build, since its commands may install packages too.
+    installed = installed_distributions([str(site)])
+    requirements = [f"{name}=={installed[name].version}" for name in sorted(installed)]
+    return BuiltWheel(wheel, site, library_path, linked, package, requirements)
+
+
+def find_changes(setup: BuildSetup) -> SourceChanges | None:
+    """Return what `patches` and `before-build` have done to the source, if the wheel has either."""
+    table = setup.target.wheel
+    if setup.original and (table.patches or table.before_build):
+        return SourceChanges(setup.original, setup.source.root)
+    return None
+
+
+def require_changes(changes: SourceChanges | None, wheel: Path, package: Path) -> None:
+    """Raise if a wheel holds a file as it was before `patches` or `before-build` changed it."""
+    if changes and (missing := changes.missing_from(wheel)):
+        raise WheelkilnError(
+            f"the wheel holds {missing[0]} as it was before patches or before-build changed it, so "
+            "it was downloaded, or its build wrote that file again. "
+            f"{force_build_advice(package)}"
+        )
 
 
 def install_build_requirements(
@@ -113,7 +157,8 @@ def install_build_requirements(
 ) -> None:
     """Install what the package declares, what its table adds, and the usual build tools."""
     progress.enter("installing build requirements")
-    setup.environment.install_pinned_wheels(setup.options.needed_wheels)
+    with naming_limits(setup.target):
+        setup.environment.install_pinned_wheels(setup.options.needed_wheels)
 
     runtime = setup.toolchain.runtime
     tools = dict.fromkeys([*_undeclared_tools(setup), *more_tools])
@@ -147,7 +192,9 @@ def _install(setup: BuildSetup, requirements: Iterable[str]) -> None:
         else:
             to_install.append(text)
 
-    environment.install(to_install, "installing the build requirements", cwd=setup.source.package)
+    with naming_limits(setup.target):
+        what = "installing the build requirements"
+        environment.install(to_install, what, cwd=setup.source.package)
     environment.make_private()
     environment.keep_bytecode_of(["setuptools"])
     if home := setup.toolchain.cuda_home:

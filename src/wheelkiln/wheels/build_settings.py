@@ -46,6 +46,7 @@ def settings_record(project: Project, target: WheelTarget) -> dict[str, str]:
         "image": target.image,
         "builder": target.builder,
         "build-args": _build_args(project.config, target),
+        "build-constraints": target.constraints,
         "patches": patch_digests(read_patches(project, target.name, target.wheel)),
     }
     values = {key: value for key, value in values.items() if key not in resolved}

@@ -131,6 +131,8 @@ class ManifestEntry(Extensible, kw_only=True):
     checks: dict[str, str]
     settings: dict[str, str] | None = None
     """A digest of each setting that it was built under. None in the oldest manifests."""
+    build_requirements: list[str] = msgspec.field(default_factory=list)
+    """Every package that its build's environment held, as `name==version`."""
     files_read: list[str] = msgspec.field(default_factory=list)
     """The source's files that its compilers read, relative to the package's folder."""
     departures: list[str] = msgspec.field(default_factory=list)

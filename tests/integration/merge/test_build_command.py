@@ -1,14 +1,18 @@
 """`wheelkiln build`, run from outside the environment that it builds for."""
 
+import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
 import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
 from merged_project import FILES, SETUP_PY, User
+from small_backend import backend_files
 from support import STARTED_RUNS, make_wheel, wait_until, write_files
 
 # No index has this version, so the build can only take it from the user's environment.
@@ -82,6 +86,54 @@ def test_it_finds_its_wheel_when_a_secret_holds_the_packages_name(user, monkeypa
     assert user.run("import tiktok3n; print(tiktok3n.__name__)") == "tiktok3n"
 
 
+def recorded_variables():
+    [wheel] = Path("wheelhouse").glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        return json.loads(archive.read("tiny/variables.json"))
+
+
+def test_the_build_gets_the_callers_variables_and_each_is_an_input(user, monkeypatch):
+    table = """
+        [tool.wheelkiln.wheels.tiny]
+        env = { CHANNELS = "table", WIDTH = "table", DEPTH = "table" }
+    """
+    record = 'Path("tiny/variables.json").write_text(json.dumps(dict(os.environ)))'
+    write_files(Path("ops"), backend_files(record, table))
+    command = ["./ops", "--cuda", "cpu", "--set", 'env.DEPTH = "flag"']
+    monkeypatch.setenv("CHANNELS", "caller")
+    monkeypatch.setenv("DEPTH", "caller")
+    monkeypatch.setenv("HF_TOKEN", "only-for-tests")
+
+    for flavour in ("strawberry", "pistachio"):
+        monkeypatch.setenv("FLAVOUR", flavour)
+        assert "HF_TOKEN" in build(*command)
+        seen = recorded_variables()
+        assert seen["FLAVOUR"] == flavour
+    assert [seen[name] for name in ("WIDTH", "CHANNELS", "DEPTH")] == ["table", "caller", "flag"]
+    assert "HF_TOKEN" not in seen and seen["VIRTUAL_ENV"] != str(user.folder)
+    assert "pistachio" not in Path("wheelhouse/manifest.json").read_text()
+
+    monkeypatch.setenv("OLDPWD", "/elsewhere")
+    assert "is up to date" in build(*command)
+
+
+def test_the_flag_that_a_failed_check_gives_builds_nothing_again(user, tmp_path):
+    builds = tmp_path / "builds"
+    files = backend_files(f"open({str(builds)!r}, 'a').write('x')")
+    write_files(tmp_path / "ops", files | {"tiny/__init__.py": "import os; os._exit(3)"})
+    command = [str(tmp_path / "ops"), "--cuda", "cpu"]
+    skip = ["--set", 'skip-checks = ["import"]']
+
+    assert f"run the command again with {shlex.join(skip)}" in build(*command, status=1)
+    build(*command, *skip, "--install")
+    assert builds.read_text() == "x" and "tiny-1.0" in " ".join(user.installed)
+
+    build(*command, status=1)
+    (tmp_path / "ops/tiny/__init__.py").write_text("EDITED = True")
+    build(*command, *skip)
+    assert builds.read_text() == "xxx"
+
+
 def test_it_goes_on_after_ctrl_c(user, index, tmp_path):
     reached, go_on = tmp_path / "reached", tmp_path / "go on"
     pause = f"""super().run()
@@ -122,6 +174,7 @@ def test_a_bare_name_is_the_newest_release_that_has_an_sdist(user, index, server
         (["tiny==1.0", "--python", sys.executable], "tiny is built against torch, which"),
         (["tiny==1.0", "--cuda", "13.0"], "doesn't fit the installed torch"),
         (["tiny==1.0", "--cuda", "new"], "--cuda can't be 'new'"),
+        (["tiny==1.0", "--set", 'skip-checks = ["imprt"]'], "again with --set 'KEY"),
         (["tiny>=1"], "A source is a folder"),
     ],
 )

@@ -15,16 +15,20 @@ from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.devices import capabilities, find_gpus
 from wheelkiln.accelerators.cuda.scripts.driver import driver_cuda
 from wheelkiln.cli.options import parse_cores
+from wheelkiln.commands.secret_variables import hide_configured_secrets
 from wheelkiln.config.project import (
     PACKAGE_NAME,
+    TABLE,
     Project,
     corpus_table,
     normalise,
+    overlay,
     project_of_one_wheel,
     recipes,
 )
 from wheelkiln.config.request import ActiveEnvironment, Request, RunOptions
-from wheelkiln.config.sources import Release, guess_name, parse_source
+from wheelkiln.config.schema import Config, Wheel
+from wheelkiln.config.sources import Folder, Release, SourceSpec, guess_name, parse_source
 from wheelkiln.environments.cell import can_be_copied
 from wheelkiln.errors import ConfigError
 from wheelkiln.frameworks import FRAMEWORKS
@@ -43,6 +47,8 @@ from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.log import Log
 
 from .environment import UserEnvironment
+from .table import Keys, OwnTable, find_own_table, how_to_set, read_flags
+from .variables import callers_variables, fit_to_cuda
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "CMakeLists.txt", "meson.build")
 # For a package with no framework: the CUDA to use under each major version that a driver allows.
@@ -57,6 +63,7 @@ class BuildOptions(NamedTuple):
     python: str | None
     archs: list[str]
     cuda: str | None
+    settings: list[str]
     jobs: str | None
     dry_run: bool
 
@@ -71,6 +78,10 @@ def build_for_environment(root: Path, options: BuildOptions) -> int:
     except KeyboardInterrupt:
         terminal.say("Interrupted. The same command goes on from the files that are compiled.")
         return 128 + signal.SIGINT
+    except ConfigError as error:
+        if TABLE not in str(error):
+            raise
+        raise ConfigError(f"{error}\n{how_to_set(str(error))}") from error
 
 
 class _Build:
@@ -81,6 +92,7 @@ class _Build:
         self._options = options
         self._host = host
         self._terminal = terminal
+        self._flags = read_flags(options.settings, root)
         self._environment = UserEnvironment(host, options.python)
 
     def run(self) -> int:
@@ -95,6 +107,7 @@ class _Build:
         pipeline.discard_last_results("wheels", self._root)
         result = pipeline.run_project("wheels", project, request)
         if not result.succeeded:
+            self._terminal.say(how_to_set("\n".join(record.detail for _, record in result.jobs)))
             return 1
 
         [wheel] = result.wheels.values()
@@ -117,11 +130,50 @@ class _Build:
         installation = self._environment.installation
         request = Request(run=RunOptions(jobs=parse_cores(options.jobs) if options.jobs else None))
         name, table = _read_spec(options.spec, self._root, host.indexes)
-        sources = Sources(host.cache, host.indexes, self._root)
-        source = sources.get(parse_source(table["source"], self._root, "SPEC"), host.log)
+        spec = parse_source(table["source"], self._root, "SPEC")
+        keys = Keys(table, {})
+        if own := self._find_own_table(spec):
+            name, keys = own.name, keys.extended(own.keys)
+        keys = keys.extended(self._flags)
+        own_archs = keys.wheel.pop("archs", [])
+
+        # Only the build files are read here, so none of a folder's files need be listed as inputs.
+        source = Sources(host.cache, host.indexes, self._root).get(spec, host.log, paths=())
         framework = self._choose_framework(name, source)
         version = self._choose_cuda(framework)
+        project = self._project(name, keys, framework, version)
 
+        if version != CPU:
+            archs, why = self._choose_archs(project, version, own_archs)
+            request.archs = list(map(str, archs))
+            say(f"GPU architectures: {' '.join(request.archs)} ({why})")
+        is_copied = framework and can_be_copied(framework.name, installation.sites)
+        if framework and not is_copied:
+            say(f"This {framework.name} can't be copied, so the build downloads the same version.")
+        request.active = ActiveEnvironment(
+            command=shlex.join(["wheelkiln", *sys.argv[1:]]),
+            sites=installation.sites if is_copied else [],
+            variables=self._choose_variables(project.config.wheels[name], own, version),
+            root=str(own.root if own else _root_of_paths(spec, self._root)),
+        )
+        return project, request
+
+    def _find_own_table(self, spec: SourceSpec) -> OwnTable | None:
+        """Return a folder's table. That of a download is for its authors' CI, and is not read."""
+        own = find_own_table(spec.path, self._root) if isinstance(spec, Folder) else None
+        if own:
+            hide_configured_secrets(own.config)
+            file = os.path.relpath(own.root / "pyproject.toml")
+            self._terminal.say(f"Using the keys of {own.name} in {file}")
+            if own.unused:
+                self._terminal.warn(f"only `nox -s wheels` uses its {' and '.join(own.unused)}")
+        return own
+
+    def _project(
+        self, name: str, keys: Keys, framework: InstalledFramework | None, version: str
+    ) -> Project:
+        """Return the configuration of the one cell, and say what that is built for."""
+        installation = self._environment.installation
         matrix = {"python": [self._environment.python], "cuda": [version]}
         compat: dict[str, Any] = {}
         built_for = [f"Python {installation.version}"]
@@ -133,21 +185,32 @@ class _Build:
             compat[framework.name] = {f"{release.major}.{release.minor}": exists}
             built_for.append(f"{framework.name} {release}")
         built_for.append("no CUDA" if version == CPU else f"CUDA {version}")
-        project = project_of_one_wheel(self._root, name, table | {"matrix": matrix}, compat)
-        say(f"Building {table['source']} for {installation.prefix}: {', '.join(built_for)}")
 
-        if version != CPU:
-            archs, why = self._choose_archs(project, version)
-            request.archs = list(map(str, archs))
-            say(f"GPU architectures: {' '.join(request.archs)} ({why})")
-        is_copied = framework and can_be_copied(framework.name, installation.sites)
-        if framework and not is_copied:
-            say(f"This {framework.name} can't be copied, so the build downloads the same version.")
-        command = shlex.join(["wheelkiln", *sys.argv[1:]])
-        request.active = ActiveEnvironment(
-            command=command, sites=installation.sites if is_copied else []
-        )
-        return project, request
+        top = overlay(keys.top, {"compat": compat})
+        project = project_of_one_wheel(self._root, name, keys.wheel | {"matrix": matrix}, top)
+        hide_configured_secrets(project.config)
+        source = keys.wheel["source"]
+        self._terminal.say(f"Building {source} for {installation.prefix}: {', '.join(built_for)}")
+        return project
+
+    def _choose_variables(self, wheel: Wheel, own: OwnTable | None, version: str) -> dict[str, str]:
+        """Return the caller's variables for the build, and remove from `env` what they outrank."""
+        say = self._terminal.say
+        variables, secrets = callers_variables(own.config if own else Config(), wheel.pass_env)
+        if withheld := [name for name in secrets if name not in wheel.env]:
+            say(f"Kept from the build as secrets, unless pass-env names them: {' '.join(withheld)}")
+        if "CUDA_HOME" not in wheel.env:
+            variables = fit_to_cuda(variables, version, self._host, say)
+        if home := variables.pop("CUDA_HOME", None):
+            wheel.env["CUDA_HOME"] = home
+
+        # Every shell has a PATH, so having one is no choice against the table's.
+        for name in sorted(wheel.env.keys() - self._flags.wheel.get("env", {}).keys() - {"PATH"}):
+            if variables.get(name, wheel.env[name]) != wheel.env[name]:
+                say(f"Your {name} replaces the one in the wheel's env.")
+                del wheel.env[name]
+                wheel.pass_env.append(name)
+        return variables
 
     def _choose_framework(self, name: str, source: Source) -> InstalledFramework | None:
         """Return the installed framework that the package is for, if it is for one."""
@@ -178,13 +241,20 @@ class _Build:
         default = _CUDA_FOR_DRIVER[driver_cuda() or max(_CUDA_FOR_DRIVER)]
         return asked or (framework and framework.cuda) or default
 
-    def _choose_archs(self, project: Project, version: str) -> tuple[list[Arch], str]:
-        """Return the architectures to build for, and where they come from."""
+    def _choose_archs(
+        self, project: Project, version: str, own: list[str]
+    ) -> tuple[list[Arch], str]:
+        """Return the architectures to build for, and where they come from.
+
+        `own` is the list in the wheel's table, which is for all the GPUs of the package's users.
+        """
         variable = cuda.ARCH_LIST_VARIABLE
         choices = {
             "--archs": self._options.archs,
+            "--set archs": self._flags.wheel.get("archs"),
             variable: list(filter(None, [os.environ.get(variable)])),
             "this machine's GPUs": capabilities(find_gpus().gpus),
+            "the table's archs": own,
         }
         for where, listed in choices.items():
             if listed:
@@ -209,6 +279,13 @@ def _read_spec(spec: str, root: Path, indexes: Indexes) -> tuple[str, dict[str, 
     is_release = isinstance(parse_source(spec, root, "SPEC"), Release)
     table = corpus_table(name) if is_release else {}
     return name, table | {"source": spec}
+
+
+def _root_of_paths(spec: SourceSpec, current: Path) -> Path:
+    """Return the folder that `paths` start at, for a source that has no table."""
+    if isinstance(spec, Folder) and not spec.path.is_relative_to(current.resolve()):
+        return spec.path
+    return current
 
 
 def _named_frameworks(source: Source) -> list[str]:

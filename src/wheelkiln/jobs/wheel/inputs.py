@@ -12,8 +12,9 @@ import msgspec
 from packaging.utils import canonicalize_name
 
 from wheelkiln import __version__
-from wheelkiln.commands.variables import input_variables, own_variables
+from wheelkiln.commands.variables import callers_digest, input_variables, own_variables
 from wheelkiln.config.accept import accepted_for_wheels
+from wheelkiln.config.constraints import constraints_text
 from wheelkiln.config.patches import as_git_wrote_it
 from wheelkiln.environments.cell import requirements_that_apply
 from wheelkiln.frameworks import install_settings
@@ -60,7 +61,11 @@ class WheelInputs:
 
     def digest(self, cell: Cell) -> str:
         """Return the manifest's `inputs` for a build in this cell."""
-        return make_key(self._shared_digest, cell)
+        return make_key(self._shared_digest, cell, self.target.wheel.skip_checks)
+
+    def build_digest(self) -> str:
+        """Return a digest of all the inputs but `skip-checks`, which can't change the wheel."""
+        return make_key(self._shared_digest, self.target.cell)
 
     def match(self, entry: ManifestEntry, cell: Cell) -> bool:
         """Return whether an entry's wheel was made from these inputs, for the given cell."""
@@ -75,10 +80,13 @@ class WheelInputs:
         if not is_table_committed(project):
             found.append(f"it was built under a table that is not committed. {commit}")
         for patch in self.source.patches:
-            path = os.path.relpath(project.root / patch.name, project.root)
-            committed = file_at(project.root, "HEAD", path)
+            committed = self._committed(patch.name)
             if committed is None or as_git_wrote_it(committed) != patch.content:
                 found.append(f"its patch {patch.name} was not committed. {commit}")
+        if name := target.wheel.build_constraints:
+            committed = self._committed(name)
+            if committed is None or constraints_text(committed) != target.constraints:
+                found.append(f"its build-constraints {name} were not committed. {commit}")
 
         mode, request = project.config.runtime, image_request(target.image, target.cell)
         needs_image = mode == "container" or (mode == "auto" and request.prefers_container)
@@ -101,11 +109,17 @@ class WheelInputs:
                 )
         return found
 
+    def _committed(self, name: str) -> bytes | None:
+        """Return HEAD's version of a file that the table names, or None if HEAD has none."""
+        root = self.run_context.project.root
+        return file_at(root, "HEAD", os.path.relpath(root / name, root))
+
     @cached_property
     def _shared_digest(self) -> str:
         target, source, config = self.target, self.source, self.run_context.project.config
-        wheel = direct_settings(target.wheel)
-        variables = input_variables(target.wheel, self.run_context.cache)
+        wheel = msgspec.structs.replace(direct_settings(target.wheel), skip_checks=[])
+        cache, active = self.run_context.cache, self.run_context.request.active
+        variables = input_variables(target.wheel, cache)
         if self.image:
             system: object = [self.image.id, config.container_args]
         else:
@@ -117,7 +131,8 @@ class WheelInputs:
             [source.hash, source.git_state, source.subdirectory, patch_digests(source.patches)],
             [source_date_epoch(), accepted_for_wheels(config), self._named_files()],
             [system, install_settings(config), config.cache.fingerprints, target.nightly],
-            dict(target.build_args),
+            [dict(target.build_args), target.constraints],
+            active and callers_digest(active.variables, cache),
             [other.sha256 for other in self.needed],
         )
 

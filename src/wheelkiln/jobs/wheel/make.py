@@ -1,6 +1,7 @@
 """Makes one cell's wheel: `find_toolchain`, `build`, `repair` and `check`, in that order."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,7 +23,7 @@ from wheelkiln.runtime.base import Runtime
 from wheelkiln.runtime.buildx import DockerBuild
 from wheelkiln.sources.left_out import advice_on_inputs, refuse_partial_packages
 from wheelkiln.steps.base import SourceCopy
-from wheelkiln.steps.build import BuildSetup, BuiltWheel, build
+from wheelkiln.steps.build import BuildSetup, BuiltWheel, build, find_changes, require_changes
 from wheelkiln.steps.check import CheckedWheel, check
 from wheelkiln.steps.checks.base import Subject
 from wheelkiln.steps.repair import repair
@@ -38,6 +39,7 @@ from .advice import ways_to_build_less
 from .inputs import WheelInputs
 from .sharing import SharedWheels
 from .shell import keep_failed_build
+from .unchecked import BuildFacts, UncheckedWheel, discard_unchecked, keep_unchecked
 
 
 def make_wheel(
@@ -62,32 +64,50 @@ def make_wheel(
         wheel = repair(built, target, toolchain, options, job_context)
         sharing.give_way(target, wheel.path)
         # The checks remove files from the copy of the source, so its links are followed first.
-        compiles = toolchain.read_compiles()
-        files_read = _own_files(compiles.files_read, inputs, source)
+        facts = _facts_of_build(inputs, setup, built)
 
         subject = Subject(wheel, target, toolchain, options, source)
-        checked = check(subject, job_context)
+        with _keeping_if_it_fails(inputs, wheel.path, facts, job_context):
+            checked = check(subject, job_context)
 
     for advice in ways_to_build_less(wheel, target):
         job_context.note(advice)
-    # A Dockerfile brings its own compilers, whose versions we don't know.
-    versions = dict.fromkeys(toolchain.versions) if target.wheel.dockerfile else toolchain.versions
-    entry = msgspec.structs.replace(
-        _entry(inputs, subject, checked),
-        compilers=versions,
-        fingerprinted_files=compiles.fingerprinted_files,
-        light_header_files=len(compiles.light_header_files),
-        files_read=files_read,
-    )
-    return _keep(inputs, subject, checked, entry)
+    return _keep(inputs, subject, checked, _entry(inputs, subject, checked, facts))
 
 
 def check_shared_wheel(
     inputs: WheelInputs, runtime: Runtime, shared: ManifestEntry, job_context: JobContext
 ) -> Outcome:
     """Check another cell's wheel in this cell, and list it for this cell too."""
+    [path] = inputs.run_context.copy_wheels([shared.listed], runtime.work)
+    subject, checked = _check_finished_wheel(inputs, runtime, path, job_context)
+
+    facts = msgspec.convert(shared, BuildFacts, from_attributes=True)
+    entry = _entry(inputs, subject, checked, facts)
+    entry.built_for = shared.built_for or shared.cell
+    return _keep(inputs, subject, checked, entry)
+
+
+def check_kept_wheel(
+    inputs: WheelInputs, runtime: Runtime, kept: UncheckedWheel, job_context: JobContext
+) -> Outcome:
+    """Check the wheel that an earlier run built, and add it to the wheelhouse."""
+    job_context.note("only skip-checks has changed, so the last build's wheel is checked again")
+    for warning in kept.warnings:
+        job_context.warn(warning)
+
+    path = Path(shutil.copy(kept.path, runtime.work))
+    with _keeping_if_it_fails(inputs, path, kept.facts, job_context):
+        subject, checked = _check_finished_wheel(inputs, runtime, path, job_context)
+    return _keep(inputs, subject, checked, _entry(inputs, subject, checked, kept.facts))
+
+
+def _check_finished_wheel(
+    inputs: WheelInputs, runtime: Runtime, path: Path, job_context: JobContext
+) -> tuple[Subject, CheckedWheel]:
+    """Check a wheel that is repaired already, and lies in the work folder."""
     run_context, target = inputs.run_context, inputs.target
-    *needed, path = run_context.copy_wheels([*inputs.needed, shared.listed], runtime.work)
+    needed = run_context.copy_wheels(inputs.needed, runtime.work)
     wheel = wheelfile.open_wheel(path, runtime.work / "contents", is_audited=True)
     options = run_context.step_options(target.wheel, needed)
     source = run_context.stage(inputs.source, runtime)
@@ -97,17 +117,22 @@ def check_shared_wheel(
     subject = Subject(wheel, target, toolchain, options, source)
     path_variable = f"{toolchain.environment_folder}/bin{os.pathsep}{runtime.env['PATH']}"
     with _explaining_failure(inputs, runtime, source, {"PATH": path_variable}):
-        checked = check(subject, job_context)
+        return subject, check(subject, job_context)
 
-    entry = msgspec.structs.replace(
-        _entry(inputs, subject, checked),
-        built_for=shared.built_for or shared.cell,
-        compilers=shared.compilers,
-        fingerprinted_files=shared.fingerprinted_files,
-        light_header_files=shared.light_header_files,
-        files_read=shared.files_read,
-    )
-    return _keep(inputs, subject, checked, entry)
+
+@contextmanager
+def _keeping_if_it_fails(
+    inputs: WheelInputs, wheel: Path, facts: BuildFacts, job_context: JobContext
+) -> Iterator[None]:
+    """Under `wheelkiln build`, keep a wheel whose checks fail in the body. pip would install it."""
+    warnings = list(job_context.warnings)
+    try:
+        yield
+    except WheelkilnError as error:
+        if inputs.run_context.request.active and not isinstance(error, DiskFull):
+            keep_unchecked(inputs, wheel, facts, warnings)
+        raise
+    discard_unchecked(inputs)
 
 
 @contextmanager
@@ -164,7 +189,20 @@ def _build_by_dockerfile(
             f"{table.dockerfile} gave {len(found)} wheels, and not one. Its last stage, or the "
             "wheel's target, must be `FROM scratch` and hold the cell's wheel alone."
         )
+    require_changes(find_changes(setup), found[0], folder)
     return BuiltWheel(found[0], setup.environment.site, setup.variables.get("LD_LIBRARY_PATH", ""))
+
+
+def _facts_of_build(inputs: WheelInputs, setup: BuildSetup, built: BuiltWheel) -> BuildFacts:
+    versions, compiles = setup.toolchain.versions, setup.toolchain.read_compiles()
+    return BuildFacts(
+        # A Dockerfile brings its own compilers, whose versions we don't know.
+        compilers=dict.fromkeys(versions) if inputs.target.wheel.dockerfile else versions,
+        build_requirements=list(built.requirements),
+        fingerprinted_files=compiles.fingerprinted_files,
+        light_header_files=len(compiles.light_header_files),
+        files_read=_own_files(compiles.files_read, inputs, setup.source),
+    )
 
 
 def _own_files(read: set[str], inputs: WheelInputs, source: SourceCopy) -> list[str]:
@@ -177,8 +215,10 @@ def _own_files(read: set[str], inputs: WheelInputs, source: SourceCopy) -> list[
     )
 
 
-def _entry(inputs: WheelInputs, subject: Subject, checked: CheckedWheel) -> ManifestEntry:
-    """Return the manifest's entry for a checked wheel, without the facts of its compiles."""
+def _entry(
+    inputs: WheelInputs, subject: Subject, checked: CheckedWheel, facts: BuildFacts
+) -> ManifestEntry:
+    """Return the manifest's entry for a checked wheel."""
     target, wheel, axis = inputs.target, subject.wheel, inputs.target.cell.framework
     runtime, image_used = describe_runtime(inputs.image)
     return ManifestEntry(
@@ -191,10 +231,8 @@ def _entry(inputs: WheelInputs, subject: Subject, checked: CheckedWheel) -> Mani
         inputs=inputs.digest(target.cell),
         runtime=runtime,
         image=image_used,
-        compilers={},
         python=subject.toolchain.python.version,
         archs=list(map(str, target.archs)),
-        fingerprinted_files=0,
         wheelkiln=__version__,
         cxx11_abi=checked.findings["import"].cxx11_abi,
         checks=checked.statuses,
@@ -203,6 +241,7 @@ def _entry(inputs: WheelInputs, subject: Subject, checked: CheckedWheel) -> Mani
         needs=inputs.needed,
         skipped_checks=target.wheel.skip_checks,
         extra={axis.name: checked.framework_version} if axis else {},
+        **msgspec.structs.asdict(facts),
     )
 
 

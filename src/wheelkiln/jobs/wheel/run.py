@@ -133,13 +133,16 @@ class WheelJobs:
         job_context: JobContext,
     ) -> Outcome:
         # Imported late: a run with nothing to do should not pay for the steps.
-        from .make import check_shared_wheel, make_wheel
+        from .make import check_kept_wheel, check_shared_wheel, make_wheel
         from .shards import compile_share
+        from .unchecked import find_unchecked
 
         if shard := self._shard(inputs.target):
             return compile_share(inputs, runtime, shard, job_context)
         if shared:
             return check_shared_wheel(inputs, runtime, shared, job_context)
+        if self._run_context.request.active and (kept := find_unchecked(inputs)):
+            return check_kept_wheel(inputs, runtime, kept, job_context)
         return make_wheel(inputs, runtime, self._shared, job_context)
 
 
