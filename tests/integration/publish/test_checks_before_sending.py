@@ -108,7 +108,7 @@ def test_dry_runs_check_everything_and_give_the_same_bytes(release, index):
     output = release.aim(index.url).publish("--dry-run")
     first = release.bundled
     assert len(first) == 3 and all(f"{sha}  {name}" in output for name, sha in first.items())
-    assert "pypi would get 3 files" in release.invoke("--dry", "publish").stdout
+    assert f"{index.url} would get 3 files" in release.invoke("--dry", "publish").stdout
     assert release.bundled == first and index.uploads == []
     assert release.jobs[0]["status"] == "skipped"
 

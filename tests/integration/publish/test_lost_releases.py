@@ -72,7 +72,7 @@ def test_only_ci_on_a_release_branch_asks_the_index(pure, index):
     assert "missing" not in pure.nox("ci") and index.requests == []
     git(pure.root, "checkout", "-q", "main")
     index.intercept = lambda *_: "500"
-    assert "whether 1.1 is on pypi is unknown" in pure.nox("ci") and index.uploads == []
+    assert f"whether 1.1 is on {index.url} is unknown" in pure.nox("ci") and index.uploads == []
 
 
 def test_many_runners_send_it_too(pure, index, tmp_path, monkeypatch):
@@ -135,7 +135,7 @@ def test_force_and_a_release_branch_may_go_below_the_index(pure, index):
     write_files(index.folder, {"tiny-2.0.tar.gz": ""})
     pure.set_tables('[tool.wheelkiln.ci]\nrelease-branches = ["r*"]').commit()
     pure.build()
-    assert "sent 2 files" in pure.invoke("publish", "--force").stdout
+    assert f"sent 2 files to {index.url}," in pure.invoke("publish", "--force").stdout
     git(pure.root, "checkout", "-qb", "r1")
     pure.commit("1.1")
     pure.build()
@@ -143,5 +143,5 @@ def test_force_and_a_release_branch_may_go_below_the_index(pure, index):
 
 
 @pytest.mark.exhaustive
-def test_a_nightly_warns_too(pure):
-    assert "1.0 is missing from pypi" in pure.nox("nightly")
+def test_a_nightly_warns_too(pure, index):
+    assert f"1.0 is missing from {index.url}" in pure.nox("nightly")

@@ -101,7 +101,7 @@ class BundleBuilder:
         for project, count in Counter(project for project, _ in versions).items():
             if count > 1:
                 problem = (
-                    f"{target.name} gets {count} variants of {project} in one list. Installers "
+                    f"{target.title} gets {count} variants of {project} in one list. Installers "
                     "take the highest, and replace the user's framework to fit it. Give the "
                     "wheel merge = true, or serve the variants apart, with `invoke index`."
                 )

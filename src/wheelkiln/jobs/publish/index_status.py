@@ -126,7 +126,7 @@ class IndexStatus:
         if highest <= own or self.has_version(target):
             return None
         return (
-            f"the version, {decision.version}, is lower than {highest}, which {target.name} has. "
+            f"the version, {decision.version}, is lower than {highest}, which {target.title} has. "
             "Raise it. If that is meant, publish it with `invoke publish --force`."
         )
 
@@ -142,7 +142,7 @@ class IndexStatus:
             return self._describe_missing() if self.is_unfinished() else None
         except (WheelkilnError, OSError) as error:
             return (
-                f"whether {version} is on {self.targets[-1].name} is unknown: "
+                f"whether {version} is on {self.targets[-1].title} is unknown: "
                 f"{describe_error(error)}\nIf it is missing, {self._how_to_send()}"
             )
 
@@ -153,16 +153,16 @@ class IndexStatus:
         for target in self.targets[:-1]:
             # A run that sends nothing often has no credentials for a private target.
             with suppress(WheelkilnError):
-                (having if self.has_version(target) else lacking).append(target.name)
+                (having if self.has_version(target) else lacking).append(target.title)
 
         # A new build might have other bytes than the files that an earlier target has.
         advice = self._how_to_resume() if having else self._how_to_send()
         if not self.has_version(last):
-            lacking.append(last.name)
+            lacking.append(last.title)
             advice = self.why_too_low(last) or advice
         elif parts := ", ".join(self._missing_parts(last)):
             advice = self._how_to_resume()
-            return f"{version} is incomplete on {last.name}, which lacks {parts}; {advice}"
+            return f"{version} is incomplete on {last.title}, which lacks {parts}; {advice}"
         return f"{version} is missing from {', '.join(lacking)}; {advice}" if lacking else None
 
     def _how_to_send(self) -> str:

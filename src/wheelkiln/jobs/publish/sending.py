@@ -71,7 +71,7 @@ def send_bundle(
     if not count:
         return Outcome("skipped", "nothing to publish: every file is there", up_to_date=True)
     files, on_gpus = counted(count, "file"), _say_what_no_gpu_ran(bundle)
-    names = ", ".join(upload.target.settings.name for upload in uploads if upload.missing)
+    names = ", ".join(upload.target.settings.title for upload in uploads if upload.missing)
     if is_dry_run:
         detail = f"a dry run: every check passed; {names} would get {files}{on_gpus}"
         return Outcome("skipped", detail)
@@ -150,14 +150,14 @@ class Upload:
     def run(self) -> None:
         """Send the missing files, wait until the target shows them, and finish the release."""
         for file in self.missing:
-            self._job_context.enter(f"sending {file.file} to {self.target.settings.name}")
+            self._job_context.enter(f"sending {file.file} to {self.target.settings.title}")
             try:
                 self._send(file)
             except DuplicateFile as refusal:
                 # If the file there is another build's, no more of our files may be sent.
                 self._confirm([file], refusal=f"\n{refusal}")
         if self.missing:
-            self._job_context.enter(f"reading {self.target.settings.name} back")
+            self._job_context.enter(f"reading {self.target.settings.title} back")
             self._confirm(self.missing)
         self.target.finish()
 
@@ -215,7 +215,7 @@ class Upload:
             is_merged = file.built and file.built.holds
             if is_merged and self.target.digest(found[0], retries) != file.sha256:
                 self._job_context.note(
-                    f"{self.target.settings.name} keeps its own {file.file}. A merged wheel gains "
+                    f"{self.target.settings.title} keeps its own {file.file}. A merged wheel gains "
                     "no cells after its upload: new ones need a new version."
                 )
             return True

@@ -1,12 +1,14 @@
 """The publish table and its targets, as the rest of this package uses them."""
 
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from wheelkiln.config.decode import child
 from wheelkiln.config.release import PUBLISH_TABLE
 from wheelkiln.config.schema import Destination, Publish, Wheel
 
 PYPI = "pypi"
+_TITLES = {"upload.pypi.org": "PyPI", "test.pypi.org": "TestPyPI"}
 
 
 class TargetSettings(NamedTuple):
@@ -21,6 +23,14 @@ class TargetSettings(NamedTuple):
     def is_main(self) -> bool:
         """Whether this is the publish table's own target, which is held to PyPI's rules."""
         return self.name == PYPI
+
+    @property
+    def title(self) -> str:
+        """What messages call it. The publish table's own target need not be PyPI."""
+        if not self.is_main:
+            return self.name
+        url = self.table.repository_url
+        return _TITLES.get(urlsplit(url).hostname or "", url)
 
     def takes_merged(self, wheel: Wheel) -> bool:
         """Return whether it gets a wheel's merged file in place of the cells' own.
