@@ -9,10 +9,10 @@ from wheelkiln.repo.backends.base import PackageFolder
 from wheelkiln.repo.snapshot import Snapshot
 from wheelkiln.run import pipeline
 from wheelkiln.run.planning.upgrade.proposal import Proposal, propose_upgrade
-from wheelkiln.system.files import write_bytes
 from wheelkiln.system.units import counted, printable
 
 from .init.requirements import read_requirements
+from .user_files import change_files
 
 
 def upgrade(root: Path, *, check: bool) -> str:
@@ -33,10 +33,7 @@ def upgrade(root: Path, *, check: bool) -> str:
     elif check:
         lines.append("Nothing was written. `invoke upgrade` edits pyproject.toml.")
     else:
-        path = (root / "pyproject.toml").resolve()
-        mode = path.stat().st_mode
-        write_bytes(path, proposal.pyproject)
-        path.chmod(mode)
+        change_files(root, {"pyproject.toml": proposal.pyproject})
         lines.append("Edited pyproject.toml. Next: `nox -s wheels`.")
     return printable("\n".join(lines))
 
@@ -52,3 +49,6 @@ def _conflicts(project: Project, proposal: Proposal) -> Iterator[str]:
             allowed = declared.versions_of([axis.name])
             if allowed and axis.version not in allowed:
                 yield f"{name} requires {axis.name}{allowed}: widen that to allow {axis.version}"
+            elif unread := "; ".join(declared.unread_for([axis.name])):
+                version = f"{axis.name} {axis.version}"
+                yield f"check that {name} allows {version}, since these can't be read: {unread}"

@@ -132,6 +132,27 @@ def test_update_keeps_the_source_and_renews_what_was_not_edited(project, source)
     assert read(project) == edited and "DATA_TOKEN" not in read(project, f"{WORKFLOW}.new")
 
 
+def test_update_keeps_a_merge_that_was_begun(project):
+    init(project.configure(), source=ON_GITHUB)
+    init(project.write({WORKFLOW: read(project) + "# mine\n"}), update=True)
+    merged = read(project, f"{WORKFLOW}.new") + "# merged by hand\n"
+    before = files(project.write({f"{WORKFLOW}.new": merged}))
+
+    init(project, update=True)
+    assert files(project) == before
+
+    assert f"over to {WORKFLOW}.new2" in init(project.configure(USUAL), update=True)
+    assert read(project, f"{WORKFLOW}.new") == merged
+    assert "DATA_TOKEN" in read(project, f"{WORKFLOW}.new2")
+
+
+def test_update_removes_only_the_wheel_that_the_workflow_named(project):
+    init(project.configure().write({f"{ACTION}/wheelkiln-0+ours-py3-none-any.whl": ""}))
+    init(project, source=ON_GITHUB, update=True)
+    [wheel] = project.root.glob(f"{ACTION}/*.whl")
+    assert "+ours" in wheel.name
+
+
 @pytest.mark.parametrize("job", ["build", "ci"])
 def test_update_puts_a_workflow_of_the_same_kind_beside_one_with_no_checksum(project, job):
     before = f"jobs:\n  {job}:\n    runs-on: ubuntu-latest\n"

@@ -7,7 +7,7 @@ import tomllib
 import pytest
 import uv
 import yaml
-from support import write_files
+from support import commit_all, git, write_files
 from version_cases import DEEPRAY, IN_FILES, IN_TAGS, MODULE, WRONG, script
 
 from wheelkiln.cli.init.command import initialise
@@ -16,6 +16,7 @@ from wheelkiln.config.project import load_project
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.frameworks.base import Framework
 from wheelkiln.repo.version_file import project_version
+from wheelkiln.run.pipeline import plan_change
 
 
 @pytest.fixture
@@ -93,13 +94,73 @@ PINNED = "torch==2.8.0"
         {"pyproject.toml": '[build-system]\nrequires = ["Torch[a]==2.8.0"]'},
         {"pyproject.toml": f'[project]\ndependencies = ["{PINNED}"]\n'
                            'optional-dependencies.old = ["torch<2.5"]'},
+        {"requirements.txt": f"# caf\xe9\n{PINNED}".encode("latin-1")},
+        {"setup.cfg": "[options]\ninstall_requires = file: r.in", "r.in": PINNED},
+        {"setup.py": "LIMIT = '2.9'\nsetup(install_requires=[f'torch>=2.1,<{LIMIT}'])"},
+        {"setup.py": "LIMIT = '<2.9'\nneeds = ['torch' + LIMIT]\nsetup(install_requires=needs)"},
         {"setup.cfg": "[options]\ninstall_requires = torch>=2.5,<2.9"},
         {"setup.py": f"setup(install_requires=more(['{PINNED}']))"},
         {"setup.py": "setup(install_requires=open('r.in').readlines())", "r.in": PINNED},
     ],
 )  # fmt: skip
 def test_requirements_are_read_as_pip_reads_them(init, files):
-    assert matrix_of(init, {"a.cu": "", **files}) == {"torch": "2.8", "cuda": "12.8"}
+    matrix = matrix_of(init, {"a.cu": "", **files})
+    assert matrix["torch"].startswith("2.8") and matrix["cuda"] == "12.8"
+
+
+@pytest.mark.parametrize(
+    ("bound", "version"),
+    [
+        ("==2.7.0", "2.7.0"),
+        ("<=2.7", "2.7.0"),
+        ("<2.7.1", "2.7.0"),
+        ("<2.8,!=2.7.1", "2.7.0"),
+        (">=2.7.1,<2.8", "2.7"),
+        ("<=2.7.99", "2.7"),
+    ],
+)
+def test_the_matrix_follows_patches_only_if_the_package_allows_them(init, bound, version):
+    assert matrix_of(init, {"a.cu": "", "requirements.txt": f"torch{bound}"})["torch"] == version
+
+
+@pytest.mark.parametrize(
+    ("files", "unread"),
+    [
+        ({"setup.py": "setup(install_requires=[f'torch>=2.1{limit()}'])"}, "setup.py computes"),
+        ({"setup.py": "from a import R\nsetup(install_requires=R)"}, "setup.py computes"),
+        ({"setup.py": "setup(**settings())"}, "setup.py computes"),
+        ({"setup.py": "print 'a'"}, "setup.py, which can't be parsed"),
+        ({"requirements.txt": "torch==${VERSION}"}, "torch==${VERSION}"),
+        ({"pyproject.toml": '[tool.poetry.dependencies]\ntorch = "~2.5"'}, "tool.poetry"),
+        ({"pyproject.toml": '[project]\ndynamic = ["dependencies"]\n'
+                            '[build-system]\nbuild-backend = "hatchling.build"'}, "dynamic"),
+        ({"setup.py": "setup(install_requires=['torch'])", "requirements.txt": "-e ."}, ""),
+    ],
+)  # fmt: skip
+def test_a_bound_that_cannot_be_read_is_reported(init, files, unread):
+    _, output = init({"setup.py": "", "a.cu": "#include <torch/types.h>", **files})
+    note = output.partition("check that the package allows torch")[2].partition("\n")[0]
+    assert unread in note and bool(note) == bool(unread)
+
+
+@pytest.mark.parametrize(
+    ("bound", "matrix", "reason"),
+    [
+        ("", {"torch": "2.7", "cuda": "12.8"}, "chose torch 2.7: the active environment has it"),
+        ("<2.7", {"torch": "2.6", "cuda": "12.4"}, "The active environment's 2.7 is not among"),
+    ],
+)
+def test_the_active_torch_is_preferred(init, active_site, bound, matrix, reason):
+    version = "__version__ = '2.7.1+cu128'\ncuda = '12.8'"
+    write_files(active_site, {"torch/__init__.py": "", "torch/version.py": version})
+    document, output = init({"setup.py": "", "a.cu": "", "requirements.txt": f"torch{bound}"})
+    chosen = document["tool"]["wheelkiln"]["matrix"]
+    assert {axis: chosen[axis][0] for axis in matrix} == matrix and reason in output
+
+
+def test_the_python_is_one_that_the_package_allows(init):
+    document, _ = init({"pyproject.toml": '[project]\nrequires-python = "<3.11"', "a.cu": ""})
+    assert document["tool"]["wheelkiln"]["matrix"]["python"] == ["3.10"]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +173,7 @@ def test_requirements_are_read_as_pip_reads_them(init, files):
 )
 def test_a_pinned_build_gives_its_cuda(init, text):
     files = {"a.cu": "", "requirements.txt": text}
-    assert matrix_of(init, files) == {"torch": "2.8", "cuda": "12.6"}
+    assert matrix_of(init, files) == {"torch": "2.8.0", "cuda": "12.6"}
 
 
 def test_a_pin_that_fits_no_known_version_is_reported(init):
@@ -124,23 +185,23 @@ def test_a_pin_that_fits_no_known_version_is_reported(init):
     ("files", "matrix"),
     [
         ({"a.cu.cc": "", "requirements.txt": "torch\ntensorflow[and-cuda]==2.15.1"},
-         {"tensorflow": "2.15", "cuda": "12.2"}),
+         {"tensorflow": "2.15.1", "cuda": "12.2"}),
         ({"a.cu.cc": "", "setup.py": "setup(extras_require={'a': ['tensorflow<2.18']})"},
          {"tensorflow": "2.17", "cuda": "12.3"}),
         ({"a.cu": '#include "tensorflow/core/a.h"', "requirements.txt": PINNED},
          {"tensorflow": "2.20", "cuda": "12.5"}),
         ({"a.cu": "", "setup.py": "import torch", "requirements.txt": f"tensorflow\n{PINNED}"},
-         {"torch": "2.8", "cuda": "12.8"}),
+         {"torch": "2.8.0", "cuda": "12.8"}),
         ({"a.cu.cc": ""}, {"cuda": "13.2"}),
         ({"a.cu": '#include "xla/ffi/api/ffi.h"', "setup.py": "import jax",
-          "requirements.txt": "jax==0.7.2"}, {"jax": "0.7", "cuda": "12.8"}),
+          "requirements.txt": "jax==0.7.2"}, {"jax": "0.7.2", "cuda": "12.8"}),
         ({"a.cu": "#include <cuda.h>", "requirements.txt": PINNED}, {"cuda": "12.8"}),
         ({"a.cu": '#include "a.h"', "a.h": "#include <torch/types.h>", "requirements.txt": PINNED},
-         {"torch": "2.8", "cuda": "12.8"}),
+         {"torch": "2.8.0", "cuda": "12.8"}),
         ({"a.cu": "#include <ATen/ATen.h>", "requirements.txt": PINNED},
-         {"torch": "2.8", "cuda": "12.8"}),
+         {"torch": "2.8.0", "cuda": "12.8"}),
         ({"a.cu": "int a;", "CMakeLists.txt": "find_package(Torch)", "requirements.txt": PINNED},
-         {"torch": "2.8", "cuda": "12.8"}),
+         {"torch": "2.8.0", "cuda": "12.8"}),
     ],
 )  # fmt: skip
 def test_the_framework_is_the_one_that_the_kernels_are_built_against(init, files, matrix):
@@ -265,3 +326,77 @@ def test_cibuildwheels_settings_are_taken_over_or_named(init):
         "test-requires": ["pytest", "numpy"],
     }
     assert "need them: environment.PATH, environment.CUDA_HOME, before-all\n" in output
+    assert "have no use here: build-verbosity, macos\n" in output
+
+
+def test_nothing_of_cibuildwheels_is_dropped_in_silence(init, tmp_path):
+    settings = """
+    [tool.cibuildwheel]
+    build = "cp311-* cp312-* pp310-*"
+    skip = "cp311-*aarch64"
+    archs = ["x86_64", "aarch64", "ppc64le"]
+    repair-wheel-command = "auditwheel repair --exclude libmpi.so.40 {wheel}"
+    test-sources = ["tests"]
+    environment.TORCH_CUDA_ARCH_LIST = "7.0;8.0"
+    """
+    workflow = {".github/workflows/wheels.yml": "env:\n  CIBW_BEFORE_ALL: make"}
+    _, output = init({"pyproject.toml": settings, "a.cu": "", **workflow})
+
+    jobs = plan_change(tmp_path, None, True).jobs
+    assert {(job.cell["python"], job.cell["platform"]) for job in jobs if job.kind == "wheel"} == {
+        ("3.11", "x86_64"),
+        ("3.12", "x86_64"),
+        ("3.12", "aarch64"),
+    }
+    for left in ("pp310-*", "ppc64le", "repair-wheel-command", "test-sources", "7.0", "CIBW_BEF"):
+        assert left in output
+
+
+@pytest.mark.parametrize(
+    ("branches", "chosen", "is_guess"),
+    [
+        (["master", "feature"], "master", False),
+        (["main", "develop"], "main", True),
+        (["stable"], "stable", False),
+        (["stable", "feature"], "feature", True),
+    ],
+)
+def test_the_main_branch_is_one_that_exists(init, tmp_path, branches, chosen, is_guess):
+    write_files(tmp_path, {"setup.py": ""})
+    commit_all(tmp_path)
+    git(tmp_path, "branch", "-M", branches[0])
+    git(tmp_path, "checkout", "-qB", branches[-1])
+
+    document, output = init({})
+    note = output.partition(f"chose main-branch {chosen}: ")[2].partition("\n")[0]
+    assert document["tool"]["wheelkiln"]["main-branch"] == chosen
+    assert note and ("check it" in note) == is_guess
+
+
+@pytest.mark.parametrize(
+    ("step", "uploads"),
+    [
+        ("uses: pypa/gh-action-pypi-publish@release/v1", True),
+        ("run: python -m twine upload dist/*", True),
+        ("run: twine check dist/*  # then twine upload", False),
+    ],
+)
+def test_publishing_is_off_while_another_workflow_uploads(init, step, uploads):
+    project = '[project]\nname = "a"\nversion = "1"'
+    document, output = init({"pyproject.toml": project, ".github/workflows/cd.yaml": f"- {step}"})
+    assert ("publish" not in document["tool"]["wheelkiln"]) == uploads
+    assert ("cd.yaml uploads the package already" in output) == uploads
+
+
+def test_examples_and_tests_get_what_they_import(init):
+    project = """
+    build-system.build-backend = "scikit_build_core.build"
+    [project]
+    name = "a"
+    version = "1"
+    optional-dependencies.test = ["numpy", "torch", "a[more]"]
+    """
+    empty = ("CMakeLists.txt", "examples/a/test_ci.sh", "tests/test_a.py")
+    table = init({"pyproject.toml": project} | dict.fromkeys(empty, ""))[0]["tool"]["wheelkiln"]
+    assert table["ext"] == {"requires": ["cmake", "ninja"]}
+    assert table["tests"]["requires"] == ["numpy"]

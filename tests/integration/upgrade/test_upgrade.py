@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 
 import pytest
@@ -14,6 +15,7 @@ from wheelkiln.indexes.client import open_index
 from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.model.cell import this_platform
 from wheelkiln.run.pipeline import plan_change, plan_for_github
+from wheelkiln.run.planning.upgrade.table_file import rewritten
 
 TABLE = """\
 [project]
@@ -125,6 +127,25 @@ def test_each_way_to_write_the_table(project, pypi, text):
     assert cells(project, "torch", "cuda") == [("2.14", "13.0"), ("2.40", "13.2")]
     assert "# a" in after and after[0] == text[0]
     assert after.count("\r\n") == (after.count("\n") if "\r" in text else 0)
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        '"2.14.1"\n  # "2.15.0" is broken',
+        '# "2.14.1"\n  "2.14.1"  # a, b\n\n  # "2.14.1"]\n  # c',
+        '"2.13.0"  # a\n  , "2.14.1"\n  # b',
+        '"2.14.1",\n  # a',
+    ],
+)
+def test_a_list_may_end_in_comments(entries):
+    before = f"[tool.wheelkiln.matrix]\ntorch = [\n  {entries}\n]  # the end\n"
+    table = tomllib.loads(before)["tool"]["wheelkiln"]
+    table["matrix"]["torch"] += ["2.16.0", "2.17.0"]
+
+    after = rewritten(before.encode(), table).decode()
+    assert tomllib.loads(after)["tool"]["wheelkiln"] == table
+    assert re.findall("#.*", after) == re.findall("#.*", before)
 
 
 def test_cpu_cells_follow_and_other_frameworks_stay(project, pypi):

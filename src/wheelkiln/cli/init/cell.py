@@ -1,17 +1,30 @@
 """Chooses the first cell of a project's matrix: its framework, Python and CUDA."""
 
 import re
+import tempfile
 from contextlib import suppress
+from itertools import dropwhile, takewhile
+from pathlib import Path
+from typing import NamedTuple
 
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from wheelkiln.accelerators.cuda.spec import HEADER_SUFFIXES, KERNEL_SUFFIXES
+from wheelkiln.cli.build.environment import UserEnvironment
+from wheelkiln.config.decode import value_at
 from wheelkiln.config.schema import Config
+from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.frameworks.base import Framework
+from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.matrix.cells import running_python
+from wheelkiln.matrix.compatibility import why_impossible
+from wheelkiln.model.cell import this_platform
 from wheelkiln.repo.backends.base import PackageFolder
+from wheelkiln.runtime.host import Host
+from wheelkiln.system.cache_dir import Cache
+from wheelkiln.system.log import Log
 
 from .requirements import DeclaredRequirements, read_requirements
 
@@ -22,14 +35,24 @@ _BUILD_SCRIPT = re.compile(
 )
 _MAX_SOURCES_READ = 200
 _USUAL_PATCHES = range(4)
+_ANY_LATER_PATCH = 99
+_PYTHONS = [f"3.{minor}" for minor in range(9, 16)]
+
+
+class _ActiveCopy(NamedTuple):
+    """The framework as the active environment has it."""
+
+    minor: str
+    cuda: str | None
+    python: str
 
 
 def choose_cell(
     package: PackageFolder, config: Config, files: list[str], notes: list[str]
 ) -> dict[str, str]:
-    """Return the newest framework version that the project allows, with its Python and CUDA.
+    """Return the framework version to build against, with its Python and CUDA.
 
-    A project with no CUDA sources gets no cell. What the user should check is added to `notes`.
+    A project with no CUDA sources gets no cell. The reasons are added to `notes`.
     """
     suffixes = (*KERNEL_SUFFIXES, *(s for f in FRAMEWORKS.values() for s in f.kernel_suffixes))
     kernels = [file for file in files if file.endswith(suffixes)]
@@ -42,28 +65,135 @@ def choose_cell(
     framework = _choose_framework(package, config, sources, requirements)
     if framework is None:
         cudas = [cuda for f in FRAMEWORKS.values() for cuda in f.default_cudas(config).values()]
-        return {"python": running_python(), "cuda": max(cudas, key=Version)}
+        cuda = max(cudas, key=Version)
+        notes.append(f"chose CUDA {cuda}: the newest that a framework on PyPI is built for")
+        return {"python": _choose_python(package, None, None, notes), "cuda": cuda}
 
-    allowed = _allowed_versions(framework, requirements) or SpecifierSet()
-    default_cudas = framework.default_cudas(config)
-    fitting = [minor for minor in default_cudas if _allows(allowed, minor)]
-    minor = max(fitting or default_cudas, key=Version)
-    if not fitting:
-        notes.append(
-            f"no {framework.display_name} that wheelkiln knows is {allowed}, "
-            f"so the matrix has {minor}: correct it, and its CUDA"
-        )
-
-    labels = [specifier.version.partition("+")[2] for specifier in allowed]
-    labels += [url.rstrip("/").rpartition("/")[2] for url in requirements.indexes]
-    cuda = next(filter(None, map(framework.cuda_in_label, labels)), default_cudas[minor])
-    if not _is_built_against(framework, package, files, sources):
+    version_notes: list[str] = []
+    version, active = _choose_version(framework, config, requirements, version_notes)
+    has_axis = _is_built_against(framework, package, files, sources)
+    if has_axis:
+        notes += version_notes
+    else:
         notes.append(
             f"no source or build file uses {framework.display_name}, so the matrix has no "
             f"{framework.name} axis, and one wheel serves all its versions"
         )
-        return {"python": running_python(), "cuda": cuda}
-    return {"python": _python_for(framework, minor, config), framework.name: minor, "cuda": cuda}
+
+    cuda = _choose_cuda(framework, version, config, requirements, active, notes)
+    if not has_axis:
+        return {"python": _choose_python(package, None, active, notes), "cuda": cuda}
+    release = framework.compat.get(config, _minor_of(version))
+    python = _choose_python(package, release.python if release else None, active, notes)
+    return {"python": python, framework.name: version, "cuda": cuda}
+
+
+def _choose_version(
+    framework: Framework, config: Config, requirements: DeclaredRequirements, notes: list[str]
+) -> tuple[str, _ActiveCopy | None]:
+    """Return the framework's version, and the active environment's copy if that decided it."""
+    name, known = framework.display_name, framework.default_cudas(config)
+    allowed = _allowed_versions(framework, requirements) or SpecifierSet()
+    fitting = {m: version for m in known if (version := _allowed_in(framework, allowed, m))}
+    active = _active_copy(framework)
+
+    if active and active.minor in fitting:
+        version, why = fitting[active.minor], "the active environment has it"
+    elif fitting:
+        version, why = fitting[max(fitting, key=Version)], "the newest that wheelkiln knows"
+        if allowed:
+            why += f" and {framework.name}{allowed} allows"
+    else:
+        version = max(known, key=Version)
+        why = f"no {name} that wheelkiln knows is {allowed}, so correct it, and its CUDA"
+    if active and active.minor not in fitting:
+        why += f". The active environment's {active.minor} is not among those"
+        active = None
+    if version not in known:
+        why += f". The requirements exclude a later patch of {_minor_of(version)}"
+
+    notes.append(f"chose {name} {version}: {why}")
+    if unread := requirements.unread_for([framework.name, *framework.other_packages]):
+        notes.append(
+            f"check that the package allows {name} {version}, since these can't be read: "
+            + "; ".join(unread)
+        )
+    return version, active
+
+
+def _choose_cuda(
+    framework: Framework,
+    version: str,
+    config: Config,
+    requirements: DeclaredRequirements,
+    active: _ActiveCopy | None,
+    notes: list[str],
+) -> str:
+    allowed = _allowed_versions(framework, requirements) or SpecifierSet()
+    labels = [specifier.version.partition("+")[2] for specifier in allowed]
+    labels += [url.rstrip("/").rpartition("/")[2] for url in requirements.indexes]
+    copy = f"{framework.display_name} {version}"
+
+    candidates = [(framework.cuda_in_label(label), "the requirements name it") for label in labels]
+    if active:
+        candidates.append((active.cuda, f"the active environment's {copy} is built for it"))
+    for cuda, why in candidates:
+        if not cuda:
+            continue
+        if problem := why_impossible({framework.name: version, "cuda": cuda}, config):
+            notes.append(f"CUDA {cuda} is not chosen, although {why}: {problem}")
+        else:
+            notes.append(f"chose CUDA {cuda}: {why}")
+            return cuda
+
+    cuda = framework.default_cudas(config)[_minor_of(version)]
+    notes.append(f"chose CUDA {cuda}: {copy} on PyPI is built for it")
+    return cuda
+
+
+def _choose_python(
+    package: PackageFolder,
+    supported: list[str] | None,
+    active: _ActiveCopy | None,
+    notes: list[str],
+) -> str:
+    """Return a Python that the package allows, and that is among the framework's `supported`."""
+    allowed = allowed_pythons(package)
+    candidates = [(active.python, "the active environment has it")] if active else []
+    candidates.append((running_python(), "wheelkiln runs on it"))
+    for python in reversed(supported or _PYTHONS):
+        if not python.endswith("t"):
+            candidates.append((python, "the newest that the package and its framework allow"))
+
+    usable = [(python, why) for python, why in candidates if not supported or python in supported]
+    fitting = [(python, why) for python, why in usable if f"{python.rstrip('t')}.99" in allowed]
+    python, why = fitting[0] if fitting else (usable[0][0], f"none is {allowed}, so correct it")
+    if not value_at(package.document, "tool.cibuildwheel"):
+        notes.append(f"chose Python {python}: {why}")
+    return python
+
+
+def allowed_pythons(package: PackageFolder) -> SpecifierSet:
+    """Return `requires-python`. One that is not valid is for the build to report."""
+    with suppress(InvalidSpecifier):
+        return SpecifierSet(str(value_at(package.document, "project.requires-python") or ""))
+    return SpecifierSet()
+
+
+def _active_copy(framework: Framework) -> _ActiveCopy | None:
+    """Ask the active environment for the framework. One that can't be asked has none."""
+    with suppress(WheelkilnError, InvalidVersion), tempfile.TemporaryDirectory() as work:
+        host = Host(Cache(), read_indexes(), Log(), Path(work), this_platform())
+        environment = UserEnvironment(host, None)
+        for copy in environment.frameworks():
+            if copy.name == framework.name and copy.version:
+                return _ActiveCopy(_minor_of(copy.version), copy.cuda, environment.python)
+    return None
+
+
+def _minor_of(text: str) -> str:
+    version = Version(text)
+    return f"{version.major}.{version.minor}"
 
 
 def _is_built_against(
@@ -127,21 +257,25 @@ def _allowed_versions(
     return requirements.versions_of([framework.name, *framework.other_packages])
 
 
-def _allows(allowed: SpecifierSet, minor: str) -> bool:
-    """Return whether some release of a minor version is allowed."""
-    candidates = [Version(f"{minor}.{patch}") for patch in _USUAL_PATCHES]
+def _allowed_in(framework: Framework, allowed: SpecifierSet, minor: str) -> str | None:
+    """Return how a matrix names an allowed release of a minor version, or None if there is none.
+
+    The minor version alone gets the newest patch, so it serves only if no later one is excluded.
+    """
+    candidates = {Version(f"{minor}.{patch}") for patch in (*_USUAL_PATCHES, _ANY_LATER_PATCH)}
     for specifier in allowed:
         with suppress(InvalidVersion):
-            candidates.append(Version(specifier.version))
-    return any(
-        f"{version.major}.{version.minor}" == minor and allowed.contains(version, prereleases=True)
-        for version in candidates
-    )
+            candidates.add(Version(specifier.version))
+    in_order = sorted(version for version in candidates if _minor_of(str(version)) == minor)
 
+    def is_allowed(version: Version) -> bool:
+        return allowed.contains(version, prereleases=True)
 
-def _python_for(framework: Framework, minor: str, config: Config) -> str:
-    """Return the running Python, or else the newest that this framework version is built for."""
-    release = framework.compat.get(config, minor)
-    if not release or not release.python or running_python() in release.python:
-        return running_python()
-    return [version for version in release.python if not version.endswith("t")][-1]
+    run = list(takewhile(is_allowed, dropwhile(lambda v: not is_allowed(v), in_order)))
+    if not run:
+        return None
+    last = run[-1]
+    if last.micro == _ANY_LATER_PATCH or (len(run) > 1 and last.micro >= max(_USUAL_PATCHES)):
+        return minor
+    exact = last.public if len(last.release) > 2 else f"{minor}.0"
+    return exact if re.fullmatch(framework.version_pattern, exact) else minor

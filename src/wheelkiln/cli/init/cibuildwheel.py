@@ -3,9 +3,9 @@
 import re
 import shlex
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 
 from wheelkiln.accelerators.cuda.spec import ARCH_LIST_VARIABLE, read_archs
 from wheelkiln.config.decode import value_at
@@ -16,29 +16,38 @@ _PYTHONS = ("3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.14t", "3.15", "3.1
 _PYTHONS_IF_NAMED = ("3.8", "3.13t")
 _PLATFORMS = ("x86_64", "aarch64")
 _OF_NO_USE = re.compile(
-    r"macos|windows|ios|android|pyodide.*|musllinux-.*|manylinux-(?!x86_64|aarch64).*|enable"
-    r"|build-verbosity|build-frontend|dependency-versions|repair-wheel-command|test-sources"
+    r"macos|windows|ios|android|pyodide.*|musllinux-.*|manylinux-(?!x86_64|aarch64).*"
+    r"|build-verbosity|dependency-versions"
 )
+_NATIVE = {"auto", "auto64", "native"}
 # They point at the toolkit that `before-all` installed, and wheelkiln brings its own.
 _TOOLKIT_VARIABLE = re.compile(r"PATH|LD_LIBRARY_PATH|CUDA\w*(?:HOME|PATH|ROOT|CXX)|CC|CXX")
 
 
-def take_over(
-    document: dict[str, Any], notes: list[str]
-) -> tuple[dict[str, list[str]], dict[str, Any]]:
-    """Return the matrix axes and the wheel's keys that a pyproject.toml gives cibuildwheel.
+class Builds(NamedTuple):
+    """What cibuildwheel's selectors mean for a matrix. An empty axis is left to its default."""
 
-    The settings that are left are named in `notes`.
+    pythons: list[str]
+    platforms: list[str]
+    excluded: list[dict[str, str]]
+
+
+def take_over(
+    document: dict[str, Any], allowed_pythons: SpecifierSet, notes: list[str]
+) -> tuple[Builds, dict[str, Any]]:
+    """Return the builds and the wheel's keys that a pyproject.toml gives cibuildwheel.
+
+    Every setting that is left is named in `notes`.
     """
     table = value_at(document, "tool.cibuildwheel")
     if not isinstance(table, dict):
-        return {}, {}
+        return Builds([], [], []), {}
 
     # Each reader removes the keys that it has taken over.
     left = table | _table(table.get("linux"))
     left.pop("linux", None)
     problems: list[str] = []
-    axes = _read_builds(left, str(value_at(document, "project.requires-python") or ""))
+    builds = _read_builds(left, allowed_pythons, problems)
     wheel = {
         "image": _read_image(left),
         **_read_environment(left.pop("environment", {}), problems),
@@ -49,37 +58,57 @@ def take_over(
         "test-requires": _test_requirements(left, document),
     }
 
-    problems += [key for key, value in left.items() if value and not _OF_NO_USE.fullmatch(key)]
+    of_no_use = [key for key in left if _OF_NO_USE.fullmatch(key)]
+    problems += [key for key in left if key not in of_no_use]
     notes.append("the table has cibuildwheel's settings for Linux")
     if problems:
         notes[-1] += f", but not these, so check whether you need them: {', '.join(problems)}"
-    return axes, {key: value for key, value in wheel.items() if value}
+    if of_no_use:
+        notes.append(f"these of cibuildwheel's settings have no use here: {', '.join(of_no_use)}")
+    return builds, {key: value for key, value in wheel.items() if value}
 
 
-def _read_builds(left: dict[str, Any], requires_python: str) -> dict[str, list[str]]:
-    """Return the Pythons and platforms that `build`, `skip` and `archs` select."""
+def _read_builds(left: dict[str, Any], allowed: SpecifierSet, problems: list[str]) -> Builds:
+    """Return what `build`, `skip` and `archs` select."""
     build, skip = _patterns(left.pop("build", "*")), _patterns(left.pop("skip", ""))
     archs = _words(left.pop("archs", []))
     platforms = [name for name in _PLATFORMS if name in archs or "all" in archs]
-    if platforms and {"auto", "auto64", "native"} & set(archs):
+    if platforms and _NATIVE & set(archs):
         platforms = list(dict.fromkeys([_PLATFORMS[0], *platforms]))
-    try:
-        allowed = SpecifierSet(requires_python)
-    except InvalidSpecifier:
-        allowed = SpecifierSet()
 
     def is_built(python: str, platform: str) -> bool:
-        tag = "cp" + python.replace(".", "")
-        name = f"{tag}-manylinux_{platform}"
-        named = [p for p in build if python in _PYTHONS or p.startswith(tag)]
+        name = _identifier(python, platform)
+        named = [p for p in build if python in _PYTHONS or p.startswith(name.partition("-")[0])]
         is_selected = any(fnmatchcase(name, pattern) for pattern in named)
         is_skipped = any(fnmatchcase(name, pattern) for pattern in skip)
         return is_selected and not is_skipped and f"{python.rstrip('t')}.99" in allowed
 
     every = sorted((*_PYTHONS_IF_NAMED, *_PYTHONS), key=lambda v: (int(v[2:].rstrip("t")), v))
-    pythons = [v for v in every if any(is_built(v, p) for p in platforms or _PLATFORMS)]
-    platforms = [p for p in platforms if any(is_built(v, p) for v in every)]
-    return {"python": pythons, "platform": platforms}
+    built = {p: [v for v in every if is_built(v, p)] for p in _PLATFORMS}
+    # With no `archs`, each runner builds for itself, so only a selector can tell of a platform.
+    if not platforms and built["x86_64"] != built["aarch64"]:
+        platforms = list(_PLATFORMS)
+    platforms = [platform for platform in platforms if built[platform]]
+    pythons = [v for v in every if any(v in built[p] for p in platforms or _PLATFORMS)]
+    excluded = [
+        {"python": python, "platform": platform}
+        for python in pythons
+        for platform in platforms
+        if python not in built[platform]
+    ]
+
+    identifiers = [_identifier(python, platform) for python in every for platform in _PLATFORMS]
+    for pattern in build:
+        if not any(fnmatchcase(name, pattern) for name in identifiers):
+            problems.append(f"{pattern} in build")
+    problems += [f"{arch} in archs" for arch in archs if arch not in {*_PLATFORMS, *_NATIVE}]
+    if not pythons:
+        problems.append("build and skip, which select no wheel that wheelkiln builds")
+    return Builds(pythons, platforms, excluded)
+
+
+def _identifier(python: str, platform: str) -> str:
+    return f"cp{python.replace('.', '')}-manylinux_{platform}"
 
 
 def _read_image(left: dict[str, Any]) -> str:

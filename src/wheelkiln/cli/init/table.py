@@ -1,26 +1,35 @@
 """Writes the tables that `init` adds to pyproject.toml, without running the project's code."""
 
-import json
 import os
 import re
+import textwrap
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import tomlkit
 from packaging.version import Version
 
-from wheelkiln.config.project import TABLE, load_project, normalise, project_name
+from wheelkiln.accelerators.cuda.spec import check_archs, read_archs
+from wheelkiln.config.decode import value_at
+from wheelkiln.config.project import TABLE, Project, normalise, project_name
+from wheelkiln.config.schema import Config
+from wheelkiln.errors import ConfigError
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.matrix.compatibility import why_impossible
 from wheelkiln.repo.backends import declared_name
 from wheelkiln.repo.backends.base import PackageFolder
-from wheelkiln.repo.git import current_branch, git_line
 from wheelkiln.repo.snapshot import Snapshot
+from wheelkiln.run.planning.upgrade.table_file import inline
+from wheelkiln.sources.build_system import package_of, uses_cmake
 from wheelkiln.sources.listing import list_files
 from wheelkiln.system.cache_dir import Cache
 
 from .build_requires import build_requirements
-from .cell import choose_cell
-from .cibuildwheel import take_over
+from .cell import allowed_pythons, choose_cell
+from .cibuildwheel import Builds, take_over
+from .main_branch import choose_main_branch
+from .other_workflows import cibuildwheel_variables, workflows_that_upload
 from .version import choose_version_file
 
 _DOCKERFILE = re.compile(r"(?:(.+)\.Dockerfile|Dockerfile(?:\.(?!dockerignore)(.+))?)")
@@ -34,31 +43,33 @@ _ARCHS = """\
 # Runs on Ampere and every later GPU. List those too, and they start without a JIT.
 archs = ["8.0+PTX"]
 """
+# What a backend asks for only once it runs. `ext` installs without isolation, so nobody asks it.
+_EDITABLE_REQUIRES = {"hatchling": "editables", "pdm": "editables", "mesonpy": "ninja"}
+_TEST_LISTS = ("test", "tests", "testing")
 
 
-def tables_for(root: Path, notes: list[str]) -> str:
-    """Return the text to append to pyproject.toml. What the user should check goes to `notes`."""
+def tables_for(project: Project, notes: list[str]) -> str:
+    """Return the text to append to pyproject.toml. What was chosen, and why, goes to `notes`."""
+    root = project.root
     package = PackageFolder(Snapshot(root), root.resolve())
     files = list_files(root, Cache().root)
     own = [file for file in files if not _THIRD_PARTY.search(file)]
+    scripts = [file for file in own if file.endswith("/test_ci.sh") and file.count("/") > 1]
+    example_roots = sorted(script.partition("/")[0] for script in scripts)
 
     tables = [] if (root / "pyproject.toml").exists() else [_build_system(package, files, notes)]
     # The project's own sources come first, since only the first few are read.
-    tables += _wheel_tables(package, list(dict.fromkeys(own + files)), own, notes)
+    cell = choose_cell(package, project.config, list(dict.fromkeys(own + files)), notes)
+    tables += _wheel_tables(package, project.config, cell, own, notes)
 
-    scripts = [file for file in own if file.endswith("/test_ci.sh") and file.count("/") > 1]
-    example_roots = sorted(script.partition("/")[0] for script in scripts)
+    # Examples can import the package only once `ext` has installed it.
+    if example_roots or b"BUILD_EXT" in (package.files.read(root / "setup.py") or b""):
+        tables.append(_ext_table(package, cell))
     if example_roots:
-        tables.append(
-            _table(f"{TABLE}.examples", {"root": max(example_roots, key=example_roots.count)})
-        )
+        folder = max(example_roots, key=example_roots.count)
+        tables.append(_table(f"{TABLE}.examples", {"root": folder}))
 
-    version_file = choose_version_file(root, own, notes)
-    if version_file is not None:
-        when = "this version changes" if version_file else "a version is tagged"
-        keys = {"version-file": version_file} if version_file else {}
-        tables.append(f"# CI uploads to PyPI when {when}.\n" + _table(f"{TABLE}.publish", keys))
-
+    tables += _publish_tables(root, own, notes)
     outside_examples = [file for file in own if file.partition("/")[0] not in example_roots]
     return "\n".join(tables + _image_tables(outside_examples))
 
@@ -76,27 +87,20 @@ def _build_system(package: PackageFolder, files: list[str], notes: list[str]) ->
 
 
 def _wheel_tables(
-    package: PackageFolder, files: list[str], own: list[str], notes: list[str]
+    package: PackageFolder, config: Config, cell: dict[str, str], own: list[str], notes: list[str]
 ) -> list[str]:
     """Return the top table, and those that say how the package is built and tested."""
     root = package.folder
-    config = load_project(root).config
-    cell = choose_cell(package, config, files, notes)
-    axes, keys = take_over(package.document, notes)
-    if not cell:
-        keys.pop("archs", None)
+    builds, keys = take_over(package.document, allowed_pythons(package), notes)
+    for file, variables in cibuildwheel_variables(root).items():
+        notes.append(f"these settings in {file} are not taken over: {', '.join(variables)}")
+    if archs := _usable_archs(keys.pop("archs", []), cell, config, notes):
+        keys["archs"] = archs
 
-    tables = [_table(TABLE, {"main-branch": _main_branch(root)})]
+    tables = [_table(TABLE, {"main-branch": choose_main_branch(root, notes)})]
     if cell and Version(cell["cuda"]) >= _FIRST_FETCHED_CUDA and "image" not in keys:
         tables[0] += _SMALL_IMAGE
-
-    pythons = axes.get("python", [])
-    if lacking := [v for v in pythons if why_impossible(cell | {"python": v}, config)]:
-        notes.append(f"the matrix's framework has no build for Python {', '.join(lacking)}")
-        axes["python"] = [version for version in pythons if version not in lacking]
-    matrix = {axis: [value] for axis, value in cell.items()}
-    matrix |= {axis: values for axis, values in axes.items() if values}
-    if matrix:
+    if matrix := _matrix(cell, builds, config, notes):
         tables.append(_table(f"{TABLE}.matrix", matrix))
 
     name = normalise(project_name(root, {"project": {"name": declared_name(package)}}))
@@ -104,21 +108,83 @@ def _wheel_tables(
     if cell and "archs" not in keys:
         tables[-1] += _ARCHS
 
-    if b"BUILD_EXT" in (package.files.read(root / "setup.py") or b""):
-        tables.append(_table(f"{TABLE}.ext", {"cell": cell, "archs": ["8.0+PTX"]} if cell else {}))
-
     has_tests = any(re.match(r"tests/(?:.*/)?test_\w+\.py$", file) for file in own)
     if has_tests and "test-command" not in keys:
-        tables.append(_table(f"{TABLE}.tests", {"command": "pytest tests"}))
+        tests = {"command": "pytest tests", "requires": _test_requirements(package, name)}
+        tables.append(_table(f"{TABLE}.tests", tests))
     return tables
 
 
-def _main_branch(root: Path) -> str:
-    """Return origin's default branch, or else the current branch if its name is a usual one."""
-    origin = git_line(root, "symbolic-ref", "-q", "--short", "refs/remotes/origin/HEAD") or ""
-    branch = current_branch(root)
-    usual = branch if branch in ("master", "develop", "trunk") else "main"
-    return origin.partition("/")[2] or usual
+def _matrix(
+    cell: dict[str, str], builds: Builds, config: Config, notes: list[str]
+) -> dict[str, list[Any]]:
+    """Return the matrix of one cell, widened by cibuildwheel's Pythons and platforms."""
+    lacking = [v for v in builds.pythons if why_impossible(cell | {"python": v}, config)]
+    if lacking:
+        notes.append(f"the matrix's framework has no build for Python {', '.join(lacking)}")
+
+    widened: dict[str, list[Any]] = {
+        "python": [version for version in builds.pythons if version not in lacking],
+        "platform": builds.platforms,
+        "exclude": [rule for rule in builds.excluded if rule["python"] not in lacking],
+    }
+    matrix = {axis: [value] for axis, value in cell.items()}
+    return matrix | {key: values for key, values in widened.items() if values}
+
+
+def _usable_archs(
+    archs: list[str], cell: dict[str, str], config: Config, notes: list[str]
+) -> list[str]:
+    """Return those of cibuildwheel's GPU architectures that the cell can compile for."""
+    usable = []
+    for arch in archs if cell else []:
+        with suppress(ConfigError):
+            check_archs(read_archs([arch], "archs"), cell["cuda"], config, "archs")
+            usable.append(arch)
+    if left := [arch for arch in archs if arch not in usable]:
+        why = f"CUDA {cell['cuda']} can't compile for them" if cell else "there is no CUDA source"
+        notes.append(f"TORCH_CUDA_ARCH_LIST's {', '.join(left)} are not in archs, since {why}")
+    return usable
+
+
+def _test_requirements(package: PackageFolder, name: str) -> list[str]:
+    """Return the extra or dependency group for tests, less what a test's environment has."""
+    present = {name, *FRAMEWORKS}
+    for table in ("project.optional-dependencies", "dependency-groups"):
+        for key in _TEST_LISTS:
+            if isinstance(listed := value_at(package.document, f"{table}.{key}"), list):
+                return [r for r in listed if isinstance(r, str) and package_of(r) not in present]
+    return []
+
+
+def _ext_table(package: PackageFolder, cell: dict[str, str]) -> str:
+    backend = str(value_at(package.document, "build-system.build-backend")).partition(".")[0]
+    requires = [_EDITABLE_REQUIRES[backend]] if backend in _EDITABLE_REQUIRES else []
+    if uses_cmake(package.folder, ""):
+        requires = list(dict.fromkeys([*requires, "cmake", "ninja"]))
+    keys = {"cell": cell, "archs": ["8.0+PTX"]} if cell else {}
+    return _table(f"{TABLE}.ext", {**keys, "requires": requires})
+
+
+def _publish_tables(root: Path, files: list[str], notes: list[str]) -> list[str]:
+    """Return the publish table. It is commented out if another workflow releases the package."""
+    version_file = choose_version_file(root, files, notes)
+    others = ", ".join(workflows_that_upload(root))
+    if others:
+        notes.append(
+            f"{others} uploads the package already, so wheelkiln's publishing is off. "
+            f"Remove that upload before you turn [{TABLE}.publish] on"
+        )
+    if version_file is None:
+        return []
+
+    when = "this version changes" if version_file else "a version is tagged"
+    table = _table(f"{TABLE}.publish", {"version-file": version_file} if version_file else {})
+    if others:
+        return [f"# With this, CI uploads to PyPI when {when}.\n" + textwrap.indent(table, "# ")]
+    trigger = f"the version in {version_file} changes" if version_file else when
+    notes.append(f"CI will upload to PyPI when {trigger}; [{TABLE}.publish] says so")
+    return [f"# CI uploads to PyPI when {when}.\n{table}"]
 
 
 def _image_tables(files: list[str]) -> list[str]:
@@ -138,13 +204,10 @@ def _image_tables(files: list[str]) -> list[str]:
 
 
 def _table(header: str, keys: dict[str, Any]) -> str:
-    return f"[{header}]\n" + "".join(f"{_pair(key, value)}\n" for key, value in keys.items())
+    """Return a table as TOML, without its empty lists."""
+    lines = [f"{_pair(key, value)}\n" for key, value in keys.items() if value != []]
+    return f"[{header}]\n" + "".join(lines)
 
 
 def _pair(key: str, value: object) -> str:
-    """Return `key = value` as TOML, on one line. JSON's strings and lists are TOML's too."""
-    if not re.fullmatch(r"[\w-]+", key, re.ASCII):
-        key = json.dumps(key, ensure_ascii=False)
-    if isinstance(value, dict):
-        return f"{key} = {{ {', '.join(_pair(*item) for item in value.items())} }}"
-    return f"{key} = {json.dumps(value, ensure_ascii=False)}"
+    return f"{tomlkit.key(key).as_string()} = {inline(value).as_string()}"

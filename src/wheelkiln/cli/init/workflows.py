@@ -3,12 +3,13 @@
 import hashlib
 import json
 import re
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from wheelkiln.config.schema import Config
+from wheelkiln.errors import ConfigError
 from wheelkiln.sources.listing import list_files
 from wheelkiln.system.cache_dir import Cache
 from wheelkiln.system.files import decode_text
@@ -52,14 +53,15 @@ def _stamped(text: str) -> str:
     return _HEADER.format(hashlib.sha256(text.encode()).hexdigest()[:8]) + "\n" + text
 
 
-def plain_text(content: bytes) -> str:
+def plain_text(content: bytes, name: str) -> str:
     """Return a file's text without what an editor or git may have added: a BOM, and CRLF."""
-    return decode_text(content, "the CI workflow").replace("\r\n", "\n")
+    return decode_text(content, name).replace("\r\n", "\n")
 
 
 def is_unedited(content: bytes) -> bool:
     """Return whether a file is as some version of `init` wrote it."""
-    header, _, text = plain_text(content).partition("\n")
+    whole = content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    header, _, text = whole.partition("\n")
     checksum = re.search(r"\((\w{8})\)\.$", header)
     return checksum is not None and checksum[0] in _stamped(text).partition("\n")[0]
 
@@ -86,13 +88,28 @@ def gitlab_job(pipeline: str, source: str, session: str, *, lfs: bool = False) -
     return re.sub(r"(?m)^ +\n", "", text)
 
 
+def gitlab_keys(pipeline: str) -> list[str]:
+    """Return the jobs and keywords of a `.gitlab-ci.yml`."""
+    return list(_load_pipeline(pipeline))
+
+
 def _stage(pipeline: str) -> str:
     """Return a stage that the pipeline has: `test`, or else its last."""
-    stages: list[str] = []
-    # This loader takes GitLab's own tags, such as `!reference`. A header may precede the jobs.
-    with suppress(yaml.YAMLError, RecursionError):
-        for document in yaml.load_all(pipeline, yaml.BaseLoader):
-            listed = document.get("stages") if isinstance(document, dict) else None
-            stages += [stage for stage in listed or [] if isinstance(stage, str)]
-    own = [stage for stage in stages if stage not in (".pre", ".post")]
+    listed = _load_pipeline(pipeline).get("stages") or []
+    own = [stage for stage in listed if isinstance(stage, str) and stage not in (".pre", ".post")]
     return own[-1] if own and "test" not in own else "test"
+
+
+def _load_pipeline(pipeline: str) -> dict[str, Any]:
+    # This loader takes GitLab's own tags, such as `!reference`. A header may precede the jobs.
+    try:
+        *_, jobs = {}, *yaml.load_all(pipeline, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        problem = " ".join(str(error).replace(' "<unicode string>",', "").split())
+    else:
+        if isinstance(jobs, dict) or not jobs:
+            return jobs or {}
+        problem = "it is not a mapping of jobs"
+    raise ConfigError(
+        f"{FILES['gitlab']} can't be read: {problem}. Correct it, or leave it alone with --ci none."
+    )

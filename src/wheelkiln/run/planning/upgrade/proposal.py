@@ -49,6 +49,8 @@ def propose_upgrade(project: Project) -> Proposal:
     if table == project.table:
         return Proposal([], [], None, notes)
     content = (project.root / "pyproject.toml").read_bytes()
+    if read_project(project.root, content).table != project.table:
+        raise ConfigError("pyproject.toml was edited while the indexes were asked. Run this again.")
     try:
         after = _cells(read_project(project.root, rewritten(content, table)))
     except ConfigError as error:
