@@ -201,6 +201,9 @@ def _problems(
         if attempt.error and _is_fault(attempt, subject, environment, is_pretended=is_pretended):
             what = "importing it" if kind == "package" else f"the {kind} {name.rstrip(':')}"
             yield f"{what} fails:\n{_cause(attempt)}".replace(f"{environment.site}/", "")
+        elif attempt.error:
+            last_line = _cause(attempt).rpartition("\n")[2]
+            subject.toolchain.runtime.log.write(f"no fault of the {kind} {name}: {last_line}")
 
         # Each binary is tried alone too, so its harm is the `import` check's.
         harms = [] if kind in ("module", "entry-point") else attempt.harms
