@@ -53,7 +53,8 @@ def test_a_build_keeps_old_manifest_entries_and_fields_that_it_does_not_know(tmp
     [added] = [entry for entry in new["wheels"] if entry["file"] == "tiny-1.0-py3-none-any.whl"]
     new["wheels"].remove(added)
     assert new == old
-    assert added.keys() >= next(e for e in old["wheels"] if e["name"] == "plain").keys()
+    plain = next(entry for entry in old["wheels"] if entry["name"] == "plain")
+    assert added.keys() >= plain.keys() - {"torch"}
 
 
 def test_old_times_balance_the_shards_and_outlast_new_ones(tmp_path):

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from sample_wheels import ANSWER, CALLS_HELPER, CP, HELPER, MODULE, kernels, library, module, sample
+from sample_wheels import CALLS_HELPER, CP, HELPER, MODULE, kernels, library, module, sample
 from support import OTHER_PYTHON, PYTHON, make_wheel, stand_in_torch, write_files
 
 
@@ -35,7 +35,7 @@ def run(tmp_path, monkeypatch):
 
 def test_every_wheel_gets_every_check_and_one_failure_fails_the_command(run, tmp_path):
     good = sample(tmp_path / "good", {MODULE: module()})
-    files = {MODULE: module(ANSWER, "-Wl,-rpath,/opt/mine"), "tiny/__init__.py": "import six"}
+    files = {"tests/__init__.py": "", "tiny/__init__.py": "import six"}
     bad = sample(tmp_path / "bad", files)
     (tmp_path / good.name).write_text("no zip")
 
@@ -44,7 +44,7 @@ def test_every_wheel_gets_every_check_and_one_failure_fails_the_command(run, tmp
     )
 
     failed = [name for name, found in first["checks"].items() if found["status"] == "failed"]
-    assert failed == ["rpath", "import"] and "ModuleNotFoundError" in Path(first["log"]).read_text()
+    assert failed == ["names", "import"] and "ModuleNotFoundError" in Path(first["log"]).read_text()
     assert second["status"] == "failed" and "is damaged" in second["error"]
     assert (third["status"], third["cell"]["python"]) == ("passed", PYTHON) and "log" not in third
     assert third["checks"]["twine"]["status"] == "skipped"

@@ -67,12 +67,15 @@ def test_bundled_torch_and_cuda_libraries_are_named(steps, tmp_path):
     assert f"bundles {', '.join(names)}. " in steps.failure(wheel, "libraries")
 
 
-def test_a_build_path_in_rpath(steps, tmp_path):
-    wheel = sample(
-        tmp_path,
-        {MODULE: module(ANSWER, "-Wl,-rpath,$ORIGIN:/usr/local/cuda/lib64:/opt/build-only")},
+def test_a_build_path_in_rpath_fails_if_the_loader_would_take_a_library_from_it(steps, tmp_path):
+    rpath = "-Wl,-rpath,$ORIGIN:/usr/local/cuda/lib64:/opt/build-only"
+    searching = sample(tmp_path, {MODULE: module(ANSWER, rpath, "-Wl,--no-as-needed", "-lstdc++")})
+    assert "'/opt/build-only' in its RPATH, and would take libstdc++" in steps.failure(
+        searching, "rpath"
     )
-    assert "the build path '/opt/build-only'" in steps.failure(wheel, "rpath")
+
+    needing_nothing = sample(tmp_path, {MODULE: module(ANSWER, rpath)})
+    assert steps.check(needing_nothing, "rpath")["rpath"].status == "passed"
 
 
 def test_an_abi3_wheel_with_a_module_for_one_python(steps, tmp_path):

@@ -22,6 +22,7 @@ from wheelkiln.sources.sdist_download import unpack_sdist
 from wheelkiln.steps.backend import BuildBackend
 from wheelkiln.steps.base import source_date_epoch
 from wheelkiln.steps.build import install_build_requirements
+from wheelkiln.steps.constraints import constrained
 from wheelkiln.toolchain.python import Python
 from wheelkiln.toolchain.venv import Environment
 from wheelkiln.wheels.filenames import identify_own, read_metadata, sdist_stem
@@ -46,7 +47,8 @@ def build_sdist(
         # Most packages need neither their framework nor nvcc for it.
         with runtimes.open(None, job_context) as runtime:
             copy = run_context.stage(source, runtime).package
-            environment = Environment(runtime, Python(sys.executable, "", ""), runtime.work / "env")
+            python = Python(sys.executable, "", "")
+            environment = Environment(constrained(runtime, target), python, runtime.work / "env")
             _install(environment, [*build_requirements(copy), *target.wheel.requires], copy)
             env = own_variables(target.wheel) | environment.activation()
             return _repack(_call_backend(runtime, environment, env, copy), folder)

@@ -23,9 +23,12 @@ from wheelkiln.system import process
 from wheelkiln.wheels.binaries import Binary, is_provided, is_relocatable
 from wheelkiln.wheels.contents import member_names
 
+from .abi import framework_use
 from .base import NO_BINARIES, Finding, Subject, failed
 from .packages import has_code, stray_packages, top_level_names
 
+_LOADED_BY_PYTHON = ("ld-linux", "libc.", "libm.", "libdl.", "libpthread.")
+_CXX_RUNTIME = ("libstdc++.", "libgcc_s.")
 # Where GPU makers install their libraries. Wheels name these folders on purpose.
 _TOOLKIT = re.compile(r"/usr/local/cuda[\d.-]*/|/opt/rocm[\d.-]*/")
 # Messages name these, and the import check finds a missing module.
@@ -113,15 +116,32 @@ def _is_harmless_copy(binary: Binary) -> bool:
 
 
 def check_search_paths(subject: Subject) -> Finding:
-    """No binary looks for libraries in a folder of the machine that built it."""
+    """No binary would take a library from a folder of the machine that built it."""
     problems = []
     for binary in subject.wheel.binaries:
         entries = [e for e in binary.search_path if not (is_relocatable(e) or _TOOLKIT.match(e))]
-        if entries:
-            problems.append(f"{binary.name} has the build path {entries[0]!r} in its RPATH")
+        # The loader doesn't search for a library that the process has already.
+        searched = [name for name in binary.needed if not _is_loaded_first(name, binary, subject)]
+        if entries and searched:
+            problems.append(
+                f"{binary.name} has the build path {entries[0]!r} in its RPATH, and would take "
+                f"{searched[0]} from there."
+            )
     if problems:
         return failed("\n".join(problems))
     return Finding() if subject.wheel.binaries else NO_BINARIES
+
+
+def _is_loaded_first(library: str, binary: Binary, subject: Subject) -> bool:
+    """Return whether Python, or the framework that a binary links, has loaded a library by then."""
+    if binary.is_program:
+        return False
+    if library.startswith(_LOADED_BY_PYTHON):
+        return True
+    framework = subject.framework
+    if not (framework and framework_use([binary], subject.target.cell)):
+        return False
+    return library.startswith(_CXX_RUNTIME) or is_provided(library, framework)
 
 
 def check_tags(subject: Subject) -> Finding:
