@@ -1,7 +1,7 @@
 """Runs nox or invoke in a fork of a process that has imported wheelkiln already.
 
 Each run is still a process of its own, with its own variables, but it starts most of a second
-sooner. It doesn't see a changed `PYTHONPATH`.
+sooner.
 """
 
 import multiprocessing
@@ -16,11 +16,15 @@ _FORKS.set_forkserver_preload(
     [
         "pytest",  # each fork imports the main script again
         "nox.__main__",
+        "wheelkiln.jobs.example.run",
+        "wheelkiln.jobs.ext.run",
+        "wheelkiln.jobs.merge.run",
         "wheelkiln.jobs.publish.run",
         "wheelkiln.jobs.publish.static_index.folder",
         "wheelkiln.jobs.publish.targets.github_release",
         "wheelkiln.jobs.publish.targets.package_index",
         "wheelkiln.jobs.test.run",
+        "wheelkiln.jobs.wheel.make",
         "wheelkiln.jobs.wheel.run",
         "wheelkiln.run.distributed.modes",
         "wheelkiln.run.pipeline",
@@ -66,6 +70,9 @@ def _run_module(argv, cwd, env, streams):
     os.environ.update(env)
     for descriptor, stream in enumerate(streams, start=1):
         os.dup2(os.open(stream, os.O_WRONLY | os.O_APPEND), descriptor)
+    if "PYTHONPATH" in env:
+        # It may lead to another wheelkiln than the one that is imported.
+        os.execv(sys.executable, [sys.executable, "-m", *argv])
     sys.argv = argv
     sys.modules.pop(f"{argv[0]}.__main__", None)
     runpy.run_module(argv[0], run_name="__main__")

@@ -2,8 +2,7 @@
 
 import json
 
-from forked_runs import ForkedRun
-from support import STARTED_RUNS, Project, commit_all, git
+from support import Project, checked_output, commit_all, git
 
 # A backend in the tree needs no download. Its files are the same bytes for the same sources.
 BACKEND = r"""
@@ -43,35 +42,14 @@ def build_sdist(folder, config_settings=None):
 BUILD_SYSTEM = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
 
 
-class ForkingProject(Project):
-    """A project whose runs start quickly."""
-
-    def fork(self, *argv, env=()):
-        STARTED_RUNS.append(run := ForkedRun(argv, self.root, env))
-        return run
-
-    def nox(self, session, *arguments, succeeds=True):
-        return _output_of(self.fork("nox", "-s", session, "--", *arguments), succeeds)
-
-    def invoke(self, *arguments):
-        done = self.fork("invoke", *arguments).wait()
-        assert "Traceback" not in done.stderr and "a bug in" not in done.output, done.output
-        return done
-
+class PublishingProject(Project):
     def publish(self, *arguments, status=0):
         done = self.invoke("publish", *arguments)
         assert done.returncode == status, done.output
         return done.output
 
 
-def _output_of(run, succeeds):
-    output = run.wait().output
-    assert (run.returncode == 0) == succeeds, output
-    assert "wheelkiln/sessions.py" not in output and "a bug in" not in output, output
-    return output
-
-
-class PureRelease(ForkingProject):
+class PureRelease(PublishingProject):
     def __init__(self, root, url):
         super().__init__(root)
         self._url = url
@@ -98,4 +76,4 @@ class PureRelease(ForkingProject):
 
     def push(self, *arguments, succeeds=True, env=()):
         """Run CI for the new commits, and return its output."""
-        return _output_of(self.start_ci(*arguments, env=env), succeeds)
+        return checked_output(self.start_ci(*arguments, env=env), succeeds)

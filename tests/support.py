@@ -22,6 +22,7 @@ from pathlib import Path
 import platformdirs
 import psutil
 import pytest
+from forked_runs import ForkedRun
 
 from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.model.cell import this_platform
@@ -197,6 +198,14 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def checked_output(run, succeeds):
+    """Return the output of a forked run, which must end as expected and show no traceback."""
+    output = run.wait().output
+    assert (run.returncode == 0) == succeeds, output
+    assert "wheelkiln/sessions.py" not in output and "a bug in wheelkiln" not in output, output
+    return output
+
+
 class Project:
     def __init__(self, root):
         self.root = root
@@ -244,22 +253,19 @@ class Project:
     def build(self, *arguments, succeeds=True):
         return self.nox("wheels", *arguments, succeeds=succeeds)
 
+    def fork(self, *argv, env=(), cwd=None):
+        STARTED_RUNS.append(run := ForkedRun(argv, cwd or self.root, env))
+        return run
+
     def nox(self, session, *arguments, succeeds=True):
-        process = self.start(*arguments, session=session)
-        output = process.communicate()[0]
-        assert (process.returncode == 0) == succeeds, output
-        assert "wheelkiln/sessions.py" not in output and "a bug in wheelkiln" not in output, output
-        return output
+        return checked_output(self.fork("nox", "-s", session, "--", *arguments), succeeds)
 
     def fail(self, *arguments):
         return self.build(*arguments, succeeds=False)
 
     def invoke(self, *arguments, cwd=None):
-        argv = [sys.executable, "-m", "invoke", *arguments]
-        done = subprocess.run(
-            argv, cwd=cwd or self.root, stdin=subprocess.DEVNULL, capture_output=True, text=True
-        )
-        assert "Traceback" not in done.stderr, done.stderr
+        done = self.fork("invoke", *arguments, cwd=cwd).wait()
+        assert "Traceback" not in done.stderr and "a bug in" not in done.output, done.output
         return done
 
     @property

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 from indexes import TOKEN, Relay, digests, pypiserver
-from pure_release import BACKEND, BUILD_SYSTEM, ForkingProject, PureRelease
+from pure_release import BACKEND, BUILD_SYSTEM, PublishingProject, PureRelease
 from stand_in_github import GITHUB_TOKEN, GitHub
 from support import OTHER_PYTHON, PYTHON, commit_all, git, isolated
 
@@ -18,7 +18,7 @@ TAGGING_BACKEND = "import sys\nTAG = 'cp%d%d-none-any' % sys.version_info[:2]\n"
 ).replace("py3-none-any", "{TAG}")
 
 
-class Release(ForkingProject):
+class Release(PublishingProject):
     """A package whose last commit raised its version from 0.9 to 1.0."""
 
     def create(self, wheel=""):

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 
+import pip
 import pytest
 from support import PYTHON, Project, commit_all, git, make_wheel
 
@@ -20,9 +21,11 @@ CHECK = "python -c 'import tiny._C; assert tiny._C.answer() == 42'"
 
 @pytest.fixture
 def answer(tmp_path, monkeypatch):
-    """Activates a new environment without pip, and gives a way to call the extension there."""
+    """Activates a new environment, and gives a way to call the extension there."""
     venv = tmp_path / "my env"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    # This pip has its bytecode. The one that Python bundles takes seconds to start.
+    next(venv.glob("lib/*/site-packages")).joinpath("pip").symlink_to(pip.__path__[0])
     monkeypatch.setenv("VIRTUAL_ENV", str(venv))
     call = [venv / "bin/python", "-c", "import tiny._C; print(tiny._C.answer())"]
     return lambda: subprocess.run(call, cwd="/", capture_output=True, text=True).stdout.strip()
@@ -117,6 +120,8 @@ def test_an_installed_tensorflow_is_built_against_only_if_the_project_names_it(
     project, answer, tmp_path
 ):
     site = next((tmp_path / "my env").glob("lib/*/site-packages"))
+    # An environment that uv has made has no pip.
+    (site / "pip").unlink()
     wheel = make_wheel(
         tmp_path, "tensorflow", "2.15.1", {"tensorflow/__init__.py": STAND_IN_TENSORFLOW}
     )
