@@ -14,7 +14,9 @@ from .settings import Settings
 
 _QUERIES = {"-E", "-M", "-MM", "-", "-###", "-dryrun", "--version", "-V", "--help", "-h"}
 _QUERY_PREFIXES = ("-print-", "--print-", "-dumpversion", "-dumpfullversion", "-dumpmachine")
-_SYSTEM_CUDA = re.compile(r"/usr/local/cuda(?:-[\d.]+)?(?=/+(?:include|lib64|lib)(?:/|$))")
+_SYSTEM_CUDA = re.compile(
+    r"/usr/local/cuda(?:-[\d.]+)?(?=/+(?:include|lib64|lib|targets|nvvm|extras/CUPTI)(?:/|$))"
+)
 _PREFIX_MAP = re.compile(r"(-f(?:file|macro|debug)-prefix-map=)(/.*)(=[^=]*)")
 # The map names the folder in which Python itself was built, so it differs for every Python.
 _DEBUG_FLAG = re.compile(r"-g(?:gdb)?\d?|-fdebug-prefix-map=.*")
@@ -32,8 +34,8 @@ class Command:
     program: str
     """The path of the real compiler."""
     options: list[Option]
-    uses_cell_archs: bool = False
-    """Whether the file is compiled for exactly the architectures in the settings."""
+    replaced_archs: tuple[archs.Arch, ...] = ()
+    """The architectures that the build named, if those of the settings have replaced them."""
     has_unread_flags: bool = False
     """Whether nvcc takes more flags, from a variable or a file, than `options` shows."""
 
@@ -127,11 +129,12 @@ def read_command(tool: str, words: list[str], settings: Settings) -> Command:
         words = _without_pythons_debug_flags(words, settings.python_flags)
     replaced = settings.replaced_flags
     words = [new for w in words for new in (shlex.split(replaced[w]) if w in replaced else [w])]
-    options = [_in_cells_toolkit(option, settings) for option in parse(tool, words)]
+    options = parse(tool, words)
     command = Command(tool, settings.compilers[tool], options, has_unread_flags=has_unread_flags)
     if command.compiles:
         kind = "c++" if tool == "cc" and command.inputs and command.language == "c++" else tool
         command.options += parse(tool, settings.extra_flags.get(kind, []))
+    command.options = [_in_cells_toolkit(option, settings) for option in command.options]
     if tool == "nvcc" and command.inputs:
         _adapt_nvcc(command, settings)
     return command
@@ -218,14 +221,15 @@ def _adapt_nvcc(command: Command, settings: Settings) -> None:
         added.append("--compress-mode=size")
     wanted = [archs.Arch.parse(text) for text in settings.archs]
     targets = command.values(*ARCH)
-    chosen = archs.choose(wanted, archs.targets_in(targets))
+    own = archs.targets_in(targets)
+    chosen = archs.choose(wanted, own)
     # -ptx and -cubin accept only one architecture, and an arch list can't express LTO targets.
     single_arch = command.values("-ptx", "-cubin", "-E", "-optix-ir", "-ltoir")
     uses_lto = command.values("-dlto", "-lto") or any("lto_" in value for value in targets)
     if chosen and not single_arch and not uses_lto:
         dropped += ARCH
         added += archs.gencode_flags(chosen)
-        command.uses_cell_archs = chosen == wanted
+        command.replaced_archs = tuple(own)
     command.options = [o for o in command.options if o.name not in dropped] + parse("nvcc", added)
 
 

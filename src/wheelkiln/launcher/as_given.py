@@ -14,7 +14,6 @@ from .depfiles import read_dependencies
 from .events import linked_folder
 from .steps import StepRunner, query_compiler
 from .store import make_key
-from .tools.nvcc.namespaces import renaming_macros
 
 _LINKED = re.compile(r"\.(?:o|obj|a|so(?:\.\d+)*|cubin|fatbin|ptx)$")
 
@@ -29,8 +28,6 @@ def run_as_given(context: CompileContext, reason: str) -> None:
     else:
         step = "c++"
     argv = [command.program, *command.words(), *_seed_flags(context)]
-    if command.tool == "nvcc":
-        argv += renaming_macros(context)
     name = context.name if command.compiles else os.path.basename(command.output).partition(".")[0]
     runner = StepRunner(context.settings, context.store, name)
     sys.stderr.buffer.write(runner.run(step, argv, shares_stdout=True).output)

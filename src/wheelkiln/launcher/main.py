@@ -10,6 +10,7 @@ import tempfile
 from contextlib import suppress
 from dataclasses import replace
 
+from .archs import Arch
 from .arguments import read_command
 from .as_given import run_as_given
 from .cacheable import reason_not_to_cache
@@ -74,13 +75,22 @@ def _run_command(context: CompileContext) -> int:
     except CompileFailed as failure:
         if retry := _with_newer_standard(context, failure.output):
             return _run_command(retry)
-        output = context.paths.restore_real_paths(failure.output)
+        output = context.paths.restore_real_paths(failure.output) + _note_on_archs(context)
         sys.stderr.buffer.write(output)
         shown = shlex.join([os.path.basename(command.program), *command.words()])
         text = output[:_REPORTED_BYTES].decode(errors="replace")
         emit(context.settings.job, "failed", command=shown, output=text)
         return failure.status
     return 0
+
+
+def _note_on_archs(context: CompileContext) -> bytes:
+    """Return a line for a failed compile, if it was for an older GPU than the build names."""
+    own = context.command.replaced_archs
+    older = [arch for arch in map(Arch.parse, context.settings.archs) if own and arch < own[0]]
+    if not (older and context.command.compiles):
+        return b""
+    return f"wheelkiln: note: compiled for {older[0]}, where the build names {own[0]}\n".encode()
 
 
 def _check_native_code(context: CompileContext) -> None:

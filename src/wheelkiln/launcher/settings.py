@@ -23,7 +23,7 @@ class Settings:
     scope: str = ""
     """Distinguishes file systems that reuse paths and inode numbers, as container images do."""
     project: str = ""
-    """Identifies the project in its memory records and in Thrust's and CUB's namespaces."""
+    """Identifies the project in its memory records."""
     shims: str = ""
     """The folder of scripts, named like the compilers, that start the launcher."""
     archs: list[str] = field(default_factory=list)

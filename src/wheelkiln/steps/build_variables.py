@@ -1,6 +1,7 @@
 """Sets up what a build runs under: its variables, the launcher, and a hook in its Pythons."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -17,6 +18,8 @@ from wheelkiln.toolchain.shims import install_launcher
 
 from .base import Progress, StepOptions, source_date_epoch
 from .toolchain import Toolchain, cxx_standard
+
+_PLAIN_LINKER_FLAG = re.compile(r"-Wl,(?!.*(?:rpath|-R|-L))-[-\w,=]+")
 
 
 class Build(NamedTuple):
@@ -54,10 +57,10 @@ def build_variables(
 
     gcc, programs = toolchain.gcc, runtime.work / "cuda/bin"
     uses_launcher = isinstance(build.table, Ext) or build.table.launcher
+    python = toolchain.python.executable if runtime.is_container else sys.executable
     if gcc and uses_launcher:
         settings = _launcher_settings(build, toolchain, gcc, programs, options)
-        python = toolchain.python.executable if runtime.is_container else sys.executable
-        env |= install_launcher(runtime.cache, settings, python)
+        env |= install_launcher(runtime.cache, settings, python) | _link_commands(toolchain)
         for known in FRAMEWORKS.values():
             env |= known.launcher_variables(has_cuda=bool(home))
         progress.follow_compiles(settings)
@@ -72,7 +75,22 @@ def build_variables(
         env["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     if build.archs:
         env["WHEELKILN_CAPABILITY"] = str(build.archs[-1].number)
+    if build.archs and home and env.get("WHEELKILN_PRETEND_GPU") != "0":
+        # Last, so that a real nvidia-smi is found first.
+        env["PATH"] += f"{os.pathsep}{home.pretend_a_gpu(build.archs[-1], python)}"
     return env
+
+
+def _link_commands(toolchain: Toolchain) -> dict[str, str]:
+    """Return Python's commands for linking an extension, for the launcher and with no paths.
+
+    A path would add Python's installation to RPATH. Other flags, such as Debian's
+    `-Bsymbolic-functions`, decide which function a call reaches, so they stay.
+    """
+    code = "import sysconfig; print(sysconfig.get_config_var('LDSHARED'))"
+    own = toolchain.runtime.ask([toolchain.python.executable, "-I", "-S", "-c", code]) or ""
+    flags = ["-shared", *filter(_PLAIN_LINKER_FLAG.fullmatch, own.split())]
+    return {"LDSHARED": " ".join(["gcc", *flags]), "LDCXXSHARED": " ".join(["g++", *flags])}
 
 
 def _defaults(toolchain: Toolchain, options: StepOptions) -> dict[str, str]:

@@ -13,6 +13,7 @@ from wheelkiln.system.excerpt import excerpt, first_compiler_error, first_missin
 from wheelkiln.system.log import redact
 from wheelkiln.system.process import CommandFailed
 
+from .known_causes import advice_for
 from .toolchain import Toolchain
 
 T = TypeVar("T")
@@ -61,7 +62,13 @@ def _explain(
         parts = [str(failure)]
         if (missing := first_missing_program(lines)) and missing not in parts[0]:
             parts.insert(0, missing)
+        if toolchain.cuda_home and toolchain.cuda_home.has_pretended:
+            parts.append(
+                "The build ran nvidia-smi, which told it of a pretended GPU. If that misled it, "
+                'set env = { WHEELKILN_PRETEND_GPU = "0" }.'
+            )
 
+    parts += map(redact, advice_for(logged, building=True))
     if toolchain.cuda_home:
         parts += advice_on_missed(toolchain.cuda_home, logged)
     if _DOWNLOAD_ERROR.search(logged):

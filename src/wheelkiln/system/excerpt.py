@@ -8,7 +8,8 @@ _COMPILER_ERROR = re.compile(
     r"(?:\(\d+\)|:\d+(?::\d+)?|line \d+;|^(?:ptxas|nvcc|cc1plus|g\+\+|gcc|nvlink))"
     r"\s*:?\s*(?:fatal |catastrophic )?(?:error|fatal)\b"
     r"|: undefined reference to |ld: cannot find |: multiple definition of "
-    r"|^\s*CMake Error|meson\.build:\d+:\d+: ERROR: |^ninja: error: "
+    r"|^\s*CMake Error|meson\.build:\d+:\d+: ERROR: |^ninja: (?:error|fatal): "
+    r"|^error\[E\d+\]: "
 )
 _MISSING_PROGRAM = re.compile(r"\S+: (?:command )?not found$|No such file or directory: '[\w+-]+'$")
 _CMAKE_LINES = 6

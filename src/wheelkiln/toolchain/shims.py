@@ -28,14 +28,7 @@ def install_launcher(cache: Cache, settings: Settings, python: str) -> dict[str,
             (shims / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n', encoding="utf-8")
             (shims / name).chmod(0o755)
     # Bare names, found through PATH: build tools split these variables at spaces.
-    return {
-        "CC": "gcc",
-        "CXX": "g++",
-        # Python's own link command would add its installation to RPATH.
-        "LDSHARED": "gcc -shared",
-        "LDCXXSHARED": "g++ -shared",
-        "CCACHE_DISABLE": "1",
-    }
+    return {"CC": "gcc", "CXX": "g++", "CCACHE_DISABLE": "1"}
 
 
 def _copy_launcher(cache: Cache) -> Path:

@@ -171,13 +171,9 @@ case(
     exhaustive=True,
 )
 case(
-    "thrust type between a cached and an uncached file",
-    {
-        "a.cu": THRUST_TYPE + "int f(thrust::Type*) { return 0; }",
-        "b.cu": THRUST_TYPE + "int f(thrust::Type*); int main() { return f(0); }",
-    },
-    "nvcc $A -c a.cu && nvcc $A -c b.cu -Xcompiler -march=native && g++ a.o b.o" + LINK,
-    as_given=True,
+    "thrust type in a file's interface",
+    {"a.cu": THRUST_TYPE + "int f(thrust::Type*) { return 0; }"},
+    NV,
 )
 case(
     "one path regenerated, no rdc",

@@ -1,7 +1,8 @@
 import re
 
 import pytest
-from plain_comparison import THRUST_TYPE
+
+from wheelkiln.steps.known_causes import advice_for
 
 KERNEL = "__global__ void k(int* x) { *x = 1; }"
 
@@ -29,6 +30,13 @@ def test_a_file_for_a_special_architecture_keeps_it(launcher):
     ]
 
 
+def test_a_file_that_fails_for_an_older_gpu_than_its_build_names_says_so(launcher):
+    launcher.write({"a.cu": "#if __CUDA_ARCH__ == 800\n#error too old\n#endif"})
+    for own, count in [("-arch=sm_90", 1), ("-arch=sm_75", 0)]:
+        advice = advice_for(launcher.compile("a.cu", own, succeeds=False).output, building=True)
+        assert ["compiled for 8.0" in line for line in advice] == [True] * count
+
+
 def test_flags_are_added_and_replaced(launcher):
     launcher.write({"a.cu": "consteval int f() { return ONE + TWO; } int answer() { return f(); }"})
     replaced = {"-std=c++17": "-std=c++20 -DONE=1", "--no-such-flag": ""}
@@ -37,8 +45,7 @@ def test_flags_are_added_and_replaced(launcher):
 
 
 def test_adding_an_architecture_compiles_only_that_one(launcher):
-    # The name of Thrust's inline namespace has the architecture list.
-    launcher.write({"a.cu": THRUST_TYPE + "__global__ void k(thrust::Type) {}"})
+    launcher.write({"a.cu": KERNEL})
     launcher.compile("a.cu", archs=["9.0"])
     more = launcher.compile("a.cu", archs=["8.0", "9.0"])
     assert (more.counts("cicc"), more.counts("ptxas")) == ((1, 1), (1, 1))

@@ -29,7 +29,8 @@ MESON_BUILD = """
     assert(get_option('kernels'), 'pass -Dkernels=true')
     python = import('python').find_installation(pure: false)
     python.install_sources('tiny/__init__.py', subdir: 'tiny')
-    shared_library('k', 'k.cu', install: true, install_dir: python.get_install_dir() / 'tiny')
+    shared_library('k', 'k.cu', dependencies: dependency('cuda'),
+                   install: true, install_dir: python.get_install_dir() / 'tiny')
 """
 # It ships a library for ctypes, so it only overrides `root_is_pure`.
 SETUP_PY = """
@@ -95,7 +96,9 @@ def test_the_driver_and_a_fixed_cuda_path_link_as_on_a_machine_with_a_gpu(projec
         "-fPIC -o tiny/libuses.so"
     )
     uses = "#include <cuda_runtime_api.h>\nint f(int* n) { return cudaGetDeviceCount(n); }"
-    shell_project(project, command, kernel=kernel).write({"uses.c": uses}).build()
+    files = {"uses.c": uses, "moved.cpp": "#include <thrust/version.h>"}
+    table = 'cxx-flags = ["-I/usr/local/cuda/include/cccl"]'
+    shell_project(project, f"{command} && g++ -c moved.cpp", table, kernel).write(files).build()
     assert b"libcuda" not in project.in_wheel("RECORD")
 
 

@@ -2,10 +2,11 @@
 
 import os
 import shlex
+import shutil
 from contextlib import ExitStack
 
 import pytest
-from support import free_port, make_wheel
+from support import CUDA_MATRIX, free_port, make_wheel
 
 from wheelkiln.launcher.leases import Claim, Leases
 from wheelkiln.launcher.machine import Machine
@@ -75,6 +76,26 @@ def test_a_setup_py_that_asks_torch_for_a_gpu_builds_its_kernels(project, server
     table = 'matrix = { cuda = ["13.0"] }\narchs = ["8.0"]\nrequires = ["torch==99"]\n'
     project.package("cuda", before).configure(table).build()
     assert project.manifest[0]["checks"]["archs"] == "passed"
+
+
+@pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="this machine has a real nvidia-smi")
+def test_nvidia_smi_is_pretended_unless_it_is_there_or_unwanted(project, gpus):
+    before = """
+        query = "nvidia-smi --query-gpu=uuid,compute_cap --format=csv,noheader"
+        print("it says:", subprocess.getoutput(query).rpartition(", ")[2], flush=True)
+        import skbuild
+    """
+    project.package("pure", before).configure(CUDA_MATRIX).fail()
+    detail = project.jobs[0]["detail"]
+    assert "it says: 8.0" in project.log("tiny") and "told it of a pretended GPU" in detail
+    assert 'requires = ["scikit-build"]' in detail
+
+    project.configure(CUDA_MATRIX + 'env = { WHEELKILN_PRETEND_GPU = "0" }').fail()
+    assert "nvidia-smi: not found" in project.log("tiny")
+
+    gpus(1)
+    project.configure(CUDA_MATRIX).fail()
+    assert "it says: 8.6" in project.log("tiny") and "pretended" not in project.jobs[0]["detail"]
 
 
 def test_a_build_says_that_it_waits_for_another_runs_cores(project):

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -36,6 +37,7 @@ class CudaHome:
         """Holds only stubs of the libraries that a GPU's driver installs."""
         self.nvcc = path / "tools/nvcc"
         """The real nvcc. The one in `bin` may be the launcher."""
+        self._pretended_gpu = path / "pretended-gpu"
         self.real_library_folders: list[str] = []
         """The folders that the libraries' links lead to. They outlast the build."""
 
@@ -52,6 +54,22 @@ class CudaHome:
         """Return variables that stand in for the system folders of a machine with a driver."""
         return {"LIBRARY_PATH": str(self.driver_folder), "CMAKE_PREFIX_PATH": str(self.path)}
 
+    def pretend_a_gpu(self, arch: Arch, python: str) -> Path:
+        """Write an `nvidia-smi` that describes a GPU of this architecture. Return its folder."""
+        folder = self._pretended_gpu
+        folder.mkdir(parents=True, exist_ok=True)
+        script = shutil.copy(Path(__file__).with_name("scripts") / "nvidia_smi.py", folder)
+        gpu = [str(Arch(arch.number)), self.toolkit.release, str(folder / "asked")]
+        command = shlex.join([python, "-I", "-S", str(script), *gpu])
+        (folder / "nvidia-smi").write_text(f'#!/bin/sh\nexec {command} "$@"\n', encoding="utf-8")
+        (folder / "nvidia-smi").chmod(0o755)
+        return folder
+
+    @property
+    def has_pretended(self) -> bool:
+        """Whether a build has run the `nvidia-smi` of `pretend_a_gpu`."""
+        return (self._pretended_gpu / "asked").exists()
+
     def has(self, name: str) -> bool:
         """Return whether a file is linked here. The link may resolve only inside the runtime."""
         return (self.path / name).is_symlink()
@@ -62,10 +80,10 @@ class CudaHome:
         The first file of each name wins, so a later call only adds what is missing.
         """
         root = self.toolkit.root
-        platform = "x86_64" if self.runtime.platform == "x86_64" else "sbsa"
-        prefixes = [f"{root}/targets/{platform}-linux", root]
+        target = "targets/" + ("x86_64" if self.runtime.platform == "x86_64" else "sbsa") + "-linux"
+        prefixes = [f"{root}/{target}", root]
         libraries = [f"{prefixes[0]}/lib", f"{root}/lib64", *(f"{p}/lib" for p in packages)]
-        for name in ("bin", "tools", "include", "lib64/stubs"):
+        for name in ("bin", "tools", "include", "lib64/stubs", target):
             (self.path / name).mkdir(parents=True, exist_ok=True)
         for program in self._list([f"{root}/bin"]):
             _link(self.path / "bin" / program.name, program)
@@ -76,6 +94,10 @@ class CudaHome:
             self._link_library(library)
         _link(self.path / "lib", "lib64")
         _link(self.path / "nvvm", f"{root}/nvvm")
+        # With this folder, conda-forge's nvcc looks for its programs there too.
+        self._link_folders(target, "include", "lib", "bin", "nvvm")
+        if self.has("include/cupti.h"):
+            self._link_folders("extras/CUPTI", "include", "lib64")
         write_json(self.path / "version.json", {"cuda": {"version": self.toolkit.version}})
         if not self.driver_folder.exists():
             self._make_driver_stub()
@@ -83,6 +105,12 @@ class CudaHome:
         if management_stub.is_symlink():
             _link(self.driver_folder / management_stub.name, management_stub)
             _link(self.driver_folder / MANAGEMENT_LIBRARY, management_stub)
+
+    def _link_folders(self, place: str, *names: str) -> None:
+        """Show top-level folders in a second place, where NVIDIA's installer puts their files."""
+        (self.path / place).mkdir(parents=True, exist_ok=True)
+        for name in names:
+            _link(self.path / place / name, f"../../{name}")
 
     def _list(self, folders: list[str]) -> list[Path]:
         """Return the files in each of the folders that exist in the runtime."""

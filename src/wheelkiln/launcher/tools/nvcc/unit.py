@@ -21,7 +21,6 @@ from ...store import Entry, digest, make_key
 from ..gcc import LISTING, LISTING_FLAGS
 from .device import DeviceCompiler
 from .dryrun import OBJECT, option_value, read_steps
-from .namespaces import namespace_suffix, rename_namespaces
 
 _DEVICE_HEAD_START_SECONDS = 4
 # The host code that nvcc generates includes these.
@@ -43,10 +42,9 @@ class NvccUnit:
         programs = {context.command.program, *(argv[0] for argv in steps.after_preprocessing)}
         libdevice = os.path.join(steps.env.get("NVVMIR_LIBRARY_DIR", ""), "libdevice.10.bc")
         programs.update(filter(os.path.isfile, [libdevice]))
-        self._namespace_suffix = namespace_suffix(context)
         self.identity = [*gcc, *sorted(map(context.identities.program, programs))]
         self._object_name = os.path.basename(context.command.output)
-        self.identity += [self._namespace_suffix, self._object_name]
+        self.identity.append(self._object_name)
         self._has_host_code = False
 
     def describe(self) -> object:
@@ -68,7 +66,8 @@ class NvccUnit:
     def preprocess(self) -> Preprocessed:
         """Run the host pass and each architecture's pass, writing to the scratch folder."""
         env = {**self._steps.env, "PWD": os.getcwd()}
-        return preprocess(self._context, self._steps.passes, env, self._fix_text)
+        context = self._context
+        return preprocess(context, self._steps.passes, env, context.paths.fix_line_markers)
 
     def compile(self, text: Preprocessed) -> Entry:
         """Compile the device code, then the host code, and return the object and the warnings."""
@@ -154,7 +153,3 @@ class NvccUnit:
         key = make_key(context.source, self._object_name, macros, project_headers, forwarded)
         name = re.sub(r"[^A-Za-z0-9]", "_", os.path.basename(context.source))
         return f"_{key[:8]}_{len(name)}_{name}_{key[8:16]}"
-
-    def _fix_text(self, text: bytes, relative: set[str]) -> bytes:
-        fixed = self._context.paths.fix_line_markers(text, relative)
-        return rename_namespaces(self._namespace_suffix, fixed)
