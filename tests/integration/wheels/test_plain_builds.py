@@ -32,7 +32,9 @@ def describe_binary(file, toolkit):
     return {
         "symbols": sorted(line[17:] for line in printed("nm", "-D", file).splitlines()),
         "links": re.findall(r"\((?:NEEDED|SYMBOLIC|FLAGS\w*)\).*", printed("readelf", "-d", file)),
-        "targets": re.findall(r"sm_\w+\.\w+$", printed(cuobjdump, "-lelf", "-lptx", file), re.M),
+        "targets": sorted(
+            re.findall(r"sm_\w+\.\w+$", printed(cuobjdump, "-lelf", "-lptx", file), re.M)
+        ),
         "kernels": sorted(re.findall(r"(?m)^(\.text\..*)((?:\n(?:0x|\w+=).*)+)", cubins)),
     }
 
