@@ -19,7 +19,7 @@ from wheelkiln.toolchain.shims import install_launcher
 from .base import Progress, StepOptions, source_date_epoch
 from .toolchain import Toolchain, cxx_standard
 
-_PLAIN_LINKER_FLAG = re.compile(r"-Wl,(?!.*(?:rpath|-R|-L))-[-\w,=]+")
+_PLAIN_LINKER_FLAG = re.compile(r"-pthread|-Wl,(?!.*(?:rpath|-R|-L))[-\w,=]+")
 
 
 class Build(NamedTuple):

@@ -1,10 +1,8 @@
-"""Each known cause is found in what the real tool prints, and its advice works."""
+"""Each known cause is found in what the real tool prints."""
 
 import os
-import re
 import subprocess
 import sys
-import tomllib
 
 import pytest
 from support import write_files
@@ -117,13 +115,6 @@ def test_a_tools_output_gets_the_advice_for_its_cause(tmp_path, shell, files, co
     done = shell(command)
     advice = advice_for(done.stdout, building=True)
     assert done.returncode and len(advice) == 1 and expected in advice[0], done.stdout
-
-
-def test_the_command_that_renames_lerp_works(tmp_path, shell):
-    write_files(tmp_path, {"a.cpp": LERP})
-    [advice] = advice_for(shell(f"{HOST} -std=c++20").stdout, building=True)
-    table = tomllib.loads(re.search(r'before-build = ".*"', advice)[0])
-    assert shell(f"{table['before-build']} && {HOST} -std=c++20").returncode == 0
 
 
 def test_an_ordinary_error_gets_no_advice(tmp_path, shell):

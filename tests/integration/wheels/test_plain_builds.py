@@ -29,12 +29,11 @@ def printed(*argv):
 def describe_binary(file, toolkit):
     cuobjdump = f"{toolkit.root}/bin/cuobjdump"
     cubins = printed(cuobjdump, "--dump-elf", file)
+    listed = printed(cuobjdump, "--list-elf", "--list-ptx", file)
     return {
         "symbols": sorted(line[17:] for line in printed("nm", "-D", file).splitlines()),
         "links": re.findall(r"\((?:NEEDED|SYMBOLIC|FLAGS\w*)\).*", printed("readelf", "-d", file)),
-        "targets": sorted(
-            re.findall(r"sm_\w+\.\w+$", printed(cuobjdump, "-lelf", "-lptx", file), re.M)
-        ),
+        "targets": sorted(re.findall(r"sm_\w+\.\w+$", listed, re.M)),
         "kernels": sorted(re.findall(r"(?m)^(\.text\..*)((?:\n(?:0x|\w+=).*)+)", cubins)),
     }
 
