@@ -229,3 +229,8 @@ def test_each_error_names_the_key_that_skips_its_check(steps, tmp_path):
     statuses = [findings[name].status for name in ("install", "symbols", "import")]
     assert statuses == ["skipped", "passed", "skipped"]
     assert steps.warnings == ["skip-checks leaves out: install, import"]
+
+
+def test_a_missing_device_link_is_named_with_its_fix(steps, tmp_path):
+    wheel = sample(tmp_path, {MODULE: calling("__cudaRegisterLinkedBinary_1a2b_4_k_cu")})
+    assert "-dlink" in steps.failure(wheel, "symbols")

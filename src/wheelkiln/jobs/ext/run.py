@@ -269,8 +269,7 @@ class _Install:
     def _project_name(self) -> str:
         """Return the name of the wheel that has the same source, or else the folder's.
 
-        The name enters Thrust's namespace, so the install and the wheel share cached objects only
-        if they use the same one.
+        The launcher keeps each file's peak memory under that name.
         """
         wheels = self._run_context.project.config.wheels.items()
         same = (name for name, wheel in wheels if self._root / wheel.source == self._source)

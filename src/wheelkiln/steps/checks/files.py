@@ -19,6 +19,7 @@ from wheelkiln.accelerators.cuda.libraries import library_of_file
 from wheelkiln.config.globs import PathFilter
 from wheelkiln.errors import DiskFull, WheelkilnError
 from wheelkiln.launcher.api import Arch
+from wheelkiln.steps.known_causes import advice_on_missing_kernels
 from wheelkiln.system import process
 from wheelkiln.wheels.binaries import Binary, is_provided, is_relocatable
 from wheelkiln.wheels.contents import member_names
@@ -180,8 +181,7 @@ def check_archs(subject: Subject) -> Finding:
     if not with_kernels:
         return failed(
             "the cell has CUDA, but the wheel holds no device code.",
-            "If setup.py compiles its kernels only on request, set that variable in the wheel's "
-            "env. If it has none, give the wheel a matrix without cuda.",
+            advice_on_missing_kernels(subject.source.package if subject.source else None),
         )
 
     not_ours, found = PathFilter(["*.libs/*", *target.wheel.prebuilt]), set[Arch]()

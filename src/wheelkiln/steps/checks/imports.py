@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from wheelkiln.frameworks import FRAMEWORKS
+from wheelkiln.steps.known_causes import advice_for
 from wheelkiln.system import process
 from wheelkiln.system.excerpt import excerpt
 from wheelkiln.system.files import write_json
@@ -272,6 +273,8 @@ def _loaded_twice(mapped: list[str], subject: Subject, site: str) -> Iterator[st
 
 
 def _advice(problem: str, subject: Subject) -> str:
+    if known := advice_for(problem):
+        return "\n".join(known)
     missing = re.search(r"No module named '(\w+)", problem)
     if not missing or missing[1] in top_level_names(subject.wheel):
         return ""

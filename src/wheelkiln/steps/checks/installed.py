@@ -17,6 +17,7 @@ from wheelkiln.commands.suite_counts import SuiteCounter, describe_counts, only_
 from wheelkiln.commands.variables import own_variables
 from wheelkiln.environments.cell import installed_distributions
 from wheelkiln.frameworks import FRAMEWORKS
+from wheelkiln.steps.known_causes import advice_for
 from wheelkiln.system import process
 from wheelkiln.system.excerpt import excerpt
 from wheelkiln.system.process import CommandFailed
@@ -124,7 +125,8 @@ def check_symbols(subject: Subject, environment: Environment) -> Finding:
                 problems.append(problem)
 
     if problems:
-        return failed("\n".join(problems))
+        text = "\n".join(problems)
+        return failed(text, "\n".join(advice_for(text)))
     detail = f"not for this environment: {counted(excused, 'file')}"
     return Finding(detail=detail if excused else "")
 
