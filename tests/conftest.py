@@ -12,6 +12,7 @@ from benchmarks import stand_in_gpus
 from wheelkiln.accelerators.cuda.toolkit import find_toolkit
 from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.launcher.locks import Lock
+from wheelkiln.launcher.machine import Machine
 from wheelkiln.model.cell import this_platform
 from wheelkiln.runtime.host import Host
 from wheelkiln.system.cache_dir import Cache
@@ -74,6 +75,11 @@ def pytest_report_header(config):
 def pytest_addoption(parser):
     parser.addoption("--both-tiers", action="store_true", help="also run torch, Docker, Slurm, act")
     parser.addoption("--exhaustive", action="store_true", help="also run what takes long")
+
+
+def pytest_xdist_auto_num_workers():
+    # One more than there are cores, since tests also wait for servers and for the index.
+    return Machine().cores() + 1
 
 
 def pytest_configure():

@@ -70,8 +70,8 @@ def _run_module(argv, cwd, env, streams):
     os.environ.update(env)
     for descriptor, stream in enumerate(streams, start=1):
         os.dup2(os.open(stream, os.O_WRONLY | os.O_APPEND), descriptor)
-    if "PYTHONPATH" in env:
-        # It may lead to another wheelkiln than the one that is imported.
+    if env.keys() & {"PYTHONPATH", "PYTHONIOENCODING"}:
+        # Only a Python that is starting reads these.
         os.execv(sys.executable, [sys.executable, "-m", *argv])
     sys.argv = argv
     sys.modules.pop(f"{argv[0]}.__main__", None)

@@ -8,6 +8,5 @@ class Lego(Framework):
     short_name = "lg"
     example_version = "1.2.0"
 
-    def build_variables(self, python, cuda, archs):
-        ask = [python.executable, "-c", "import lego; print(lego.STUDS)"]
-        return {"LEGO_STUDS": python.runtime.run(ask, "asking lego", env=python.env).output.strip()}
+    def build_variables(self, run_python, cuda, archs):
+        return {"LEGO_STUDS": run_python("import lego; print(lego.STUDS)").strip()}

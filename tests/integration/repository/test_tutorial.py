@@ -48,6 +48,8 @@ def as_git_url(source):
 )
 def test_the_tutorial_ends_in_an_installed_release(tmp_path, requirement):
     env = {**os.environ, "WHEELKILN": requirement(copy_of_the_package(tmp_path / "wheelkiln"))}
+    # The value is that of --compile. Most of what pip would compile is never imported.
+    env["PIP_COMPILE"] = "0"
     log = tmp_path / "output"
     with log.open("w") as output:
         shell = subprocess.Popen(

@@ -3,15 +3,15 @@ import shutil
 import subprocess
 import sys
 
-import pytest
 import uv
 from support import REPOSITORY, commit_all
 
 from wheelkiln.indexes.settings import read_indexes
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_wheelkiln_works_when_installed_outside_its_checkout(project, tmp_path, cache, origin):
+def test_wheelkiln_works_when_installed_from_git(project, tmp_path, cache):
+    """The tutorial's test installs it from a wheel."""
+
     def run_uv(*arguments):
         env = {
             **read_indexes().env(),
@@ -26,9 +26,6 @@ def test_wheelkiln_works_when_installed_outside_its_checkout(project, tmp_path, 
         shutil.copy(REPOSITORY / name, copy)
     commit_all(copy)
     requirement = f"git+file://{copy}"
-    if origin == "wheel":
-        run_uv("build", "--wheel", "--python", sys.executable, "--out-dir", tmp_path, copy)
-        [requirement] = tmp_path.glob("*.whl")
     run_uv("venv", "--python", sys.executable, "env")
     run_uv("pip", "install", "--python", "env", requirement)
     shutil.rmtree(copy)

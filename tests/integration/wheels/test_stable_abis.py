@@ -57,6 +57,9 @@ def test_one_build_serves_two_pythons_and_two_torch_versions(project, torches):
     assert (lowest["cell"]["python"], lowest["torch"]) == (PYTHONS[0], "2.13.99")
     assert [entry["checks"]["import"] for entry in project.manifest] == ["passed"] * 4
     assert sum(bool(job.get("compiles")) for job in project.jobs) == 1
+    # The cell that builds installs torch again for its checks. The others only check.
+    logs = [(project.root / job["log"]).read_text() for job in project.jobs]
+    assert sorted(log.count("+ torch==") for log in logs) == [1, 1, 1, 2]
 
     assert lowest["checks"]["abi"] == "passed"
 

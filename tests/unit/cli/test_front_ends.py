@@ -92,7 +92,9 @@ def packages_imported_by(project, *arguments):
     """Run Invoke, and return its output and the packages that it had imported by its exit."""
     tasks = project.root / "tasks.py"
     tasks.write_text(RECORD_IMPORTS + tasks.read_text())
-    done = project.invoke(*arguments)
+    # In a new Python, since a fork has wheelkiln imported.
+    argv = [sys.executable, "-m", "invoke", *arguments]
+    done = subprocess.run(argv, cwd=project.root, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     modules = (project.root / "imported.txt").read_text().split()
     return done.stdout, {name.partition(".")[0] for name in modules} - sys.stdlib_module_names

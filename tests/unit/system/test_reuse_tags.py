@@ -14,13 +14,13 @@ from wheelkiln.sources.resolve import Source
 from wheelkiln.config.project import load_project
 from wheelkiln.config.request import Request
 from wheelkiln.jobs.image.graph import read_graph
-from wheelkiln.jobs.image.lookup import hash_inputs, inputs_tag
+from wheelkiln.jobs.image.lookup import hash_inputs
 from wheelkiln.repo.template_fields import read_template_fields
 
 project = load_project(Path.cwd())
 [spec] = read_graph(project, read_template_fields(project, Request()), nightly=False)
 source = Source(Path.cwd(), None, archived=["Dockerfile"], snapshot=Path.cwd())
-print(store.make_key("a"), inputs_tag(spec, hash_inputs(source, spec, None)))
+print(store.make_key("a"), spec.inputs_tag(hash_inputs(source, spec, None)))
 """
 
 

@@ -140,7 +140,9 @@ def _subject(
     active = UserEnvironment(runtime, None)
     cell, is_active = choose_cell(wheel, flags, active, runtime)
 
-    options, sites = run_context.step_options(), active.installation.sites
+    # The wheel may be a stranger's, so its test command gets no credentials of the index.
+    options = replace(run_context.step_options(), is_own_source=False)
+    sites = active.installation.sites
     if is_active and cell.framework and can_be_copied(cell.framework.name, sites):
         options = replace(options, framework_sites=sites)
 
