@@ -126,6 +126,17 @@ def test_nvidias_libraries_may_be_left_to_an_extra(steps, tmp_path):
     passes(steps, sample(tmp_path, files, ["cuda-toolkit[cublas]; extra == 'ctk'"]))
 
 
+def test_a_module_that_starts_the_driver_gets_an_error_and_no_crash(steps, tmp_path):
+    calls = "int cuInit(), cuGetErrorString();"
+    write_files(tmp_path, {"libcuda.so": library("", "-Wl,-soname,libcuda.so.1")})
+    code = "{ const char *text = 0; cuGetErrorString(cuInit(0), &text); return text[0]; }"
+    extension = module(
+        f"{calls} int answer() {code}", f"-L{tmp_path}", "-Wl,--no-as-needed", "-lcuda"
+    )
+    files = {MODULE: extension, "tiny/autoinit.py": "from . import _C; _C.answer()"}
+    passes(steps, sample(tmp_path, files), cell={"cuda": "13.0"})
+
+
 def test_a_binary_that_changes_the_processs_floats(steps, tmp_path, monkeypatch):
     wheel = sample(tmp_path, {MODULE: module(ANSWER + FLUSHES)})
     assert f"loading {MODULE} makes the whole process flush" in steps.failure(wheel, "import")

@@ -17,6 +17,7 @@ from .toolkit import Toolkit
 # An image's own toolkit is visible only inside the runtime, so a shell there lists its files.
 _LIST = 'for f in "$@"; do for g in "$f"/*; do if [ -e "$g" ]; then echo "$g"; fi; done; done'
 _DRIVER_HEADER = re.compile(r"cuda(?:[A-Z]\w*)?\.h")
+_DESCRIBE_AN_ERROR = ("cuGetErrorName", "cuGetErrorString")
 _HOME_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAToolkit_ROOT")
 
 
@@ -130,7 +131,7 @@ class CudaHome:
             _link(folder / (library.name.partition(".so.")[0] + ".so"), library)
 
     def _make_driver_stub(self) -> None:
-        """Build a libcuda to link and import against without a driver. All its calls fail."""
+        """Build a libcuda to link and import against without a driver. Its calls fail."""
         runtime = self.runtime
         header, include = runtime.work / "tmp/driver.h", self.path / "include"
         # The driver's API is in cuda.h, and in cudaGL.h, cudaProfiler.h and the like.
@@ -142,7 +143,11 @@ class CudaHome:
         lines = ["int stub(void) { return 34; }"] + [
             f'int {name}(void) __attribute__((alias("stub")));'
             for name in sorted({name + end for name in names for end in ("", "_ptds", "_ptsz")})
+            if name not in _DESCRIBE_AN_ERROR
         ]
+        # Callers print this text without asking whether they got one.
+        for name in _DESCRIBE_AN_ERROR:
+            lines.append(f'int {name}(int e, const char **text) {{ *text = "no GPU"; return 0; }}')
         source, stub = runtime.work / "tmp/driver.c", self.driver_folder / DRIVER_LIBRARY
         source.write_text("\n".join(lines), encoding="utf-8")
         self.driver_folder.mkdir()
