@@ -62,7 +62,7 @@ class CheckedWheel(NamedTuple):
 def check(
     subject: Subject, progress: Progress, names: Collection[str] = CHECKS, *, stops: bool = True
 ) -> CheckedWheel:
-    """Run the named checks. If it `stops`, raise at the first failure."""
+    """Run the named checks. With `stops`, the first failure is raised and not returned."""
     findings: dict[str, Finding] = {}
     skipped = subject.target.wheel.skip_checks
     left_out = [name for name in CHECKS if name in skipped or name not in names]

@@ -17,6 +17,7 @@ from wheelkiln.runtime.base import Runtime
 from wheelkiln.toolchain.python import find_python
 from wheelkiln.toolchain.venv import Environment
 from wheelkiln.wheels.binaries import Binary, is_relocatable
+from wheelkiln.wheels.filenames import is_of_an_extra
 
 from .toolchain import Toolchain
 
@@ -121,7 +122,7 @@ def libraries_installed_by(requirements: list[Requirement], site: Path) -> Libra
     folders: dict[str, PurePosixPath] = {}
     while pending:
         requirement = pending.pop()
-        if "extra" in str(requirement.marker):
+        if is_of_an_extra(requirement):
             continue
         if distribution := installed.pop(canonicalize_name(requirement.name), None):
             pending += map(Requirement, distribution.requires or [])

@@ -27,6 +27,7 @@ from wheelkiln.wheels.binaries import (
     find_binaries,
     provided_libraries,
 )
+from wheelkiln.wheels.filenames import is_of_an_extra
 
 from . import linking
 from .base import Progress, StepOptions, source_date_epoch
@@ -83,7 +84,7 @@ def _replace_dependencies(
         return
     unused = wheelfile.edit_requirements(contents, replaced, [])
     requirements = wheelfile.requirements_of(contents)
-    required = {package_of(r.name) for r in requirements if "extra" not in str(r.marker)}
+    required = {package_of(r.name) for r in requirements if not is_of_an_extra(r)}
 
     for name, text in replaced.items():
         is_wanted = package_of(text) == package_of(name)

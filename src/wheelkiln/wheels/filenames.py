@@ -111,6 +111,11 @@ def read_requirements(wheel: Path) -> list[Requirement]:
     return requirements
 
 
+def is_of_an_extra(requirement: Requirement) -> bool:
+    """Return whether a requirement is installed only when one of the package's extras is."""
+    return "extra" in str(requirement.marker)
+
+
 def name_in_files(project: str) -> str:
     """Return a project's name as the file names of its wheels and sdists must spell it."""
     return canonicalize_name(project).replace("-", "_")

@@ -19,7 +19,7 @@ from wheelkiln.runtime.base import Runtime
 from wheelkiln.toolchain.python import find_python
 from wheelkiln.toolchain.venv import Environment
 from wheelkiln.wheels.binaries import UnpackedWheel
-from wheelkiln.wheels.filenames import read_requirements
+from wheelkiln.wheels.filenames import is_of_an_extra, read_requirements
 from wheelkiln.wheels.portability import serves_python
 
 _PYTHONS = [f"3.{minor}{threads}" for threads in ("", "t") for minor in range(8, 30)]
@@ -44,23 +44,24 @@ def choose_cell(
         **flags,
         "python": _python(wheel, flags, active.python),
     }
-    framework = next((FRAMEWORKS[name] for name in flags if name in FRAMEWORKS), None)
-    is_active = False
-    if not framework and (requirement := _framework_requirement(wheel)):
-        name = requirement.name
-        found = next((found for found in active.frameworks() if found.name == name), None)
-        is_active = bool(
-            found
-            and found.version
-            and requirement.specifier.contains(found.version, prereleases=True)
-            and values["cuda"] in (None, found.cuda or CPU)
-        )
-        if found and found.version and is_active:
-            values[name] = Version(found.version).public
-            is_active = values["python"] == active.python
-        else:
-            values[name] = _newest(requirement, str(values["python"]), runtime)
-    return make_cell(values), is_active
+    requirement = None if flags.keys() & FRAMEWORKS else _framework_requirement(wheel)
+    if not requirement:
+        return make_cell(values), False
+
+    version = _active_version(requirement, values["cuda"], active)
+    values[requirement.name] = version or _newest(requirement, str(values["python"]), runtime)
+    return make_cell(values), bool(version) and values["python"] == active.python
+
+
+def _active_version(
+    requirement: Requirement, cuda: str | None, active: UserEnvironment
+) -> str | None:
+    """Return the active environment's version of a framework, if it fits the wheel and its CUDA."""
+    found = next((f for f in active.frameworks() if f.name == requirement.name), None)
+    if not (found and found.version) or cuda not in (None, found.cuda or CPU):
+        return None
+    fits = requirement.specifier.contains(found.version, prereleases=True)
+    return Version(found.version).public if fits else None
 
 
 def _python(wheel: UnpackedWheel, flags: Mapping[str, str], active: str) -> str:
@@ -83,10 +84,10 @@ def _cuda_in_label(wheel: UnpackedWheel) -> str | None:
 def _framework_requirement(wheel: UnpackedWheel) -> Requirement | None:
     """Return what the wheel asks of the framework that it links, names or always requires."""
     label = Version(wheel.name.version).local or ""
-    candidates = []
+    requirements, candidates = read_requirements(wheel.path), []
     for name, framework in FRAMEWORKS.items():
-        own = [r for r in read_requirements(wheel.path) if canonicalize_name(r.name) == name]
-        always = [r for r in own if "extra" not in str(r.marker)]
+        own = [r for r in requirements if canonicalize_name(r.name) == name]
+        always = [r for r in own if not is_of_an_extra(r)]
         requirement = Requirement(name)
         # With several, their markers choose, and the installer applies those later.
         if len(always or own) == 1:

@@ -72,7 +72,7 @@ def make_wheel(
 
     for advice in ways_to_build_less(wheel, target):
         job_context.note(advice)
-    return _keep(inputs, subject, checked, _entry(inputs, subject, checked, facts))
+    return _add_to_wheelhouse(inputs, subject, checked, _entry(inputs, subject, checked, facts))
 
 
 def check_shared_wheel(
@@ -85,7 +85,7 @@ def check_shared_wheel(
     facts = msgspec.convert(shared, BuildFacts, from_attributes=True)
     entry = _entry(inputs, subject, checked, facts)
     entry.built_for = shared.built_for or shared.cell
-    return _keep(inputs, subject, checked, entry)
+    return _add_to_wheelhouse(inputs, subject, checked, entry)
 
 
 def check_kept_wheel(
@@ -99,7 +99,9 @@ def check_kept_wheel(
     path = Path(shutil.copy(kept.path, runtime.work))
     with _keeping_if_it_fails(inputs, path, kept.facts, job_context):
         subject, checked = _check_finished_wheel(inputs, runtime, path, job_context)
-    return _keep(inputs, subject, checked, _entry(inputs, subject, checked, kept.facts))
+    return _add_to_wheelhouse(
+        inputs, subject, checked, _entry(inputs, subject, checked, kept.facts)
+    )
 
 
 def _check_finished_wheel(
@@ -206,7 +208,7 @@ def _facts_of_build(inputs: WheelInputs, setup: BuildSetup, built: BuiltWheel) -
 
 
 def _own_files(read: set[str], inputs: WheelInputs, source: SourceCopy) -> list[str]:
-    """Return the source's files among those read, from the package's folder. None is generated."""
+    """Return the source's own files that were read, relative to the package's folder."""
     own, root = set(inputs.source.files), source.root.resolve()
     return sorted(
         os.path.relpath(path, source.package)
@@ -245,7 +247,7 @@ def _entry(
     )
 
 
-def _keep(
+def _add_to_wheelhouse(
     inputs: WheelInputs, subject: Subject, checked: CheckedWheel, entry: ManifestEntry
 ) -> Outcome:
     """Add a checked wheel to the wheelhouse, and return its job's outcome."""

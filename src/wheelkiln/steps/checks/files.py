@@ -31,9 +31,9 @@ from .packages import has_code, stray_packages, top_level_names
 _LOADED_BY_PYTHON = ("ld-linux", "libc.", "libm.", "libdl.", "libpthread.")
 _CXX_RUNTIME = ("libstdc++.", "libgcc_s.")
 # Where GPU makers install their libraries. Wheels name these folders on purpose.
-_TOOLKIT = re.compile(r"/usr/local/cuda[\d.-]*/|/opt/rocm[\d.-]*/")
-# Messages name these, and the import check finds a missing module.
-_NOT_READ = (".md", ".rst", ".py", ".pyc", ".pyx")
+_VENDOR_FOLDER = re.compile(r"/usr/local/cuda[\d.-]*/|/opt/rocm[\d.-]*/")
+# Code names such files in its messages without opening them. `modules` finds a missing module.
+_IGNORED_SUFFIXES = (".md", ".rst", ".py", ".pyc", ".pyx")
 
 
 def check_code(subject: Subject) -> Finding:
@@ -66,7 +66,11 @@ def check_named_files(subject: Subject) -> Finding:
         left_out = {}
         for marker in subject.source.package.glob(f"**/{top}/__init__.py"):
             for file in marker.parent.rglob("*.*"):
-                if file.name not in shipped and file.is_file() and file.suffix not in _NOT_READ:
+                if (
+                    file.name not in shipped
+                    and file.is_file()
+                    and file.suffix not in _IGNORED_SUFFIXES
+                ):
                     left_out[file.name] = file.relative_to(subject.source.package)
 
         for module in sorted(wheel.contents.glob(f"{top}/**/*.py")) if left_out else []:
@@ -120,10 +124,14 @@ def check_search_paths(subject: Subject) -> Finding:
     """No binary would take a library from a folder of the machine that built it."""
     problems = []
     for binary in subject.wheel.binaries:
-        entries = [e for e in binary.search_path if not (is_relocatable(e) or _TOOLKIT.match(e))]
+        entries = [
+            e for e in binary.search_path if not (is_relocatable(e) or _VENDOR_FOLDER.match(e))
+        ]
+        if not entries:
+            continue
         # The loader doesn't search for a library that the process has already.
         searched = [name for name in binary.needed if not _is_loaded_first(name, binary, subject)]
-        if entries and searched:
+        if searched:
             problems.append(
                 f"{binary.name} has the build path {entries[0]!r} in its RPATH, and would take "
                 f"{searched[0]} from there."

@@ -23,7 +23,12 @@ from wheelkiln.toolchain.venv import Environment
 from wheelkiln.wheels.contents import installed_path, member_names
 
 from .base import Finding, Subject, failed
-from .installed import entry_points, is_excused, is_left_to_users, user_variables
+from .installed import (
+    directly_loaded,
+    is_optional_and_unresolved,
+    names_optional_cuda_library,
+    user_variables,
+)
 from .packages import packages_to_import, python_modules, top_level_names
 
 _PROBLEMS_SHOWN = 3
@@ -60,6 +65,16 @@ class _Attempt(msgspec.Struct):
     """Whether the wheel's code asked about a GPU."""
     cxx11_abi: bool | None = None
 
+    @property
+    def kind(self) -> str:
+        """What was tried: `package`, `extension`, `library`, `entry-point` or `module`."""
+        return self.unit.partition(" ")[0]
+
+    @property
+    def name(self) -> str:
+        """The module, the entry point, or the library's full path."""
+        return self.unit.partition(" ")[2]
+
 
 # The two checks share their processes, since importing a framework takes seconds.
 _attempts: WeakKeyDictionary[Environment, dict[int, list[_Attempt]]] = WeakKeyDictionary()
@@ -80,7 +95,7 @@ def _judge(subject: Subject, environment: Environment, kinds: tuple[str, ...]) -
     problems, unchecked = [], 0
     by_capability = _attempts_by_capability(subject, environment)
     for capability, attempts in by_capability.items():
-        own = [attempt for attempt in attempts if attempt.unit.partition(" ")[0] in kinds]
+        own = [attempt for attempt in attempts if attempt.kind in kinds]
         found = _problems(own, subject, environment, is_pretended=bool(capability))
         gpu = f"with a GPU of compute capability {capability / 10}, " if capability else ""
         problems += [gpu + text for text in found]
@@ -106,7 +121,7 @@ def _judge(subject: Subject, environment: Environment, kinds: tuple[str, ...]) -
 def _attempts_by_capability(
     subject: Subject, environment: Environment
 ) -> dict[int, list[_Attempt]]:
-    """Return the attempts with no GPU, under 0, and with each GPU if the wheel asks for one."""
+    """Return the attempts by pretended GPU. The key 0 stands for no GPU, and is always there."""
     if environment not in _attempts:
         found = _attempts[environment] = {0: _use(subject, environment, capability=0)}
         if any(attempt.asked for attempt in found[0]):
@@ -117,7 +132,7 @@ def _attempts_by_capability(
 
 def _use(subject: Subject, environment: Environment, capability: int) -> list[_Attempt]:
     """Try every part of the wheel, in a process for each of its packages."""
-    wheel, binaries = subject.wheel, entry_points(subject.wheel.binaries)
+    wheel, binaries = subject.wheel, directly_loaded(subject.wheel.binaries)
     [info] = wheel.contents.glob("*.dist-info")
     points = (
         point for point in Distribution.at(info).entry_points if point.pattern.match(point.value)
@@ -135,9 +150,9 @@ def _use(subject: Subject, environment: Environment, capability: int) -> list[_A
         attempts += _run(subject, environment, capability, package, {})
 
     # A library may be the alternative to one that the package has loaded, and clash with that.
-    clashing = [a for a in attempts if a.error and a.unit.startswith("library ")]
+    clashing = [a for a in attempts if a.error and a.kind == "library"]
     if clashing and first:
-        libraries = [attempt.unit.partition(" ")[2] for attempt in clashing]
+        libraries = [attempt.name for attempt in clashing]
         attempts = [attempt for attempt in attempts if attempt not in clashing]
         attempts += _run(subject, environment, capability, "", {"libraries": libraries})
     return attempts
@@ -198,7 +213,7 @@ def _problems(
     """Yield what would fail for the wheel's users too."""
     site = os.path.realpath(environment.site)
     for attempt in attempts:
-        kind, _, name = attempt.unit.replace(f"{environment.site}/", "").partition(" ")
+        kind, name = attempt.kind, attempt.name.removeprefix(f"{environment.site}/")
         if attempt.error and _is_fault(attempt, subject, environment, is_pretended=is_pretended):
             what = "importing it" if kind == "package" else f"the {kind} {name.rstrip(':')}"
             yield f"{what} fails:\n{_cause(attempt)}".replace(f"{environment.site}/", "")
@@ -220,19 +235,19 @@ def _is_fault(
     """Return whether a failure is the wheel's, and not for want of a GPU or an optional package."""
     assert attempt.error
     error, own = attempt.error, top_level_names(subject.wheel)
-    kind, _, name = attempt.unit.replace(f"{environment.site}/", "").partition(" ")
+    kind, name = attempt.kind, attempt.name.removeprefix(f"{environment.site}/")
     wanted = (error.module or "").partition(".")[0]
 
-    if kind != "package" and is_left_to_users(attempt.output, subject):
-        return False
-    for binary in subject.wheel.binaries:
-        is_the_cause = name in (binary.module, binary.installed_name) or error.file.endswith(
-            f"/{binary.installed_name}"
-        )
-        if kind != "package" and is_the_cause and is_excused(binary, subject, environment):
+    if kind != "package":
+        if names_optional_cuda_library(attempt.output, subject):
             return False
+        for binary in subject.wheel.binaries:
+            was_tried = name in (binary.module, binary.installed_name)
+            is_the_cause = was_tried or error.file.endswith(f"/{binary.installed_name}")
+            if is_the_cause and is_optional_and_unresolved(binary, subject, environment):
+                return False
 
-    # Code that believes in a GPU may well fail without one, so then only missing parts count.
+    # A pretended GPU can't run anything, so under one only a missing part of the wheel is a fault.
     if not is_pretended:
         has_crashed = error.type.startswith("SIG") and error.type != "SIGALRM"
         if kind in ("package", "library") or has_crashed:
@@ -252,7 +267,7 @@ def _cause(attempt: _Attempt) -> str:
     output = _OUR_FRAMES.sub("", redact(attempt.output))
     if abort := _ABORT.search(output):
         return excerpt(abort[0])
-    if attempt.error and attempt.error.type.startswith("SIG") and attempt.unit != "package":
+    if attempt.error and attempt.error.type.startswith("SIG") and attempt.kind != "package":
         output += f"\nThe interpreter was ended by {attempt.error.type}."
     return excerpt(output)
 

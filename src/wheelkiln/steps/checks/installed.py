@@ -24,7 +24,7 @@ from wheelkiln.system.process import CommandFailed
 from wheelkiln.system.units import counted
 from wheelkiln.toolchain.venv import Environment
 from wheelkiln.wheels.binaries import Binary, dynamic_symbols, is_provided
-from wheelkiln.wheels.filenames import oldest_glibc, read_requirements
+from wheelkiln.wheels.filenames import is_of_an_extra, oldest_glibc, read_requirements
 
 from .base import NO_BINARIES, Finding, Subject, failed
 from .hidden_source import hide_package_source
@@ -87,27 +87,32 @@ def check_platform_tag(subject: Subject, environment: Environment) -> Finding:
             "auditwheel", finished._replace(output=finished.errors + finished.output)
         )
     report = json.loads(finished.output)
-    oldest = oldest_glibc(wheel.name.platform)
-    for file in (
-        environment.site.glob(f"{subject.framework.name}-*/WHEEL") if subject.framework else []
-    ):
-        # Nobody has the framework on a system that is older than the framework allows.
-        if "manylinux" in (tags := file.read_text(encoding="utf-8")):
-            oldest = max(oldest, oldest_glibc(tags))
-    if oldest_glibc(report["sym_tag"]) > oldest:
+    if oldest_glibc(report["sym_tag"]) > _oldest_glibc_of_users(subject, environment):
         return failed(
             f"its tag is {wheel.name.platform}, but its symbols need {report['sym_tag']}."
         )
 
     installed = {file.name for file in environment.site.rglob("*.so*")}
     for name in report["external_libs"]:
-        is_for_others = is_provided(name, subject.framework) or is_left_to_users(name, subject)
+        is_for_others = is_provided(name, subject.framework) or names_optional_cuda_library(
+            name, subject
+        )
         if not (is_for_others or name in installed):
             return failed(
                 f"it needs {name}, which its tag doesn't promise that a system has. Bundle it "
                 "with `auditwheel repair`, or require a package that has it."
             )
     return Finding(detail=f"its symbols need {report['sym_tag']}")
+
+
+def _oldest_glibc_of_users(subject: Subject, environment: Environment) -> float:
+    """Return the minor version of the oldest glibc that both the wheel and its framework allow."""
+    oldest = oldest_glibc(subject.wheel.name.platform)
+    if subject.framework:
+        for file in environment.site.glob(f"{subject.framework.name}-*/WHEEL"):
+            if "manylinux" in (tags := file.read_text(encoding="utf-8")):
+                oldest = max(oldest, oldest_glibc(tags))
+    return oldest
 
 
 def check_symbols(subject: Subject, environment: Environment) -> Finding:
@@ -117,9 +122,10 @@ def check_symbols(subject: Subject, environment: Environment) -> Finding:
         return NO_BINARIES
     programs = [binary for binary in binaries if binary.is_program]
     problems, excused = [], 0
-    for binary in (*entry_points(binaries), *programs):
-        if problem := _loader_problem(subject, binary, environment):
-            if is_excused(binary, subject, environment):
+    for binary in (*directly_loaded(binaries), *programs):
+        resolved = _resolve(subject, binary, environment)
+        if problem := _loader_problem(subject, binary, resolved, environment):
+            if _is_optional(binary, resolved.missing, subject, environment):
                 excused += 1
             else:
                 problems.append(problem)
@@ -131,28 +137,37 @@ def check_symbols(subject: Subject, environment: Environment) -> Finding:
     return Finding(detail=detail if excused else "")
 
 
-def is_left_to_users(text: str, subject: Subject) -> bool:
+def names_optional_cuda_library(text: str, subject: Subject) -> bool:
     """Return whether a text names a library of NVIDIA's, and the wheel offers those as an extra."""
-    extras = [r.name for r in read_requirements(subject.wheel.path) if "extra" in str(r.marker)]
+    extras = [r.name for r in read_requirements(subject.wheel.path) if is_of_an_extra(r)]
     return bool(_NVIDIA_LIBRARY.search(text)) and any(map(_CUDA_PACKAGE.match, extras))
 
 
-def is_excused(binary: Binary, subject: Subject, environment: Environment) -> bool:
+def is_optional_and_unresolved(binary: Binary, subject: Subject, environment: Environment) -> bool:
     """Return whether the loader can't resolve a binary that the wheel's users can do without."""
-    if not _loader_problem(subject, binary, environment):
+    resolved = _resolve(subject, binary, environment)
+    if not _loader_problem(subject, binary, resolved, environment):
         return False
-    missing = _resolve(subject, binary, environment).missing
-    if missing and all(is_left_to_users(name, subject) for name in missing):
+    return _is_optional(binary, resolved.missing, subject, environment)
+
+
+def _is_optional(
+    binary: Binary, missing: list[str], subject: Subject, environment: Environment
+) -> bool:
+    """Return whether users can do without a binary. `missing` has the libraries that it lacks."""
+    if missing and all(names_optional_cuda_library(name, subject) for name in missing):
         return True
 
     # Some wheels hold a build of one library for each CUDA, GPU maker or torch, and load one.
-    libraries = [other for other in entry_points(subject.wheel.binaries) if not other.module]
+    libraries = [other for other in directly_loaded(subject.wheel.binaries) if not other.module]
     own = _exported(binary) if binary in libraries else set()
     for other in libraries if own else []:
         is_twin = other.path.name == binary.path.name
         is_beside = bool(missing) and other.path.parent == binary.path.parent
         is_alike = (is_twin or is_beside) and len(own & _exported(other)) > len(own) / 2
-        if is_alike and not _loader_problem(subject, other, environment):
+        if not is_alike:
+            continue
+        if not _loader_problem(subject, other, _resolve(subject, other, environment), environment):
             return True
     return False
 
@@ -175,6 +190,7 @@ class _Resolved(NamedTuple):
 
 
 def _resolve(subject: Subject, binary: Binary, environment: Environment) -> _Resolved:
+    """Run `ldd -r` on a binary, at the path that it is installed to."""
     site, env = environment.site, user_variables(subject, environment)
     if not binary.is_program:
         # A package that imports its framework first finds the framework's libraries loaded.
@@ -205,10 +221,12 @@ def _resolve(subject: Subject, binary: Binary, environment: Environment) -> _Res
     return _Resolved(status, output, list(dict.fromkeys(missing)))
 
 
-def _loader_problem(subject: Subject, binary: Binary, environment: Environment) -> str | None:
+def _loader_problem(
+    subject: Subject, binary: Binary, resolved: _Resolved, environment: Environment
+) -> str | None:
     """Return what the loader can't resolve for an installed binary, or None."""
     site = environment.site
-    status, text, missing = _resolve(subject, binary, environment)
+    status, text, missing = resolved
     if shipped := [other.name for other in subject.wheel.binaries if other.soname in missing]:
         return (
             f"{binary.name} can't find {', '.join(shipped)} from where it is installed. Put it "
@@ -274,7 +292,7 @@ def check_test_command(subject: Subject, environment: Environment) -> Finding:
     return Finding(detail=describe_counts(counts).strip(" ()"), test_counts=counts)
 
 
-def entry_points(binaries: list[Binary]) -> list[Binary]:
+def directly_loaded(binaries: list[Binary]) -> list[Binary]:
     """Return the extension modules, and the libraries in site-packages that no other binary loads.
 
     The other libraries can't be checked alone: they may use symbols of the one that loads them.
