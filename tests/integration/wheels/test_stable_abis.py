@@ -48,7 +48,14 @@ def abi3_project(project, symbol):
 
 
 def test_one_build_serves_two_pythons_and_two_torch_versions(project, torches):
-    abi3_project(project, "aoti_torch_answer").build()
+    # The package names a header that only the build reads. The cells that don't build pass it too.
+    abi3_project(project, "aoti_torch_answer").write(
+        {
+            "tiny/__init__.py": "HEADER = 'own.h'",
+            "tiny/own.h": "",
+            "csrc/more.c": '#include "../tiny/own.h"',
+        }
+    ).build()
     assert [wheel.name.split("-")[:4] for wheel in project.wheels] == [
         ["tiny", "1.0", "cp310", "abi3"]
     ]

@@ -80,9 +80,9 @@ def check_shared_wheel(
 ) -> Outcome:
     """Check another cell's wheel in this cell, and list it for this cell too."""
     [path] = inputs.run_context.copy_wheels([shared.listed], runtime.work)
-    subject, checked = _check_finished_wheel(inputs, runtime, path, job_context)
-
     facts = msgspec.convert(shared, BuildFacts, from_attributes=True)
+    subject, checked = _check_finished_wheel(inputs, runtime, path, facts, job_context)
+
     entry = _entry(inputs, subject, checked, facts)
     entry.built_for = shared.built_for or shared.cell
     return _add_to_wheelhouse(inputs, subject, checked, entry)
@@ -98,14 +98,14 @@ def check_kept_wheel(
 
     path = Path(shutil.copy(kept.path, runtime.work))
     with _keeping_if_it_fails(inputs, path, kept.facts, job_context):
-        subject, checked = _check_finished_wheel(inputs, runtime, path, job_context)
+        subject, checked = _check_finished_wheel(inputs, runtime, path, kept.facts, job_context)
     return _add_to_wheelhouse(
         inputs, subject, checked, _entry(inputs, subject, checked, kept.facts)
     )
 
 
 def _check_finished_wheel(
-    inputs: WheelInputs, runtime: Runtime, path: Path, job_context: JobContext
+    inputs: WheelInputs, runtime: Runtime, path: Path, facts: BuildFacts, job_context: JobContext
 ) -> tuple[Subject, CheckedWheel]:
     """Check a wheel that is repaired already, and lies in the work folder."""
     run_context, target = inputs.run_context, inputs.target
@@ -116,7 +116,7 @@ def _check_finished_wheel(
 
     job_context.enter("finding the toolchain")
     toolchain = find_toolchain(runtime, target.cell, target.wheel, options.config)
-    subject = Subject(wheel, target, toolchain, options, source)
+    subject = Subject(wheel, target, toolchain, options, source, files_read=facts.files_read)
     path_variable = f"{toolchain.environment_folder}/bin{os.pathsep}{runtime.env['PATH']}"
     with _explaining_failure(inputs, runtime, source, {"PATH": path_variable}):
         return subject, check(subject, job_context)

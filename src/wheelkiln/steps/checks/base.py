@@ -1,6 +1,6 @@
 """What a check is given, and what it returns or raises."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ class Subject(NamedTuple):
     """Without it, `test-command` runs in the current folder."""
     variables: Mapping[str, str] = {}
     """What the wheel's users would have set."""
+    files_read: Sequence[str] = ()
+    """The files that its compilers read, if another cell or an earlier run built it."""
 
     @property
     def framework(self) -> Framework | None:

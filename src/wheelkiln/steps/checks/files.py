@@ -58,7 +58,8 @@ def check_named_files(subject: Subject) -> Finding:
     """No module names a file that lies in its package's source, and was left out of the wheel."""
     if not subject.source:
         return Finding("skipped", "there is no source to compare with")
-    wheel, compiled = subject.wheel, subject.toolchain.read_compiles().files_read
+    wheel = subject.wheel
+    compiled = [*subject.toolchain.read_compiles().files_read, *subject.files_read]
     # What the build compiled need not be compiled again at run time.
     shipped = {os.path.basename(name) for name in (*member_names(wheel.path), *compiled)}
 
