@@ -9,8 +9,10 @@ RuntimeMode = Literal["auto", "container", "host"]
 Risk = Literal[
     "executable-stack",
     "missing-extension",
+    "missing-licence",
     "missing-secret",
     "native-cpu",
+    "newer-system",
     "nothing-compiled",
     "partial-files",
     "several-variants",
@@ -39,6 +41,8 @@ class Wheel(Table):
     needs: list[str] = []
     replace_dependencies: dict[str, str] = {}
     cuda_libraries: list[str] = []
+    system_libraries: list[str] = []
+    compiler: Literal["auto", "fetched", "installed"] = "auto"
     gcc: int | None = None
     patches: list[str] = []
     config_settings: dict[str, str | list[str]] = {}

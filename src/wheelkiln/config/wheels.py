@@ -15,6 +15,12 @@ def wheel_key(name: str) -> str:
     return child(f"{TABLE}.wheels", name)
 
 
+def uses_installed_compiler(wheel: Wheel) -> bool:
+    """Return whether a table chooses the machine's compiler, or leaves that to a Dockerfile."""
+    names_one = "CXX" in (*wheel.env, *wheel.pass_env) and wheel.compiler == "auto"
+    return wheel.compiler == "installed" or names_one or bool(wheel.dockerfile)
+
+
 def choose_wheels(project: Project, names: list[str], source: str | None) -> list[str]:
     """Return the wheels that were named, as the configuration spells them, or the default ones.
 

@@ -113,6 +113,7 @@ class RunContext:
         job_context: JobContext,
     ) -> "BuildSetup":
         """Make a cell ready for a build of `source`, with the other wheels that it needs."""
+        from wheelkiln.sources.build_system import may_compile
         from wheelkiln.steps.build import set_up_build
         from wheelkiln.steps.toolchain import find_toolchain
 
@@ -120,7 +121,11 @@ class RunContext:
         copy = self.stage(source, runtime)
         # The toolchain comes first, so that a mismatch shows before gigabytes are downloaded.
         job_context.enter("finding the toolchain")
-        toolchain = find_toolchain(runtime, target.cell, target.wheel, options.config)
+        table = target.wheel
+        compiles = bool(table.before_build or table.build_command) or may_compile(*copy)
+        toolchain = find_toolchain(
+            runtime, target.cell, table, options.config, may_compile=compiles
+        )
         callers = self.request.active.variables if self.request.active else {}
         setup = set_up_build(target, copy, toolchain, options, job_context, callers)
         original = self.sources.frozen(source, self.folder).snapshot or source.root

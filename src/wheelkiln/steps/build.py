@@ -24,6 +24,7 @@ from wheelkiln.toolchain.venv import Environment
 from .backend import BuildBackend
 from .base import Progress, SourceCopy, StepOptions
 from .build_variables import Build, build_variables
+from .cell_system import install_native_programs, write_meson_file
 from .constraints import constrained, constraint_variables, naming_limits
 from .failed_build import force_build_advice, run_build
 from .toolchain import Toolchain
@@ -195,6 +196,8 @@ def _install(setup: BuildSetup, requirements: Iterable[str]) -> None:
     with naming_limits(setup.target):
         what = "installing the build requirements"
         environment.install(to_install, what, cwd=setup.source.package)
+        if setup.toolchain.emulator:
+            install_native_programs(setup.toolchain, environment)
     environment.make_private()
     environment.keep_bytecode_of(["setuptools"])
     if home := setup.toolchain.cuda_home:
@@ -214,6 +217,10 @@ def _run_before_build(setup: BuildSetup, progress: Progress) -> None:
 def _run_backend(setup: BuildSetup, progress: Progress) -> Path:
     folder, environment = setup.source.package, setup.environment
     settings = build_system.default_config_settings(folder) | setup.target.wheel.config_settings
+    if setup.toolchain.emulator and build_system.backend_of(folder) == "mesonpy":
+        own = settings.get("setup-args", [])
+        cross_file = f"--cross-file={write_meson_file(setup.toolchain)}"
+        settings["setup-args"] = [cross_file, *([own] if isinstance(own, str) else own)]
     backend = BuildBackend(setup.toolchain.runtime, environment, setup.variables, folder, settings)
     must_ask = build_system.may_require_more(folder, environment.site)
     if must_ask and (more := backend.extra_requirements("wheel")):

@@ -17,6 +17,7 @@ from wheelkiln.toolchain.gcc import Gcc
 from wheelkiln.toolchain.shims import install_launcher
 
 from .base import Progress, StepOptions, source_date_epoch
+from .cell_system import system_variables
 from .toolchain import Toolchain, cxx_standard
 
 _PLAIN_LINKER_FLAG = re.compile(r"-pthread|-Wl,(?!.*(?:rpath|-R|-L))[-\w,=]+")
@@ -54,6 +55,7 @@ def build_variables(
     env["PATH"] = search_path(env["PATH"], own, runtime)
     if home:
         env |= home.variables(build.archs)
+    env |= system_variables(toolchain, runtime.env | env)
 
     gcc, programs = toolchain.gcc, runtime.work / "cuda/bin"
     uses_launcher = isinstance(build.table, Ext) or build.table.launcher
@@ -64,6 +66,8 @@ def build_variables(
         for known in FRAMEWORKS.values():
             env |= known.launcher_variables(has_cuda=bool(home))
         progress.follow_compiles(settings)
+    elif toolchain.is_portable:
+        env |= {"CC": "gcc", "CXX": "g++"} | _link_commands(toolchain)
     elif gcc:
         env |= {"CC": gcc.cc, "CXX": gcc.cxx}
     if home or (gcc and uses_launcher):

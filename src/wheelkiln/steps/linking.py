@@ -51,11 +51,14 @@ def find_repair_tools(toolchain: Toolchain) -> RepairTools:
 
     auditwheel copies libraries from the system that it runs on, so a container needs its own.
     """
-    runtime = toolchain.runtime
+    runtime, gcc, prefix = toolchain.runtime, toolchain.gcc, toolchain.system_libraries
+    folders = [prefix and prefix / "lib", gcc and gcc.prefix and gcc.libraries]
+    # These come before the system's own folders, which may have a library of the same name.
+    search = {"AUDITWHEEL_LD_LIBRARY_PATH": os.pathsep.join(map(str, filter(None, folders)))}
     if not runtime.is_container:
         scripts = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
         env = {"PATH": os.pathsep.join([*scripts, runtime.env["PATH"]]), "PYTHONNOUSERSITE": ""}
-        return RepairTools(runtime, sys.executable, env)
+        return RepairTools(runtime, sys.executable, env | search)
 
     is_too_old = toolchain.cell.python in ("3.8", "3.9")
     python = find_python(runtime, _AUDITWHEEL_PYTHON) if is_too_old else toolchain.python
@@ -63,7 +66,7 @@ def find_repair_tools(toolchain: Toolchain) -> RepairTools:
     tools.install(
         list(map(_as_installed_here, ["auditwheel", "patchelf"])), "installing auditwheel"
     )
-    return RepairTools(runtime, str(tools.python), tools.activation())
+    return RepairTools(runtime, str(tools.python), tools.activation() | search)
 
 
 def _as_installed_here(name: str) -> str:

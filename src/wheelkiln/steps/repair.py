@@ -1,8 +1,6 @@
 """The third step: runs auditwheel on a built wheel, corrects its search paths, and labels it."""
 
-import json
 import re
-import shutil
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -13,7 +11,6 @@ from wheelkiln.config.globs import PathFilter
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks import framework_of
 from wheelkiln.matrix.wheel_targets import WheelTarget
-from wheelkiln.runtime.base import Runtime
 from wheelkiln.sources.build_system import package_of
 from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.system.excerpt import excerpt
@@ -27,7 +24,7 @@ from wheelkiln.wheels.binaries import (
     find_binaries,
     provided_libraries,
 )
-from wheelkiln.wheels.filenames import is_of_an_extra
+from wheelkiln.wheels.filenames import WheelName, is_of_an_extra, oldest_glibc
 
 from . import linking
 from .base import Progress, StepOptions, source_date_epoch
@@ -35,6 +32,7 @@ from .build import BuiltWheel
 from .checks.abi import framework_use
 from .checks.base import failed_check
 from .failed_build import force_build_advice
+from .licences import add_licences
 from .preload import add_preload
 from .toolchain import Toolchain
 
@@ -64,9 +62,11 @@ def repair(
         tools = linking.find_repair_tools(toolchain)
         own = {binary.path.name for binary in binaries}
         filename = _link(built, contents, target, tools)
+        if toolchain.oldest_glibc:
+            filename = _claim_no_older_glibc(contents, filename, toolchain.oldest_glibc)
         binaries = find_binaries(contents)
         if bundled := [binary.path.name for binary in binaries if binary.path.name not in own]:
-            _add_licences(contents, bundled, toolchain.runtime, progress)
+            add_licences(contents, bundled, toolchain, options, progress)
         _require_cuda_libraries(contents, binaries, target, toolchain)
         _clear_executable_stacks(binaries, tools, options, progress)
 
@@ -161,13 +161,27 @@ def _run_auditwheel(
     return wheel
 
 
+def _claim_no_older_glibc(contents: Path, filename: str, minor: int) -> str:
+    """Raise the tag to the glibc that the checks run on. Return the wheel's new file name."""
+    name = WheelName.of(Path(filename))
+    if "manylinux" not in name.platform or oldest_glibc(name.platform) >= minor:
+        return filename
+    machine = re.sub(r".*manylinux(?:_\d+_)?\d+_", "", name.platform)
+    platform = f"manylinux_2_{minor}_{machine}"
+
+    [file] = contents.glob("*.dist-info/WHEEL")
+    text = re.sub(r"(?m)^(Tag: .*-).*", rf"\g<1>{platform}", file.read_text(encoding="utf-8"))
+    file.write_text("".join(dict.fromkeys(text.splitlines(keepends=True))), encoding="utf-8")
+    return filename.replace(f"-{name.platform}.whl", f"-{platform}.whl")
+
+
 def _explain_auditwheel(output: str) -> str:
     """Return the cause of auditwheel's failure, without its traceback or usage."""
     if missing := re.search(r'required library "(.+)" could not be located', output):
         return (
             f"a binary needs {missing[1]}, which is not in the wheel, in its requirements or on "
-            "the library path. Add the package that has it to the dependencies, or add its folder "
-            "to env.LD_LIBRARY_PATH to have it copied in."
+            "the library path. Add the package that has it to the dependencies. To have it copied "
+            "in, name its package in system-libraries, or its folder in env.LD_LIBRARY_PATH."
         )
     *_, after_traceback = re.split(r'(?m)^  File ".*\n(?:    .*\n)*|^auditwheel.*: error: ', output)
     return excerpt(after_traceback)
@@ -204,29 +218,3 @@ def _clear_executable_stacks(
             )
             options.accept("executable-stack", problem, progress)
             tools.patchelf(binary.path, "--clear-execstack")
-
-
-def _add_licences(contents: Path, bundled: list[str], runtime: Runtime, progress: Progress) -> None:
-    """Say which libraries auditwheel copied in, and ship the licences of their system packages."""
-    [info] = contents.glob("*.dist-info")
-    # auditwheel asks the package manager about each, and lists the answers after the wheel itself.
-    sbom = info / "sboms/auditwheel.cdx.json"
-    components = json.loads(sbom.read_bytes())["components"][1:] if sbom.exists() else []
-
-    # Where Debian keeps a package's licence, and where Red Hat does.
-    script = '{ cat "/usr/share/doc/$1/copyright" || cat "/usr/share/licenses/$1"/*; } > "$2"'
-    found, licensed = runtime.work / "tmp/licence", 0
-    for package in (component["name"] for component in components):
-        if runtime.ask(["sh", "-c", script, "sh", package, found]) is not None:
-            (info / "licenses/bundled").mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(found, info / f"licenses/bundled/{package}.txt")
-            licensed += 1
-
-    said = f"the wheel bundles {', '.join(bundled)}"
-    if licensed < len(bundled):
-        progress.warn(
-            f"{said}, and no licence was found for {len(bundled) - licensed} of these. "
-            "Ship it yourself, with the project's license-files."
-        )
-    else:
-        progress.note(f"{said}, with the licences in .dist-info/licenses/bundled")

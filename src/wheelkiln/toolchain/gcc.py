@@ -1,4 +1,4 @@
-"""Finds a cell's host compiler: the one that CXX names, the installed one, or conda-forge's."""
+"""Finds a cell's host compiler: the runtime's own, or conda-forge's."""
 
 import re
 import shlex
@@ -10,8 +10,12 @@ from wheelkiln.errors import WheelkilnError
 from wheelkiln.runtime.base import Runtime
 
 from .conda import conda_prefix, conda_subdir
+from .manylinux import GLIBC_MINOR, restrict_to_manylinux
 
 _FETCHED = 13
+_FETCHED_FOR_ANOTHER_PLATFORM = 14
+# Raise it when a fetched gcc is prepared differently.
+_REVISION = 4
 
 
 class Gcc(NamedTuple):
@@ -22,6 +26,21 @@ class Gcc(NamedTuple):
     version: str
     prefix: str | None = None
     """The compiler's conda prefix, if it was fetched."""
+
+    @property
+    def programs(self) -> Path:
+        """The folder with a fetched compiler and its binutils, under their usual names."""
+        return Path(self.prefix or "", "programs")
+
+    @property
+    def libraries(self) -> Path:
+        """The folder with a fetched compiler's libgomp and libatomic, and their like."""
+        return Path(self.prefix or "", "libraries")
+
+    @property
+    def sysroot(self) -> Path:
+        """The folder with a fetched compiler's glibc."""
+        return next(Path(self.prefix or "").glob("*/sysroot"))
 
 
 class GccLimits(NamedTuple):
@@ -43,36 +62,89 @@ class GccLimits(NamedTuple):
 def find_gcc(
     runtime: Runtime, env: Mapping[str, str], limits: GccLimits | None, wanted: int | None = None
 ) -> Gcc | None:
-    """Return a compiler within `limits`, and fetch one if the runtime has none.
+    """Return the runtime's compiler if it is within `limits`, and otherwise fetch one.
 
     `wanted` is the major version that the `gcc` key asks for. With neither, the cell may need no
     compiler at all, so none is fetched.
     """
+    installed = installed_gcc(runtime, env, limits, wanted)
+    if installed or not (limits or wanted):
+        return installed
+    return fetch_gcc(runtime, runtime.platform, limits, wanted)
+
+
+def installed_gcc(
+    runtime: Runtime, env: Mapping[str, str], limits: GccLimits | None, wanted: int | None
+) -> Gcc | None:
+    """Return the runtime's own compiler, or None if it has none that fits."""
     named = env.get("CXX")
     installed = _describe(runtime, env.get("CC"), named or "g++")
     if named and not installed:
         raise WheelkilnError(f"CXX is {named!r}, which is no compiler that runs here. Unset it.")
     if wanted:
-        if problem := limits and limits.problem_with(str(wanted)):
-            raise WheelkilnError(f"gcc = {wanted} can't be used: {problem}. Change or remove it.")
+        _require_within(limits, wanted)
         # The key outranks CXX, which images and shells set for their own reasons.
         for candidate in (installed, _describe(runtime, None, f"g++-{wanted}")):
             if candidate and not _is_clang(candidate) and _major(candidate.version) == wanted:
                 return candidate
-        return _fetch(runtime, wanted)
-    if limits is None:
+        return None
+    if not (limits and installed) or _is_clang(installed):
         return installed
-    if installed:
-        problem = None if _is_clang(installed) else limits.problem_with(installed.version)
-        if problem is None:
-            return installed
-        if named:
-            raise WheelkilnError(
-                f"CXX is {named}, which is gcc {installed.version}, but {problem}. "
-                "Unset CXX, and a gcc that fits is found or fetched."
-            )
+
+    problem = limits.problem_with(installed.version)
+    if problem and named:
+        raise WheelkilnError(
+            f"CXX is {named}, which is gcc {installed.version}, but {problem}. "
+            "Unset CXX, and a gcc that fits is found or fetched."
+        )
+    if problem:
         runtime.log.write(f"gcc {installed.version} is not used: {problem}")
-    return _fetch(runtime, min(limits.newest or _FETCHED, _FETCHED))
+    return None if problem else installed
+
+
+def fetch_gcc(
+    runtime: Runtime, platform: str, limits: GccLimits | None, wanted: int | None = None
+) -> Gcc:
+    """Return conda-forge's gcc, which runs in the runtime and builds for `platform`'s manylinux."""
+    if wanted:
+        _require_within(limits, wanted)
+    usual = _FETCHED if platform == runtime.platform else _FETCHED_FOR_ANOTHER_PLATFORM
+    major = wanted or min((limits and limits.newest) or usual, usual)
+    subdir, triplet = conda_subdir(runtime, platform), f"{platform}-conda-linux-gnu"
+
+    def prepare(prefix: Path) -> None:
+        restrict_to_manylinux(runtime, prefix, triplet)
+        _link_parts(Gcc("", "", "", str(prefix)), triplet)
+
+    specs = [f"gxx_impl_{subdir} {major}.*", f"sysroot_{subdir} 2.{GLIBC_MINOR}.*"]
+    prefix = conda_prefix(runtime, f"gcc-{major}-r{_REVISION}-for-{platform}-on", specs, prepare)
+    fetched = _describe(runtime, f"{prefix}/bin/{triplet}-gcc", f"{prefix}/bin/{triplet}-g++")
+    if not fetched:
+        raise WheelkilnError(
+            f"conda-forge's gcc {major} doesn't run here. Install g++-{major}, and give the wheel "
+            'compiler = "installed".'
+        )
+    return fetched._replace(prefix=str(prefix))
+
+
+def _link_parts(gcc: Gcc, triplet: str) -> None:
+    """Fill a fetched compiler's folders `programs` and `libraries`."""
+    prefix = gcc.programs.parent
+    gcc.programs.mkdir()
+    for program in prefix.glob(f"bin/{triplet}-*"):
+        (gcc.programs / program.name.removeprefix(f"{triplet}-")).symlink_to(program)
+
+    gcc.libraries.mkdir()
+    for name in ("gomp", "atomic", "quadmath", "itm"):
+        for link in prefix.glob(f"lib/gcc/{triplet}/*/lib{name}.so"):
+            file = link.resolve()
+            soname = re.sub(r"(\.so\.\d+).*", r"\1", file.name)
+            (gcc.libraries / soname).symlink_to(file)
+
+
+def _require_within(limits: GccLimits | None, wanted: int) -> None:
+    if problem := limits and limits.problem_with(str(wanted)):
+        raise WheelkilnError(f"gcc = {wanted} can't be used: {problem}. Change or remove it.")
 
 
 def _major(version: str) -> int:
@@ -81,17 +153,6 @@ def _major(version: str) -> int:
 
 def _is_clang(compiler: Gcc) -> bool:
     return "clang" in Path(compiler.cxx).name
-
-
-def _fetch(runtime: Runtime, major: int) -> Gcc:
-    subdir = conda_subdir(runtime)
-    specs = [f"gxx_impl_{subdir} {major}.*", f"sysroot_{subdir} 2.28.*"]
-    prefix = conda_prefix(runtime, f"gcc-{major}", specs, _remove_own_rpath)
-    tools = f"{prefix}/bin/{runtime.platform}-conda-linux-gnu-"
-    fetched = _describe(runtime, tools + "gcc", tools + "g++")
-    if not fetched:
-        raise WheelkilnError(f"conda-forge's gcc {major} doesn't run here. Install g++-{major}.")
-    return fetched._replace(prefix=str(prefix))
 
 
 def _describe(runtime: Runtime, cc: str | None, cxx: str) -> Gcc | None:
@@ -110,11 +171,3 @@ def _locate(runtime: Runtime, command: str) -> str | None:
     # `ccache g++`: the launcher does the caching.
     words = [word for word in shlex.split(command) if not word.endswith("ccache")]
     return runtime.which(words[0]) if len(words) == 1 and words[0] != command else None
-
-
-def _remove_own_rpath(prefix: Path) -> None:
-    """Stop conda-forge's gcc from writing its own location into the RPATH of what it links."""
-    for specs in prefix.glob("lib/gcc/*/*/specs"):
-        text = specs.read_text(encoding="utf-8")
-        specs.unlink()
-        specs.write_text(text.replace(f"-rpath {prefix}/lib", ""), encoding="utf-8")

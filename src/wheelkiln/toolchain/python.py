@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from wheelkiln.errors import WheelkilnError
@@ -31,21 +32,39 @@ class Python(NamedTuple):
 
 def find_python(runtime: Runtime, requested: str) -> Python:
     """Return a CPython of a version such as "3.12" or "3.13t", and fetch it if need be."""
-    minor = requested.removesuffix("t")
-    tag = "cp" + minor.replace(".", "")
-    abi = f"{tag}t" if requested.endswith("t") else tag
-    preferred = f"/opt/python/{tag}-{abi}/bin/python" if runtime.is_container else sys.executable
-    for candidate in (preferred, f"python{requested}"):
+    tag = "cp" + requested.removesuffix("t").replace(".", "")
+    own = f"/opt/python/{tag}-{_abi(requested)}/bin/python"
+    for candidate in (own if runtime.is_container else sys.executable, f"python{requested}"):
         if found := _describe(runtime, candidate, requested):
             return found
-    build = f"*_{abi}" if int(minor.split(".")[1]) >= 13 else "*_cpython"
-    prefix = conda_prefix(runtime, f"python-{requested}", [f"python {minor}.* {build}"])
+    return fetch_python(runtime, requested)
+
+
+def fetch_python(runtime: Runtime, requested: str) -> Python:
+    """Return conda-forge's Python, which runs on the oldest glibc that a wheel claims."""
+    prefix = conda_prefix(runtime, f"python-{requested}", [conda_spec(requested)])
+    return describe_fetched(runtime, prefix, requested)
+
+
+def conda_spec(requested: str) -> str:
+    """Return how conda names a CPython such as "3.12" or "3.13t"."""
+    minor = requested.removesuffix("t")
+    build = _abi(requested) if int(minor.split(".")[1]) >= 13 else "cpython"
+    return f"python {minor}.* *_{build}"
+
+
+def describe_fetched(runtime: Runtime, prefix: Path, requested: str) -> Python:
+    """Return the Python in a conda prefix."""
     if found := _describe(runtime, str(prefix / "bin/python"), requested):
         return found
     raise WheelkilnError(
-        f"conda-forge's Python {requested} doesn't run here; it needs glibc 2.17 or later. "
-        f"Put a python{requested} with its headers on PATH."
+        f"conda-forge's Python {requested} doesn't run here; it needs glibc 2.17 or later. Put a "
+        f'python{requested} with its headers on PATH, and give the wheel compiler = "installed".'
     )
+
+
+def _abi(requested: str) -> str:
+    return "cp" + requested.replace(".", "")
 
 
 def _describe(runtime: Runtime, candidate: str, requested: str) -> Python | None:

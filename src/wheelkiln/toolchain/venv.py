@@ -64,12 +64,13 @@ class Environment:
         cwd: Path | None = None,
         options: Sequence[str] = (),
         link_mode: str = "hardlink",
+        pinned: bool = True,
     ) -> None:
         """Install requirements with uv and its `options`. `what` names this step in an error."""
         if requirements:
             runtime = self._runtime
             arguments = ["--python", str(self.python), f"--link-mode={link_mode}", *options]
-            arguments += ["--", *self.pins, *requirements]
+            arguments += ["--", *(self.pins if pinned else ()), *requirements]
             argv, added = install_command(runtime.uv, runtime.indexes, arguments, env or {})
             runtime.run(argv, what, env=added, cwd=cwd)
 
@@ -82,7 +83,9 @@ class Environment:
             keep_bytecode(runtime, library, f"{runtime.scope} {library}")
         for package in packages:
             for record in self.site.glob(f"{package}-*.dist-info"):
-                identity = f"{record.name} {self.site.parent.name}"
+                # Each platform's wheel has files of another age.
+                tags = (record / "WHEEL").read_bytes() if (record / "WHEEL").exists() else b""
+                identity = f"{record.name} {self.site.parent.name} {tags!r}"
                 keep_bytecode(runtime, self.site / package, identity)
 
     def version_of(self, package: str) -> str:

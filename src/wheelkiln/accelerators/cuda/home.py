@@ -12,7 +12,7 @@ from wheelkiln.runtime.base import Runtime
 from wheelkiln.system.files import write_json
 
 from .spec import ARCH_LIST_VARIABLE, DRIVER_LIBRARY, MANAGEMENT_LIBRARY
-from .toolkit import Toolkit
+from .toolkit import Toolkit, fetch_runtime
 
 # An image's own toolkit is visible only inside the runtime, so a shell there lists its files.
 _LIST = 'for f in "$@"; do for g in "$f"/*; do if [ -e "$g" ]; then echo "$g"; fi; done; done'
@@ -28,8 +28,12 @@ class CudaHome:
     build tools such as CMake. So it is always started through a link in this folder.
     """
 
-    def __init__(self, runtime: Runtime, toolkit: Toolkit, path: Path, cc: str) -> None:
+    def __init__(
+        self, runtime: Runtime, toolkit: Toolkit, path: Path, cc: str, platform: str | None = None
+    ) -> None:
         self.runtime = runtime
+        self.platform = platform or runtime.platform
+        """The platform of the libraries. The programs are the runtime's."""
         self._cc = cc
         self.toolkit = toolkit
         self.path = path
@@ -81,9 +85,12 @@ class CudaHome:
         The first file of each name wins, so a later call only adds what is missing.
         """
         root = self.toolkit.root
-        target = "targets/" + ("x86_64" if self.runtime.platform == "x86_64" else "sbsa") + "-linux"
+        target = "targets/" + ("x86_64" if self.platform == "x86_64" else "sbsa") + "-linux"
         prefixes = [f"{root}/{target}", root]
-        libraries = [f"{prefixes[0]}/lib", f"{root}/lib64", *(f"{p}/lib" for p in packages)]
+        own_libraries = f"{root}/lib64"
+        if self.platform != self.runtime.platform:
+            own_libraries = str(fetch_runtime(self.runtime, self.toolkit.release, self.platform))
+        libraries = [f"{prefixes[0]}/lib", own_libraries, *(f"{p}/lib" for p in packages)]
         for name in ("bin", "tools", "include", "lib64/stubs", target):
             (self.path / name).mkdir(parents=True, exist_ok=True)
         for program in self._list([f"{root}/bin"]):

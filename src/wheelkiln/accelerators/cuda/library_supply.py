@@ -61,8 +61,8 @@ def _add(home: CudaHome, library: Library) -> bool:
         requirement = f"cuda-toolkit[{library.name}]=={cuda}.*"
 
     folder = runtime.cache.made_once(
-        runtime.cache.toolchains / f"cuda-{cuda}-{library.name}-{runtime.platform}",
-        lambda into: install_from_pypi(runtime, [requirement], into, library.name),
+        runtime.cache.toolchains / f"cuda-{cuda}-{library.name}-{home.platform}",
+        lambda into: install_from_pypi(runtime, [requirement], into, library.name, home.platform),
     )
     home.assemble(sorted(folder.glob(PACKAGE_FOLDERS)))
     return home.has(library.marker)
@@ -76,7 +76,7 @@ def _add_static(home: CudaHome, library: Library) -> bool:
     start = "" if library.package_stem.startswith("cuda-") else "lib"
     package = f"{start}{library.package_stem}-static"
     specs = [f"cuda-version {cuda}.*", package]
-    prefix = conda_prefix(home.runtime, f"cuda-{cuda}-{package}", specs)
+    prefix = conda_prefix(home.runtime, f"cuda-{cuda}-{package}", specs, platform=home.platform)
     home.assemble(sorted(prefix.glob("targets/*")))
     return home.has(marker)
 

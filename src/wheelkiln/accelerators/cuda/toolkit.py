@@ -91,12 +91,25 @@ def describe_toolkit(runtime: Runtime, root: str) -> Toolkit | None:
     return Toolkit(root.rstrip("/"), match[1]) if match else None
 
 
-def install_from_pypi(runtime: Runtime, requirements: list[str], folder: Path, what: str) -> None:
-    """Unpack NVIDIA's packages for the runtime's platform into a folder."""
+def fetch_runtime(runtime: Runtime, cuda: str, platform: str) -> Path:
+    """Return a folder with another platform's libcudart, for CUDA 13 or later."""
+
+    def fetch(folder: Path) -> None:
+        requirements = [f"cuda-toolkit[cudart]=={cuda}.*"]
+        install_from_pypi(runtime, requirements, folder, f"CUDA {cuda} for {platform}", platform)
+
+    folder = runtime.cache.toolchains / f"cuda-{cuda}-cudart-{platform}"
+    return next(runtime.cache.made_once(folder, fetch).glob("nvidia/cu*/lib"))
+
+
+def install_from_pypi(
+    runtime: Runtime, requirements: list[str], folder: Path, what: str, platform: str
+) -> None:
+    """Unpack NVIDIA's packages for a platform into a folder."""
     import uv
 
     target = ["--target", str(folder), "--python", sys.executable]
-    target += ["--python-platform", f"{runtime.platform}-manylinux_2_28"]
+    target += ["--python-platform", f"{platform}-manylinux_2_28"]
     argv = [uv.find_uv_bin(), "pip", "install", *runtime.indexes.arguments, *target, *requirements]
     process.run(argv, runtime.log, f"fetching {what}", env=runtime.env | runtime.indexes.env())
 
@@ -107,7 +120,7 @@ def _from_pypi(runtime: Runtime, cuda: str) -> Path:
             f"cuda-toolkit[nvcc,cccl,cudart,crt,nvvm,profiler]=={cuda}.*",
             "nvidia-cuda-cuobjdump",
         ]
-        install_from_pypi(runtime, requirements, folder, f"nvcc {cuda}")
+        install_from_pypi(runtime, requirements, folder, f"nvcc {cuda}", runtime.platform)
         # nvcc links from lib64, and the linker looks for unversioned names.
         toolkit = next(folder.glob("nvidia/cu*/bin/nvcc")).parents[1]
         (toolkit / "lib64").symlink_to("lib")

@@ -20,7 +20,6 @@ from wheelkiln.environments.cell import requirements_that_apply
 from wheelkiln.frameworks import install_settings
 from wheelkiln.jobs.job_context import JobContext
 from wheelkiln.jobs.run_context import RunContext
-from wheelkiln.jobs.runtimes import image_request
 from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.model.cell import Cell
 from wheelkiln.model.image_result import ImageResult
@@ -88,16 +87,16 @@ class WheelInputs:
             if committed is None or constraints_text(committed) != target.constraints:
                 found.append(f"its build-constraints {name} were not committed. {commit}")
 
-        mode, request = project.config.runtime, image_request(target.image, target.cell)
-        needs_image = mode == "container" or (mode == "auto" and request.prefers_container)
+        mode = project.config.runtime
+        needs_image = mode == "container" or (mode == "auto" and target.image)
         if target.has_other_image:
             found.append(
                 "it was built in another image than the table's. Build it without --image."
             )
         elif needs_image and not (self.image or target.wheel.dockerfile):
             found.append(
-                "it was built on a host and not in its image, so it may need a newer glibc. Build "
-                'it where a container engine answers, or set runtime = "host".'
+                "it was built on a host and not in its image. Build it where a container engine "
+                'answers, or set runtime = "host".'
             )
 
         needed = {wheel.sha256 for wheel in self.needed}

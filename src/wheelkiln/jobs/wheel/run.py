@@ -17,6 +17,7 @@ from wheelkiln.runtime.engines import ContainerImage
 from wheelkiln.wheels.build_settings import settings_record
 from wheelkiln.wheels.manifest import ManifestEntry
 
+from .cross import why_not_built_here
 from .inputs import WheelInputs, needed_wheels
 from .needs import Needs
 from .sharing import SharedWheels
@@ -45,11 +46,10 @@ class WheelJobs:
         """Put one cell's wheel into the wheelhouse, unless it is up to date."""
         target, request = self._targets[job_context.job.id], self._run_context.request
         job_context.repeat = _repeat_command(target, request, self._shard(target))
-        if target.cell.platform != this_platform():
-            return Outcome(
-                "skipped",
-                f"it is for {target.cell.platform}, and this machine is {this_platform()}",
-            )
+        mode = request.runtime or self._run_context.project.config.runtime
+        if reason := why_not_built_here(target, mode):
+            where = f"it is for {target.cell.platform}, and this machine is {this_platform()}"
+            return Outcome("skipped", f"{where}. {reason}".strip())
         inputs, shard = self._inputs(target, job_context), self._shard(target)
         shared = None if shard else self._shared.find(inputs, job_context)
         run_context, work = self._run_context, self._work_folder(target)
@@ -102,6 +102,9 @@ class WheelJobs:
         if builder:
             reference = builder.reference(docker_platform(cell.platform))
             image = run_context.runtimes.require_image(reference, job_context)
+        elif cell.platform != this_platform():
+            image = None
+            job_context.note(f"runtime: the host, with compilers for {cell.platform}")
         else:
             image = run_context.runtimes.choose_image(target.image, cell, job_context)
         if target.archs and target.default_archs:

@@ -7,8 +7,10 @@ import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from importlib.metadata import Distribution
 from pathlib import Path
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -19,8 +21,10 @@ from wheelkiln.system import process
 from wheelkiln.system.excerpt import excerpt
 from wheelkiln.system.files import write_json
 from wheelkiln.system.log import redact
+from wheelkiln.toolchain.manylinux import oldest_system_command
 from wheelkiln.toolchain.venv import Environment
 from wheelkiln.wheels.contents import installed_path, member_names
+from wheelkiln.wheels.filenames import oldest_glibc
 
 from .base import Finding, Subject, failed
 from .installed import (
@@ -32,6 +36,9 @@ from .installed import (
 from .packages import packages_to_import, python_modules, top_level_names
 
 _PROBLEMS_SHOWN = 3
+# How long one module may take to import.
+_SECONDS, _EMULATION_FACTOR = 60, 10
+_TOO_NEW = re.compile(r"version `\w+_[\d.]+' not found \(required by (.+?)\)")
 _OUR_FRAMES = re.compile(r'(?m)^  File ".*(?:importlib|import_modules\.py).*\n(?:    .*\n)*')
 # What libstdc++ prints for an exception that nothing catches. torch adds a stack trace to it.
 _ABORT = re.compile(r"terminate called.*?(?=\nException raised from|\nframe #|\Z)", re.DOTALL)
@@ -76,8 +83,17 @@ class _Attempt(msgspec.Struct):
         return self.unit.partition(" ")[2]
 
 
+class _Trial(NamedTuple):
+    """All that was tried with one installed wheel."""
+
+    attempts: dict[int, list[_Attempt]]
+    """By pretended GPU. The key 0 stands for no GPU, and is always there."""
+    system: str
+    """Which glibc it was tried on, in words, if the wheel was built for an old one."""
+
+
 # The two checks share their processes, since importing a framework takes seconds.
-_attempts: WeakKeyDictionary[Environment, dict[int, list[_Attempt]]] = WeakKeyDictionary()
+_trials: WeakKeyDictionary[Environment, _Trial] = WeakKeyDictionary()
 
 
 def check_import(subject: Subject, environment: Environment) -> Finding:
@@ -93,7 +109,9 @@ def check_modules(subject: Subject, environment: Environment) -> Finding:
 def _judge(subject: Subject, environment: Environment, kinds: tuple[str, ...]) -> Finding:
     """Return the finding on some kinds of attempt, with no GPU and with each architecture's."""
     problems, unchecked = [], 0
-    by_capability = _attempts_by_capability(subject, environment)
+    if environment not in _trials:
+        _trials[environment] = _try_on_oldest_system(subject, environment)
+    by_capability, system = _trials[environment]
     for capability, attempts in by_capability.items():
         own = [attempt for attempt in attempts if attempt.kind in kinds]
         found = _problems(own, subject, environment, is_pretended=bool(capability))
@@ -115,22 +133,48 @@ def _judge(subject: Subject, environment: Environment, kinds: tuple[str, ...]) -
     if package.error:
         return Finding("skipped", "the package doesn't import")
     detail = f"not usable here, as for want of a GPU or an optional package: {unchecked}"
-    return Finding(detail=detail if unchecked else "", cxx11_abi=package.cxx11_abi)
+    details = filter(None, [system, unchecked and detail])
+    return Finding(detail="; ".join(map(str, details)), cxx11_abi=package.cxx11_abi)
+
+
+def _try_on_oldest_system(subject: Subject, environment: Environment) -> _Trial:
+    """Use the wheel on the oldest system that its tag claims, if the toolchain has that system."""
+    toolchain, gcc = subject.toolchain, subject.toolchain.gcc
+    oldest = toolchain.oldest_glibc
+    if not oldest or oldest_glibc(subject.wheel.name.platform) != oldest:
+        return _Trial(_attempts_by_capability(subject, environment, []), "")
+
+    # An old image and the emulator are that system already.
+    loader = []
+    if gcc and toolchain.is_portable and not toolchain.emulator:
+        driver = user_variables(subject, environment)["LD_LIBRARY_PATH"]
+        loader = oldest_system_command(toolchain.runtime, gcc.sysroot, [driver] if driver else [])
+    attempts = _attempts_by_capability(subject, environment, loader)
+
+    # A requirement, or a library of this machine's that one loads, may need a newer system.
+    own = {binary.path.name for binary in subject.wheel.binaries}
+    needy = _TOO_NEW.findall("\n".join(attempt.output for attempt in attempts[0]))
+    if loader and (others := [name for name in map(os.path.basename, needy) if name not in own]):
+        system = f"not tried on glibc 2.{oldest}, since {others[0]} needs a newer system"
+        toolchain.runtime.log.write(system)
+        return _Trial(_attempts_by_capability(subject, environment, []), system)
+    return _Trial(attempts, f"on glibc 2.{oldest}")
 
 
 def _attempts_by_capability(
-    subject: Subject, environment: Environment
+    subject: Subject, environment: Environment, loader: list[str]
 ) -> dict[int, list[_Attempt]]:
-    """Return the attempts by pretended GPU. The key 0 stands for no GPU, and is always there."""
-    if environment not in _attempts:
-        found = _attempts[environment] = {0: _use(subject, environment, capability=0)}
-        if any(attempt.asked for attempt in found[0]):
-            for number in dict.fromkeys(arch.number for arch in subject.target.archs):
-                found[number] = _use(subject, environment, capability=number)
-    return _attempts[environment]
+    """Return `_Trial.attempts`. `loader` has the words that go before the interpreter."""
+    found = {0: _use(subject, environment, loader, capability=0)}
+    if any(attempt.asked for attempt in found[0]):
+        for number in dict.fromkeys(arch.number for arch in subject.target.archs):
+            found[number] = _use(subject, environment, loader, capability=number)
+    return found
 
 
-def _use(subject: Subject, environment: Environment, capability: int) -> list[_Attempt]:
+def _use(
+    subject: Subject, environment: Environment, loader: list[str], capability: int
+) -> list[_Attempt]:
     """Try every part of the wheel, in a process for each of its packages."""
     wheel, binaries = subject.wheel, directly_loaded(subject.wheel.binaries)
     [info] = wheel.contents.glob("*.dist-info")
@@ -145,22 +189,24 @@ def _use(subject: Subject, environment: Environment, capability: int) -> list[_A
     if "modules" not in subject.target.wheel.skip_checks:
         parts |= {"entry_points": sorted(targets), "modules": python_modules(wheel)}
     first, *others = packages_to_import(wheel) or [""]
-    attempts = _run(subject, environment, capability, first, parts)
+    run = partial(_run, subject, environment, loader, capability)
+    attempts = run(first, parts)
     for package in others:
-        attempts += _run(subject, environment, capability, package, {})
+        attempts += run(package, {})
 
     # A library may be the alternative to one that the package has loaded, and clash with that.
     clashing = [a for a in attempts if a.error and a.kind == "library"]
     if clashing and first:
         libraries = [attempt.name for attempt in clashing]
         attempts = [attempt for attempt in attempts if attempt not in clashing]
-        attempts += _run(subject, environment, capability, "", {"libraries": libraries})
+        attempts += run("", {"libraries": libraries})
     return attempts
 
 
 def _run(
     subject: Subject,
     environment: Environment,
+    loader: list[str],
     capability: int,
     package: str,
     parts: dict[str, list[str]],
@@ -193,7 +239,8 @@ def _run(
     home = Path(tempfile.mkdtemp(dir=folder))
     env = user_variables(subject, environment) | {"HOME": str(home)}
     script = copied(Path(__file__).with_name("scripts") / "import_modules.py")
-    argv = [str(environment.python), str(script), str(request_file), str(answer)]
+    argv = [*loader, str(environment.python), str(script), str(request_file), str(answer)]
+    argv.append(str(_SECONDS * (_EMULATION_FACTOR if subject.toolchain.emulator else 1)))
     finished = subject.toolchain.runtime.run(argv, "", env=env, cwd=home, check=False)
     if process.reports_full_disk(finished.output):
         raise process.failure_of("importing it", finished)

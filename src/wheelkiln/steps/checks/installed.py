@@ -207,7 +207,8 @@ def _resolve(subject: Subject, binary: Binary, environment: Environment) -> _Res
         path = environment.path / {"scripts": "bin", "data": ""}[in_data[1]] / in_data[2]
 
     report = subject.scratch / "ldd.txt"
-    argv = ["sh", "-c", 'ldd -r "$1" > "$2" 2>&1', "sh", str(path), str(report)]
+    ldd = subject.toolchain.emulator.ldd if subject.toolchain.emulator else "ldd"
+    argv = ["sh", "-c", '"$1" -r "$2" > "$3" 2>&1', "sh", str(ldd), str(path), str(report)]
     # The loader may crash on a missing library, once it has reported it.
     status = subject.toolchain.runtime.run(argv, "ldd", env=env, check=False).status
     output = os.fsdecode(report.read_bytes())

@@ -21,8 +21,7 @@ from importlib import import_module
 from importlib.machinery import ExtensionFileLoader
 from typing import Any, Callable
 
-REQUEST_FILE, ANSWER_FILE = sys.argv[1:]
-SECONDS = 60
+REQUEST_FILE, ANSWER_FILE, SECONDS = sys.argv[1:]
 OUTPUT_BYTES = 20_000
 harms: list[str] = []
 """What the wheel's own binaries have done to this process."""
@@ -117,7 +116,7 @@ def run_child(action: Callable[[], object], output: int, result: Any) -> None:
     os.dup2(output, 1)
     os.dup2(output, 2)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(SECONDS)
+    signal.alarm(int(SECONDS))
     before = set(sys.modules)
     facts: dict[str, Any] = {}
     try:
