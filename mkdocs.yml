@@ -49,6 +49,7 @@ nav:
       - Wheels: wheels.md
       - How a build differs from pip's: build-changes.md
       - Runtimes: runtimes.md
+      - Old Linux and Arm: platforms.md
       - compile-cache.md
       - Examples and tests: examples-and-tests.md
       - images.md

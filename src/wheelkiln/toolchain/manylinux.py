@@ -175,7 +175,7 @@ def _version_script(exports: list[_Export]) -> str:
 
 
 def _without_definitions(archive: bytes, shared: Collection[str]) -> bytes:
-    """Return an archive whose objects only refer to the `shared` symbols, and hide their functions.
+    """Return an archive whose objects only refer to the `shared` symbols, and hide their own.
 
     A member that is linked for one new function would otherwise bring private copies of old state,
     such as `std::terminate`'s handler or the error categories. No binutils program can do this.
@@ -190,7 +190,8 @@ def _without_definitions(archive: bytes, shared: Collection[str]) -> bytes:
             kind = info & 0xF
             if section and name in shared:
                 _SYMBOL.pack_into(data, position, text, _STB_GLOBAL << 4 | kind, 0, 0, 0, 0)
-            elif section and kind == _STT_FUNC:
+            elif section and (kind == _STT_FUNC or info >> 4 == _STB_GLOBAL):
+                # Other data, such as a template's static member, must be one in the process.
                 other |= 0 if other & 3 else _STV_HIDDEN
                 _SYMBOL.pack_into(data, position, text, info, other, section, value, length)
         start += size + size % 2

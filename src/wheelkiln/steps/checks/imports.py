@@ -152,10 +152,11 @@ def _try_on_oldest_system(subject: Subject, environment: Environment) -> _Trial:
     attempts = _attempts_by_capability(subject, environment, loader)
 
     # A requirement, or a library of this machine's that one loads, may need a newer system.
-    own = {binary.path.name for binary in subject.wheel.binaries}
+    own = {(environment.site / b.installed_name).resolve() for b in subject.wheel.binaries}
     needy = _TOO_NEW.findall("\n".join(attempt.output for attempt in attempts[0]))
-    if loader and (others := [name for name in map(os.path.basename, needy) if name not in own]):
-        system = f"not tried on glibc 2.{oldest}, since {others[0]} needs a newer system"
+    others = [file for file in map(Path, needy) if file.resolve() not in own]
+    if loader and others:
+        system = f"not tried on glibc 2.{oldest}, since {others[0].name} needs a newer system"
         toolchain.runtime.log.write(system)
         return _Trial(_attempts_by_capability(subject, environment, []), system)
     return _Trial(attempts, f"on glibc 2.{oldest}")

@@ -1,0 +1,103 @@
+"""The fetched gcc links only what manylinux_2_28 has, and the import check runs on that system."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from sample_wheels import ANSWER, CP, MODULE, module, sample
+from support import make_wheel
+
+from wheelkiln.model.cell import this_platform
+from wheelkiln.toolchain.manylinux import oldest_system_command
+
+ON_X86 = pytest.mark.skipif(this_platform() != "x86_64", reason="needs x86_64's old libstdc++")
+# Each line uses a part of libstdc++ that is newer than the policy's, together with older state.
+NEWER_CXX = r"""
+#include <charconv>
+#include <filesystem>
+#include <iostream>
+#include <sstream>
+static struct Early { Early() { std::cout << "early "; } } early;
+extern "C" void run() {
+  std::ostringstream text;
+  try {
+    text << std::filesystem::file_size("/no/such/file");
+  } catch (const std::filesystem::filesystem_error& error) {
+    text << (error.code().category() == std::generic_category());
+  }
+  char digits[32] = {};
+  std::to_chars(digits, digits + 31, 0.1);
+  std::cout << text.str() << " " << digits << " ";
+
+  std::exception_ptr kept = std::make_exception_ptr(7), copy = kept;
+  try { std::rethrow_exception(copy); } catch (int number) { std::cout << number << std::flush; }
+  std::terminate();
+}
+"""
+HANDLER = r"""
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+extern "C" void handle() { std::set_terminate([] { std::puts(" handled"); std::exit(0); }); }
+"""
+MAIN = "void handle(void), run(void); int main(void) { handle(); run(); }"
+
+
+def symbols(library):
+    listing = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+    return {line.split()[-1] for line in listing.splitlines()}
+
+
+@ON_X86
+def test_the_stub_has_no_symbol_that_the_real_old_library_lacks(steps):
+    _, toolchain, _ = steps.set_up()
+    folders = oldest_system_command(toolchain.runtime, toolchain.gcc.sysroot, [])[-1].split(":")
+    stub = symbols(toolchain.gcc.sysroot / "manylinux/libstdc++_stub.so")
+    real = symbols(Path(folders[0], "libstdc++.so.6"))
+    assert stub <= real and len(stub) > 0.95 * len({name for name in real if "@@" in name})
+
+
+@pytest.mark.parametrize("abi", [0, 1])
+def test_new_cxx_runs_on_the_old_runtime_and_shares_its_state(steps, tmp_path, abi):
+    _, toolchain, _ = steps.set_up()
+    gcc = toolchain.gcc
+    # A build may name a folder that holds another libstdc++.
+    machines = subprocess.check_output(["g++", "-print-file-name=libstdc++.so"], text=True)
+    flags = ["-std=c++20", f"-D_GLIBCXX_USE_CXX11_ABI={abi}", f"-L{Path(machines).parent}"]
+    for name, code in (("newer", NEWER_CXX), ("handler", HANDLER)):
+        argv = [gcc.cxx, *flags, "-fPIC", "-shared", "-xc++", "-", "-o", f"lib{name}.so"]
+        subprocess.run(argv, input=code.encode(), cwd=tmp_path, check=True)
+    argv = [gcc.cc, "-xc", "-", "-L.", "-lnewer", "-lhandler", "-o", "main"]
+    subprocess.run(argv, input=MAIN.encode(), cwd=tmp_path, check=True)
+
+    loader = oldest_system_command(toolchain.runtime, gcc.sysroot, [str(tmp_path)])
+    assert subprocess.check_output([*loader, tmp_path / "main"]) == b"early 1 0.1 7 handled\n"
+    assert not [name for name in symbols(tmp_path / "libnewer.so") if "terminate" in name]
+    assert gcc.prefix.encode() not in (tmp_path / "libnewer.so").read_bytes()
+
+
+def test_what_only_a_newer_glibc_has_fails_the_import_check(steps, tmp_path):
+    # No symbol table shows this call, and gettid came with glibc 2.30.
+    files = {MODULE: module(), "tiny/__init__.py": "import ctypes; ctypes.CDLL(None).gettid()"}
+    wheel = steps.repair(sample(tmp_path, files))
+    assert wheel.name.platform == f"manylinux_2_28_{this_platform()}"
+    assert "undefined symbol: gettid" in steps.failure(wheel.path, "import")
+    findings = steps.check(wheel.path, "install", "tags", "import", compiler="installed")
+    assert {finding.status for finding in findings.values()} == {"passed"}
+
+
+def test_a_requirement_for_a_newer_system_is_no_fault_and_is_named(steps, tmp_path, monkeypatch):
+    newer = module("int answer(void) { return gettid(); }")
+    files = {"newer/__init__.py": "from . import _C", "newer/_C.so": newer}
+    tags = f"{CP}-{CP}-manylinux_2_30_{this_platform()}"
+    make_wheel(tmp_path / "links", "newer", "1.0", files, tags=tags)
+    monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path / "links"))
+
+    def detail(code):
+        own = {"tiny/_C.so": module(ANSWER), "tiny/__init__.py": code}
+        wheel = steps.repair(sample(tmp_path, own, requires=["newer"]))
+        finding = steps.check(wheel.path, "install", "import", stops=True)["import"]
+        return finding.detail
+
+    assert detail("") == "on glibc 2.28"
+    assert detail("import newer") == "not tried on glibc 2.28, since _C.so needs a newer system"
