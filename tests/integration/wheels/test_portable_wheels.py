@@ -13,7 +13,9 @@ from support import CUDA_MATRIX, KERNEL_CU, MODULE_C, PYTHON, REPOSITORY, from_c
 from wheelkiln.model.cell import this_platform
 
 ON_X86 = pytest.mark.skipif(this_platform() != "x86_64", reason="cross builds start on x86_64")
-COMPILER = re.compile(r".*(?:gcc|g\+\+|clang).*|c[c+]+|cpp|ld.*|a[rs]|nm|ranlib|strip|obj\w+")
+COMPILER = re.compile(
+    r".*(?:gcc|g\+\+|clang).*|c[c+]+|cpp|ld(?:\.\w+)?|a[rs]|nm|ranlib|strip|obj\w+"
+)
 # With this machine's compiler, dlopen needs glibc 2.34, and the stream a newer libstdc++.
 NEWER_SYMBOLS = """
     #include <dlfcn.h>
@@ -82,7 +84,9 @@ def no_compiler(tmp_path, monkeypatch):
     assert not shutil.which("gcc")
 
 
-@pytest.mark.parametrize("table", ["", CUDA_MATRIX + "launcher = false\n"])
+@pytest.mark.parametrize(
+    "table", ["", CUDA_MATRIX.replace("8.0", "7.5") + "launcher = false\n"], ids=["c++", "nvcc"]
+)
 def test_a_machine_with_no_compiler_builds_for_manylinux_2_28(
     project, no_compiler, monkeypatch, table
 ):
