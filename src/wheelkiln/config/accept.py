@@ -6,7 +6,7 @@ from .schema import Config
 from .schema import Risk as Risk
 
 WHEEL_RISKS: tuple[Risk, ...] = (
-    *("executable-stack", "missing-extension", "missing-licence", "missing-secret"),
+    *("executable-stack", "fixed-gpu", "missing-extension", "missing-licence", "missing-secret"),
     *("native-cpu", "partial-files", "unused-key"),
 )
 """Those that decide whether a wheel is built."""

@@ -8,12 +8,14 @@ RUNTIMES = ("auto", "container", "host")
 RuntimeMode = Literal["auto", "container", "host"]
 Risk = Literal[
     "executable-stack",
+    "fixed-gpu",
     "missing-extension",
     "missing-licence",
     "missing-secret",
     "native-cpu",
     "newer-system",
     "nothing-compiled",
+    "other-cuda",
     "partial-files",
     "several-variants",
     "unbuilt-pages",
