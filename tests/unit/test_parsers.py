@@ -72,10 +72,13 @@ def test_a_depfile_reads_back(tmp_path):
         ("7.5 12.0", "8.0 9.0+PTX"),
         ("9.0a", None),
         ("8.0 9.0a", "8.0 9.0a+PTX"),
-        ("9.0 9.0a", "8.0 9.0+PTX"),
+        ("9.0 9.0a", "9.0+PTX"),
+        ("8.9 9.0", "8.9 9.0+PTX"),
+        ("10.0 12.0", "10.0+PTX"),
+        ("9.0a 10.0", "9.0a+PTX"),
     ],
 )
-def test_only_a_file_for_special_architectures_keeps_its_own(own, chosen):
+def test_a_file_gets_the_wanted_architectures_from_its_own_oldest_on(own, chosen):
     result = choose([Arch(80), Arch(90, ptx=True)], [Arch.parse(text) for text in own.split()])
     assert (result and " ".join(map(str, result))) == chosen
 

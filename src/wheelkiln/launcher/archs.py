@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Collection
+from contextlib import suppress
 from typing import NamedTuple
 
 _SPELLING = re.compile(r"(?:sm_?)?(\d{1,2})\.?(\d)([af]?)(\+ptx)?", re.IGNORECASE)
@@ -39,20 +42,73 @@ def targets_in(values: list[str]) -> list[Arch]:
     return sorted({Arch.parse(code) for value in values for code in _TARGET.findall(value)})
 
 
-def choose(wanted: list[Arch], own: list[Arch]) -> list[Arch] | None:
+def choose(wanted: list[Arch], own: list[Arch], told: Collection[int] = ()) -> list[Arch] | None:
     """Return the architectures to compile a file for, or None if it must keep its `own`.
 
     `wanted` comes from the settings, and `own` from the build's command line. A file that names
     only suffixed targets, such as sm_90a, uses instructions that exist nowhere else. A file that
     names sm_90a among ordinary targets needs sm_90a wherever 9.0 is wanted.
+
+    No file is compiled for an older GPU than it names, unless it only repeats the GPUs that the
+    build was `told` this machine has.
     """
     if own and all(arch.suffix for arch in own):
         return None
+    if wanted and any(arch.number not in told for arch in own):
+        wanted = _starting_at(min(own).number, wanted)
+
     suffixes = {arch.number: arch.suffix for arch in own if arch.suffix}
     for arch in own:
         if not arch.suffix:
             suffixes.pop(arch.number, None)
     return [arch._replace(suffix=arch.suffix or suffixes.get(arch.number, "")) for arch in wanted]
+
+
+def _starting_at(oldest: int, wanted: list[Arch]) -> list[Arch]:
+    """Leave out the architectures before `oldest`, but none of the later GPUs that they serve."""
+    kept = [arch for arch in wanted if arch.number >= oldest]
+    dropped = [arch for arch in wanted if arch.number < oldest]
+    needs_ptx = any(arch.ptx for arch in dropped)
+    served_oldest = any(arch.number // 10 == oldest // 10 for arch in dropped)
+    if kept and kept[0].number == oldest:
+        return [kept[0]._replace(ptx=kept[0].ptx or needs_ptx), *kept[1:]]
+    if needs_ptx or served_oldest or not kept:
+        return [Arch(oldest, ptx=needs_ptx), *kept]
+    return kept
+
+
+class GpuRecord:
+    """The file that says which GPUs a build was told of, and which macros repeat one of them.
+
+    A line is a compute capability, such as `90`, or a macro, such as `GPU_ARCH=90`.
+    """
+
+    VARIABLE = "WHEELKILN_GPU_RECORD"
+    FILE_NAME = "gpus-told"
+
+    def __init__(self, path: str | None = None) -> None:
+        self._path = path or os.environ.get(self.VARIABLE, "")
+        lines = []
+        with suppress(OSError), open(self._path, encoding="utf-8", errors="replace") as file:
+            lines = file.read().splitlines()
+        self.told = {int(line) for line in lines if line.isdecimal()}
+        self.macros = [line for line in lines if "=" in line]
+
+    def note_macros(self, macros: list[str]) -> None:
+        """Record each of a command's macros whose value is one of those GPUs."""
+        for number in self.told:
+            setting = re.compile(rf"\w*{gpu_setting_pattern(number)}\W*", re.IGNORECASE)
+            for macro in macros:
+                if macro not in self.macros and "=" in macro and setting.fullmatch(macro):
+                    with open(self._path, "a", encoding="utf-8") as file:
+                        file.write(f"{macro}\n")
+
+
+def gpu_setting_pattern(number: int) -> str:
+    """Return a pattern for a name that is given a compute capability, as in `GPU_ARCH = "9.0"`."""
+    name = r"(?:arch|capabilit|compute|(?<![a-z])(?:sm|cc|cap|gpu)(?![a-z]))\w*"
+    value = rf"(?:sm_?|compute_)?{number // 10}(?:\.|, ?)?{number % 10}[0af]?(?![\w.])"
+    return rf"{name}\W*[=:]\W*{value}"
 
 
 def gencode_flags(archs: list[Arch]) -> list[str]:

@@ -6,6 +6,9 @@ Its arguments are `CAPABILITY CUDA MARKER_FILE`, and then those of nvidia-smi.
 from __future__ import annotations
 
 import argparse
+import os
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -41,8 +44,30 @@ def answer(capability: str, cuda: str, arguments: list[str]) -> list[str]:
     return [row] if "noheader" in options.format else [", ".join(fields), row]
 
 
+def real_program(own_folder: Path) -> str | None:
+    """Return the machine's own nvidia-smi, if it has one."""
+    folders = [folder for folder in os.get_exec_path() if Path(folder) != own_folder]
+    return shutil.which("nvidia-smi", path=os.pathsep.join(folders))
+
+
+def record(capabilities: str) -> None:
+    """Add compute capabilities that the build has learnt to the launcher's `GpuRecord`."""
+    if path := os.environ.get("WHEELKILN_GPU_RECORD"):
+        with open(path, "a", encoding="utf-8") as file:
+            file.write(capabilities.replace(".", "") + "\n")
+
+
 def main(capability: str, cuda: str, marker: str, *arguments: str) -> None:
-    """Record that the build has asked, and print the answer."""
+    """Record what the build has asked, and answer it, or let the real nvidia-smi answer."""
+    real = real_program(Path(marker).parent)
+    if any("compute_cap" in argument for argument in arguments):
+        if real:
+            query = [real, "--query-gpu=compute_cap", "--format=csv,noheader"]
+            capability = subprocess.run(query, capture_output=True, text=True, check=False).stdout
+        record(capability)
+    if real:
+        os.execv(real, [real, *arguments])
+
     Path(marker).touch()
     print("\n".join(answer(capability, cuda, list(arguments))))
 

@@ -13,6 +13,16 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import SimpleNamespace
 from typing import Any, Callable
 
+_GIVE_THE_CAPABILITY = ("get_device_capability", "get_device_properties")
+
+
+def record(answer: Any) -> None:
+    """Add a compute capability that the build has learnt to the launcher's `GpuRecord`."""
+    major, minor = answer if isinstance(answer, tuple) else (answer.major, answer.minor)
+    if path := os.environ.get("WHEELKILN_GPU_RECORD"):
+        with open(path, "a", encoding="utf-8") as file:
+            file.write(f"{major}{minor}\n")
+
 
 def describe_a_gpu(cuda: Any, capability: int, is_told: Callable[[str], bool]) -> None:
     """Replace the functions of `torch.cuda` that ask which GPUs there are."""
@@ -28,10 +38,15 @@ def describe_a_gpu(cuda: Any, capability: int, is_told: Callable[[str], bool]) -
     }
     has_gpu = cuda.is_available
 
-    def stand_in(original: Callable[..., object], answer: object) -> Callable[..., object]:
+    def stand_in(question: str, answer: object) -> Callable[..., object]:
+        original = getattr(cuda, question)
+
         def function(*args: object, **kwargs: object) -> object:
-            is_pretended = is_told(sys._getframe(1).f_code.co_filename) and not has_gpu()
-            return answer if is_pretended else original(*args, **kwargs)
+            is_own = is_told(sys._getframe(1).f_code.co_filename)
+            result = answer if is_own and not has_gpu() else original(*args, **kwargs)
+            if is_own and question in _GIVE_THE_CAPABILITY:
+                record(result)
+            return result
 
         # Some of the originals have a cache, which torch clears through an attribute.
         function.__dict__.update(original.__dict__)
@@ -39,7 +54,7 @@ def describe_a_gpu(cuda: Any, capability: int, is_told: Callable[[str], bool]) -
 
     for function, answer in answers.items():
         if hasattr(cuda, function):
-            setattr(cuda, function, stand_in(getattr(cuda, function), answer))
+            setattr(cuda, function, stand_in(function, answer))
 
 
 def pretend_a_gpu(capability: int, is_told: Callable[[str], bool]) -> None:
