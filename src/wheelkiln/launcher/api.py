@@ -1,7 +1,7 @@
 """The parts of the launcher that the rest of wheelkiln may import."""
 
 from . import paths
-from .archs import Arch
+from .archs import Arch, GpuRecord, gpu_setting_pattern
 from .events import CompileStats, linked_folder
 from .leases import Leases, leases_for
 from .locks import Lock
@@ -13,11 +13,13 @@ __all__ = [
     "GIB",
     "Arch",
     "CompileStats",
+    "GpuRecord",
     "Leases",
     "Lock",
     "Machine",
     "Settings",
     "Store",
+    "gpu_setting_pattern",
     "leases_for",
     "linked_folder",
     "paths",

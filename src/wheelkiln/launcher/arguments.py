@@ -35,7 +35,7 @@ class Command:
     """The path of the real compiler."""
     options: list[Option]
     replaced_archs: tuple[archs.Arch, ...] = ()
-    """The architectures that the build named, if those of the settings have replaced them."""
+    """The architectures that the build named, if it is compiled for older ones too."""
     has_unread_flags: bool = False
     """Whether nvcc takes more flags, from a variable or a file, than `options` shows."""
 
@@ -222,14 +222,15 @@ def _adapt_nvcc(command: Command, settings: Settings) -> None:
     wanted = [archs.Arch.parse(text) for text in settings.archs]
     targets = command.values(*ARCH)
     own = archs.targets_in(targets)
-    chosen = archs.choose(wanted, own)
+    chosen = archs.choose(wanted, own, archs.GpuRecord().told)
     # -ptx and -cubin accept only one architecture, and an arch list can't express LTO targets.
     single_arch = command.values("-ptx", "-cubin", "-E", "-optix-ir", "-ltoir")
     uses_lto = command.values("-dlto", "-lto") or any("lto_" in value for value in targets)
     if chosen and not single_arch and not uses_lto:
         dropped += ARCH
         added += archs.gencode_flags(chosen)
-        command.replaced_archs = tuple(own)
+        if own and chosen[0].number < own[0].number:
+            command.replaced_archs = tuple(own)
     command.options = [o for o in command.options if o.name not in dropped] + parse("nvcc", added)
 
 

@@ -10,7 +10,7 @@ import tempfile
 from contextlib import suppress
 from dataclasses import replace
 
-from .archs import Arch
+from .archs import Arch, GpuRecord
 from .arguments import read_command
 from .as_given import run_as_given
 from .cacheable import reason_not_to_cache
@@ -65,6 +65,7 @@ def _run_command(context: CompileContext) -> int:
     if command.compiles:
         _report_planned_compiles(context.settings.job)
     _check_native_code(context)
+    GpuRecord().note_macros(command.values("-D"))
     try:
         if not command.compiles:
             run_as_given(context, "")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from wheelkiln.commands.variables import own_variables, search_path
 from wheelkiln.config.schema import Ext, Wheel
 from wheelkiln.frameworks import FRAMEWORKS, framework_of
-from wheelkiln.launcher.api import Arch, Machine, Settings, paths
+from wheelkiln.launcher.api import Arch, GpuRecord, Machine, Settings, paths
 from wheelkiln.toolchain.gcc import Gcc
 from wheelkiln.toolchain.shims import install_launcher
 
@@ -79,9 +79,10 @@ def build_variables(
         env["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     if build.archs:
         env["WHEELKILN_CAPABILITY"] = str(build.archs[-1].number)
+        env[GpuRecord.VARIABLE] = str(runtime.work / GpuRecord.FILE_NAME)
     if build.archs and home and env.get("WHEELKILN_PRETEND_GPU") != "0":
-        # Last, so that a real nvidia-smi is found first.
-        env["PATH"] += f"{os.pathsep}{home.pretend_a_gpu(build.archs[-1], python)}"
+        # It hands over to a real nvidia-smi, if there is one.
+        env["PATH"] = f"{home.pretend_a_gpu(build.archs[-1], python)}{os.pathsep}{env['PATH']}"
     return env
 
 
