@@ -302,6 +302,9 @@ def _is_fault(
             return True
         if kind == "extension":
             return error.type != "ModuleNotFoundError" or wanted in own
+    elif unloaded := re.search(r"(/.+): cannot open shared object file", attempt.output):
+        # ctypes names the file only in its message.
+        error = _Error("FileNotFoundError", error.module, error.file or unloaded[1])
     if kind == "entry-point":
         return error.type == "AttributeError" or wanted in (*own, re.split("[.:]", name)[0])
 
