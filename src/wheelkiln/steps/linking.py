@@ -112,7 +112,7 @@ def link_requirements(
         entries = list(filter(is_relocatable, binary.search_path))
         for name in outside_libraries([binary], binaries):
             if cuda and (library := library_of_file(name)):
-                entries.append(_entry(binary, PurePosixPath(library.folder(cuda))))
+                entries += [_entry(binary, PurePosixPath(path)) for path in library.folders(cuda)]
             elif name in installed:
                 entries.append(_entry(binary, installed[name]))
         _set_search_path(binary, entries, tools)

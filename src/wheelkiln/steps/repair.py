@@ -200,7 +200,7 @@ def _require_cuda_libraries(
         library = library_of_file(name)
         if home and library and not (has_cuda_already and library.comes_with_frameworks):
             requirements.add(requirement_for(home, library, name))
-            paths.append(f"{library.folder(home.toolkit.release)}/{name}")
+            paths += [f"{folder}/{name}" for folder in library.folders(home.toolkit.release)]
     if requirements:
         wheelfile.edit_requirements(contents, {}, sorted(requirements))
         add_preload(contents, sorted(paths))

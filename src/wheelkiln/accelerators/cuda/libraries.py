@@ -49,11 +49,14 @@ class Library(NamedTuple):
         suffix = "" if self._shares_a_folder(cuda) else f"-cu{cuda.partition('.')[0]}"
         return f"nvidia-{self.package_stem}{suffix}"
 
-    def folder(self, cuda: str) -> str:
-        """Return where that package puts the library, below site-packages."""
+    def folders(self, cuda: str) -> list[str]:
+        """Return where the releases of that package put the library, below site-packages."""
+        major = int(cuda.partition(".")[0])
+        shared, own = f"nvidia/cu{major}/lib", f"nvidia/{self.package_stem.replace('-', '_')}/lib"
         if self._shares_a_folder(cuda):
-            return f"nvidia/cu{cuda.partition('.')[0]}/lib"
-        return f"nvidia/{self.package_stem.replace('-', '_')}/lib"
+            return [shared]
+        # These move to the shared folder one by one, as nvidia-cusparselt-cu13 did in 0.9.0.
+        return [own, shared] if major >= 13 else [own]
 
     def _shares_a_folder(self, cuda: str) -> bool:
         return self.in_toolkit and int(cuda.partition(".")[0]) >= 13
