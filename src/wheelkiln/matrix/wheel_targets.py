@@ -114,7 +114,7 @@ def read_wheel_matrix(
             continue
 
         chosen = own_archs if request.archs else values.get("archs", own_archs)
-        archs = (chosen or cuda.default_archs(cell.cuda)) if cell.cuda else []
+        archs = (chosen or cuda.default_archs(cell.cuda, cell.platform)) if cell.cuda else []
         cuda.check_archs(archs, cell.cuda, config, archs_key)
         configured_image = values.get("image") or wheel.image or config.image
         image = request.image or configured_image

@@ -17,7 +17,7 @@ def test_a_cuda_cell_whose_build_skipped_its_kernels_and_the_default_archs(proje
     project.package("pure").configure('matrix = { cuda = ["13.0"] }')
     assert "holds no device code" in refused(project)
     log = (project.root / project.jobs[0]["log"]).read_text()
-    assert "archs: 8.0 9.0 10.0 12.0+PTX, the default for CUDA 13.0" in log
+    assert "archs: 7.5 8.0 8.6 9.0 10.0 12.0+PTX, the default for CUDA 13.0" in log
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def test_archs_come_from_the_flag_the_cell_the_wheel_or_the_stated_default():
         return [" ".join(map(str, target.archs)) for target in plan(*arguments, **request)[1]]
 
     matrix = 'cuda = ["12.6", "13.0"]'
-    assert archs(matrix) == ["8.0 9.0+PTX", "8.0 9.0 10.0 12.0+PTX"]
+    assert archs(matrix) == ["5.0 6.0 7.0 7.5 8.0 8.6 9.0+PTX", "7.5 8.0 8.6 9.0 10.0 12.0+PTX"]
     matrix += '\ninclude = [{ cuda = "13.0", archs = ["12.0"] }]'
     assert archs(matrix, 'archs = [8.6, "sm_80;9.0a", 80]') == ["8.0 8.6 9.0a", "12.0"]
     assert archs(matrix, 'archs = ["8.0"]', archs=["9.0"]) == ["9.0", "9.0"]

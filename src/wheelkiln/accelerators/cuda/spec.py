@@ -7,6 +7,7 @@ from wheelkiln.config.compat import CompatTable
 from wheelkiln.config.schema import Config, Table
 from wheelkiln.errors import ConfigError
 from wheelkiln.launcher.api import Arch
+from wheelkiln.model.cell import this_platform
 
 VERSION_PATTERN = r"(\d\d\.\d)(?:\.\d+)?"
 KERNEL_SUFFIXES = (".cu",)
@@ -16,7 +17,7 @@ MANAGEMENT_LIBRARY = "libnvidia-ml.so.1"
 """NVML, which the driver installs too."""
 DRIVER_LIBRARIES = (DRIVER_LIBRARY, MANAGEMENT_LIBRARY)
 DRIVER_SCRIPT = Path(__file__).parent / "scripts/driver.py"
-"""Part of a merged wheel's selector. It defines `driver_cuda`."""
+"""Part of a merged wheel's selector. It defines `Driver`."""
 DEVICE_CODE_SECTION = ".nv_fatbin"
 PACKAGE_FOLDERS = "nvidia/*/"
 """Where NVIDIA's packages on PyPI put their headers and libraries, below site-packages."""
@@ -31,13 +32,21 @@ _LIBRARY_NAMES = """
 PROVIDED_LIBRARIES = tuple(f"lib{name}.so*" for name in _LIBRARY_NAMES.split())
 """The driver and NVIDIA's packages bring these, so a wheel must not bundle them."""
 
-_UP_TO_HOPPER = tuple(map(Arch.parse, ["8.0", "9.0+PTX"]))
-_UP_TO_BLACKWELL = tuple(map(Arch.parse, ["8.0", "9.0", "10.0", "12.0+PTX"]))
+# From each CUDA on, what any release of torch has device code for: on x86_64, and on aarch64. They
+# don't vary with torch's version, so that its versions can share their kernels. See
+# PYTORCH_RELEASES_CODE_CC in https://github.com/pytorch/pytorch/blob/main/torch/cuda/__init__.py
+_DEFAULT_ARCHS = {
+    (13, 0): ("7.5 8.0 8.6 9.0 10.0 12.0+PTX", "8.0 9.0 10.0 11.0 12.0+PTX"),
+    (12, 8): ("7.0 7.5 8.0 8.6 9.0 10.0 12.0+PTX", "8.0 9.0 10.0 12.0+PTX"),
+    (12, 0): ("5.0 6.0 7.0 7.5 8.0 8.6 9.0+PTX", "8.0 9.0+PTX"),
+    (0, 0): ("3.7 5.0 6.0 7.0 7.5 8.0 8.6 9.0+PTX", "8.0 9.0+PTX"),
+}
 
 
 class CudaRelease(Table):
     """An entry of compat.toml."""
 
+    driver: int | None = None
     max_gcc: int | None = None
     archs: str = ""
 
@@ -79,10 +88,12 @@ def read_archs(texts: list[str], where: str) -> list[Arch]:
     return sorted(archs.values())
 
 
-def default_archs(cuda: str) -> list[Arch]:
-    """Return the architectures to build for when the configuration names none."""
-    blackwell = tuple(map(int, cuda.split("."))) >= (12, 8)
-    return list(_UP_TO_BLACKWELL if blackwell else _UP_TO_HOPPER)
+def default_archs(cuda: str, platform: str | None = None) -> list[Arch]:
+    """Return the architectures to build for when none are named, by default on this platform."""
+    release = tuple(map(int, cuda.split(".")))
+    x86_64, aarch64 = next(lists for first, lists in _DEFAULT_ARCHS.items() if first <= release)
+    listed = aarch64 if (platform or this_platform()) == "aarch64" else x86_64
+    return list(map(Arch.parse, listed.split()))
 
 
 def check_archs(archs: list[Arch], cuda: str | None, config: Config, where: str) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import dropwhile, takewhile
 from pathlib import Path
@@ -65,8 +66,8 @@ def choose_cell(
     framework = _choose_framework(package, config, sources, requirements)
     if framework is None:
         cudas = [cuda for f in FRAMEWORKS.values() for cuda in f.default_cudas(config).values()]
-        cuda = max(cudas, key=Version)
-        notes.append(f"chose CUDA {cuda}: the newest that a framework on PyPI is built for")
+        cuda = _oldest_like(max(cudas, key=Version), cudas)
+        notes.append(f"chose CUDA {cuda}: it installs beside every current framework on PyPI")
         return {"python": _choose_python(package, None, None, notes), "cuda": cuda}
 
     version_notes: list[str] = []
@@ -80,7 +81,7 @@ def choose_cell(
             f"{framework.name} axis, and one wheel serves all its versions"
         )
 
-    cuda = _choose_cuda(framework, version, config, requirements, active, notes)
+    cuda = _choose_cuda(framework, version, config, requirements, active, notes, has_axis=has_axis)
     if not has_axis:
         return {"python": _choose_python(package, None, active, notes), "cuda": cuda}
     release = framework.compat.get(config, _minor_of(version))
@@ -128,6 +129,8 @@ def _choose_cuda(
     requirements: DeclaredRequirements,
     active: _ActiveCopy | None,
     notes: list[str],
+    *,
+    has_axis: bool,
 ) -> str:
     allowed = _allowed_versions(framework, requirements) or SpecifierSet()
     labels = [specifier.version.partition("+")[2] for specifier in allowed]
@@ -135,6 +138,7 @@ def _choose_cuda(
     copy = f"{framework.display_name} {version}"
 
     candidates = [(framework.cuda_in_label(label), "the requirements name it") for label in labels]
+    known = framework.default_cudas(config)
     if active:
         candidates.append((active.cuda, f"the active environment's {copy} is built for it"))
     for cuda, why in candidates:
@@ -146,9 +150,22 @@ def _choose_cuda(
             notes.append(f"chose CUDA {cuda}: {why}")
             return cuda
 
-    cuda = framework.default_cudas(config)[_minor_of(version)]
+    cuda = known[_minor_of(version)]
+    fitting = [known[minor] for minor in known if _allowed_in(framework, allowed, minor)]
+    if not has_axis and (oldest := _oldest_like(cuda, fitting)) != cuda:
+        notes.append(f"chose CUDA {oldest}: it installs beside earlier versions than {copy} too")
+        return oldest
     notes.append(f"chose CUDA {cuda}: {copy} on PyPI is built for it")
     return cuda
+
+
+def _oldest_like(cuda: str, others: Iterable[str]) -> str:
+    """Return the oldest CUDA of the same major version.
+
+    A wheel requires its own CUDA's runtime or a later one, and a framework may pin an earlier one.
+    """
+    same_major = [other for other in others if Version(other).major == Version(cuda).major]
+    return min([cuda, *same_major], key=Version)
 
 
 def _choose_python(

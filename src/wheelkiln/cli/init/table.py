@@ -39,10 +39,6 @@ _SMALL_IMAGE = """\
 image = "quay.io/pypa/manylinux_2_28_{platform}"
 """
 _FIRST_FETCHED_CUDA = Version("12")
-_ARCHS = """\
-# Runs on Ampere and every later GPU. List those too, and they start without a JIT.
-archs = ["8.0+PTX"]
-"""
 # What a backend asks for only once it runs. `ext` installs without isolation, so nobody asks it.
 _EDITABLE_REQUIRES = {"hatchling": "editables", "pdm": "editables", "mesonpy": "ninja"}
 _TEST_LISTS = ("test", "tests", "testing")
@@ -105,8 +101,6 @@ def _wheel_tables(
 
     name = normalise(project_name(root, {"project": {"name": declared_name(package)}}))
     tables.append(_table(f"{TABLE}.wheels.{name}", {"source": ".", **keys}))
-    if cell and "archs" not in keys:
-        tables[-1] += _ARCHS
 
     has_tests = any(re.match(r"tests/(?:.*/)?test_\w+\.py$", file) for file in own)
     if has_tests and "test-command" not in keys:
@@ -162,7 +156,7 @@ def _ext_table(package: PackageFolder, cell: dict[str, str]) -> str:
     requires = [_EDITABLE_REQUIRES[backend]] if backend in _EDITABLE_REQUIRES else []
     if uses_cmake(package.folder, ""):
         requires = list(dict.fromkeys([*requires, "cmake", "ninja"]))
-    keys = {"cell": cell, "archs": ["8.0+PTX"]} if cell else {}
+    keys = {"cell": cell} if cell else {}
     return _table(f"{TABLE}.ext", {**keys, "requires": requires})
 
 
