@@ -112,6 +112,17 @@ class Framework:
         entries = self.compat.entries(config).items()
         return {minor: release.cuda[-1] for minor, release in entries if release.cuda}
 
+    def pypi_cuda(self, cell: Cell, config: Config) -> str | None:
+        """Return the CUDA that `pip install` gets with the cell's version, or "cpu".
+
+        None means that this is not known, or that the package itself is tied to no CUDA.
+        """
+        return None
+
+    def has_two_cxx_abis(self, minor: str) -> bool:
+        """Return whether this version is around both with and without the C++11 ABI."""
+        return False
+
     def cuda_in_label(self, label: str) -> str | None:
         """Return the CUDA that a local version or the last part of an index's URL stands for."""
         return None

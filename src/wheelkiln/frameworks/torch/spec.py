@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from wheelkiln.config.compat import CompatTable
 from wheelkiln.config.schema import Config
 from wheelkiln.frameworks.base import FoundPackage, Framework, FrameworkRelease, InstalledFramework
-from wheelkiln.model.cell import Cell
+from wheelkiln.model.cell import CPU, Cell
 
 from .releases import install_torch, nightly_index, pytorch_index, read_version_file
 
@@ -22,6 +22,10 @@ _LIBRARY_NAMES = """
     caffe2_nvrtc shm
 """
 _FIRST_WITH_CXX20 = (2, 13)
+# https://github.com/pytorch/pytorch/pull/143423
+_FIRST_WITH_ONE_ABI = (2, 7)
+# Earlier versions' aarch64 wheels on PyPI are for the CPU.
+_FIRST_WITH_CUDA_ON_ARM = (2, 11)
 
 
 # An entry of torch's compat.toml. A docstring would end up in the JSON schema.
@@ -29,6 +33,8 @@ class TorchRelease(FrameworkRelease, kw_only=True):
     cxx_standard: int = 20
     pypi_cuda: str | None = None
     """The CUDA that this version's x86_64 wheel on PyPI is built for."""
+    not_on_pypi: list[str] | None = None
+    """The Pythons that only PyTorch's own index has wheels for."""
     released: bool = True
 
 
@@ -66,11 +72,21 @@ class Torch(Framework):
     def cxx_standard(self, minor: str, config: Config) -> int:
         if release := COMPAT.get(config, minor):
             return release.cxx_standard
-        return 20 if tuple(map(int, minor.split("."))) >= _FIRST_WITH_CXX20 else 17
+        return 20 if _numbers(minor) >= _FIRST_WITH_CXX20 else 17
 
     def default_cudas(self, config: Config) -> dict[str, str]:
         entries = COMPAT.entries(config).items()
         return {minor: r.pypi_cuda for minor, r in entries if r.pypi_cuda and r.released}
+
+    def pypi_cuda(self, cell: Cell, config: Config) -> str | None:
+        assert cell.framework
+        release = COMPAT.get(config, cell.framework.minor)
+        if cell.platform == "aarch64" and _numbers(cell.framework.minor) < _FIRST_WITH_CUDA_ON_ARM:
+            return CPU
+        return release.pypi_cuda if release else None
+
+    def has_two_cxx_abis(self, minor: str) -> bool:
+        return _numbers(minor) < _FIRST_WITH_ONE_ABI
 
     def cuda_in_label(self, label: str) -> str | None:
         match = re.fullmatch(r"cu(\d\d)(\d)", label)
@@ -79,7 +95,10 @@ class Torch(Framework):
     def install(self, environment: "Environment", cell: Cell, config: Config) -> None:
         assert cell.framework
         release = COMPAT.get(config, cell.framework.minor)
-        pypi_cuda = release.pypi_cuda if release and cell.platform == "x86_64" else None
+        pypi_cuda = self.pypi_cuda(cell, config)
+        if release and cell.python in (release.not_on_pypi or ()):
+            cell = cell if cell.cuda or cell.is_cpu else cell._replace(cuda=release.pypi_cuda)
+            pypi_cuda = None
         install_torch(environment, cell, pypi_cuda, _mirror(config))
 
     def install_settings(self, config: Config) -> object:
@@ -108,6 +127,10 @@ class Torch(Framework):
 
     def package_index(self, cuda: str) -> str:
         return pytorch_index(cuda)
+
+
+def _numbers(minor: str) -> tuple[int, ...]:
+    return tuple(map(int, minor.split(".")))
 
 
 def _mirror(config: Config) -> str:

@@ -20,6 +20,7 @@ from wheelkiln.wheels.manifest import ManifestEntry
 from wheelkiln.wheels.wheelfile import without_cell
 
 from .bundle import Bundle, BundleFile, BundleTarget
+from .pypi_frameworks import pin_conflict
 from .release_plan import ReleasePlan
 from .sdist_check import require_in_sdist
 from .sdists import obtain_sdist, sdist_cells
@@ -114,6 +115,9 @@ class BundleBuilder:
             copy = Path(shutil.copy(self._run_context.wheelhouse.folder / entry.file, scratch))
             if file_digest(copy) != entry.sha256:
                 raise WheelkilnError(f"{entry.file} changed while it was read. Run again.")
+            config = self._run_context.project.config
+            if target.is_main and (problem := pin_conflict(copy, config)):
+                self._run_context.accept("other-cuda", problem, self._job_context)
             if target.is_main and make_cell(entry.cell).local_version:
                 copy = without_cell(copy, copy.with_name("contents"), copy.parent)
             return self._add(copy, entry, optional=optional)

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from wheelkiln.config.accept import if_accepted
 from wheelkiln.config.project import Project
 from wheelkiln.config.release import PUBLISH_TABLE
 from wheelkiln.config.request import Request
@@ -15,6 +16,7 @@ from wheelkiln.model.nightly import Nightly
 from wheelkiln.repo.change import Change, config_at
 from wheelkiln.repo.nightly_labels import nightly_of_commit
 
+from .pypi_frameworks import cuda_mismatches
 from .settings import PublishSettings, TargetSettings
 from .tables import read_publishing
 
@@ -105,6 +107,7 @@ def plan_release(
     nightly = nightly_of_commit(project, publishing.table.nightly_name) if request.nightly else None
     release = ReleasePlan(publishing, decision, cells, nightly, adds_cells, drift)
     _check_variant(release)
+    _check_cudas(release, project.config)
     return release._replace(owed=_owed_parts(project, release, fields))
 
 
@@ -170,6 +173,13 @@ def _check_variant(release: ReleasePlan) -> None:
                 f"{problem} of {name}. Write it like variant = {{ {axes} }}, or give the wheel "
                 "merge = true, so that one file holds them all."
             )
+
+
+def _check_cudas(release: ReleasePlan, config: Config) -> None:
+    """Raise if PyPI would get a wheel for another CUDA than its own framework has."""
+    for target in (t for t in release.publishing.targets if t.is_main):
+        for problem in cuda_mismatches(release.cells_of(target), config):
+            if_accepted(config, "other-cuda", problem, ConfigError)
 
 
 def _cell_settings(config: Config) -> object:
