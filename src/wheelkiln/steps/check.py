@@ -18,7 +18,7 @@ from wheelkiln.toolchain.venv import Environment
 from wheelkiln.wheels.filenames import WheelName, read_requirements
 
 from .base import Progress, SourceCopy
-from .checks import abi, files, imports, installed
+from .checks import abi, device, files, imports, installed
 from .checks.base import Finding, Subject, failed, failed_check
 
 FILE_CHECKS: dict[str, Callable[[Subject], Finding]] = {
@@ -29,7 +29,8 @@ FILE_CHECKS: dict[str, Callable[[Subject], Finding]] = {
     "rpath": files.check_search_paths,
     "tags": files.check_tags,
     "abi": abi.check_stable_abis,
-    "archs": files.check_archs,
+    "archs": device.check_archs,
+    "kernels": device.check_kernels,
     "twine": files.check_metadata,
 }
 INSTALLED_CHECKS: dict[str, Callable[[Subject, Environment], Finding]] = {
@@ -100,11 +101,11 @@ def check(
     return CheckedWheel(findings, environment.version_of(framework.name) if framework else None)
 
 
-def require_known_checks(names: Iterable[str], where: str) -> None:
+def require_known_checks(names: Iterable[str], where: str, known: Sequence[str] = CHECKS) -> None:
     """Refuse a name that is no check's."""
     for name in names:
-        if name not in CHECKS:
-            raise ConfigError(f"{where}: no check is named {name!r}. {suggest(name, CHECKS)}")
+        if name not in known:
+            raise ConfigError(f"{where}: no check is named {name!r}. {suggest(name, known)}")
 
 
 def _catching(function: Callable[[], Finding]) -> Finding:

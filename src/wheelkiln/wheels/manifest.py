@@ -52,6 +52,26 @@ class ImageUsed(Extensible, kw_only=True):
     id: str
 
 
+class RunsOn(Extensible, kw_only=True):
+    """Where a wheel runs, by its tag and its device code."""
+
+    glibc: str | None = None
+    """The oldest that its tag promises."""
+    cuda: str | None = None
+    """The toolkit that compiled its kernels."""
+    driver: int | None = None
+    """The oldest branch of NVIDIA's driver that runs it."""
+    cubins: list[str] = msgspec.field(default_factory=list)
+    ptx: list[str] = msgspec.field(default_factory=list)
+    gpus: list[str] = msgspec.field(default_factory=list)
+    """The well-known GPUs that run its cubins."""
+    ptx_gpus: list[str] = msgspec.field(default_factory=list)
+    """Those that run it only by compiling its PTX, which takes `ptx_driver`."""
+    ptx_driver: int | None = None
+    partial_gpus: list[str] = msgspec.field(default_factory=list)
+    """Those of both lists for which some kernel has no code."""
+
+
 class SuiteRun(Extensible, kw_only=True, omit_defaults=False):
     """One run of the project's tests against a wheel."""
 
@@ -59,6 +79,8 @@ class SuiteRun(Extensible, kw_only=True, omit_defaults=False):
     """None if the job failed before it had a place to run, as for want of a GPU."""
     image: ImageUsed | None = None
     gpus: list[str] = msgspec.field(default_factory=list)
+    unserved_gpus: list[str] | UnsetType = UNSET
+    """The compute capabilities among `gpus` that the wheel has no code for."""
     status: str
     """A job's status, or "unfinished" while the tests run and after they were killed."""
     attempts: int = 0
@@ -147,6 +169,8 @@ class ManifestEntry(Extensible, kw_only=True):
     """For a merged wheel, its cells. Its own `cell` then has only the Python and the platform."""
     light_header_files: int = 0
     """How many of its files were compiled with light headers."""
+    runs_on: RunsOn | None = None
+    """None in the oldest manifests."""
     tested: list[SuiteRun] = msgspec.field(default_factory=list)
 
     @property
@@ -156,8 +180,8 @@ class ManifestEntry(Extensible, kw_only=True):
 
     @property
     def has_run_on_a_gpu(self) -> bool:
-        """Whether it has passed tests that had a GPU."""
-        return any(run.has_passed and run.gpus for run in self.tested)
+        """Whether it has passed tests that had a GPU which it serves."""
+        return any(run.has_passed and run.gpus and not run.unserved_gpus for run in self.tested)
 
     @property
     def held(self) -> HeldWheel:

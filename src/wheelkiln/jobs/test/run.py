@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from wheelkiln.accelerators.cuda.devices import capabilities
 from wheelkiln.commands.shell import shell_command
 from wheelkiln.config.request import repeat_command
 from wheelkiln.config.sources import own_folder
@@ -26,8 +27,9 @@ from wheelkiln.steps.check import asked_for
 from wheelkiln.steps.checks.hidden_source import hide_package_source
 from wheelkiln.toolchain.python import find_python
 from wheelkiln.toolchain.venv import Environment
-from wheelkiln.wheels.manifest import FolderOrigin, SuiteRun
+from wheelkiln.wheels.manifest import FolderOrigin, RunsOn, SuiteRun
 from wheelkiln.wheels.merged import cuda_choice
+from wheelkiln.wheels.runs_on import serves
 
 from .suite import Suite
 
@@ -70,10 +72,19 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
             environment.require_installed(wheel)
 
     runtime_name, image_used = describe_runtime(image)
+    gpus, runs_on = job_context.reservation.gpus, built.runs_on or RunsOn()
+    unserved = [capability for capability in capabilities(gpus) if not serves(runs_on, capability)]
+    if unserved:
+        job_context.warn(
+            f"the wheel has no code for this GPU, of compute capability {', '.join(unserved)}, so "
+            f"none of its kernels can run here. It is for {' '.join(runs_on.cubins or runs_on.ptx)}"
+            ". Add the GPU to archs, or test on another."
+        )
     run = SuiteRun(
         runtime=runtime_name,
         image=image_used,
-        gpus=[gpu.name for gpu in job_context.reservation.gpus],
+        gpus=[gpu.name for gpu in gpus],
+        unserved_gpus=unserved or UNSET,
         status="unfinished",
         command=table.command,
         cell=job.cell if entry.holds else UNSET,
@@ -91,6 +102,10 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
     counts = UNSET if outcome.counts is None else outcome.counts
     finished = replace(run, status=outcome.status, attempts=outcome.attempts, counts=counts)
     run_context.wheelhouse.record_test(entry, finished)
+    if unserved:
+        first, newline, rest = outcome.detail.partition("\n")
+        said = f"; the wheel doesn't serve this GPU ({', '.join(unserved)})"
+        return outcome._replace(detail=first + said + newline + rest)
     return outcome
 
 

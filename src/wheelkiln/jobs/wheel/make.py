@@ -26,6 +26,7 @@ from wheelkiln.steps.base import SourceCopy
 from wheelkiln.steps.build import BuildSetup, BuiltWheel, build, find_changes, require_changes
 from wheelkiln.steps.check import CheckedWheel, check
 from wheelkiln.steps.checks.base import Subject
+from wheelkiln.steps.checks.device import runs_on
 from wheelkiln.steps.repair import repair
 from wheelkiln.steps.toolchain import find_toolchain
 from wheelkiln.system.hashing import file_digest
@@ -34,8 +35,10 @@ from wheelkiln.wheels.build_settings import settings_record
 from wheelkiln.wheels.contents import member_names
 from wheelkiln.wheels.filenames import WheelName
 from wheelkiln.wheels.manifest import ManifestEntry
+from wheelkiln.wheels.runs_on import describe
 
-from .advice import ways_to_build_less
+from .advice import gpus_left_out, ways_to_build_less
+from .fixed_gpu import refuse_fixed_gpu
 from .inputs import WheelInputs
 from .sharing import SharedWheels
 from .shell import keep_failed_build
@@ -67,12 +70,16 @@ def make_wheel(
         facts = _facts_of_build(inputs, setup, built)
 
         subject = Subject(wheel, target, toolchain, options, source)
+        refuse_fixed_gpu(subject, inputs.source, job_context)
         with _keeping_if_it_fails(inputs, wheel.path, facts, job_context):
             checked = check(subject, job_context)
 
     for advice in ways_to_build_less(wheel, target):
         job_context.note(advice)
-    return _add_to_wheelhouse(inputs, subject, checked, _entry(inputs, subject, checked, facts))
+    entry = _entry(inputs, subject, checked, facts)
+    if entry.runs_on and (left_out := gpus_left_out(entry.runs_on, target)):
+        job_context.warn(left_out)
+    return _add_to_wheelhouse(inputs, subject, checked, entry)
 
 
 def check_shared_wheel(
@@ -242,6 +249,7 @@ def _entry(
         departures=inputs.departures(),
         needs=inputs.needed,
         skipped_checks=target.wheel.skip_checks,
+        runs_on=runs_on(subject),
         extra={axis.name: checked.framework_version} if axis else {},
         **msgspec.structs.asdict(facts),
     )
@@ -264,6 +272,8 @@ def _add_to_wheelhouse(
     if (counts := checked.findings["test-command"].test_counts) is not None:
         verdict = "ran no test" if ran_nothing(counts) else "passed"
         detail += f"; test-command {verdict}{describe_counts(counts)}"
+    if entry.runs_on and (where := describe(entry.runs_on)):
+        detail += f"; runs on {where}"
     return Outcome("passed", detail)
 
 

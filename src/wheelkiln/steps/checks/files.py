@@ -9,17 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from wheelkiln.accelerators.cuda import spec as cuda
-from wheelkiln.accelerators.cuda.device_code import (
-    LOOSE_SUFFIXES,
-    check_device_code,
-    check_loose_code,
-)
 from wheelkiln.accelerators.cuda.libraries import library_of_file
-from wheelkiln.config.globs import PathFilter
-from wheelkiln.errors import DiskFull, WheelkilnError
-from wheelkiln.launcher.api import Arch
-from wheelkiln.steps.known_causes import advice_on_missing_kernels
 from wheelkiln.system import process
 from wheelkiln.wheels.binaries import Binary, is_provided, is_relocatable
 from wheelkiln.wheels.contents import member_names
@@ -166,56 +156,6 @@ def check_tags(subject: Subject) -> Finding:
                 "or remove the wheel's own tag."
             )
     return Finding() if subject.wheel.binaries else NO_BINARIES
-
-
-def check_archs(subject: Subject) -> Finding:
-    """A wheel for CUDA has device code for each architecture, and one for the CPU has none."""
-    target, home = subject.target, subject.toolchain.cuda_home
-    with_kernels = [binary for binary in subject.wheel.binaries if binary.has_device_code]
-    if target.cell.is_cpu and with_kernels:
-        return failed(
-            f"the cell is for the CPU, but {with_kernels[0].name} holds device code.",
-            "The build found this machine's own CUDA. Build it in an image that has none.",
-        )
-    if target.cell.is_cpu:
-        return Finding()
-    if not home:
-        return Finding("skipped", "the wheel is not for CUDA")
-    loose = [path for path in subject.wheel.contents.rglob("*") if path.suffix in LOOSE_SUFFIXES]
-    if loose and not with_kernels:
-        found = check_loose_code(home.runtime, home.toolkit, loose, target.archs)
-        return Finding(detail=" ".join(map(str, sorted(found))))
-    if not with_kernels and _only_binds_cuda(subject):
-        return Finding("skipped", "the wheel calls CUDA, and has no kernels of its own")
-    if not with_kernels:
-        return failed(
-            "the cell has CUDA, but the wheel holds no device code.",
-            advice_on_missing_kernels(subject.source.package if subject.source else None),
-        )
-
-    not_ours, found = PathFilter(["*.libs/*", *target.wheel.prebuilt]), set[Arch]()
-    for binary in with_kernels:
-        if not_ours.matches(binary.name):
-            continue
-        try:
-            found |= check_device_code(
-                home.runtime, home.toolkit, binary.path, binary.name, target.archs
-            )
-        except DiskFull:
-            raise
-        except WheelkilnError as error:
-            advice = "Its build must call nvcc through PATH or CUDA_HOME, and not by a fixed path."
-            return failed(str(error), advice)
-    return Finding(detail=" ".join(map(str, sorted(found))))
-
-
-def _only_binds_cuda(subject: Subject) -> bool:
-    """Return whether the wheel links CUDA, and its source has no kernels that it could lack."""
-    needed = {name for binary in subject.wheel.binaries for name in binary.needed}
-    if not any(name == cuda.DRIVER_LIBRARY or library_of_file(name) for name in needed):
-        return False
-    files = subject.source.package.rglob("*") if subject.source else ()
-    return not any(path.suffix in cuda.KERNEL_SUFFIXES for path in files)
 
 
 def check_metadata(subject: Subject) -> Finding:

@@ -20,6 +20,7 @@ from wheelkiln.system.hashing import file_digest
 from wheelkiln.wheels.filenames import identify_own, read_metadata
 from wheelkiln.wheels.gate import require_shippable
 from wheelkiln.wheels.manifest import ManifestEntry
+from wheelkiln.wheels.runs_on import describe
 from wheelkiln.wheels.wheelhouse import Wheelhouse
 
 from .pages import ANY_VARIANT, MERGED_VARIANT, IndexedWheel, write_pages
@@ -126,6 +127,7 @@ def _describe(path: Path, entry: ManifestEntry, base_url: str | None) -> Indexed
         metadata_sha256=hashlib.sha256(metadata).hexdigest(),
         requires_python=parse_email(metadata)[0].get("requires_python"),
         variant=MERGED_VARIANT if held else cell.local_version or ANY_VARIANT,
+        runs_on=describe(entry.runs_on) if entry.runs_on else "",
         holds=[_versions(cell) for cell in held],
         extra=_versions(cell),
     )

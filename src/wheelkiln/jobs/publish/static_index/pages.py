@@ -41,6 +41,8 @@ class IndexedWheel(Extensible, kw_only=True):
     """The cell's local version, which is also the name of its folder."""
     holds: list[dict[str, str]] = msgspec.field(default_factory=list)
     """For a merged wheel, the minor versions of each cell's framework and CUDA."""
+    runs_on: str = ""
+    """The glibc, driver and GPUs that it needs, for people."""
 
 
 def write_pages(output: Path, wheels: list[IndexedWheel]) -> None:
@@ -130,6 +132,7 @@ def _landing_row(wheel: IndexedWheel, versions: Mapping[str, str]) -> dict[str, 
         "tags": str(tag),
         "python": _pythons(tag),
         "platform": next((p for p in PLATFORM_ALIASES.values() if p in tag.platform), "any"),
+        "runsOn": wheel.runs_on,
         "dev": identity.version.is_prerelease,
     }
 
