@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from merged_project import FILES, SETUP_PY, User
 from small_backend import backend_files
+from stand_in_driver import install_driver
 from support import STARTED_RUNS, make_wheel, wait_until, write_files
 
 # No index has this version, so the build can only take it from the user's environment.
@@ -156,6 +157,20 @@ def test_it_takes_the_cuda_from_torch_and_the_archs_from_the_gpus(user, index, g
     (user.site / "torch/version.py").write_text("cuda = '12.9'")
     output = build("tiny==1.0", "--dry-run")
     assert "CUDA 12.9" in output and "(from this machine's GPUs)" in output and not os.listdir()
+
+
+@pytest.mark.parametrize(
+    ("driver", "gpu", "cuda"),
+    [("13.0", 90, "13.0"), ("13.0", 70, "12.8"), ("12.4", 90, "12.8"), ("12.9", 103, "12.9")],
+)
+def test_without_a_framework_the_cuda_fits_the_driver_and_the_gpu(
+    user, tmp_path, monkeypatch, driver, gpu, cuda
+):
+    install_driver(monkeypatch, tmp_path, driver, [gpu])
+    write_files(tmp_path, {"plain/setup.py": ""})
+    argv = [sys.executable, "-m", "wheelkiln", "build", tmp_path / "plain", "--dry-run"]
+    output = subprocess.check_output(argv, text=True, stderr=subprocess.STDOUT)
+    assert f"CUDA {cuda}" in output and f"GPU architectures: {gpu / 10} (from this" in output
 
 
 def test_a_bare_name_is_the_newest_release_that_has_an_sdist(user, index, server, monkeypatch):

@@ -6,7 +6,7 @@ import time
 import pytest
 from support import Project, write_files
 
-from wheelkiln.accelerators.cuda.devices import find_gpus
+from wheelkiln.accelerators.cuda.devices import capabilities, find_gpus
 from wheelkiln.jobs import reservations
 
 TABLE = "[tool.wheelkiln.examples]\n"
@@ -117,3 +117,32 @@ def test_a_container_is_given_only_its_own_gpus(project, gpus, python_image, mon
     project.examples({"a": 'test "$CUDA_VISIBLE_DEVICES" = 0,1'}).nox("examples", "a")
     uuids = [gpu.uuid for gpu in find_gpus().gpus]
     assert (folder / "asked").read_text() == f'"device={uuids[0]},{uuids[1]}"\n'
+
+
+SPLIT_GPU = """#!/bin/sh
+case "$1" in
+  -L) echo "GPU 0: NVIDIA A100 (UUID: GPU-aa)
+  MIG 3g.20gb     Device  0: (UUID: MIG-11)
+  MIG 1g.5gb      Device  1: (UUID: MIG-22)
+GPU 1: NVIDIA H100 (UUID: GPU-bb)" ;;
+  *=index,uuid,name) printf '0, GPU-aa, NVIDIA A100\\n1, GPU-bb, NVIDIA H100\\n' ;;
+  *=uuid,compute_cap) printf 'GPU-aa, 8.0\\nGPU-bb, 9.0\\n' ;;
+esac
+"""
+
+
+@pytest.mark.parametrize(
+    ("visible", "ordinals", "expected"),
+    [
+        (None, ["MIG-11", "MIG-22", "1"], ["8.0", "9.0"]),
+        ("MIG-22", ["MIG-22"], ["8.0"]),
+        ("0", ["MIG-11"], ["8.0"]),
+        ("GPU-b", ["1"], ["9.0"]),
+    ],
+)
+def test_a_split_gpu_counts_as_its_instances(gpus, monkeypatch, visible, ordinals, expected):
+    (gpus(0) / "nvidia-smi").write_text(SPLIT_GPU)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    found = find_gpus().gpus
+    assert ([gpu.ordinal for gpu in found], capabilities(found)) == (ordinals, expected)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from sample_wheels import CALLS_HELPER, CP, HELPER, MODULE, kernels, library, module, sample
+from stand_in_driver import install_driver
 from support import OTHER_PYTHON, PYTHON, make_wheel, stand_in_torch, write_files
 
 
@@ -55,6 +56,37 @@ def test_the_architectures_are_listed_and_can_be_required(run, tmp_path, toolkit
     wheel = sample(tmp_path, {"tiny/libk.so": kernels(toolkit, 80)})
     assert "passed   archs         8.0\n" in run(wheel)
     assert "has no code for sm_90" in run(wheel, "--archs", "9.0", status=1)
+
+
+def test_without_a_gpu_it_says_where_the_wheel_runs_and_skips_the_driver(
+    run, tmp_path, toolkit, monkeypatch
+):
+    install_driver(monkeypatch, tmp_path, "13.0", [])
+    output = run(sample(tmp_path, {"tiny/libk.so": kernels(toolkit, 80)}), "--skip", "twine")
+    assert "skipped  driver        there is no GPU" in output
+    assert "It runs on driver 580+, GPUs: A100, A10" in output
+
+
+@pytest.mark.parametrize(
+    ("driver", "status", "detail"),
+    [
+        (("13.0", [86, 86, 75]), "passed", "compute capability 8.6: 2 of 2 modules loaded"),
+        (("13.0", [86], 222), "failed", "tiny/libk.so: CUDA_ERROR_UNSUPPORTED_PTX_VERSION"),
+        (("13.0", [86], 209), "failed", "the driver refuses device code of tiny/libk.so"),
+        (("13.0", [75]), "skipped", "doesn't serve this GPU, of compute capability 7.5"),
+        (("12.8", [86]), "skipped", "this driver for CUDA 12 at most"),
+    ],
+)
+def test_the_driver_loads_the_device_code(
+    run, tmp_path, toolkit, monkeypatch, driver, status, detail
+):
+    install_driver(monkeypatch, tmp_path, *driver)
+    wheel = sample(tmp_path, {"tiny/libk.so": kernels(toolkit, 80)})
+    skips = [f"--skip={name}" for name in ("twine", "import", "modules", "symbols")]
+    [report] = run(wheel, "--json", *skips, status=int(status == "failed"))
+    assert report["checks"]["driver"]["status"] == status
+    assert detail in report["checks"]["driver"]["detail"]
+    assert report["runs_on"]["cubins"] == ["8.0"]
 
 
 def test_the_framework_comes_from_a_flag_or_the_wheel_or_the_active_environment(

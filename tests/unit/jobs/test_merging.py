@@ -3,12 +3,15 @@
 import ast
 import codecs
 import random
+import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
+from stand_in_driver import install_driver
 from support import write_files
 
-from wheelkiln.accelerators.cuda.scripts.driver import driver_cuda
+from wheelkiln.accelerators.cuda.scripts import driver as driver_script
 from wheelkiln.frameworks.jax.scripts.installed_cuda import framework_cuda as jax_cuda
 from wheelkiln.frameworks.tensorflow.scripts.installed_cuda import framework_cuda as tf_cuda
 from wheelkiln.frameworks.torch.scripts.installed_cuda import framework_cuda as torch_cuda
@@ -65,17 +68,30 @@ def test_a_path_that_a_module_builds_from_its_own_is_read(tmp_path, code):
     assert SITE / "nvidia/*" in named_paths(tmp_path, files)["tiny/Cuda.py"]
 
 
+CUBINS = {"12.6": ["6.0", "7.0", "8.0"], "12.8": ["7.0", "8.0"], "13.0": ["8.0"]}
+
+
 @pytest.fixture
 def chosen(tmp_path, monkeypatch):
     """Call it with the builds and what is installed, to get the name of the chosen build."""
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "lego", raising=False)
 
-    def run(builds, version="1.2.0", cuda=None, driver=None):
-        write_files(tmp_path, {"lego/__init__.py": "", f"lego-{version}.dist-info/METADATA": ""})
-        fields = [(name, name[:3], name.partition("/")[2], "+" in name) for name in builds.split()]
+    def run(builds, version="1.2.0", cuda=None, driver=None, gpus=(), abi=None):
+        lego = f"compiled_with_cxx11_abi = lambda: {abi}"
+        write_files(tmp_path, {"lego/__init__.py": lego, f"lego-{version}.dist-info/METADATA": ""})
+        fields = []
+        for name in builds.split():
+            own = name.partition("/")[2]
+            build = {"name": name, "version": name[:3], "cuda": own, "and_later": "+" in name}
+            build |= {"cubins": CUBINS.get(own, []), "ptx": CUBINS.get(own, [])[-1:]}
+            fields.append(build | {"cxx11_abi": None if abi is None else own == "12.6"})
         wheel = {"package": "tiny", "variable": "TINY", "framework": ["lego"], "builds": fields}
-        return choose(wheel, lambda *_: cuda, lambda: driver).name
+        answers = SimpleNamespace(cuda=lambda: driver, gpus=lambda: gpus)
+        try:
+            return choose(wheel, lambda *_: cuda, answers).name
+        finally:
+            sys.modules.pop("lego", None)
 
     return run
 
@@ -88,9 +104,13 @@ def chosen(tmp_path, monkeypatch):
         ({"cuda": "12.4"}, "1.2/12.6"),
         ({"cuda": "12"}, "1.2/12.8"),
         ({"cuda": "cpu"}, "1.2/cpu"),
-        ({"driver": 12}, "1.2/12.8"),
-        ({"driver": 13}, "1.2/13.0"),
-        ({"driver": 11}, "1.2/cpu"),
+        ({"driver": (12, 4)}, "1.2/12.8"),
+        ({"driver": (13, 0)}, "1.2/13.0"),
+        ({"driver": (13, 0), "gpus": [(7, 0)]}, "1.2/12.8"),
+        ({"driver": (13, 0), "gpus": [(6, 1)]}, "1.2/12.6"),
+        ({"driver": (13, 0), "gpus": [(8, 9), (7, 0)]}, "1.2/12.8"),
+        ({"driver": (13, 0), "gpus": [(12, 0)]}, "1.2/13.0"),
+        ({"driver": (12, 6), "gpus": [(12, 0)]}, "1.2/12.6"),
         ({}, "1.2/cpu"),
         ({"version": "1.3.0.dev1+cu130"}, "1.3+/13.0"),
         ({"version": "1.10.0", "cuda": "13.2"}, "1.3+/13.0"),
@@ -115,8 +135,26 @@ def test_each_frameworks_cuda_is_read_without_importing_it(tmp_path):
     assert jax_cuda("", ["jax", "jax_cuda12_plugin", "jax_cuda13_plugin-1.dist-info"]) == "12"
 
 
-@pytest.mark.parametrize(("version", "cuda"), [("470.1", 11), ("575.57.08", 12), ("580.65", 13)])
-def test_the_drivers_version_gives_its_cuda(tmp_path, monkeypatch, version, cuda):
-    (tmp_path / "version").write_text(f"{version}\n")
-    monkeypatch.setattr(f"{driver_cuda.__module__}.VERSION_FILE", str(tmp_path / "version"))
-    assert driver_cuda() == cuda
+@pytest.mark.parametrize(
+    ("machine", "cause"),
+    [({"driver": (11, 8)}, "this driver"), ({"driver": (13, 0), "gpus": [(7, 0)]}, "this GPU")],
+)
+def test_a_machine_with_a_gpu_is_told_when_it_gets_the_cpus_build(chosen, machine, cause):
+    with pytest.warns(UserWarning, match=f"tiny runs on the CPU: it has no build for {cause}"):
+        assert chosen("1.2/cpu 1.2/13.0", **machine) == "1.2/cpu"
+
+
+def test_a_near_cuda_with_another_cxx_abi_is_not_chosen(chosen):
+    with pytest.raises(ImportError, match=r"for CUDA 12\.6 with its C\+\+ ABI"):
+        chosen("1.2/12.4", cuda="12.6", abi=True)
+    assert chosen("1.2/12.1", cuda="12.4", abi=False) == "1.2/12.1"
+
+
+@pytest.mark.parametrize(
+    ("cuda", "gpus", "answer"),
+    [("12.8", [70, 120], "(12, 8) [(7, 0), (12, 0)]"), ("0.0", [], "None []")],
+)
+def test_the_drivers_library_tells_its_cuda_and_gpus(tmp_path, monkeypatch, cuda, gpus, answer):
+    install_driver(monkeypatch, tmp_path, cuda, gpus)
+    code = f"from {driver_script.__name__} import *; print(Driver().cuda(), Driver().gpus())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == answer

@@ -1,6 +1,8 @@
 """The GPUs that this run may use, as `nvidia-smi` reports them."""
 
 import os
+import re
+import shutil
 from typing import NamedTuple
 
 from wheelkiln.runtime.engines import Engine
@@ -9,6 +11,9 @@ from wheelkiln.system import process
 VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 LIST_COMMAND = ["nvidia-smi", "-L"]
 _ANSWER_SECONDS = 30
+# WSL2 keeps it here, and that is not on the PATH of sudo or of a service:
+# https://docs.nvidia.com/cuda/wsl-user-guide/#known-limitations-for-linux-cuda-applications
+_IN_WSL = "/usr/lib/wsl/lib/nvidia-smi"
 
 
 class Gpu(NamedTuple):
@@ -18,6 +23,8 @@ class Gpu(NamedTuple):
     """The GPU's entry in CUDA_VISIBLE_DEVICES: its index in PCI order, or a MIG UUID."""
     uuid: str
     name: str
+    parent: "Gpu | None" = None
+    """The GPU that a MIG instance is a part of."""
 
 
 class GpuSearch(NamedTuple):
@@ -36,11 +43,26 @@ def find_gpus() -> GpuSearch:
         return GpuSearch(
             [], "there is no nvidia-smi" if answer.status == 127 else f"nvidia-smi: {reason}"
         )
-    listed = [Gpu(*row) for row in _rows(answer.output, 3) if row[0].isdecimal()]
+    whole = [Gpu(row[0], row[1], row[2]) for row in _rows(answer.output, 3) if row[0].isdecimal()]
+    listed = _with_mig_instances(whole) if whole else []
     if visible is None or not listed:
         return GpuSearch(listed, "" if listed else "nvidia-smi lists none")
     chosen = select_visible(listed, visible)
     return GpuSearch(chosen, "" if chosen else f"CUDA_VISIBLE_DEVICES is {visible!r}")
+
+
+def _with_mig_instances(gpus: list[Gpu]) -> list[Gpu]:
+    """Replace each GPU that is split by its instances. Only `nvidia-smi -L` lists those."""
+    by_uuid = {gpu.uuid: gpu for gpu in gpus}
+    instances: dict[Gpu, list[Gpu]] = {gpu: [] for gpu in gpus}
+    parent = None
+    for label, uuid in re.findall(r"(?m)^\s*(.*?)\s*\(UUID: (\S+)\)", _run("-L").output):
+        if not uuid.startswith("MIG-"):
+            parent = by_uuid.get(uuid)
+        elif parent:
+            profile = " ".join(label.split()[:2])
+            instances[parent].append(Gpu(uuid, uuid, f"{parent.name} {profile}", parent))
+    return [usable for gpu in gpus for usable in instances[gpu] or [gpu]]
 
 
 def select_visible(gpus: list[Gpu], visible: str) -> list[Gpu]:
@@ -50,13 +72,16 @@ def select_visible(gpus: list[Gpu], visible: str) -> list[Gpu]:
     """
     chosen: list[Gpu] = []
     for entry in map(str.strip, visible.split(",")):
+        # A GPU that is split stands for its first instance.
+        by_card = {gpu.parent or gpu: gpu for gpu in reversed(gpus)}
         named = [
             gpu
-            for gpu in gpus
-            if entry == gpu.ordinal or (entry.startswith("GPU-") and gpu.uuid.startswith(entry))
+            for card, gpu in by_card.items()
+            if entry == card.ordinal or (entry.startswith("GPU-") and card.uuid.startswith(entry))
         ]
         if entry.startswith("MIG-"):
-            named = [Gpu(entry, entry, "MIG instance")]
+            known = [gpu for gpu in gpus if gpu.uuid == entry]
+            named = known or [Gpu(entry, entry, "MIG instance")]
         if len(named) != 1 or named[0] in chosen:
             break
         chosen += named
@@ -72,12 +97,18 @@ def used_mebibytes() -> dict[str, int]:
 def capabilities(gpus: list[Gpu]) -> list[str]:
     """Return the distinct compute capabilities of these GPUs, such as "8.0"."""
     known = dict(_rows(_query("uuid,compute_cap").output, 2)) if gpus else {}
-    return sorted({known[gpu.uuid] for gpu in gpus if known.get(gpu.uuid, "")[:1].isdecimal()})
+    found = {known.get((gpu.parent or gpu).uuid, "") for gpu in gpus}
+    return sorted(capability for capability in found if capability[:1].isdecimal())
 
 
 def _query(fields: str) -> process.Finished:
-    argv = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
-    return process.query(argv, timeout=_ANSWER_SECONDS)
+    return _run(f"--query-gpu={fields}", "--format=csv,noheader,nounits")
+
+
+def _run(*arguments: str) -> process.Finished:
+    is_in_wsl = not shutil.which("nvidia-smi") and os.path.exists(_IN_WSL)
+    program = _IN_WSL if is_in_wsl else "nvidia-smi"
+    return process.query([program, *arguments], timeout=_ANSWER_SECONDS)
 
 
 def _rows(output: str, columns: int) -> list[list[str]]:

@@ -87,6 +87,19 @@ class FatbinPool:
         return self._offsets[fatbin]
 
 
+def fatbins_in(binary: Path) -> Iterator[tuple[int, int]]:
+    """Yield the position in the file and the size of each of a binary's fatbins."""
+    with binary.open("rb") as file:
+        section = ELFFile(file).get_section_by_name(DEVICE_CODE_SECTION)
+        code = section.data() if section else b""
+    # Padding lies between them.
+    magic, end = struct.pack("<I", _FATBIN_MAGIC), 0
+    while section and 0 <= (start := code.find(magic, end)) <= len(code) - _FATBIN_HEADER.size:
+        _, _, header_size, size = _FATBIN_HEADER.unpack_from(code, start)
+        end = start + max(header_size + size, _FATBIN_HEADER.size)
+        yield section["sh_offset"] + start, end - start
+
+
 def _pointers(elf: ELFFile) -> Iterator[_Pointer]:
     code, wrappers = map(elf.get_section_by_name, (DEVICE_CODE_SECTION, _WRAPPER_SECTION))
     table = elf.get_section_by_name(".rela.dyn")

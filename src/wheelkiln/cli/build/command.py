@@ -6,6 +6,7 @@ import shlex
 import signal
 import sys
 import tempfile
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from packaging.version import Version
 
 from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.devices import capabilities, find_gpus
-from wheelkiln.accelerators.cuda.scripts.driver import driver_cuda
+from wheelkiln.accelerators.cuda.scripts.driver import Driver
 from wheelkiln.cli.options import parse_cores
 from wheelkiln.commands.secret_variables import hide_configured_secrets
 from wheelkiln.config.project import (
@@ -51,8 +52,8 @@ from .table import Keys, OwnTable, find_own_table, how_to_set, read_flags
 from .variables import callers_variables, fit_to_cuda
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "CMakeLists.txt", "meson.build")
-# For a package with no framework: the CUDA to use under each major version that a driver allows.
-_CUDA_FOR_DRIVER = {11: "11.8", 12: "12.8", 13: "13.0"}
+# For a package with no framework, the first of these that fits the driver and the GPUs is used.
+_CUDAS = ("13.0", "12.8", "12.9", "11.8")
 
 
 class BuildOptions(NamedTuple):
@@ -94,6 +95,12 @@ class _Build:
         self._terminal = terminal
         self._flags = read_flags(options.settings, root)
         self._environment = UserEnvironment(host, options.python)
+
+    @cached_property
+    def _capabilities(self) -> list[str]:
+        """Those of this machine's GPUs. A container may have the driver without nvidia-smi."""
+        listed = capabilities(find_gpus().gpus)
+        return listed or sorted({f"{major}.{minor}" for major, minor in Driver().gpus()})
 
     def run(self) -> int:
         options, environment = self._options, self._environment
@@ -140,7 +147,7 @@ class _Build:
         # Only the build files are read here, so none of a folder's files need be listed as inputs.
         source = Sources(host.cache, host.indexes, self._root).get(spec, host.log, paths=())
         framework = self._choose_framework(name, source)
-        version = self._choose_cuda(framework)
+        version = self._choose_cuda(framework, own_archs)
         project = self._project(name, keys, framework, version)
 
         if version != CPU:
@@ -226,7 +233,7 @@ class _Build:
             )
         return None
 
-    def _choose_cuda(self, framework: InstalledFramework | None) -> str:
+    def _choose_cuda(self, framework: InstalledFramework | None, own_archs: list[str]) -> str:
         asked = self._options.cuda
         if asked:
             asked = read_matrix({}, "--cuda", {"cuda": [asked]})[0].values["cuda"]
@@ -238,13 +245,33 @@ class _Build:
                     f"for {own}. Leave the option out, or install another {framework.name}."
                 )
             return asked or own
-        default = _CUDA_FOR_DRIVER[driver_cuda() or max(_CUDA_FOR_DRIVER)]
-        return asked or (framework and framework.cuda) or default
+        return asked or (framework and framework.cuda) or self._cuda_for_gpus(own_archs)
+
+    def _cuda_for_gpus(self, own_archs: list[str]) -> str:
+        """Return the newest CUDA that the driver runs, and that compiles for the chosen GPUs."""
+        newest = Driver().cuda()
+        runnable = [v for v in _CUDAS if not newest or Version(v).major <= newest[0]] or _CUDAS[-1:]
+        listed, where = self._listed_archs(own_archs)
+        codes = {arch.code for arch in cuda.read_archs(listed, where)} if listed else set()
+        for version in runnable:
+            if codes.issubset(cuda.release_of(version, Config()).archs.split()):
+                return version
+        # `_choose_archs` then says which GPU this one lacks.
+        return runnable[0]
 
     def _choose_archs(
         self, project: Project, version: str, own: list[str]
     ) -> tuple[list[Arch], str]:
-        """Return the architectures to build for, and where they come from.
+        """Return the architectures to build for, and where they come from."""
+        listed, where = self._listed_archs(own)
+        if not listed:
+            return cuda.default_archs(version), "no GPU was found; --archs names fewer"
+        archs = cuda.read_archs(listed, where)
+        cuda.check_archs(archs, version, project.config, where)
+        return archs, f"from {where}"
+
+    def _listed_archs(self, own: list[str]) -> tuple[list[str], str]:
+        """Return the first list of architectures that there is, and where it comes from.
 
         `own` is the list in the wheel's table, which is for all the GPUs of the package's users.
         """
@@ -253,15 +280,10 @@ class _Build:
             "--archs": self._options.archs,
             "--set archs": self._flags.wheel.get("archs"),
             variable: list(filter(None, [os.environ.get(variable)])),
-            "this machine's GPUs": capabilities(find_gpus().gpus),
+            "this machine's GPUs": self._capabilities,
             "the table's archs": own,
         }
-        for where, listed in choices.items():
-            if listed:
-                archs = cuda.read_archs(listed, where)
-                cuda.check_archs(archs, version, project.config, where)
-                return archs, f"from {where}"
-        return cuda.default_archs(version), "no GPU was found; --archs names fewer"
+        return next(((listed, where) for where, listed in choices.items() if listed), ([], ""))
 
 
 def _read_spec(spec: str, root: Path, indexes: Indexes) -> tuple[str, dict[str, Any]]:

@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.device_code import LOOSE_SUFFIXES
 from wheelkiln.accelerators.cuda.home import CudaHome
@@ -33,22 +35,28 @@ from wheelkiln.runtime.host import Host
 from wheelkiln.sources.file_copies import is_package
 from wheelkiln.steps.check import CHECKS, LEFT_OUT, check, require_known_checks
 from wheelkiln.steps.checks.base import Subject
+from wheelkiln.steps.checks.device import runs_on
 from wheelkiln.steps.checks.installed import needs_driver
 from wheelkiln.steps.checks.packages import packages_to_import
 from wheelkiln.steps.toolchain import Toolchain
 from wheelkiln.system.console import print_json, print_text
+from wheelkiln.system.formats import to_json
 from wheelkiln.system.log import Log, redact
 from wheelkiln.toolchain.gcc import GccLimits, find_gcc
 from wheelkiln.toolchain.python import find_python
 from wheelkiln.wheels.binaries import UnpackedWheel
 from wheelkiln.wheels.filenames import identify, read_metadata
+from wheelkiln.wheels.manifest import RunsOn
 from wheelkiln.wheels.merged import cuda_choice, held_build
+from wheelkiln.wheels.runs_on import describe
 from wheelkiln.wheels.wheelfile import open_wheel
 
 from .cell import choose_cell
+from .driver import DRIVER_CHECK, check_driver
 
 # The toolkit that lends its cuobjdump, and the headers for a stub of the driver.
 _TOOLS_CUDA = "13.0"
+_ALL_CHECKS = (*CHECKS, DRIVER_CHECK)
 
 
 def check_wheels(arguments: Namespace) -> int:
@@ -59,9 +67,9 @@ def check_wheels(arguments: Namespace) -> int:
     if len(flags.keys() & FRAMEWORKS) > 1:
         raise ConfigError("a wheel is checked beside one framework. Name only one.")
     archs = cuda.read_archs(arguments.archs, "--archs") if arguments.archs else []
-    require_known_checks(arguments.skip, "--skip")
+    require_known_checks(arguments.skip, "--skip", _ALL_CHECKS)
     table = Wheel(test_command=arguments.test_command, test_requires=arguments.test_requires)
-    names = [name for name in CHECKS if name not in arguments.skip]
+    names = [name for name in _ALL_CHECKS if name not in arguments.skip]
 
     reports, terminal = [], Terminal(stderr=True)
     project = project_of_one_wheel(Path.cwd(), "checked", {}, {})
@@ -109,6 +117,9 @@ def _check_one(
             cell = report["cell"] = subject.target.cell.to_json()
             run_context.terminal.say(f"checking {cell_title(path.name, cell)}")
             checked = check(subject, job_context, names, stops=False)
+            where = runs_on(subject)
+            if DRIVER_CHECK in names:
+                checked.findings[DRIVER_CHECK] = check_driver(subject, where)
     except DiskFull:
         raise
     except WheelkilnError as error:
@@ -116,7 +127,8 @@ def _check_one(
 
     if subject.framework:
         cell[subject.framework.name] = checked.framework_version or ""
-    for name in CHECKS:
+    report["runs_on"] = to_json(where)
+    for name in _ALL_CHECKS:
         finding = checked.findings.get(name, LEFT_OUT)
         report["checks"][name] = {"status": finding.status, "detail": redact(finding.detail)}
     if "failed" in checked.statuses.values():
@@ -185,6 +197,8 @@ def _describe(report: dict[str, Any]) -> str:
             f"  {found['status']:8} {name:13} {first}".rstrip(),
             textwrap.indent(rest, " " * 25),
         ]
+    if where := describe(msgspec.convert(report.get("runs_on", {}), RunsOn)):
+        lines.append(f"  It runs on {where}")
     lines.append(textwrap.indent(report.get("error", ""), "  "))
     if "log" in report:
         lines.append(f"  The log is {report['log']}")

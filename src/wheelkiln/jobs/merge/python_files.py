@@ -39,15 +39,22 @@ def selector_source(variants: Sequence[Variant], first_modules: Iterable[str]) -
         parts.append(read_text(part).partition(_FUTURE_IMPORT)[2])
     find_cuda = "framework_cuda" if script else "None"
     parts.append(f"\n\nWHEEL = {pformat(wheel, sort_dicts=False)}\n")
-    parts.append(f"chosen = use(choose(WHEEL, {find_cuda}, driver_cuda), WHEEL['modules'])\n")
+    parts.append(f"chosen = use(choose(WHEEL, {find_cuda}, Driver()), WHEEL['modules'])\n")
     return "".join(parts)
 
 
-def _describe(variant: Variant) -> tuple[str, str, str, bool]:
+def _describe(variant: Variant) -> dict[str, object]:
     """Return the arguments of the selector's `HeldBuild`."""
     cell = variant.cell
-    version = cell.framework.minor if cell.framework else ""
-    return variant.name, version, CPU if cell.is_cpu else cell.cuda or "", variant.and_later
+    return {
+        "name": variant.name,
+        "version": cell.framework.minor if cell.framework else "",
+        "cuda": CPU if cell.is_cpu else cell.cuda or "",
+        "and_later": variant.and_later,
+        "cubins": variant.runs_on.cubins,
+        "ptx": variant.runs_on.ptx,
+        "cxx11_abi": variant.cxx11_abi,
+    }
 
 
 def redirect_source(selector: str, module: str, original: Path | None) -> str:

@@ -25,9 +25,10 @@ from wheelkiln.system.hashing import file_digest, make_key
 from wheelkiln.system.units import counted
 from wheelkiln.wheels.binaries import UnpackedWheel
 from wheelkiln.wheels.build_settings import merge_settings
-from wheelkiln.wheels.filenames import identify_own
+from wheelkiln.wheels.filenames import WheelName, identify_own
 from wheelkiln.wheels.manifest import ManifestEntry
 from wheelkiln.wheels.merged import cuda_choice
+from wheelkiln.wheels.runs_on import describe, of_merged_wheel
 
 from .assemble import assemble
 from .layout import MergeLayout
@@ -58,7 +59,10 @@ class MergeJobs:
             run_context.wheels[job.id] = entry
             return Outcome("skipped", f"{entry.file} is up to date", up_to_date=True)
         run_context.wheels[job.id] = entry = merge.make()
-        return Outcome("passed", f"wheelhouse/{entry.file}, with {counted(len(cells), 'cell')}")
+        detail = f"wheelhouse/{entry.file}, with {counted(len(cells), 'cell')}"
+        if entry.runs_on and (where := describe(entry.runs_on)):
+            detail += f"; runs on {where}"
+        return Outcome("passed", detail)
 
     def _holds_what_others_do(self, id: str) -> bool:
         """Return whether every Python of this job's wheel and platform has the same variants."""
@@ -130,7 +134,7 @@ class _Merge:
             if entry.sha256 not in variants:
                 [wheel] = self._run_context.copy_wheels([entry.listed], folder)
                 contents = folder / target.cell.local_version
-                variants[entry.sha256] = unpack_variant(wheel, target.cell, contents)
+                variants[entry.sha256] = unpack_variant(wheel, target.cell, entry, contents)
         return variants
 
     def _check_partial_files(self, layout: MergeLayout) -> None:
@@ -187,6 +191,7 @@ class _Merge:
     def _entry(self, wheel: Path, checks: dict[str, str]) -> ManifestEntry:
         """Return the manifest's entry. What it doesn't set is that of the newest cell."""
         entries = self._entries
+        builds = [entry.runs_on for entry in entries if entry.runs_on]
         return msgspec.structs.replace(
             entries[-1],
             file=wheel.name,
@@ -204,6 +209,7 @@ class _Merge:
             needs=[],
             built_for=None,
             holds=[entry.held for entry in entries],
+            runs_on=of_merged_wheel(WheelName.of(wheel).platform, builds),
             tested=[],
             extra={},
         )

@@ -1,16 +1,18 @@
 """The distinct wheels that go into a merged wheel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from packaging.version import Version
 
+from wheelkiln.frameworks import framework_of
 from wheelkiln.model.cell import Cell
 from wheelkiln.system.hashing import file_digest
 from wheelkiln.wheels import wheelfile
 from wheelkiln.wheels.binaries import Binary, find_binaries
 from wheelkiln.wheels.filenames import read_requirements
+from wheelkiln.wheels.manifest import ManifestEntry, RunsOn
 from wheelkiln.wheels.portability import serves_later_frameworks
 
 from .named_paths import named_paths
@@ -25,6 +27,9 @@ class Variant:
     """Whether it serves the framework's later versions too."""
     filename: str
     folder: Path
+    runs_on: RunsOn = field(default_factory=RunsOn)
+    cxx11_abi: bool | None = None
+    """Its C++ ABI, if its framework's version comes in both."""
 
     @property
     def name(self) -> str:
@@ -52,7 +57,7 @@ class Variant:
         return named_paths(self.folder, modules)
 
 
-def unpack_variant(wheel: Path, cell: Cell, folder: Path) -> Variant:
+def unpack_variant(wheel: Path, cell: Cell, entry: ManifestEntry, folder: Path) -> Variant:
     """Unpack a cell's wheel into a folder, with every importable file at the root."""
     wheelfile.unpack(wheel, folder)
     filename = wheelfile.remove_cell(folder, wheel.name)
@@ -60,7 +65,10 @@ def unpack_variant(wheel: Path, cell: Cell, folder: Path) -> Variant:
         wheelfile.move_to_root(folder, scheme)
     axis = cell.framework
     and_later = axis is not None and serves_later_frameworks(read_requirements(wheel), axis)
-    return Variant(cell, and_later, filename, folder)
+    framework = framework_of(cell)
+    has_two_abis = axis and framework and framework.has_two_cxx_abis(axis.minor)
+    abi = entry.cxx11_abi if has_two_abis and not and_later else None
+    return Variant(cell, and_later, filename, folder, entry.runs_on or RunsOn(), abi)
 
 
 def oldest_first(cell: Cell) -> tuple[Version, Version]:

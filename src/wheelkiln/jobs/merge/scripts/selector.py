@@ -20,11 +20,25 @@ CPU = "cpu"
 class HeldBuild:
     """One of the wheel's builds. With `and_later`, it serves later framework versions too."""
 
-    def __init__(self, name: str, version: str, cuda: str, and_later: bool) -> None:
+    def __init__(self, name: str, version: str, cuda: str, and_later: bool, **needs: Any) -> None:
         self.name = name
         self.version = version
         self.cuda = cuda
         self.and_later = and_later
+        self.cubins: list[str] = needs.get("cubins", [])
+        self.ptx: list[str] = needs.get("ptx", [])
+        self.cxx11_abi: bool | None = needs.get("cxx11_abi")
+
+    def runs_on(self, gpu: tuple[int, ...], driver: tuple[int, ...]) -> bool:
+        """Return whether it has code for a compute capability, under a driver for some CUDA."""
+        for arch in self.cubins:
+            own = numbers(arch.rstrip("af"))
+            if own == gpu or (own < gpu and own[0] == gpu[0] and not arch.endswith("a")):
+                return True
+        # A driver can't compile the PTX of a later toolkit.
+        compiles = driver >= numbers(self.cuda)
+        portable = [numbers(arch) for arch in self.ptx if arch[-1].isdigit()]
+        return not (self.cubins or self.ptx) or (compiles and any(own <= gpu for own in portable))
 
     def serves(self, version: str) -> bool:
         """Return whether it works with this version of the framework."""
@@ -72,14 +86,38 @@ def for_cuda(builds: list[HeldBuild], cuda: str) -> list[HeldBuild]:
     return any_cuda + newer[::-1] + [build for build in same_major if build not in newer]
 
 
-def for_driver(builds: list[HeldBuild], major: int | None) -> list[HeldBuild]:
+def for_driver(builds: list[HeldBuild], driver: Any, package: str) -> list[HeldBuild]:
     """Return the builds for a framework that doesn't decide the CUDA. The best one is last."""
     on_cpu = for_cuda(builds, CPU)
     on_gpu = sorted((b for b in builds if b not in on_cpu), key=lambda b: numbers(b.cuda))
-    if major is None:
+    newest = driver.cuda() if on_gpu and len(builds) > 1 else None
+    if newest is None:
         return on_gpu + on_cpu
-    too_new = [build for build in on_gpu if numbers(build.cuda)[0] > major]
-    return too_new[::-1] + on_cpu + [build for build in on_gpu if build not in too_new]
+
+    too_new = [build for build in on_gpu if numbers(build.cuda)[0] > newest[0]]
+    usable = [build for build in on_gpu if build not in too_new]
+    gpus = driver.gpus() if usable and len(usable + on_cpu) > 1 else []
+    served = {build: sum(build.runs_on(gpu, newest) for gpu in gpus) for build in usable}
+    useless = [build for build in usable if gpus and not served[build]]
+    useful = sorted((build for build in usable if build not in useless), key=served.__getitem__)
+
+    if not useful and on_cpu and on_cpu[-1].cuda == CPU:
+        import warnings
+
+        what = "GPU" if useless else "driver, which runs CUDA {}.{} at most".format(*newest)
+        warnings.warn(f"{package} runs on the CPU: it has no build for this {what}.", stacklevel=1)
+    return too_new[::-1] + useless + on_cpu + useful
+
+
+def for_abi(builds: list[HeldBuild], framework: str, cuda: str) -> list[HeldBuild]:
+    """Leave out the builds for another C++ ABI than the installed framework has.
+
+    torch 2.6's builds differ in it. Only an import tells, so a build for its own CUDA is trusted.
+    """
+    if builds and builds[-1].cuda != cuda and any(b.cxx11_abi is not None for b in builds):
+        ask = getattr(__import__(framework), "compiled_with_cxx11_abi", None)
+        return [build for build in builds if not ask or build.cxx11_abi in (None, bool(ask()))]
+    return builds
 
 
 def describe(framework: str, version: str, cuda: str | None) -> str:
@@ -93,10 +131,10 @@ def describe(framework: str, version: str, cuda: str | None) -> str:
 def choose(
     wheel: dict[str, Any],
     framework_cuda: Callable[[str, list[str]], str | None] | None,
-    driver_cuda: Callable[[], int | None],
+    driver: Any,
 ) -> HeldBuild:
-    """Return the build to load, or raise ImportError if none fits."""
-    builds = [HeldBuild(*fields) for fields in wheel["builds"]]
+    """Return the build to load, or raise ImportError if none fits. `driver` is like `Driver`."""
+    builds = [HeldBuild(**fields) for fields in wheel["builds"]]
     framework = wheel["framework"][0] if wheel["framework"] else ""
     version, cuda = "", os.environ.get(wheel["variable"], "").strip().lower() or None
     source = f" ({wheel['variable']} is set)" if cuda else ""
@@ -105,10 +143,14 @@ def choose(
         version, folder, beside = found
         cuda = cuda or (framework_cuda(folder, beside) if framework_cuda else None)
     fitting = [build for build in builds if not framework or (found and build.serves(version))]
-    fitting = for_cuda(fitting, cuda) if cuda else for_driver(fitting, driver_cuda())
+    package = wheel["package"]
+    nearest = for_cuda(fitting, cuda) if cuda else for_driver(fitting, driver, package)
+    fitting = for_abi(nearest, framework, cuda) if cuda and not source else nearest
     if fitting:
         return fitting[-1]
-    package = wheel["package"]
+
+    if nearest:
+        source = " with its C++ ABI"
     problem = f"{package} has no build for {describe(framework, version, cuda)}{source}"
     if framework and not found:
         problem = f"{package} needs {framework}, which is not installed"
