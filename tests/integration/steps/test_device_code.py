@@ -46,6 +46,7 @@ def test_a_kernel_that_is_empty_on_every_architecture(steps, tmp_path, toolkit):
 def test_kernels_that_are_empty_on_purpose_or_fail_aloud_pass(steps, tmp_path, toolkit):
     code = f"""
         __global__ void warm_up() {{}}
+        __global__ void gemm_sm75(float* x) {{}}
         __global__ void refuses(float* x) {{ __trap(); }}
         template <int N> __global__ void some(float* x) {{ if (N) x[0] = N; }}
         namespace cutlass {{ template <class Op> __global__ void run(float* x) {{ {GUARDED} }} }}

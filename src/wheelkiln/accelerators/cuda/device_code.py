@@ -143,4 +143,11 @@ def _add_cubins(code: DeviceCode, cubins: Iterable[Path]) -> None:
     if empty and {arch.number for arch in code.ptx} <= {arch.number for arch in code.cubins}:
         # A template may be empty for some of its arguments.
         names = set(map(function_name, empty)) - set(map(function_name, working))
-        code.empty_kernels = sorted(n for n in names if not n.startswith(_DISPATCHING_LIBRARIES))
+        oldest = min(code.cubins).number
+        code.empty_kernels = sorted(name for name in names if not _is_for_others(name, oldest))
+
+
+def _is_for_others(kernel: str, oldest: int) -> bool:
+    """Return whether a kernel's name shows that other GPUs get a kernel of their own."""
+    named = re.search(r"(?i)(?<![a-z])sm_?(\d{2,3})", kernel)
+    return kernel.startswith(_DISPATCHING_LIBRARIES) or bool(named and int(named[1]) < oldest)
