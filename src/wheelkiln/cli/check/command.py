@@ -13,7 +13,7 @@ import msgspec
 from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.device_code import LOOSE_SUFFIXES
 from wheelkiln.accelerators.cuda.home import CudaHome
-from wheelkiln.accelerators.cuda.toolkit import find_toolkit
+from wheelkiln.accelerators.cuda.toolkit import find_toolkit, installed_toolkits
 from wheelkiln.cli.build.environment import UserEnvironment
 from wheelkiln.config.project import project_of_one_wheel
 from wheelkiln.config.request import Request
@@ -183,7 +183,7 @@ def _find_tools(wheel: UnpackedWheel, cell: Cell, archs: list[Arch], runtime: Ru
         return toolchain
 
     gcc = find_gcc(runtime, runtime.env, GccLimits(0, None, "")) if links_driver else None
-    toolkit = find_toolkit(runtime, _TOOLS_CUDA, {})
+    toolkit = find_toolkit(runtime, _TOOLS_CUDA, {}, installed_toolkits(runtime, os.environ))
     home = CudaHome(runtime, toolkit, runtime.work / "cuda", gcc.cc if gcc else "cc")
     return toolchain._replace(cuda_home=home)
 
