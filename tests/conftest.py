@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from real_gpu import use_the_gpu
 from sample_wheels import Steps
 from support import CACHE, REPOSITORY, STARTED_RUNS, Project, Server, isolated
 
@@ -144,6 +145,11 @@ def gpus(tmp_path, monkeypatch):
         return tmp_path / "bin"
 
     return install
+
+
+@pytest.fixture
+def real_gpu(cache, monkeypatch):
+    use_the_gpu(monkeypatch)
 
 
 @pytest.fixture
