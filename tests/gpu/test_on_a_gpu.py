@@ -152,6 +152,7 @@ def test_a_merged_wheel_that_stores_device_code_once_runs_it(project, tmp_path, 
         matrix = {{ torch = {list(torches)}, cuda = ["{toolkit.release}"] }}
         archs = ["{ARCH}"]
         env.CUDA_HOME = "{toolkit.root}"
+        compiler = "installed"
         merge = true
         share-device-code = true
     """).build()
