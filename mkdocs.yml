@@ -47,6 +47,7 @@ nav:
       - Commands: commands.md
       - What a build reads: inputs.md
       - Wheels: wheels.md
+      - gpus.md
       - How a build differs from pip's: build-changes.md
       - Runtimes: runtimes.md
       - Old Linux and Arm: platforms.md
