@@ -97,7 +97,8 @@ def check_platform_tag(subject: Subject, environment: Environment) -> Finding:
         is_for_others = is_provided(name, subject.framework) or names_optional_cuda_library(
             name, subject
         )
-        if not (is_for_others or name in installed):
+        # A merged wheel names its own shared libraries by their paths.
+        if not (is_for_others or name in installed or name.startswith("$ORIGIN/")):
             return failed(
                 f"it needs {name}, which its tag doesn't promise that a system has. Bundle it "
                 "with `auditwheel repair`, or require a package that has it."
