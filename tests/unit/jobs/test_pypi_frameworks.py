@@ -1,10 +1,14 @@
 """What goes to PyPI must work beside the torch that pip installs from there."""
 
+from types import SimpleNamespace
+
 import pytest
-from support import commit_all, make_wheel
+from support import commit_all, make_wheel, write_files
 
 from wheelkiln.config.schema import Config
+from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.jobs.publish.pypi_frameworks import pin_conflict
+from wheelkiln.matrix.cells import make_cell
 
 TWO_CUDAS = 'matrix = { python = ["3.12"], torch = ["2.14.1"], cuda = ["12.6", "13.0", "13.2"] }'
 ON_ARM = 'matrix = { python = ["3.12"], torch = ["%s"], cuda = ["13.0"], platform = ["aarch64"] }'
@@ -45,9 +49,32 @@ def test_a_release_for_another_cuda_than_pypis_torch_is_refused(project, wheel, 
         (["nvidia-cuda-runtime>=13.2,<14", "torch>=2.15"], False),
         (["nvidia-cuda-runtime>=13.0,<14"], False),
         (["nvidia-cuda-runtime-cu12>=12.9,<13"], False),
+        (["nvidia-cublas>=13.3,<14"], True),
+        (["nvidia-npp>=13.1,<14"], False),
         ([], False),
     ],
 )
 def test_a_wheel_that_needs_a_later_runtime_than_torch_pins(tmp_path, requires, conflicts):
-    problem = pin_conflict(make_wheel(tmp_path, "tiny", "1", {}, requires), Config())
+    problem = pin_conflict(make_wheel(tmp_path, "tiny", "1", {}, requires), "13.2", Config())
     assert ('Build it with cuda = "13.0"' in (problem or "")) == conflicts
+
+
+@pytest.mark.parametrize(
+    ("cell", "index"),
+    [
+        ({"python": "3.14", "cuda": "13.0"}, None),
+        ({"python": "3.14", "cuda": "13.0", "platform": "aarch64"}, None),
+        ({"python": "3.15", "cuda": "13.0"}, "https://download.pytorch.org/whl/cu130"),
+        ({"python": "3.15"}, "https://download.pytorch.org/whl/cu130"),
+    ],
+)
+def test_torch_comes_from_its_own_index_where_pypi_lacks_it(tmp_path, cell, index):
+    asked = []
+    write_files(tmp_path, {"torch/version.py": "cuda = '13.0'"})
+    environment = SimpleNamespace(
+        site=tmp_path,
+        version_of=lambda _: "2.14.1",
+        install=lambda *_, env: asked.append(env and env["UV_INDEX"]),
+    )
+    FRAMEWORKS["torch"].install(environment, make_cell({"torch": "2.14.1", **cell}), Config())
+    assert asked == [index]

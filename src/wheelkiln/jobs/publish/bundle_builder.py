@@ -115,8 +115,8 @@ class BundleBuilder:
             copy = Path(shutil.copy(self._run_context.wheelhouse.folder / entry.file, scratch))
             if file_digest(copy) != entry.sha256:
                 raise WheelkilnError(f"{entry.file} changed while it was read. Run again.")
-            config = self._run_context.project.config
-            if target.is_main and (problem := pin_conflict(copy, config)):
+            config, cuda = self._run_context.project.config, make_cell(entry.cell).cuda
+            if target.is_main and (problem := pin_conflict(copy, cuda, config)):
                 self._run_context.accept("other-cuda", problem, self._job_context)
             if target.is_main and make_cell(entry.cell).local_version:
                 copy = without_cell(copy, copy.with_name("contents"), copy.parent)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from wheelkiln.accelerators.cuda.libraries import LIBRARIES
 from wheelkiln.config.release import PUBLISH_TABLE
 from wheelkiln.config.schema import Config
 from wheelkiln.frameworks import FRAMEWORKS, framework_of
@@ -42,15 +43,21 @@ def cuda_mismatches(wheels: Sequence[WheelTarget], config: Config) -> Iterator[s
         )
 
 
-def pin_conflict(wheel: Path, config: Config) -> str | None:
-    """Return a problem if a wheel needs a later CUDA runtime than a current framework pins."""
+def pin_conflict(wheel: Path, cuda: str | None, config: Config) -> str | None:
+    """Return a problem if a wheel for a CUDA needs later libraries than a framework pins."""
     # Late, since planning imports this module.
     from wheelkiln.accelerators.cuda.runtime_pin import required_cuda
     from wheelkiln.wheels.filenames import WheelName, is_of_an_extra, read_requirements
 
     requirements = [r for r in read_requirements(wheel) if not is_of_an_extra(r)]
     platform = "aarch64" if "aarch64" in WheelName.of(wheel).platform else "x86_64"
-    if not (ours := required_cuda(list(map(str, requirements)), platform)):
+    ours = required_cuda(list(map(str, requirements)), platform)
+    if cuda and not ours:
+        # Such a library has its own version numbers, and the bound is the release that was linked.
+        pinned = [own for own in LIBRARIES.values() if own.in_toolkit and own.comes_with_frameworks]
+        bounded = {requirement.name for requirement in requirements if requirement.specifier}
+        ours = cuda if any(library.package(cuda) in bounded for library in pinned) else None
+    if not ours:
         return None
 
     for framework in (known for known in FRAMEWORKS.values() if known.loads_cuda_runtime):
@@ -63,8 +70,8 @@ def pin_conflict(wheel: Path, config: Config) -> str | None:
             is_current = _numbers(theirs)[0] == _numbers(ours)[0] == current
             if is_allowed and is_current and not _runs_under(ours, theirs):
                 return (
-                    f"{wheel.name} requires the runtime of CUDA {ours}, and PyPI's "
-                    f"{framework.name} {minor} pins that of {theirs}, so pip can't install the two "
+                    f"{wheel.name} requires libraries of CUDA {ours}, and PyPI's "
+                    f"{framework.name} {minor} pins those of {theirs}, so pip can't install the two "
                     f'together. Build it with cuda = "{theirs}", which serves the later ones too.'
                 )
     return None
