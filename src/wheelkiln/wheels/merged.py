@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from wheelkiln.accelerators.cuda.fatbins import put_back
 from wheelkiln.errors import WheelkilnError
 from wheelkiln.model.cell import CPU, Cell
 
@@ -25,7 +26,10 @@ def cuda_choice(filename: str, cell: Cell) -> dict[str, str]:
 
 
 def held_build(wheel: UnpackedWheel, cell: Cell) -> UnpackedWheel:
-    """Return the part of a merged wheel that a cell uses. Any other wheel is returned whole."""
+    """Return the part of a merged wheel that a cell uses. Any other wheel is returned whole.
+
+    Device code that is stored once goes back into the unpacked binaries, for the checks to read.
+    """
     selector = wheel.contents / selector_name(wheel.path.name)
     builds = sorted(
         folder.name
@@ -47,4 +51,8 @@ def held_build(wheel: UnpackedWheel, cell: Cell) -> UnpackedWheel:
         replace(binary, name=f"{selector.name}/{name}/{binary.name}")
         for binary in find_binaries(selector / name)
     ]
+    for binary in binaries:
+        for pool in selector.glob("device_code_*.elf"):
+            if any(needed.endswith(f"/{pool.name}") for needed in binary.needed):
+                put_back(binary.path, pool)
     return wheel._replace(binaries=binaries)

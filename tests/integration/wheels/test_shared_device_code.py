@@ -2,9 +2,11 @@
 
 import os
 import subprocess
+import sys
 import zipfile
 
 from merged_project import User
+from stand_in_driver import install_driver
 from support import make_wheel
 
 TORCHES = ("2.13.99", "2.14.99")
@@ -71,3 +73,8 @@ def test_the_runtime_is_handed_the_same_bytes_as_by_the_separate_wheels(
     with zipfile.ZipFile(merged) as archive:
         content = b"".join(map(archive.read, archive.namelist()))
     assert [content.count(fatbin) for fatbin in set(fatbins)] == [1, 1, 1]
+
+    install_driver(monkeypatch, tmp_path, "13.0", [80])
+    flags = ["--torch", TORCHES[0], "--cuda", "13.0", "--archs", "8.0"]
+    argv = [sys.executable, "-m", "wheelkiln", "check", merged, *flags]
+    assert "2 of 2 modules loaded" in subprocess.check_output(argv, text=True)

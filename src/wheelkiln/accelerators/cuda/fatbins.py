@@ -100,6 +100,28 @@ def fatbins_in(binary: Path) -> Iterator[tuple[int, int]]:
         yield section["sh_offset"] + start, end - start
 
 
+def put_back(binary: Path, library: Path) -> None:
+    """Copy a binary's fatbins from a pool's library to where tools look for them."""
+    with library.open("rb") as file:
+        section = ELFFile(file).get_section_by_name(DEVICE_CODE_SECTION)
+        pool = section.data() if section else b""
+
+    with binary.open("r+b") as file:
+        elf = ELFFile(file)
+        names = (DEVICE_CODE_SECTION, _WRAPPER_SECTION, ".rela.dyn")
+        code, wrappers, table = map(elf.get_section_by_name, names)
+        if not (code and wrappers and table):
+            return
+        to_symbol, fatbins = _RELOCATION_TYPES[elf["e_machine"]][1], b""
+        for address, kind, offset in _RELOCATION.iter_unpack(table.data()):
+            in_wrappers = 0 <= address - wrappers["sh_addr"] < wrappers["sh_size"]
+            if in_wrappers and kind & 0xFFFFFFFF == to_symbol:
+                _, _, header_size, size = _FATBIN_HEADER.unpack_from(pool, offset)
+                fatbins += pool[offset : offset + header_size + size]
+        file.seek(code["sh_offset"])
+        file.write(fatbins[: code["sh_size"]])
+
+
 def _pointers(elf: ELFFile) -> Iterator[_Pointer]:
     code, wrappers = map(elf.get_section_by_name, (DEVICE_CODE_SECTION, _WRAPPER_SECTION))
     table = elf.get_section_by_name(".rela.dyn")
