@@ -30,8 +30,14 @@ def test_a_file_for_a_special_architecture_keeps_it(launcher):
     ]
 
 
-def test_a_file_that_fails_for_an_older_gpu_than_its_build_names_says_so(launcher):
+def test_a_file_gets_an_older_gpu_only_if_it_names_the_one_that_its_build_was_told_of(
+    launcher, tmp_path, monkeypatch
+):
     launcher.write({"a.cu": "#if __CUDA_ARCH__ == 800\n#error too old\n#endif"})
+    launcher.compile("a.cu", "-arch=sm_90")
+
+    (tmp_path / "record").write_text("90\n")
+    monkeypatch.setenv("WHEELKILN_GPU_RECORD", str(tmp_path / "record"))
     for own, count in [("-arch=sm_90", 1), ("-arch=sm_75", 0)]:
         advice = advice_for(launcher.compile("a.cu", own, succeeds=False).output, building=True)
         assert ["compiled for 8.0" in line for line in advice] == [True] * count

@@ -133,6 +133,8 @@ def test_the_index_page_shows_the_cells_and_a_line_that_installs_the_right_wheel
     browser.get(server.url)
     rows = [row.text for row in browser.find_elements("css selector", "#cells tr")]
     assert rows == [f"Built for Python {PYTHON}", "torch 2.14 x86_64", "torch 2.12 x86_64"]
+    glibc = merged.manifest[0]["runs_on"]["glibc"]
+    assert browser.find_element("id", "runs").text == f"On x86_64: glibc {glibc}+"
     for installer, torch, minor in [("pip", OLD, 12), ("uv", OLD, 12), ("uv", NEW, 14)]:
         Select(browser.find_element("id", "installer")).select_by_visible_text(installer)
         Select(browser.find_element("id", "torch")).select_by_visible_text(f"2.{minor}")

@@ -33,6 +33,7 @@ def test_a_sound_wheel_passes_and_what_does_not_apply_is_skipped(steps, tmp_path
         "files": "skipped",
         "abi": "skipped",
         "archs": "skipped",
+        "kernels": "skipped",
     }
 
 

@@ -59,6 +59,18 @@ FAILURES = [
         "parameters of cudaMemPrefetchAsync",
         exhaustive=True,
     ),
+    failure(
+        "an instruction of a newer GPU",
+        {"a.cu": '__global__ void k() { asm("cp.async.commit_group;"); }'},
+        "nvcc -cubin -arch=sm_75 a.cu",
+        "archs that start later",
+    ),
+    failure(
+        "a function of a newer GPU",
+        {"a.cu": "__global__ void k(int* x) { *x = __reduce_add_sync(~0u, *x); }"},
+        "nvcc -cubin -arch=sm_75 a.cu",
+        "archs that start later",
+    ),
     failure("NVTX 2", {"a.cpp": "#include <nvToolsExt.h>"}, HOST, "nvtx3/nvToolsExt.h"),
     failure(
         "a kernel template in another file",
