@@ -70,9 +70,9 @@ def pin_conflict(wheel: Path, cuda: str | None, config: Config) -> str | None:
             is_current = _numbers(theirs)[0] == _numbers(ours)[0] == current
             if is_allowed and is_current and not _runs_under(ours, theirs):
                 return (
-                    f"{wheel.name} requires libraries of CUDA {ours}, and PyPI's "
-                    f"{framework.name} {minor} pins those of {theirs}, so pip can't install the two "
-                    f'together. Build it with cuda = "{theirs}", which serves the later ones too.'
+                    f"{wheel.name} requires libraries of CUDA {ours}, and PyPI's {framework.name} "
+                    f"{minor} pins those of {theirs}, so pip can't install the two together. "
+                    f'Build it with cuda = "{theirs}", which serves the later ones too.'
                 )
     return None
 
