@@ -71,4 +71,4 @@ def test_the_tutorial_ends_in_an_installed_release(tmp_path, requirement):
     wheel, sdist = sorted(file.name for file in (tmp_path / "index").iterdir())
     assert wheel.startswith("saxpy-0.1.0-") and "manylinux" in wheel
     assert sdist == "saxpy-0.1.0.tar.gz"
-    assert len(list((tmp_path / "saxpy/wheelhouse").glob("saxpy-0.1.0+cu132-*.whl"))) == 1
+    assert len(list((tmp_path / "saxpy/wheelhouse").glob("saxpy-0.1.0+cu130-*.whl"))) == 1
