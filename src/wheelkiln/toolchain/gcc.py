@@ -15,7 +15,7 @@ from .manylinux import GLIBC_MINOR, restrict_to_manylinux
 _FETCHED = 13
 _FETCHED_FOR_ANOTHER_PLATFORM = 14
 # Raise it when a fetched gcc is prepared differently.
-_REVISION = 5
+_REVISION = 6
 
 
 class Gcc(NamedTuple):

@@ -75,6 +75,9 @@ def restrict_to_manylinux(runtime: Runtime, prefix: Path, triplet: str) -> None:
     scripts = {
         "libstdc++.so": "INPUT(-lstdc++_stub -lstdc++_newer)",
         "libgcc_s.so": "GROUP(-lgcc_s_stub -lgcc)",
+        # From glibc 2.34 on these are part of libc, so builds no longer name them, not even for
+        # libcudart_static.a, which calls shm_open.
+        "libc.so": "INPUT(/usr/lib64/libc.so AS_NEEDED(-lrt -ldl -lpthread -lutil))",
     }
     for name, script in scripts.items():
         (folder / name).write_text(script + "\n", encoding="utf-8")
