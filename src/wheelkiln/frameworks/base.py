@@ -119,6 +119,10 @@ class Framework:
         """
         return None
 
+    def newest_gcc(self, minor: str, cuda: str) -> int | None:
+        """Return the newest gcc that its builder accepts, if that is older than the CUDA's own."""
+        return None
+
     def has_two_cxx_abis(self, minor: str) -> bool:
         """Return whether this version is around both with and without the C++11 ABI."""
         return False

@@ -19,6 +19,11 @@ from .toolchain import Toolchain
 T = TypeVar("T")
 
 _DOWNLOAD_ERROR = re.compile(r"urlopen error|urllib\.error\.\w+|requests\.exceptions\.\w+")
+# As gcc, ld, CMake, Meson and pkg-config say it.
+_MISSING_LIBRARY = re.compile(
+    r"fatal error: \S+: No such file|cannot find -l|Could NOT find|configuration file provided by"
+    r'|(?:Dependency|library) "?\S+ not found|not found in the pkg-config search path'
+)
 _COMMAND_LENGTH = 2000
 
 
@@ -68,9 +73,15 @@ def _explain(
                 'set env = { WHEELKILN_PRETEND_GPU = "0" }.'
             )
 
-    parts += map(redact, advice_for(logged, building=True))
+    advice = list(map(redact, advice_for(logged, building=True)))
     if toolchain.cuda_home:
-        parts += advice_on_missed(toolchain.cuda_home, logged)
+        advice += advice_on_missed(toolchain.cuda_home, logged)
+    if toolchain.is_portable and not advice and _MISSING_LIBRARY.search("\n".join(parts)):
+        advice.append(
+            "A build doesn't see this machine's libraries. If it needs one, name its package on "
+            'conda-forge, as in system-libraries = ["gsl"], or set compiler = "installed".'
+        )
+    parts += advice
     if _DOWNLOAD_ERROR.search(logged):
         parts.append(f"The build tried to download something. {force_build_advice(source)}")
     return WheelkilnError("\n".join(parts).replace(f"{source}/", ""))

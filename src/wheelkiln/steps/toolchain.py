@@ -157,4 +157,7 @@ def _gcc_limits(cell: Cell, config: Config) -> GccLimits | None:
     if not (cell.cuda or cell.framework):
         return None
     oldest = 11 if cxx_standard(cell, config) >= 20 else 9
+    axis = cell.framework
+    if axis and cell.cuda and (newest := FRAMEWORKS[axis.name].newest_gcc(axis.minor, cell.cuda)):
+        return GccLimits(oldest, newest, f"{axis.name} {axis.minor} with CUDA {cell.cuda}")
     return GccLimits(oldest, cuda.release_of(cell.cuda, config).max_gcc, f"CUDA {cell.cuda}")

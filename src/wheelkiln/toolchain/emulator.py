@@ -11,7 +11,7 @@ from wheelkiln.runtime.base import Runtime
 
 from .conda import conda_prefix
 from .manylinux import GLIBC_MINOR
-from .python import Python, conda_spec, describe_fetched
+from .python import Python, conda_spec, describe_fetched, remove_own_flags
 
 _SYSROOT = f"sysroot_linux-aarch64 2.{GLIBC_MINOR}.*"
 # What a manylinux system has besides glibc: https://peps.python.org/pep-0600/
@@ -36,6 +36,7 @@ def find_emulator(runtime: Runtime, python: str) -> Emulator:
     qemu = conda_prefix(runtime, "qemu", ["qemu-execve-aarch64 10.*", _SYSROOT])
 
     def prepare(prefix: Path) -> None:
+        remove_own_flags(prefix)
         root = _make_root(prefix)
         command = [qemu / "bin/qemu-execve-aarch64", "-cpu", _CPU, "-L", root]
         _write_scripts(prefix, shlex.join(map(str, command)), root)

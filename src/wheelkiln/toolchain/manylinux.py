@@ -51,6 +51,7 @@ def restrict_to_manylinux(runtime: Runtime, prefix: Path, triplet: str) -> None:
     [own] = prefix.glob(f"lib/gcc/{triplet}/*")
     folder = prefix / triplet / "sysroot/manylinux"
     folder.mkdir()
+    _edit_specs(prefix, own)
 
     def run(tool: str, *arguments: str | Path) -> None:
         runtime.run([prefix / f"bin/{triplet}-{tool}", *arguments], "preparing gcc", cwd=folder)
@@ -81,7 +82,6 @@ def restrict_to_manylinux(runtime: Runtime, prefix: Path, triplet: str) -> None:
     }
     for name, script in scripts.items():
         (folder / name).write_text(script + "\n", encoding="utf-8")
-    _edit_specs(prefix, own)
 
 
 def oldest_system_command(

@@ -1,9 +1,12 @@
 """Finds a cell's Python: an installed one that has its headers, or else conda-forge's."""
 
 import json
+import re
+import runpy
 import sys
 from contextlib import suppress
 from pathlib import Path
+from pprint import pformat
 from typing import NamedTuple
 
 from wheelkiln.errors import WheelkilnError
@@ -11,6 +14,8 @@ from wheelkiln.runtime.base import Runtime
 
 from .conda import conda_prefix
 
+# Raise it when a fetched Python is prepared differently.
+_REVISION = 2
 _DESCRIBE = (
     "import json, os, sys, sysconfig; i = sysconfig.get_path('include'); "
     "print(json.dumps([sys.implementation.name, '%d.%d' % sys.version_info[:2] + "
@@ -42,7 +47,8 @@ def find_python(runtime: Runtime, requested: str) -> Python:
 
 def fetch_python(runtime: Runtime, requested: str) -> Python:
     """Return conda-forge's Python, which runs on the oldest glibc that a wheel claims."""
-    prefix = conda_prefix(runtime, f"python-{requested}", [conda_spec(requested)])
+    name = f"python-{requested}-r{_REVISION}"
+    prefix = conda_prefix(runtime, name, [conda_spec(requested)], remove_own_flags)
     return describe_fetched(runtime, prefix, requested)
 
 
@@ -51,6 +57,20 @@ def conda_spec(requested: str) -> str:
     minor = requested.removesuffix("t")
     build = _abi(requested) if int(minor.split(".")[1]) >= 13 else "cpython"
     return f"python {minor}.* *_{build}"
+
+
+def remove_own_flags(prefix: Path) -> None:
+    """Take conda's own folders out of the flags that its Python gives to every extension.
+
+    They would show a build the libraries that Python uses, and they break at a space in the path.
+    """
+    flag = re.compile(rf"(?:-[BIL]|-isystem|-Wl,-rpath(?:-link)?,) ?{re.escape(str(prefix))}\S*")
+    for file in {file.resolve() for file in prefix.glob("lib/python3*/_sysconfigdata*.py")}:
+        values = runpy.run_path(str(file))["build_time_vars"]
+        for name, value in values.items():
+            values[name] = flag.sub("", value) if isinstance(value, str) else value
+        file.unlink()
+        file.write_text(f"build_time_vars = {pformat(values)}\n", encoding="utf-8")
 
 
 def describe_fetched(runtime: Runtime, prefix: Path, requested: str) -> Python:

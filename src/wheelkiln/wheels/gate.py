@@ -12,8 +12,10 @@ from wheelkiln.errors import WheelkilnError
 from wheelkiln.matrix.cells import cell_title
 from wheelkiln.repo.change import config_at, is_table_committed
 from wheelkiln.repo.git import commit_of
+from wheelkiln.toolchain.manylinux import GLIBC_MINOR
 
 from .contents import lfs_pointers
+from .filenames import WheelName, oldest_glibc
 from .manifest import FolderOrigin, ManifestEntry, SuiteRun
 from .wheelhouse import Wheelhouse
 
@@ -32,7 +34,7 @@ def require_shippable(
     `commit` is the one that is being sent, by default HEAD. `images` has the uncommitted inputs of
     each image, by its name.
     """
-    gate = _Gate(project, commit or commit_of(project.root, "HEAD"))
+    gate = _Gate(project, commit or commit_of(project.root, "HEAD"), in_images=bool(images))
     problems = [
         f"{entry.file}: {problem}" for path, entry in wheels for problem in gate.check(path, entry)
     ]
@@ -46,8 +48,9 @@ def require_shippable(
 
 
 class _Gate:
-    def __init__(self, project: Project, commit: str | None) -> None:
+    def __init__(self, project: Project, commit: str | None, *, in_images: bool) -> None:
         self._project = project
+        self._in_images = in_images
         self._commit = commit
         wheelhouse = Wheelhouse(project.root)
         self._failed = wheelhouse.failed_tests()
@@ -67,6 +70,17 @@ class _Gate:
             yield "wheelkiln 0.1.0 built it with light headers, which can miscompile. Rebuild it."
         if pointers := lfs_pointers(path):
             yield f"it holds a git LFS pointer in place of {pointers[0]}. Run `git lfs pull`."
+
+        config = (self._project_at(self._commit) or self._project).config
+        platform = WheelName.of(entry.file).platform
+        # An image brings its own system.
+        may_be_newer = self._in_images or "newer-system" in config.accept
+        if "manylinux" in platform and oldest_glibc(platform) > GLIBC_MINOR and not may_be_newer:
+            yield (
+                f"it needs a newer system than manylinux_2_{GLIBC_MINOR}, on which every framework "
+                "runs. Build it with the fetched compiler, and take its libraries from "
+                'system-libraries. Or add "newer-system" to tool.wheelkiln.accept.'
+            )
 
         has_test_command = "test-command" in (entry.settings or {})
         is_accepted = "test-command" in entry.skipped_checks

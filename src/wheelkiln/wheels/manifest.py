@@ -169,6 +169,8 @@ class ManifestEntry(Extensible, kw_only=True):
     """For a merged wheel, its cells. Its own `cell` then has only the Python and the platform."""
     light_header_files: int = 0
     """How many of its files were compiled with light headers."""
+    cross_built_on: str | UnsetType = UNSET
+    """The platform that built it, if that was not its own. Its checks then ran emulated."""
     runs_on: RunsOn | None = None
     """None in the oldest manifests."""
     tested: list[SuiteRun] = msgspec.field(default_factory=list)

@@ -1,10 +1,7 @@
 """Architectures with the suffix `f`, which nvcc knows and the tools around it don't."""
 
-import pytest
-
-from wheelkiln.accelerators.cuda.device_code import check_device_code
+from wheelkiln.accelerators.cuda.device_code import read_device_code
 from wheelkiln.accelerators.cuda.home import CudaHome
-from wheelkiln.errors import WheelkilnError
 from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.launcher.api import Arch
 from wheelkiln.model.cell import this_platform
@@ -28,6 +25,5 @@ def test_a_family_is_compiled_and_found_and_torch_is_not_told_of_it(launcher, to
     launcher.write({"a.cu": KERNEL})
     flags = "-gencode=arch=compute_100,code=sm_100"
     binary = launcher.compile("a.cu", flags, archs=[family]).job / "out.o"
-    check_device_code(host, toolkit, binary, "a.o", [Arch.parse(family)])
-    with pytest.raises(WheelkilnError, match="no code for sm_120f"):
-        check_device_code(host, toolkit, binary, "a.o", [Arch.parse("12.0f")])
+    code = read_device_code(host, toolkit, binary)
+    assert code.lacks([Arch.parse(family), Arch.parse("12.0f")]) == ["sm_120f"]

@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from pure_release import BACKEND
+from sample_wheels import library
 from support import commit_all, git
 
 TESTS = '[tool.wheelkiln.tests]\ncommand = "python check.py"\ngpus = 0\n'
@@ -112,3 +114,20 @@ def test_an_sdist_must_give_the_wheel(pure, index, wheel, reason):
     pure.write({"backend.py": backend.replace('read("tiny/__init__.py")', shipped).encode()})
     pure.set_tables(wheel=wheel).write({"table.txt": ""}).commit("1.1")
     assert reason in pure.push(succeeds=False) and index.uploads == []
+
+
+def test_a_wheel_for_a_newer_system_goes_out_only_if_that_is_accepted(pure, index):
+    # gettid came with glibc 2.30.
+    pure.write({"tiny/libnewer.so": library("int gettid(void); int f(void) { return gettid(); }")})
+    backend = BACKEND.replace('read("tiny/__init__.py")', 'read("tiny/libnewer.so")')
+    pure.write({"backend.py": backend})
+    pure.set_tables("sdist = false", wheel='prebuilt = ["tiny/*.so"]').commit("1.1")
+    pure.build()
+    assert is_refused(pure, index, "it needs a newer system than manylinux_2_28")
+
+    table = pure.root / "pyproject.toml"
+    accept = '[tool.wheelkiln]\naccept = ["newer-system"]\n'
+    table.write_text(table.read_text().replace("[tool.wheelkiln]\n", accept))
+    commit_all(pure.root)
+    pure.build()
+    assert pure.invoke("publish", "--force").returncode == 0 and index.files()

@@ -2,7 +2,7 @@
 
 from support import write_files
 
-BOTH_PLATFORMS = 'matrix.platform = ["x86_64", "aarch64"]'
+BOTH_PLATFORMS = 'matrix.platform = ["x86_64", "aarch64"]\ncompiler = "installed"'
 
 
 def test_a_cell_for_another_platform(pure, index):

@@ -34,9 +34,13 @@ def test_other_libraries_are_copied_in_and_cuda_and_build_paths_are_left_out(
     code = "int helper(), cuInit(), cudaFree();\n"
     code += "int answer() { return helper() + cuInit(0) + cudaFree(0); }"
     link = [f"-L{outside}", f"-L{toolkit.root}/lib", f"-Wl,-rpath,{outside}"]
-    built = sample(tmp_path, {MODULE: module(code, *link, "-lhelper", "-lcuda", "-lcudart")})
+    files = {MODULE: module(code, *link, "-lhelper", "-lcuda", "-lcudart")}
 
-    wheel = steps.repair(built, cell={"cuda": "13.0"})
+    with pytest.raises(
+        WheelkilnError, match=r"no licence was found for libhelper-.*missing-licence"
+    ):
+        steps.repair(sample(tmp_path / "again", files), cell={"cuda": "13.0"})
+    wheel = steps.repair(sample(tmp_path, files), cell={"cuda": "13.0"}, accept=["missing-licence"])
 
     extension, copied = wheel.binaries
     assert copied.name.startswith("tiny.libs/libhelper-")
@@ -66,7 +70,8 @@ def test_nvidias_package_may_lie_in_another_folder_of_the_path(steps, tmp_path, 
 def test_a_bundled_system_library_is_named_and_its_licence_is_shipped(steps, tmp_path):
     if not Path("/usr/share/doc/libgomp1/copyright").exists():
         pytest.skip("needs Debian's libgomp1, with its documents")
-    wheel = steps.repair(sample(tmp_path, {MODULE: module(ANSWER, "-Wl,--no-as-needed", "-lgomp")}))
+    built = sample(tmp_path, {MODULE: module(ANSWER, "-Wl,--no-as-needed", "-lgomp")})
+    wheel = steps.repair(built, compiler="installed")
     assert steps.notes[0].startswith("the wheel bundles libgomp-") and not steps.warnings
     [licence] = wheel.contents.glob("*.dist-info/licenses/bundled/*")
     assert "General Public License" in licence.read_text()

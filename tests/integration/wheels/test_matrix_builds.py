@@ -2,6 +2,7 @@ import hashlib
 import json
 import shutil
 
+import pytest
 from support import CUDA_MATRIX, KERNEL_CU, OTHER_PYTHON, PYTHON, Project, commit_all
 
 from wheelkiln.model.cell import this_platform
@@ -95,9 +96,10 @@ def test_a_failed_cell_shows_its_first_error_and_stops_no_other(project):
     assert "\x1b" not in output
 
 
-def test_a_cell_for_another_platform_is_skipped_with_the_reason(project):
+@pytest.mark.parametrize("key", ['compiler = "installed"', 'matrix.cuda = ["12.8"]'])
+def test_a_cell_that_cant_be_cross_built_is_skipped_with_the_reason(project, key):
     other = "aarch64" if this_platform() == "x86_64" else "x86_64"
-    project.package("c").configure(f'matrix = {{ platform = ["{other}"] }}').build()
+    project.package("c").configure(f'matrix.platform = ["{other}"]\n{key}').build()
     [job] = project.jobs
     assert job["status"] == "skipped" and f"it is for {other}" in job["detail"]
 

@@ -41,8 +41,9 @@ def test_another_nvcc_on_path_is_ignored_and_a_forced_one_stops_early(
 
 def test_a_named_gcc_that_is_too_new_is_refused_with_the_limit(project, cache, monkeypatch):
     limit = 'compat.cuda."12.1".max-gcc = 8'
+    wheel = 'matrix = { cuda = ["12.1"] }\ncompiler = "installed"'
     monkeypatch.setenv("CXX", "g++")
-    output = project.package("cuda").configure('matrix = { cuda = ["12.1"] }', limit).fail()
+    output = project.package("cuda").configure(wheel, limit).fail()
     assert "CUDA 12.1 supports gcc up to 8" in output and "compiles" not in project.jobs[0]
 
 
@@ -52,11 +53,16 @@ def test_gcc_13_with_cuda_12_1_is_refused(project, tmp_path, monkeypatch):
     assert "gcc 13.2.0, but CUDA 12.1 supports gcc up to 12" in project.fail()
 
 
+def test_gcc_14_is_refused_where_torchs_builder_refuses_it(project):
+    project.package("cuda").configure('matrix = { torch = ["2.10"], cuda = ["12.8"] }\ngcc = 14')
+    assert "torch 2.10 with CUDA 12.8 supports gcc up to 13" in project.fail()
+
+
 def test_a_gcc_that_fits_is_fetched_and_leaves_no_path_in_the_wheel(
     project, tmp_path, cache, monkeypatch
 ):
     put_on_path(monkeypatch, tmp_path / "bin", "g++", "echo 99.1.0")
-    project.package("cuda").configure(CUDA_MATRIX).build()
+    project.package("cuda").configure(CUDA_MATRIX + 'compiler = "installed"').build()
     assert project.manifest[0]["compilers"]["c++"].startswith("13.")
     assert bytes(cache) not in project.in_wheel(".so")
 

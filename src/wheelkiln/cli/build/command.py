@@ -194,7 +194,9 @@ class _Build:
         built_for.append("no CUDA" if version == CPU else f"CUDA {version}")
 
         top = overlay(keys.top, {"compat": compat})
-        project = project_of_one_wheel(self._root, name, keys.wheel | {"matrix": matrix}, top)
+        # The wheel is for this machine, and may use its libraries.
+        table = {"compiler": "installed"} | keys.wheel | {"matrix": matrix}
+        project = project_of_one_wheel(self._root, name, table, top)
         hide_configured_secrets(project.config)
         source = keys.wheel["source"]
         self._terminal.say(f"Building {source} for {installation.prefix}: {', '.join(built_for)}")

@@ -85,6 +85,10 @@ class Torch(Framework):
             return CPU
         return release.pypi_cuda if release else None
 
+    def newest_gcc(self, minor: str, cuda: str) -> int | None:
+        # https://github.com/pytorch/pytorch/pull/173366
+        return 13 if minor in ("2.10", "2.11") and cuda in ("12.8", "12.9") else None
+
     def has_two_cxx_abis(self, minor: str) -> bool:
         return _numbers(minor) < _FIRST_WITH_ONE_ABI
 

@@ -18,7 +18,7 @@ from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.jobs.runtimes import describe_runtime
 from wheelkiln.jobs.user_script import ScriptCommand, run_script
 from wheelkiln.matrix.cells import make_cell
-from wheelkiln.model.cell import Cell
+from wheelkiln.model.cell import Cell, this_platform
 from wheelkiln.model.results import FAILURES, JobResult, Outcome
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.runtime.engines import ContainerImage
@@ -43,6 +43,10 @@ def run_tests(run_context: RunContext, suite: Suite, job_context: JobContext) ->
         job.name,
         [*cell.flags, *run_context.request.build_flags],
     )
+    if cell.platform != this_platform():
+        return Outcome(
+            "skipped", f"it is for {cell.platform}, and this machine is {this_platform()}"
+        )
     built, entry = run_context.wheels[job.wheel or ""], run_context.wheels[job.verifies or ""]
     image_name = (
         run_context.request.image or table.image or (built.image.name if built.image else None)

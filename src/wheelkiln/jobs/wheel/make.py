@@ -230,6 +230,7 @@ def _entry(
     """Return the manifest's entry for a checked wheel."""
     target, wheel, axis = inputs.target, subject.wheel, inputs.target.cell.framework
     runtime, image_used = describe_runtime(inputs.image)
+    toolchain = subject.toolchain
     return ManifestEntry(
         file=wheel.path.name,
         sha256=file_digest(wheel.path),
@@ -240,7 +241,8 @@ def _entry(
         inputs=inputs.digest(target.cell),
         runtime=runtime,
         image=image_used,
-        python=subject.toolchain.python.version,
+        python=toolchain.python.version,
+        cross_built_on=toolchain.runtime.platform if toolchain.emulator else msgspec.UNSET,
         archs=list(map(str, target.archs)),
         wheelkiln=__version__,
         cxx11_abi=checked.findings["import"].cxx11_abi,
