@@ -16,9 +16,10 @@ def why_not_built_here(target: WheelTarget, runtime_mode: str) -> str | None:
         return None
     if (sys.platform, this_platform()) != ("linux", "x86_64"):
         return "Only Linux on x86_64 builds for another platform"
-    wants_image = runtime_mode == "container" or (runtime_mode == "auto" and target.image)
-    if wants_image or table.builder or table.dockerfile:
+    if table.builder or table.dockerfile:
         return "A cross build uses no image, and this wheel is to be built in one"
+    if runtime_mode == "container" or (runtime_mode == "auto" and target.image):
+        return 'A cross build uses no image. For one, set runtime = "host"'
     if uses_installed_compiler(table):
         return "A cross build needs the fetched compiler"
     if cell.cuda and int(cell.cuda.partition(".")[0]) < _FIRST_CUDA:
