@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from wheelkiln import __version__
+from wheelkiln.cli.commands import SESSIONS, TASKS
 from wheelkiln.cli.errors import handled_errors
 from wheelkiln.matrix.cells import version_axes
 from wheelkiln.system.console import print_text
@@ -12,7 +13,13 @@ from wheelkiln.system.console import print_text
 
 def main() -> int:
     """Run the command in `sys.argv`, and return its exit status."""
-    parser = argparse.ArgumentParser(prog="wheelkiln", allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        prog="wheelkiln",
+        description="Builds CUDA extensions. These commands need no project.",
+        epilog=_other_front_ends(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
     parser.add_argument("--version", action="version", version=f"wheelkiln {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     init = commands.add_parser("init", help="set the project in this folder up")
@@ -38,6 +45,7 @@ def main() -> int:
     build.add_argument("--jobs", metavar="N", help="compile on at most this many cores")
     build.add_argument("--dry-run", action="store_true", help="only say what would be built")
     _add_check(commands.add_parser("check", help="check wheels, whoever built them"))
+    _add_run(commands.add_parser("run", help="give a command nvcc and the compile cache"))
     commands.add_parser("schema", help="print the JSON schema of [tool.wheelkiln]")
     arguments = parser.parse_args()
     with handled_errors():
@@ -49,6 +57,11 @@ def main() -> int:
             from wheelkiln.cli.check.command import check_wheels
 
             return check_wheels(arguments)
+        elif arguments.command == "run":
+            from wheelkiln.cli.run.command import RunOptions, run_command
+
+            argv = arguments.argv[1:] if arguments.argv[:1] == ["--"] else arguments.argv
+            return run_command(RunOptions(argv, arguments.python, arguments.cuda, arguments.jobs))
         elif arguments.command == "build":
             from wheelkiln.cli.build.command import BuildOptions, build_for_environment
 
@@ -60,6 +73,23 @@ def main() -> int:
             ci, source, update = arguments.ci, arguments.source, arguments.update
             print_text(initialise(Path.cwd(), ci, source, update=update))
     return 0
+
+
+def _other_front_ends() -> str:
+    """Return the part of the help that lists Nox's sessions and Invoke's tasks."""
+    lines = ["in a project, after `wheelkiln init`, Nox runs the jobs:"]
+    lines += [f"  nox -s {name:<10}{session.help}" for name, session in SESSIONS.items()]
+    lines += ["", "and Invoke plans, releases and maintains; see `invoke --list`:"]
+    lines += [f"  invoke {' | '.join(TASKS)}"]
+    return "\n".join(lines)
+
+
+def _add_run(run: argparse.ArgumentParser) -> None:
+    run.usage = "wheelkiln run [OPTION...] -- COMMAND [ARGUMENT...]"
+    run.add_argument("--python", help="the Python whose torch decides, if not the command's")
+    run.add_argument("--cuda", help="the CUDA version, if not that torch's")
+    run.add_argument("--jobs", metavar="N", help="compile on at most this many cores")
+    run.add_argument("argv", nargs=argparse.REMAINDER, metavar="COMMAND", help="what to run")
 
 
 def _add_check(check: argparse.ArgumentParser) -> None:

@@ -6,11 +6,12 @@ from .events import CompileStats, linked_folder
 from .leases import Leases, leases_for
 from .locks import Lock
 from .machine import GIB, Machine
-from .settings import Settings
+from .settings import NESTED_VARIABLE, Settings
 from .store import Store
 
 __all__ = [
     "GIB",
+    "NESTED_VARIABLE",
     "Arch",
     "CompileStats",
     "GpuRecord",

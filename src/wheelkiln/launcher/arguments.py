@@ -134,7 +134,8 @@ def read_command(tool: str, words: list[str], settings: Settings) -> Command:
     if command.compiles:
         kind = "c++" if tool == "cc" and command.inputs and command.language == "c++" else tool
         command.options += parse(tool, settings.extra_flags.get(kind, []))
-    command.options = [_in_cells_toolkit(option, settings) for option in command.options]
+    if not settings.verbatim:
+        command.options = [_in_cells_toolkit(option, settings) for option in command.options]
     if tool == "nvcc" and command.inputs:
         _adapt_nvcc(command, settings)
     return command
@@ -208,7 +209,7 @@ def _without_pythons_debug_flags(words: list[str], pythons: list[str]) -> list[s
 def _adapt_nvcc(command: Command, settings: Settings) -> None:
     """Set an nvcc command's host compiler, architectures and compression. Remove `--threads`."""
     # Each architecture takes its own lease, so nvcc must not start threads of its own.
-    dropped = ["-t"]
+    dropped = [] if settings.verbatim else ["-t"]
     added = []
     if all(_is_shim(name, settings) for name in command.values("-ccbin")):
         dropped.append("-ccbin")
@@ -241,4 +242,7 @@ def _sets_compression(command: Command) -> bool:
 
 def _is_shim(compiler: str, settings: Settings) -> bool:
     """Return whether running `compiler` would start the launcher again."""
+    if settings.verbatim and os.path.basename(compiler) not in ("gcc", "g++"):
+        # Each name leads to the program that the user has under it.
+        return False
     return compiler in ("cc", "c++", "gcc", "g++") or os.path.dirname(compiler) == settings.shims

@@ -31,7 +31,8 @@ def run_as_given(context: CompileContext, reason: str) -> None:
     name = context.name if command.compiles else os.path.basename(command.output).partition(".")[0]
     runner = StepRunner(context.settings, context.store, name)
     sys.stderr.buffer.write(runner.run(step, argv, shares_stdout=True).output)
-    _report_dependencies(context)
+    if not context.settings.verbatim:
+        _report_dependencies(context)
     if command.compiles:
         context.report_result(step, hit=False, reason=reason)
     else:
@@ -71,7 +72,7 @@ def _seed_flags(context: CompileContext) -> list[str]:
     The list is empty for other commands, if a seed is already set, or if nvcc lacks the flag.
     """
     command = context.command
-    if command.tool != "nvcc" or not command.compiles:
+    if command.tool != "nvcc" or not command.compiles or context.settings.verbatim:
         return []
     seeded = command.values("-frandom-seed")
     if seeded or b"--frandom-seed" not in query_compiler([command.program, "--help"]).stdout:

@@ -41,6 +41,7 @@ _GCC_FLAG = re.compile(
 )
 _NVCC_OWN = """
     -dc -dw -rdc -std -O -g -lineinfo -m -m64 -ccbin -allow-unsupported-compiler -cudart -cudadevrt
+    -t -target-dir
     -shared -Xnvlink -use_fast_math -ftz -prec-div -prec-sqrt -fmad -maxrregcount -restrict
     -extra-device-vectorization -default-stream -expt-relaxed-constexpr -extended-lambda
     -expt-extended-lambda -static-global-template-stub -device-entity-has-hidden-visibility

@@ -128,6 +128,8 @@ def _compile_and_save(context: CompileContext, unit: TranslationUnit, inputs: _I
 
 def report_files_read(context: CompileContext, files: list[str]) -> None:
     """Tell the job which files outside the toolchain a compile read, given their fixed names."""
+    if context.settings.verbatim:
+        return
     own = [context.paths.real(file) for file in files if not file.startswith(_TOOLCHAIN_PREFIXES)]
     emit(context.settings.job, "read", files=own)
 

@@ -40,7 +40,7 @@ class CompileContext:
         self.settings = settings
         self.command = command
         self.scratch = scratch
-        self.paths = PathMap(settings.roots, command.inputs[0])
+        self.paths = PathMap(settings, command.inputs[0])
         self.source = self.paths.fixed(command.inputs[0])
         self.name = self.source.replace(SOURCE + "/", "", 1)
         self.store = Store(settings.store, settings.remote_requests)

@@ -13,7 +13,7 @@ import os
 import re
 from typing import NamedTuple
 
-from .paths import SOURCE, PathMap, is_below
+from .paths import PathMap
 from .store import Store, digest, make_key
 
 _DIRECTIVE = re.compile(rb"(?:#|%:)(?:[^\n\\/]+|/\*.*?\*/|\\\r?\n|[\\/])*", re.DOTALL)
@@ -51,7 +51,7 @@ class IncludeScanner:
     """Examines headers on disk, reading each file and folder once for any number of records."""
 
     def __init__(self, paths: PathMap) -> None:
-        self._paths = paths
+        self.paths = paths
         self._contents: dict[str, tuple[str, int]] = {}
         self._included_once: set[str] = set()
         self._listings: dict[str, set[str]] = {}
@@ -65,7 +65,7 @@ class IncludeScanner:
         sizes = {size for _, size in contents}
         unread = sorted(set(found).difference(files))
         possible_duplicates = [
-            self.digest_and_size(f) for f in unread if os.path.getsize(self._paths.real(f)) in sizes
+            self.digest_and_size(f) for f in unread if os.path.getsize(self.paths.real(f)) in sizes
         ]
         return make_key(contents, found, possible_duplicates, self._twins([*files, *unread]))
 
@@ -76,7 +76,7 @@ class IncludeScanner:
         """
         groups: dict[object, list[str]] = {}
         for file in filter(self._included_once.__contains__, files):
-            modified = int(os.path.getmtime(self._paths.real(file)))
+            modified = int(os.path.getmtime(self.paths.real(file)))
             groups.setdefault((self._contents[file], modified), []).append(file)
         return [group for group in groups.values() if len(group) > 1]
 
@@ -95,7 +95,7 @@ class IncludeScanner:
 
     def read(self, file: str) -> bytes:
         """Return a file's contents, and remember its digest and size."""
-        with open(self._paths.real(file), "rb") as stream:
+        with open(self.paths.real(file), "rb") as stream:
             data = stream.read()
         self._contents[file] = digest(data), len(data)
         if b"pragma once" in data:
@@ -107,7 +107,7 @@ class IncludeScanner:
         return sorted(
             path
             for path in self.candidates(files, folders, names)
-            if path in self._contents or os.path.isfile(self._paths.real(path))
+            if path in self._contents or os.path.isfile(self.paths.real(path))
         )
 
     def candidates(self, files: list[str], folders: list[str], names: list[str]) -> set[str]:
@@ -125,7 +125,7 @@ class IncludeScanner:
     def _listing(self, folder: str) -> set[str]:
         if folder not in self._listings:
             try:
-                self._listings[folder] = {".", "..", *os.listdir(self._paths.real(folder))}
+                self._listings[folder] = {".", "..", *os.listdir(self.paths.real(folder))}
             except OSError:
                 self._listings[folder] = set()
         return self._listings[folder]
@@ -169,7 +169,7 @@ def make_record(
             if _depends_on_time(content):
                 return None
             names |= _header_names(b"\n".join(directives))
-            (own if is_below(file, SOURCE) else of_libraries).extend(directives)
+            (own if scanner.paths.is_own(file) else of_libraries).extend(directives)
         if has_unknown_probe(own, of_libraries):
             return None
         # A header name built by a macro appears in no directive, so recover it from the path of the

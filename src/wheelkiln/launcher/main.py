@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import signal
 import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import replace
+from typing import NoReturn
 
 from .archs import Arch, GpuRecord
-from .arguments import read_command
+from .arguments import Command, read_command
 from .as_given import run_as_given
 from .cacheable import reason_not_to_cache
 from .cached import TranslationUnit, compile_cached
@@ -20,13 +22,12 @@ from .depfiles import write_depfile
 from .events import emit
 from .light_headers.unit import LightUnit
 from .preprocess import REQUIRED_STANDARD_ERROR
-from .settings import Settings
+from .settings import NESTED_VARIABLE, Settings
 from .steps import CompileFailed, LauncherError, query_compiler
 from .store import digest
 from .tools.gcc import GccUnit
 from .tools.nvcc.unit import NvccUnit
 
-_NESTED_VARIABLE = "WHEELKILN_IN_LAUNCHER"
 _NINJA_COMPILE = re.compile(rb"^build .*: (?:(?:cuda_)?compile|\w+_COMPILER\w*) .*", re.MULTILINE)
 _REPORTED_BYTES = 1 << 20
 _STANDARD_FLAG = re.compile(r"^((?:--?std=)?(?:c|gnu)\+\+)([12]\d)$")
@@ -43,13 +44,13 @@ def main(arguments: list[str]) -> int:
     # that it can't start the launcher again.
     search = os.environ.get("PATH", os.defpath).split(os.pathsep)
     os.environ["PATH"] = os.pathsep.join(folder for folder in search if folder != settings.shims)
-    if os.environ.get(_NESTED_VARIABLE):
+    if os.environ.get(NESTED_VARIABLE):
         # nvcc has started this compiler, and already holds a lease for it.
-        os.execv(settings.compilers[tool], [settings.compilers[tool], *words])
-    os.environ[_NESTED_VARIABLE] = "1"
+        _become(settings.compilers[tool], words)
+    os.environ[NESTED_VARIABLE] = "1"
     command = read_command(tool, words, settings)
-    if command.is_query:
-        os.execv(command.program, [command.program, *command.words()])
+    if command.is_query or (settings.verbatim and not _compiles_files(command)):
+        _become(command.program, command.words())
     try:
         with tempfile.TemporaryDirectory(prefix="cc-", dir=settings.job) as scratch:
             return _run_command(CompileContext(settings, command, scratch))
@@ -57,6 +58,20 @@ def main(arguments: list[str]) -> int:
         emit(settings.job, "error", message=str(error))
         print(f"wheelkiln: error: {error}", file=sys.stderr)
         return 1
+
+
+def _become(program: str, words: list[str]) -> NoReturn:
+    """Replace this process with a compiler."""
+    # Python ignores this signal, and the compiler would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execv(program, [program, *words])
+
+
+def _compiles_files(command: Command) -> bool:
+    """Return whether a command compiles ordinary files. A pipe can be read only once."""
+    return command.compiles and all(
+        os.path.isfile(file) and not file.startswith(("/dev/", "/proc/")) for file in command.inputs
+    )
 
 
 def _run_command(context: CompileContext) -> int:

@@ -9,6 +9,8 @@ import os
 import re
 from collections.abc import Collection
 
+from .settings import Settings
+
 SOURCE = "/wheelkiln/src"
 SITE = "/wheelkiln/site"
 PYTHON = "/wheelkiln/python"
@@ -31,10 +33,11 @@ def is_below(path: str, folder: str) -> bool:
 class PathMap:
     """Translates between real paths and fixed names. The longest matching real folder wins."""
 
-    def __init__(self, roots: dict[str, str], source_file: str) -> None:
-        roots = dict(roots)
+    def __init__(self, settings: Settings, source_file: str) -> None:
+        self._settings = settings
+        roots = dict(settings.roots)
         source_file = os.path.abspath(source_file)
-        if not any(is_below(source_file, real) for real in roots):
+        if not settings.verbatim and not any(is_below(source_file, real) for real in roots):
             # A build front end, such as pip, has copied the project to another folder. Give that
             # copy the source's fixed name.
             project = _enclosing_project(source_file)
@@ -54,6 +57,12 @@ class PathMap:
     def real(self, path: str) -> str:
         """Return the real path for a fixed name. Any other path is returned unchanged."""
         return _with_root_replaced(path, self._real_roots)
+
+    def is_own(self, path: str) -> bool:
+        """Return whether a fixed name is that of a file of the project, and not of a library."""
+        if self._settings.verbatim:
+            return not any(is_below(path, folder) for folder in self._settings.libraries)
+        return is_below(path, SOURCE)
 
     def restore_real_paths(self, diagnostics: bytes) -> bytes:
         """Return compiler diagnostics with each fixed name replaced by its real folder."""

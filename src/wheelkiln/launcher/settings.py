@@ -5,6 +5,9 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass, field
 
+# The launcher sets this for its steps, so that a compiler that they start runs directly.
+NESTED_VARIABLE = "WHEELKILN_IN_LAUNCHER"
+
 
 @dataclass
 class Settings:
@@ -20,6 +23,10 @@ class Settings:
     """The path of the real compiler for each of `cc`, `c++` and `nvcc`."""
     roots: dict[str, str] = field(default_factory=dict)
     """Maps each real folder to its fixed name in keys and binaries (see `paths.py`)."""
+    verbatim: bool = False
+    """Whether the commands are a user's own: real paths stay, and only compiles are handled."""
+    libraries: list[str] = field(default_factory=list)
+    """With `verbatim`, the folders of installed headers. Any other file is the project's."""
     scope: str = ""
     """Distinguishes file systems that reuse paths and inode numbers, as container images do."""
     project: str = ""

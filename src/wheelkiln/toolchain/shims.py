@@ -1,6 +1,7 @@
 """Writes the scripts that start the launcher in place of a cell's compilers."""
 
 import hashlib
+import os
 import shlex
 import shutil
 from pathlib import Path
@@ -15,20 +16,29 @@ _ENTRY = "import sys\nfrom launcher.main import main\nsys.exit(main(sys.argv[1:]
 
 def install_launcher(cache: Cache, settings: Settings, python: str) -> dict[str, str]:
     """Write the scripts into `settings.shims`, and return the variables that select them."""
-    program = _copy_launcher(cache)
     Path(settings.job).mkdir(parents=True, exist_ok=True)
     settings_file = str(Path(settings.job, "settings.json"))
     settings.save(settings_file)
-    shims = Path(settings.shims)
-    shims.mkdir(parents=True, exist_ok=True)
+    launcher_argv = launcher_command(cache, python, settings_file)
     for tool in settings.compilers:
-        command = shlex.join([python, "-I", "-S", str(program), settings_file, tool])
+        command = shlex.join([*launcher_argv, tool])
         for name in _NAMES.get(tool, (tool,)):
-            (shims / name).unlink(missing_ok=True)
-            (shims / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n', encoding="utf-8")
-            (shims / name).chmod(0o755)
+            write_script(Path(settings.shims, name), f'exec {command} "$@"')
     # Bare names, found through PATH: build tools split these variables at spaces.
     return {"CC": "gcc", "CXX": "g++", "CCACHE_DISABLE": "1"}
+
+
+def launcher_command(cache: Cache, python: str, settings_file: str) -> list[str]:
+    """Return the command that starts the launcher. A tool's name and its arguments follow it."""
+    return [python, "-I", "-S", str(_copy_launcher(cache)), settings_file]
+
+
+def write_script(path: Path, body: str) -> None:
+    """Write a shell script, in place of any link that has its name."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.write_bytes(os.fsencode(f"#!/bin/sh\n{body}\n"))
+    path.chmod(0o755)
 
 
 def _copy_launcher(cache: Cache) -> Path:

@@ -50,7 +50,8 @@ def read_steps(context: CompileContext) -> NvccSteps:
     command = context.command
     keep = ["--dryrun", "--keep", "--keep-dir", context.scratch]
     target = ["-o", os.path.join(context.scratch, OBJECT)]
-    answer = query_compiler([command.program, *command.flags(), command.inputs[0], *target, *keep])
+    flags = command.flags(without=("-t",))
+    answer = query_compiler([command.program, *flags, command.inputs[0], *target, *keep])
     if answer.returncode:
         raise Uncacheable(UNUSUAL_STEPS)
     steps = NvccSteps({**os.environ, "TMPDIR": context.scratch})

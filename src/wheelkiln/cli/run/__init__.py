@@ -1,0 +1,1 @@
+"""`wheelkiln run`: gives any command a CUDA toolkit and the compile cache."""
