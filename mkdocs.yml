@@ -31,6 +31,7 @@ nav:
   - Tutorial: tutorial.md
   - Guides:
       - One package for yourself: build-command.md
+      - Any command: run-command.md
       - Checking any wheel: check-command.md
       - From cibuildwheel: guides/from-cibuildwheel.md
       - Someone else's package: guides/other-packages.md

@@ -43,7 +43,12 @@ HEADINGS = {
 INTERNAL_VARIABLES = {
     f"WHEELKILN_{name}"
     for name in ("CAPABILITY", "ENTRY", "IMPORTS", "IN_LAUNCHER", "JOB_TOKEN", "RUN", "SECRETS")
-} | {"WHEELKILN_GPU_RECORD", "WHEELKILN_TEST_COUNTS", "WHEELKILN_UV_SETTINGS"}
+} | {
+    "WHEELKILN_GPU_RECORD",
+    "WHEELKILN_LAUNCHERS",
+    "WHEELKILN_TEST_COUNTS",
+    "WHEELKILN_UV_SETTINGS",
+}
 
 
 def rows(heading):
@@ -97,7 +102,7 @@ def test_the_shell_has_a_flag_for_every_axis():
     assert set(version_axes()) <= inspect.signature(tasks.shell.body).parameters.keys()
 
 
-@pytest.mark.parametrize("command", ["init", "build", "check"])
+@pytest.mark.parametrize("command", ["init", "build", "check", "run"])
 def test_every_option_of_the_wheelkiln_command_has_its_own_row(command):
     argv = [sys.executable, "-m", "wheelkiln", command, "--help"]
     options = options_in(subprocess.check_output(argv, text=True))
