@@ -105,6 +105,16 @@ class CompileContext:
         if self.use_cache and shutil.disk_usage(self.scratch).free > _MIN_FREE_BYTES:
             self.store.put(key, entry)
 
+    def lookup_or_make(self, key: str, make: Callable[[], Entry]) -> tuple[Entry, bool]:
+        """Return an entry, which is made and stored on a miss, and whether it was a hit."""
+        with self.lock(key):
+            entry = self.lookup(key)
+            if entry is not None:
+                return entry, True
+            entry = make()
+            self.save(key, entry)
+            return entry, False
+
     def report_result(
         self, step: str, *, hit: bool, fingerprinted: bool = False, reason: str = ""
     ) -> None:

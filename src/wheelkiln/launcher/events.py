@@ -33,6 +33,8 @@ class CompileStats:
         self._planned: dict[str, int] = {}
         self.compiles = {step: {"hit": 0, "miss": 0} for step in ("nvcc", "cicc", "ptxas", "c++")}
         self.fingerprinted_files = 0
+        self.host_code_reused = 0
+        """How many CUDA files missed, but took their compiled host code from the cache."""
         self.last_file_at = 0.0
         self.files_read: set[str] = set()
         self.files_compiled: set[str] = set()
@@ -81,7 +83,9 @@ class CompileStats:
 
     def _add_event(self, event: dict[str, Any]) -> None:
         kind = event.pop("kind")
-        if kind == "result":
+        if kind == "result" and event["step"] == "host code":
+            self.host_code_reused += event["hit"]
+        elif kind == "result":
             self.compiles[event["step"]]["hit" if event["hit"] else "miss"] += 1
             if event["fingerprinted"]:
                 self.fingerprinted_files += 1

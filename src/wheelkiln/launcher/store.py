@@ -25,7 +25,7 @@ from typing import Dict
 Entry = Dict[str, bytes]
 
 # Increase this whenever an entry's layout, or the way that any result is made, changes.
-KEY_VERSION = "5"
+KEY_VERSION = "6"
 _ABANDONED_SECONDS = 3600
 _POLL_SECONDS = 0.005
 # After waiting this long for a download, the launcher compiles the file itself.

@@ -189,4 +189,7 @@ def _what_was_reused(stats: CompileStats) -> str:
     if not stats.files_done:
         return "no file was compiled"
     files = "file" if stats.files_done == 1 else "files"
-    return f"{stats.files_hit} of {stats.files_done} {files} came from the cache"
+    line = f"{stats.files_hit} of {stats.files_done} {files} came from the cache"
+    if stats.host_code_reused:
+        line += f", and the host code of {stats.host_code_reused} more"
+    return line

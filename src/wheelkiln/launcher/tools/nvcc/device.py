@@ -84,15 +84,8 @@ class DeviceCompiler:
 
     def _cached(self, step: str, key: str, make: Callable[[], Entry]) -> Entry:
         """Return a step's entry, making and storing it on a miss. A fingerprint counts as a hit."""
-        context = self._context
-        with context.lock(key):
-            entry = context.lookup(key)
-            hit = entry is not None
-            if entry is None:
-                entry = make()
-                hit = FINGERPRINTED in entry
-                context.save(key, entry)
-        context.report_result(step, hit=hit)
+        entry, hit = self._context.lookup_or_make(key, make)
+        self._context.report_result(step, hit=hit or FINGERPRINTED in entry)
         return entry
 
     def _make_ptx(self, cicc: list[str]) -> Entry:

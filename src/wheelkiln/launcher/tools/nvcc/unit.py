@@ -1,6 +1,6 @@
 """Compiles a CUDA file by running the steps that nvcc plans, each under its own lease.
 
-Besides the whole object, the result of each cicc and ptxas step is cached separately.
+Besides the whole object, the result of each cicc, ptxas, cudafe++ and gcc step is cached.
 """
 
 from __future__ import annotations
@@ -14,13 +14,13 @@ from ...arguments import Command
 from ...context import CompileContext, Uncacheable, in_parallel
 from ...includes import IncludeScanner
 from ...options import FORCED_INCLUDE, MACROS, SEARCH_PATH, parse
-from ...paths import SCRATCH, SOURCE, is_below
+from ...paths import SOURCE, is_below
 from ...preprocess import Preprocessed, preprocess
-from ...steps import CompileFailed
 from ...store import Entry, digest, make_key
 from ..gcc import LISTING, LISTING_FLAGS
 from .device import DeviceCompiler
 from .dryrun import OBJECT, option_value, read_steps
+from .host import HostCompiler
 
 _DEVICE_HEAD_START_SECONDS = 4
 # The host code that nvcc generates includes these.
@@ -45,6 +45,7 @@ class NvccUnit:
         self.identity = [*gcc, *sorted(map(context.identities.program, programs))]
         self._object_name = os.path.basename(context.command.output)
         self.identity.append(self._object_name)
+        self._host = HostCompiler(context, steps, gcc)
         self._has_host_code = False
 
     def describe(self) -> object:
@@ -71,7 +72,7 @@ class NvccUnit:
 
     def compile(self, text: Preprocessed) -> Entry:
         """Compile the device code, then the host code, and return the object and the warnings."""
-        outputs = [text.warnings, *self._run_steps_before_host(text), self._compile_host_code([])]
+        outputs = [text.warnings, *self._run_steps_before_host(text), self._host.compile()]
         object_file = self._context.read_scratch(OBJECT)
         return {"object": object_file, "output": b"".join(dict.fromkeys(outputs))}
 
@@ -79,14 +80,10 @@ class NvccUnit:
         """Return each architecture's PTX, and the unoptimised host assembly."""
         if not self._has_host_code:
             self._run_steps_before_host(text)
-        self._compile_host_code(LISTING_FLAGS)
+        self._host.run_gcc(LISTING_FLAGS, LISTING)
         names = {option_value(cicc, "-o"): option_value(cicc, "-o") for cicc in self._steps.cicc}
-        names[LISTING] = OBJECT
+        names[LISTING] = LISTING
         return {name: os.fsdecode(self._context.read_scratch(file)) for name, file in names.items()}
-
-    def _run(self, step: str, argv: list[str]) -> bytes:
-        context = self._context
-        return context.runner.run(step, argv, cwd=context.scratch, env=self._steps.env).output
 
     def _run_steps_before_host(self, text: Preprocessed) -> list[bytes]:
         """Write the host code, with the device code embedded, and return the steps' warnings."""
@@ -108,24 +105,15 @@ class NvccUnit:
             # Device code takes longest. Delay this step, so that other files' device code can also
             # queue ahead of it.
             device_code_done.wait(_DEVICE_HEAD_START_SECONDS)
-            return self._run("cudafe++", steps.cudafe[0])
+            return self._host.translate(text, module_id)
 
         outputs = in_parallel([compile_device_code, translate_host_code])
-        outputs.append(self._run("fatbinary", steps.fatbinary[0]))
+        fatbinary = context.runner.run(
+            "fatbinary", steps.fatbinary[0], cwd=context.scratch, env=steps.env
+        )
+        self._host.take_device_code()
         self._has_host_code = True
-        return outputs
-
-    def _compile_host_code(self, last_flags: list[str]) -> bytes:
-        context = self._context
-        flags = [
-            *context.paths.prefix_maps("macro"),
-            f"-ffile-prefix-map={context.scratch}={SCRATCH}",
-        ]
-        try:
-            return self._run("c++", [*self._steps.host[0], *flags, *last_flags])
-        except CompileFailed:
-            # gcc can't quote the source lines of files that it knows only by their fixed names.
-            raise Uncacheable("its host code has an error") from None
+        return [*outputs, fatbinary.output]
 
     def comparable(self, object_file: bytes) -> bytes:
         """Return the object as it is: it holds no real path."""
