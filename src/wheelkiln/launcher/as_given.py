@@ -29,7 +29,7 @@ def run_as_given(context: CompileContext, reason: str) -> None:
         step = "c++"
     argv = [command.program, *command.words(), *_seed_flags(context)]
     name = context.name if command.compiles else os.path.basename(command.output).partition(".")[0]
-    runner = StepRunner(context.settings, context.store, name)
+    runner = StepRunner(context.settings, context.store, name, context.is_check)
     sys.stderr.buffer.write(runner.run(step, argv, shares_stdout=True).output)
     if not context.settings.verbatim:
         _report_dependencies(context)

@@ -44,7 +44,7 @@ class CompileContext:
         self.source = self.paths.fixed(command.inputs[0])
         self.name = self.source.replace(SOURCE + "/", "", 1)
         self.store = Store(settings.store, settings.remote_requests)
-        self.runner = StepRunner(settings, self.store, self.name)
+        self.runner = StepRunner(settings, self.store, self.name, self.is_check)
         self.identities = CompilerIdentities(settings.machine, settings.scope)
         self.use_cache = True
         """False while cache hits are verified: no result is then looked up, stored or counted."""
@@ -76,9 +76,16 @@ class CompileContext:
 
     @property
     def is_project_file(self) -> bool:
-        """False for a build's compiler checks, which lie in folders of the build tool's."""
-        is_check = any(folder in self.source for folder in ("CMakeFiles/", "meson-private/"))
-        return is_below(self.source, SOURCE) and not is_check
+        """False for a build's compiler checks, and for any other file outside its source."""
+        return is_below(self.source, SOURCE) and not self.is_check
+
+    @property
+    def is_check(self) -> bool:
+        """Whether the file lies where builds put their compiler checks."""
+        is_elsewhere = not (self.settings.verbatim or is_below(self.source, SOURCE))
+        return is_elsewhere or any(
+            name in self.source for name in ("CMakeFiles/", "meson-private/")
+        )
 
     def lock(self, key: str) -> Lock:
         """Return the machine-wide lock for a cache key.

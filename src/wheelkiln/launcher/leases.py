@@ -83,21 +83,22 @@ class Leases:
         os.makedirs(folder, exist_ok=True)
 
     @contextmanager
-    def hold(self, estimate: Callable[[], Claim]) -> Iterator[Lease]:
+    def hold(self, estimate: Callable[[], Claim], *, is_check: bool = False) -> Iterator[Lease]:
         """Wait until the step fits, then hold a lease for the duration of the `with` block.
 
         `estimate` is called again on every try, because steps that ended meanwhile may have
-        recorded a better figure.
+        recorded a better figure. A build's compiler checks are short and run one after another.
+        So that they don't each wait for a long compile, they have their own queue and a spare core.
         """
         path = os.path.join(self._folder, os.urandom(8).hex() + self._suffix)
         overtaking_ends = time.monotonic() + _OVERTAKING_SECONDS
+        spare = int(is_check and self._own_cores == self._cores)
+        queue = os.path.join(self._folder, "checks" if spare else "queue")
         descriptor = None
         try:
             while descriptor is None:
-                # Only the step at the head of the queue polls, creates a lease, or removes the
-                # stale leases of other steps.
-                with queue_lock(os.path.join(self._folder, "queue")):
-                    claim = self._wait_for_room(estimate, overtaking_ends)
+                # Only the step at the head of a queue polls.
+                with queue_lock(queue), self._room(estimate, overtaking_ends, spare) as claim:
                     if claim:
                         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
                         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -112,20 +113,30 @@ class Leases:
                     os.unlink(path)
                 os.close(descriptor)
 
-    def _wait_for_room(self, estimate: Callable[[], Claim], overtaking_ends: float) -> Claim | None:
-        """Wait until the step fits and return its claim, or return None to let others overtake."""
+    @contextmanager
+    def _room(
+        self, estimate: Callable[[], Claim], overtaking_ends: float, spare: int
+    ) -> Iterator[Claim | None]:
+        """Wait until the step fits and yield its claim, or yield None to let others overtake.
+
+        No other lease is created or removed as stale while a claim is yielded.
+        """
+        cores, own_cores = self._cores + spare, self._own_cores + spare
         while True:
-            running = self._running_claims(remove_stale=True)
-            if len(running) < self._cores:
-                if sum(name.endswith(self._suffix) for name in running) >= self._own_cores:
-                    # Other runs may use the cores that this one leaves.
-                    return None
-                claim = estimate()
-                if fits(claim, list(running.values()), self._cores, self._machine.memory()):
-                    return claim
-                if not claim.alone and time.monotonic() < overtaking_ends:
-                    return None
+            with queue_lock(os.path.join(self._folder, "admission")):
+                running = self._running_claims(remove_stale=True)
+                if len(running) < cores:
+                    if sum(name.endswith(self._suffix) for name in running) >= own_cores:
+                        # Other runs may use the cores that this one leaves.
+                        break
+                    claim = estimate()
+                    if fits(claim, list(running.values()), cores, self._machine.memory()):
+                        yield claim
+                        return
+                    if not claim.alone and time.monotonic() < overtaking_ends:
+                        break
             time.sleep(_POLL_SECONDS)
+        yield None
 
     def other_runs_hold_every_core(self) -> bool:
         """Return whether no step of this run can start until one of another run ends."""

@@ -58,7 +58,8 @@ def query_compiler(argv: list[str]) -> subprocess.CompletedProcess[bytes]:
 class StepRunner:
     """Runs the steps of one source file, and records how much memory each one needed."""
 
-    def __init__(self, settings: Settings, store: Store, file: str) -> None:
+    def __init__(self, settings: Settings, store: Store, file: str, is_check: bool = False) -> None:
+        self._is_check = is_check
         self._settings = settings
         self._store = store
         self._file = file
@@ -83,7 +84,10 @@ class StepRunner:
         """
 
         def attempt(*, alone: bool) -> StepResult:
-            with self._leases.hold(lambda: Claim(self._estimate_memory(step), alone)) as lease:
+            def estimate() -> Claim:
+                return Claim(self._estimate_memory(step), alone)
+
+            with self._leases.hold(estimate, is_check=self._is_check) as lease:
                 if self._failure:
                     # Another step of this file has failed. Don't repeat its error for every other
                     # architecture.

@@ -2,6 +2,7 @@ import os
 import random
 import signal
 import threading
+from contextlib import ExitStack
 
 import pytest
 from support import wait_until, write_files
@@ -103,6 +104,18 @@ def test_threads_count_as_cores_and_every_core_is_used(launcher, cores):
     launcher.write({"a.cu": "__global__ void k() {}"})
     compiled = launcher.compile("a.cu", "--threads", "4", archs=["8.0", "8.6", "9.0"], cores=cores)
     assert most_at_once(compiled.tally.spans) == cores
+
+
+def test_a_compiler_check_does_not_wait_behind_compiles(launcher):
+    launcher.write({"a.cpp": "int a;", "build/CMakeFiles/CMakeScratch/src.cpp": "int check;"})
+    leases = Leases(str(launcher.folder / "machine/leases"))
+    with ExitStack() as long_compiles:
+        for _ in range(Machine().cores()):
+            long_compiles.enter_context(leases.hold(lambda: Claim(0)))
+        queued = launcher.start("a.cpp")
+        launcher.compile("build/CMakeFiles/CMakeScratch/src.cpp")
+        assert queued.process.poll() is None
+    queued.wait()
 
 
 @pytest.mark.parametrize("death", ["kill -9 $$", "exit 137"])
