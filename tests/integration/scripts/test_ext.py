@@ -8,6 +8,7 @@ import pytest
 from support import PYTHON, Project, commit_all, git, make_wheel
 
 TABLE = '[tool.wheelkiln.ext]\npaths = ["csrc/**"]\n'
+CUDA_13 = 'matrix = { cuda = ["13.0"] }'
 ANSWER_C = '#include "../generated/value.inc"\nint answer(void) { return VALUE + MORE; }\n'
 OPTIONS = """
     import sys
@@ -48,6 +49,7 @@ def test_it_skips_when_nothing_changed_and_a_failure_keeps_the_binary(project, a
     os.utime(header, ns=(before.st_atime_ns, before.st_mtime_ns))
     project.nox("ext")
     assert answer() == "12" and project.jobs[0]["compiles"]["c++"] == {"hit": 1, "miss": 1}
+    assert "installing build requirements" not in project.log("ext")
 
     project.write({"builder.py": "MORE = '200'"}).nox("ext")
     assert answer() == "202"
@@ -61,6 +63,8 @@ def test_it_skips_when_nothing_changed_and_a_failure_keeps_the_binary(project, a
     assert answer() == "12" and project.jobs[0]["compiles"]["c++"]["miss"] == 0
 
     shutil.rmtree(next((tmp_path / "my env").glob("lib/*/site-packages/tiny-*")))
+    for record in (tmp_path / "my env").glob("lib/*/site-packages/setuptools*"):
+        shutil.rmtree(record)
     project.nox("ext")
     assert project.statuses == {"ext": "passed"}
 
@@ -72,6 +76,13 @@ def test_it_reuses_the_objects_of_a_wheel_in_a_subfolder(project):
     project.build()
     project.nox("ext")
     assert project.jobs[0]["compiles"]["c++"] == {"hit": 2, "miss": 0}
+
+
+def test_it_takes_the_wheels_archs_that_its_cuda_has(project):
+    table = '[tool.wheelkiln.ext]\ncommand = "nvcc -c csrc/kernel.cu"'
+    project.package("cuda").configure(f'archs = ["7.0", "8.6"]\n{table}', top=CUDA_13)
+    assert "archs: 8.6 (from " in project.nox("ext")
+    assert project.jobs[0]["compiles"]["cicc"] == {"hit": 0, "miss": 1}
 
 
 def test_the_variable_and_the_command_can_be_set(project, answer):

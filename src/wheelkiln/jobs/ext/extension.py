@@ -36,6 +36,8 @@ class Extension(NamedTuple):
     """From the project's root, with a final slash."""
     place: Place
     archs: list[Arch] | None
+    wheel: str | None
+    """The name of the first wheel that has the same source."""
 
 
 def default_paths(config: Config) -> list[str]:
@@ -57,4 +59,7 @@ def read_extension(project: Project, request: Request, place: Place) -> Extensio
     archs = None if listed is None else cuda.read_archs(listed, key)
     if archs and place.cell:
         cuda.check_archs(archs, place.cell.cuda, project.config, key)
-    return Extension(table, folder_in_project(table.source, f"{WHERE}.source"), place, archs)
+    source = folder_in_project(table.source, f"{WHERE}.source")
+    wheels = project.config.wheels.items()
+    same = (name for name, wheel in wheels if project.root / wheel.source == project.root / source)
+    return Extension(table, source, place, archs, next(same, None))

@@ -101,8 +101,9 @@ class _Install:
             where = self._installation.prefix
         if self._is_current(inputs):
             return Outcome("skipped", f"it is up to date in {where}", up_to_date=True)
+        last_packages = self._stamp.packages
         with self._stamp.rebuilding(self._source, self._run_context.cache.root):
-            self._install_requirements()
+            self._install_requirements(last_packages)
             self._job_context.enter("finding the toolchain")
             toolchain = self._find_toolchain()
             self._build(toolchain)
@@ -117,7 +118,8 @@ class _Install:
             variable = self._extension.table.variable
             problem = f"the install compiled nothing. Does the build read {variable}?"
             self._run_context.accept("nothing-compiled", problem, self._job_context)
-        self._stamp.passed(f"{inputs} {self._environment_key(toolchain)}", files_read)
+        key = f"{inputs} {self._environment_key(toolchain)}"
+        self._stamp.passed(key, files_read, self._packages_key())
         return Outcome("passed", f"installed in {where}")
 
     def _may_have_native_code(self) -> bool:
@@ -182,8 +184,8 @@ class _Install:
             self._extension.place, self._runtime
         )
 
-    def _install_requirements(self) -> None:
-        """Install the build requirements. An installed framework is left as it is."""
+    def _requirements(self) -> list[str]:
+        """Return the build requirements. An installed framework is left as it is."""
         installed = self._framework
         declared = declared_requirements(self._run_context.project, self._extension)
         requirements = [
@@ -193,12 +195,26 @@ class _Install:
         for name, framework in FRAMEWORKS.items():
             if name in packages:
                 requirements += framework.build_helpers
-        if requirements := [*requirements, *self._extension.table.requires]:
-            self._job_context.enter("installing build requirements")
-            argv = [self._installation.executable, "-m", "pip", "install", "--", *requirements]
-            what = "installing the build requirements"
-            self._runtime.run(argv, what, env=self._activation(), cwd=self._source)
-            self._reread_installation()
+        return [*requirements, *self._extension.table.requires]
+
+    def _packages_key(self) -> str:
+        """Return a digest of the build requirements, and of the packages that are installed."""
+        sites = map(Path, self._installation.sites)
+        packages = sorted(str(path) for site in sites for path in site.glob("*-info"))
+        return make_key(self._requirements(), packages, self._runtime.scope)
+
+    def _install_requirements(self, last_packages: str) -> None:
+        """Install the build requirements, unless the last build left all as it is now."""
+        requirements = self._requirements()
+        # pip installs a folder or a URL anew each time, and its content may have changed.
+        are_named = not any("/" in text or text.startswith(".") for text in requirements)
+        if not requirements or (are_named and last_packages == self._packages_key()):
+            return
+        self._job_context.enter("installing build requirements")
+        argv = [self._installation.executable, "-m", "pip", "install", "--", *requirements]
+        what = "installing the build requirements"
+        self._runtime.run(argv, what, env=self._activation(), cwd=self._source)
+        self._reread_installation()
 
     def _activation(self) -> dict[str, str]:
         """Return the variables that make `python` and `pip` those of the environment."""
@@ -238,7 +254,8 @@ class _Install:
             add_used(home, table.cuda_libraries, self._source)
 
         build = Build(
-            self._project_name(),
+            # The launcher keeps each file's peak memory under this name.
+            self._extension.wheel or project_name(self._source, {}),
             table,
             toolchain.archs,
             # The top of a wheel's copy, so that the two builds name files alike and share objects.
@@ -265,15 +282,6 @@ class _Install:
 
         job_context.enter("building", compiles=True)
         run_build(install, toolchain.tools, self._source, self._explain)
-
-    def _project_name(self) -> str:
-        """Return the name of the wheel that has the same source, or else the folder's.
-
-        The launcher keeps each file's peak memory under that name.
-        """
-        wheels = self._run_context.project.config.wheels.items()
-        same = (name for name, wheel in wheels if self._root / wheel.source == self._source)
-        return next(same, project_name(self._source, {}))
 
     def _explain(self, failure: CommandFailed) -> WheelkilnError | None:
         """Return the error for an install that pip or Python says has failed for the framework."""

@@ -26,6 +26,7 @@ class _Content(msgspec.Struct):
     written: dict[str, str | None] = {}
     toolchains: list[str] = []
     """The cache's folders that the binaries load libraries from."""
+    packages: str = ""
 
 
 class InstallStamp:
@@ -43,6 +44,11 @@ class InstallStamp:
     def key(self) -> str:
         """The key of the last build's inputs, or empty unless that build passed."""
         return self._content.key
+
+    @property
+    def packages(self) -> str:
+        """A digest of the requirements and the packages that the last build ended with."""
+        return self._content.packages
 
     @property
     def written(self) -> set[str]:
@@ -85,13 +91,14 @@ class InstallStamp:
                 written = self._digests(os.path.relpath(path, self._root) for path in new)
                 self._save(_Content(written=written))
 
-    def passed(self, key: str, read: Iterable[str]) -> None:
+    def passed(self, key: str, read: Iterable[str], packages: str) -> None:
         """Record that the build passed, with its key and the files that it read."""
         written = self._content.written
         libraries = [self._root / name for name in written if _LIBRARY.search(name)]
         # The install is used between runs too, when nothing could fetch an evicted toolkit again.
         toolchains = Cache().keep_toolchains_of(libraries)
-        self._save(_Content(key, self._digests(read), written, list(map(str, toolchains))))
+        folders = list(map(str, toolchains))
+        self._save(_Content(key, self._digests(read), written, folders, packages))
 
     def _digests(self, names: Iterable[str]) -> dict[str, str | None]:
         return {name: _digest(self._root / name) for name in sorted(names)}

@@ -9,6 +9,7 @@ from wheelkiln.accelerators.cuda.toolkit import describe_toolkit, installed_tool
 from wheelkiln.commands.variables import own_variables
 from wheelkiln.config.project import TABLE, Project
 from wheelkiln.config.schema import Config
+from wheelkiln.config.wheels import wheel_key
 from wheelkiln.environments.installation import Installation
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.frameworks.base import InstalledFramework
@@ -110,4 +111,9 @@ def _choose_archs(config: Config, extension: Extension, version: str) -> tuple[l
     own, known = capabilities(find_gpus().gpus), cuda.release_of(version, config).archs.split()
     if own and all(Arch.parse(arch).code in known for arch in own):
         return cuda.read_archs(own, "this machine's GPUs"), "this machine's GPUs"
+    if extension.wheel and (of_wheel := config.wheels[extension.wheel].archs):
+        key = f"{wheel_key(extension.wheel)}.archs"
+        # The wheel's cells may have another CUDA than this environment has.
+        if archs := [a for a in cuda.read_archs(of_wheel, key) if not known or a.code in known]:
+            return archs, f"from {key}"
     return cuda.default_archs(version), f"the default for CUDA {version}"
