@@ -8,7 +8,7 @@ import platformdirs
 from wheelkiln.launcher.machine import Machine
 from wheelkiln.system.units import duration, size
 
-from . import comparisons, planning
+from . import comparisons, editing, planning
 from .merging import merging
 from .scaling import scaling
 from .scheduling import scheduling
@@ -21,7 +21,7 @@ def main() -> None:
         "names",
         nargs="*",
         help="plan and quick (the default), ordinary, ordinary-matrix, scatter, flash, "
-        "nine-archs, merged, changes, gpus",
+        "nine-archs, edit, inline, merged, changes, gpus",
     )
     parser.add_argument(
         "--archs", action="append", help="for merged; by default causal-conv1d's own nine"
@@ -46,6 +46,8 @@ def main() -> None:
         "scatter": comparisons.one_cell(TORCH_SCATTER),
         "flash": comparisons.flash_attn(),
         "nine-archs": comparisons.matrix(CAUSAL_CONV1D, options.image, options.every_cell),
+        "edit": editing.kernel_edit(),
+        "inline": editing.inline_kernels(),
         "merged": merging(options.archs or CAUSAL_CONV1D.archs),
     }
     if unknown := set(options.names) - set(available):

@@ -19,7 +19,7 @@ _SCCACHE = "sccache==0.16.*"
 _ITS_TOOLS = ["build", "auditwheel", "patchelf"]
 
 
-def _build_variables(stage: Stage, site: Path) -> dict[str, str]:
+def build_variables(stage: Stage, site: Path) -> dict[str, str]:
     return {
         **stage.workload.env,
         "CUDA_HOME": stage.toolkit.root,
@@ -55,7 +55,7 @@ class Loop:
         return Timing(set_up + built.seconds, built.output)
 
     def _variables(self, site: Path) -> dict[str, str]:
-        return _build_variables(self.stage, site)
+        return build_variables(self.stage, site)
 
 
 class CachedLoop(Loop):
@@ -78,7 +78,7 @@ class CachedLoop(Loop):
         fixed.symlink_to(site)
         nvcc = shlex.join([str(self._program), self.stage.toolkit.nvcc])
         return (
-            _build_variables(self.stage, fixed)
+            build_variables(self.stage, fixed)
             | self._settings
             | {"PYTHONPATH": str(fixed), "PYTORCH_NVCC": nvcc}
         )
@@ -154,7 +154,7 @@ class Cibuildwheel:
         set_up = stage.new_environment(interpreter, torch, environment, *_ITS_TOOLS)
         # cibuildwheel runs its own helpers under this one.
         (self._pythons / "cp39-cp39").symlink_to(environment)
-        variables = _build_variables(stage, next(environment.glob("lib/python*/site-packages")))
+        variables = build_variables(stage, next(environment.glob("lib/python*/site-packages")))
         folders = [stage.cache.root, Path(interpreter).parents[1]]
         create = ["--network=none", f"--volume={stage.host.uv}:/usr/local/bin/uv:ro"]
         create += [f"--volume={folder}:{folder}" for folder in folders if folder != Path("/usr")]
