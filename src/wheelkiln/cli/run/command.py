@@ -164,7 +164,7 @@ def _ninja_folder(host: Host, home: CudaHome, installation: Installation) -> Pat
     try:
         folder = host.cache.made_once(
             host.cache.toolchains / f"ninja-{host.platform}",
-            lambda into: install_from_pypi(host, ["ninja"], into, "ninja"),
+            lambda into: install_from_pypi(host, ["ninja"], into, "ninja", host.platform),
         )
     except process.CommandFailed:
         _say("warning: ninja can't be fetched. If the command needs it, run `pip install ninja`")
