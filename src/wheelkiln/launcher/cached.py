@@ -45,7 +45,10 @@ class TranslationUnit(Protocol):
     identity: list[str]
     """The part of every key that identifies the compiler's programs."""
     reads_sources: bool
-    """Whether `compile` reads the source files again, and not the preprocessed text."""
+    """Whether `compile` reads the source files again, and not the preprocessed text.
+
+    A caller that edits that text sets it to False.
+    """
 
     def describe(self) -> object:
         """Return everything but the preprocessed text and `identity` that affects the object."""

@@ -53,9 +53,9 @@ class CompileContext:
         self.has_compiled = False
         """Whether an object was compiled, and not taken from the cache."""
 
-    def variant(self, settings: Settings, command: Command) -> CompileContext:
+    def variant(self) -> CompileContext:
         """Return a context for another way to compile the file, with its own scratch folder."""
-        other = CompileContext(settings, command, tempfile.mkdtemp(dir=self.scratch))
+        other = CompileContext(self.settings, self.command, tempfile.mkdtemp(dir=self.scratch))
         other.use_cache = self.use_cache
         return other
 

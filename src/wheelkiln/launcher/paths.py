@@ -19,7 +19,6 @@ CUDA = "/wheelkiln/cuda"
 TOOLKIT = "/wheelkiln/toolkit"
 GCC = "/wheelkiln/gcc"
 SCRATCH = "/wheelkiln/scratch"
-STAND_INS = "/wheelkiln/stand-ins"
 
 _LINE_MARKER = re.compile(rb'(\n# \d+ ")((?:[^"\\\n]|\\.)*)"')
 _ESCAPE = re.compile(rb"\\([0-7]{3}|.)")

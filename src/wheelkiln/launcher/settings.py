@@ -43,6 +43,8 @@ class Settings:
     """The flags that Python gives to every extension. Those for debugging are dropped."""
     light_headers: bool = False
     """Whether to leave out the parts of torch's umbrella headers that a file doesn't use."""
+    header_audits: str = ""
+    """A folder of audits of torch's headers, in place of those that come with the launcher."""
     compress_device_code: bool = False
     """Whether to compress device code for size, unless a command chooses its own mode."""
     cores: int = 0

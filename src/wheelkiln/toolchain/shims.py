@@ -44,7 +44,7 @@ def write_script(path: Path, body: str) -> None:
 def _copy_launcher(cache: Cache) -> Path:
     """Copy the launcher into the cache, where containers can see it, and return the folder."""
     package = Path(launcher.__file__).parent
-    files = sorted(package.rglob("*.py"))
+    files = sorted([*package.rglob("*.py"), *package.rglob("*.json")])
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
     def copy(folder: Path) -> None:

@@ -3,11 +3,15 @@
 import re
 import shutil
 import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
+from header_audit import write_audit
 
 from wheelkiln.indexes.settings import read_indexes
 from wheelkiln.launcher import paths
+from wheelkiln.launcher.light_headers.cuts import AUDITS
 from wheelkiln.model.cell import this_platform
 from wheelkiln.runtime.host import Host
 from wheelkiln.system.cache_dir import Cache
@@ -73,3 +77,15 @@ def test_only_host_edits_to_torchs_headers_reuse_device_code(launcher):
         assert cached.counts("cicc") == ((1, 0) if name == "host" else (0, 1)), name
         assert (cached.dump("--dump-ptx") == original_ptx) == (name == "host"), name
         (launcher.site / header).write_text(text)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("record", sorted(Path(AUDITS).iterdir()), ids=lambda file: file.name)
+def test_an_audit_is_what_clang_finds_in_that_torch(launcher, record):
+    version = record.name.split("-")[1]
+    host = Host(Cache(), read_indexes(), Log(), launcher.folder, this_platform())
+    environment = Environment(host, Python(sys.executable, "", ""), launcher.folder / "env")
+    environment.install([f"torch==={version}"], "installing torch")
+    include = environment.site / "torch/include"
+    fresh = write_audit(version, include, sysconfig.get_path("include"), launcher.folder / "audits")
+    assert (fresh.name, fresh.read_text()) == (record.name, record.read_text())

@@ -1,5 +1,5 @@
-"""Compiles a file against only the parts of torch's umbrella headers that it uses.
+"""Compiles a file without the large parts of torch's headers that it doesn't use.
 
-`unit.py` has the whole procedure. `selection.py` decides which headers a file needs, from their
-`declarations.py`; `stand_ins.py` hides the others; `comparison.py` checks the result.
+`unit.py` has the procedure. `cuts.py` says what may be left out, from the records in `audits/`,
+which tests/header_audit.py writes. `text.py` leaves it out, and `comparison.py` checks the result.
 """

@@ -1,37 +1,31 @@
-"""Compiles a file with stand-ins for the headers that it doesn't need, or else as it is.
+"""Compiles a file without one of the audited cuts of torch's headers, or else as it is.
 
-The file is first preprocessed with the real headers, which shows what it needs. It is preprocessed
-again with stand-ins, and its own text and that of every needed header must be as before. That
-second text has its own cache entry, which other Pythons share if the file needs none of theirs.
+The file is preprocessed with the real headers, so every macro has had its effect, and every system
+header has been read in its usual order. The cut's lines are then removed from that text. What is
+left has its own cache entry, which other Pythons share if it is the same under them.
 """
 
 from __future__ import annotations
 
 import os
 import re
-from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import lru_cache
+import shutil
 from typing import Callable
 
 from ..cached import TranslationUnit, compile_preprocessed
 from ..context import HEADERS, CompileContext, Uncacheable
 from ..includes import IncludeScanner
-from ..paths import STAND_INS, is_below
 from ..preprocess import Preprocessed
-from ..steps import CompileFailed, LauncherError
-from ..store import Entry
+from ..steps import CompileFailed, LauncherError, query_compiler
+from ..store import Entry, digest
 from .comparison import differing_symbols
-from .headers import Headers, torch_root
-from .selection import HeaderSelection
-from .stand_ins import with_stand_ins, write_stand_ins
+from .cuts import Audit, Cut, names_in, torch_root
+from .text import Piece, join, split
 
 _ERROR = re.compile(rb"\berror\b.*")
+_LASTING_PRAGMA = re.compile(rb"\n\s*#pragma (?!GCC diagnostic|nv_diag)(.*)")
+_LIBRARY_SYMBOL = re.compile(r"_Z[A-Z]*?(?:S[tabsiod]|2at|3c10|5torch|8pybind11|9__gnu_cxx|_)")
 _SYMBOLS_SHOWN = 3
-# The flag 1 says that the preprocessor has just opened the file.
-_LINE_MARKER = re.compile(r'\n# \d+ "((?:[^"\\\n]|\\.)*)"( 1)?[ \d]*')
-_ESCAPE = re.compile(r"\\(.)")
 
 
 class LightUnit:
@@ -58,7 +52,7 @@ class LightUnit:
         return [inputs, HEADERS] if torch_root(text.files) else inputs
 
     def compile(self, text: Preprocessed) -> Entry:
-        """Compile with light headers if they give the same text and no error."""
+        """Compile with light headers if a cut applies and gives no error."""
         root = torch_root(text.files)
         if root is None:
             return self._real.compile(text)
@@ -73,30 +67,24 @@ class LightUnit:
 
     def _compile_light(self, text: Preprocessed, root: str) -> Entry:
         context = self._context
-        headers = Headers(text, context.paths, root)
-        real_texts, opened = _split_by_file(context, text, headers.twins)
-        selection = HeaderSelection(headers, real_texts)
-        folder = os.path.join(context.scratch, "stand-ins")
-        write_stand_ins(folder, headers, selection.needed, opened)
-        settings = replace(context.settings, roots={**context.settings.roots, folder: STAND_INS})
-        light = context.variant(settings, with_stand_ins(context.command, folder, context.paths))
+        audit = Audit(context.settings.header_audits, root, text.files, context.paths)
+        passes = {name: split(context.read_scratch(name)) for name in text.digests}
+        cut = _largest_cut(audit, [piece for pieces in passes.values() for piece in pieces])
+
+        light, digests = context.variant(), {}
         unit = self._make_unit(light)
-        light_text = unit.preprocess()
-        light_texts, _ = _split_by_file(light, light_text, headers.twins)
-        for file in sorted(selection.own | selection.needed):
-            before, after = real_texts.get(file, ""), light_texts.get(file, "")
-            if before != after and before.split() != after.split():
-                raise Uncacheable(f"{file} depends on a macro of a header that was left out")
-        light_files = map(os.path.normpath, light_text.files)
-        if all(file in headers.files or is_below(file, STAND_INS) for file in light_files):
-            # The stand-ins are this launcher's own, and search for nothing that the headers didn't.
-            light_text = light_text._replace(record=text.record)
+        unit.reads_sources = False
+        for name, pieces in passes.items():
+            light_pass = join(_without(cut, pieces))
+            light.write_scratch(name, light_pass)
+            digests[name] = digest(light_pass)
+        light_text = text._replace(digests=digests)
+
         entry = compile_preprocessed(light, unit, light_text)
         if self._must_verify and light.has_compiled:
             self._verify(text, unit.listings(light_text))
         context.take_results_of(light)
-        output = entry["output"].replace(os.fsencode(STAND_INS + "/"), b"/")
-        return {**entry, "output": output, HEADERS: b""}
+        return {**entry, HEADERS: b""}
 
     def _verify(self, text: Preprocessed, light_listings: dict[str, str]) -> None:
         """Compile with the real headers too, and raise LauncherError if the code differs."""
@@ -106,36 +94,36 @@ class LightUnit:
         if symbols := differing_symbols(light_listings, real_listings):
             raise LauncherError(
                 f"cache verification failed: with light headers, {self._context.name} gives other "
-                f"code for {', '.join(symbols[:_SYMBOLS_SHOWN])}. Set light-headers = false, and "
+                f"code for {_own_functions_first(symbols)}. Set light-headers = false, and "
                 "report this as a bug in wheelkiln."
             )
 
 
-def _split_by_file(
-    context: CompileContext, text: Preprocessed, twins: Mapping[str, str]
-) -> tuple[dict[str, str], dict[str, set[str]]]:
-    """Return what each file gave to the text, and which headers it opened, by fixed names.
+def _largest_cut(audit: Audit, pieces: list[Piece]) -> Cut:
+    """Return the first cut that declares no name of the unaudited code, or raise Uncacheable."""
+    used = names_in(b"".join(piece.text for piece in pieces if not audit.covers(piece.place.file)))
+    for cut in audit.cuts:
+        name = cut.name_used_in(used)
+        if name is None:
+            return cut
+    raise Uncacheable(f"it uses the name {name}")
 
-    Passes that agree count once. Including a header again usually opens nothing. A stand-in counts
-    as its header, and each of `twins` as the one that it maps to.
-    """
 
-    @lru_cache(maxsize=None)
-    def header_of(marked: str) -> str:
-        file = os.path.normpath(context.paths.fixed(_ESCAPE.sub(r"\1", marked)))
-        file = file[len(STAND_INS) :] if is_below(file, STAND_INS) else file
-        return twins.get(file, file)
+def _without(cut: Cut, pieces: list[Piece]) -> list[Piece]:
+    """Return the pieces that a cut leaves, with no trace of its files among their includers."""
+    left = []
+    for piece in pieces:
+        if piece.place.file not in cut.files:
+            includers = tuple(place for place in piece.includers if place.file not in cut.files)
+            left.append(piece._replace(includers=includers))
+        elif pragma := _LASTING_PRAGMA.search(piece.text):
+            raise Uncacheable(f"{piece.place.file} has #pragma {os.fsdecode(pragma[1])}")
+    return left
 
-    versions: dict[str, dict[str, None]] = defaultdict(dict)
-    opened: dict[str, set[str]] = defaultdict(set)
-    for name in text.digests:
-        _, *parts = _LINE_MARKER.split("\n" + os.fsdecode(context.read_scratch(name)))
-        pieces, previous = defaultdict(list), ""
-        for file, is_opened, piece in zip(parts[::3], parts[1::3], parts[2::3]):
-            pieces[file].append(piece)
-            if is_opened:
-                opened[header_of(previous)].add(header_of(file))
-            previous = file
-        for file, some in pieces.items():
-            versions[header_of(file)]["".join(some)] = None
-    return {file: "\n".join(found) for file, found in versions.items()}, dict(opened)
+
+def _own_functions_first(symbols: list[str]) -> str:
+    """Return the first few symbols, as C++ spells them if c++filt is there."""
+    shown = sorted(symbols, key=lambda symbol: bool(_LIBRARY_SYMBOL.match(symbol)))[:_SYMBOLS_SHOWN]
+    if demangler := shutil.which("c++filt"):
+        shown = os.fsdecode(query_compiler([demangler, *shown]).stdout).splitlines()
+    return ", ".join(shown)

@@ -15,9 +15,9 @@ from ..includes import IncludeScanner
 from ..options import FORCED_INCLUDE, MACROS, SEARCH_PATH
 from ..preprocess import REQUIRED_STANDARD_ERROR, Preprocessed, preprocess
 from ..steps import CompileFailed
-from ..store import Entry, make_key
+from ..store import Entry, digest, make_key
 
-_OBJECT = "unit.o"
+_OBJECT, _TEXT = "unit.o", "unit.ii"
 LISTING = "unit.s"
 # What the optimiser inlines depends on the size of the whole file, unused code included.
 LISTING_FLAGS = ["-S", "-O0", "-g0", "-fno-lto", "-w"]
@@ -58,14 +58,15 @@ class GccUnit:
             raise Uncacheable("a header vanished while it was being read") from None
         records_names = any(flag.startswith(("-g", "-flto")) for flag in self._flags)
         is_recorded = records_names and text.has_relative_names
-        return [contents, self._context.paths.fixed(os.getcwd()) if is_recorded else None]
+        folder = self._context.paths.fixed(os.getcwd()) if is_recorded else None
+        return [contents if self.reads_sources else digest(text.warnings), folder]
 
     def preprocess(self) -> Preprocessed:
         """Run `gcc -E` on the source file, writing to the scratch folder."""
         command = self._context.command
         argv = [command.program, *self._flags, "-fpch-preprocess", "-E", command.inputs[0]]
         try:
-            return preprocess(self._context, {"unit.ii": argv}, dict(os.environ), self._fix_text)
+            return preprocess(self._context, {_TEXT: argv}, dict(os.environ), self._fix_text)
         except CompileFailed as failure:
             if REQUIRED_STANDARD_ERROR.search(failure.output):
                 raise
@@ -76,6 +77,8 @@ class GccUnit:
         """Compile the source, and return the object and gcc's warnings."""
         context = self._context
         output = context.paths.hide_real_paths(self._run(text, ["-c"], _OBJECT))
+        if not self.reads_sources:
+            output = text.warnings + output
         return {"object": context.read_scratch(_OBJECT), "output": output}
 
     def listings(self, text: Preprocessed) -> dict[str, str]:
@@ -91,6 +94,9 @@ class GccUnit:
         # Under LTO, gcc would otherwise give its sections random names.
         own += [f"-frandom-seed={make_key(text.digests)[:16]}", "-fno-canonical-system-headers"]
         files = [context.command.inputs[0], "-o", os.path.join(context.scratch, output)]
+        if not self.reads_sources:
+            # gcc ignores the preprocessor's options for this language.
+            files[:1] = ["-x", "c++-cpp-output", os.path.join(context.scratch, _TEXT)]
         # gcc records $PWD if it leads to the current folder, as this name does in every build.
         env = {**os.environ, "PWD": folder if text.has_relative_names else "/proc/self/cwd"}
         argv = [context.command.program, *own, *self._flags, *last_flags, *files]
