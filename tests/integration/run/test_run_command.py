@@ -51,7 +51,9 @@ def environment_with_torch(folder, cuda):
 def test_a_command_compiles_with_no_cuda_installed_and_then_from_the_cache(tmp_path, toolkit):
     write_files(tmp_path, {"pyproject.toml": "", "kernel.cu": KERNEL})
     script = f"""
-        nvcc -c {tmp_path}/kernel.cu -gencode arch=compute_86,code=sm_86 && nvcc kernel.o -lcuda
+        nvcc -c {tmp_path}/kernel.cu -gencode arch=compute_86,code=sm_86
+        nvcc kernel.o -lcuda -o needs-a-driver
+        g++ kernel.o -L$CUDA_HOME/lib64 -lcudart
         ./a.out && cuobjdump --list-elf kernel.o && echo $CUDA_HOME
     """
     first, second = run("sh", "-ec", script), run("sh", "-ec", script)

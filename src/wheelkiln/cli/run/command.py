@@ -115,9 +115,17 @@ def _set_up(host: Host, options: RunOptions) -> dict[str, str]:
     for framework in FRAMEWORKS.values():
         defaults |= framework.launcher_variables(has_cuda=False)
     env = defaults | dict(os.environ) | _toolkit_variables(home.cuda) | home.connect(settings)
+    if _is_fetched(home.cuda) and not toolchain.cell.framework:
+        # The loader doesn't know this folder. A framework brings a runtime of its own.
+        folders = [os.environ.get("LD_LIBRARY_PATH"), str(home.runtime_folder)]
+        env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
     if not shutil.which("ninja") and (ninja := _ninja_folder(host, home.cuda, installation)):
         env["PATH"] += f"{os.pathsep}{ninja}"
     return env
+
+
+def _is_fetched(home: CudaHome) -> bool:
+    return Path(home.toolkit.root).is_relative_to(home.runtime.cache.toolchains)
 
 
 def _python_of(program: str) -> str | None:
@@ -159,7 +167,7 @@ def _ninja_folder(host: Host, home: CudaHome, installation: Installation) -> Pat
     own = Path(installation.prefix, "bin")
     if (own / "ninja").exists():
         return own
-    if not Path(home.toolkit.root).is_relative_to(host.cache.toolchains):
+    if not _is_fetched(home):
         return None
     try:
         folder = host.cache.made_once(

@@ -23,7 +23,7 @@ from .toolchain import compilers_by_name, find_compiler
 
 LAUNCHERS_VARIABLE = "WHEELKILN_LAUNCHERS"
 # Raise it when the folder's layout changes.
-_REVISION = 1
+_REVISION = 2
 # How the names of the toolkit's own programs start. A conda environment has Python beside them.
 _CUDA_PROGRAMS = (
     *("nvcc", "__nvcc", "nvlink", "nvdisasm", "nvprune", "cuda", "cuobjdump", "cu++filt", "crt"),
@@ -56,6 +56,8 @@ class RunHome:
         key = make_key(_REVISION, toolkit, self._by_name, self._by_variable, files)
         path = runtime.cache.toolchains / f"run-{key[:16]}"
         self.cuda = CudaHome(runtime, toolkit, path, toolchain.gcc.cc)
+        self.runtime_folder = path / "cudart"
+        """Holds only libcudart. The toolkit's own folder may have a libstdc++ too."""
         runtime.cache.made_once(path, self._fill)
 
     @property
@@ -70,6 +72,9 @@ class RunHome:
         for program in (path / "bin").iterdir():
             if not program.name.startswith(_CUDA_PROGRAMS):
                 program.unlink()
+        self.runtime_folder.mkdir()
+        for library in self.cuda.library_folder.glob("libcudart.so.*"):
+            (self.runtime_folder / library.name).symlink_to(library)
 
         for shim in self._shims:
             launcher = f'"${LAUNCHERS_VARIABLE}"/{shlex.quote(f"{path.name}/{shim.place}")}'
