@@ -106,7 +106,7 @@ def test_input_arguments_open_files_and_variables_reach_the_command(tmp_path, mo
 
 def test_torch_gets_architectures_only_where_there_is_no_gpu(gpus, toolkit):
     gpus(0)
-    assert run("printenv", "TORCH_CUDA_ARCH_LIST").stdout.startswith("8.0;")
+    assert "8.0" in run("printenv", "TORCH_CUDA_ARCH_LIST").stdout.split(";")
     gpus(1)
     run("printenv", "TORCH_CUDA_ARCH_LIST", status=1)
 

@@ -72,7 +72,7 @@ def test_it_skips_when_nothing_changed_and_a_failure_keeps_the_binary(project, a
 def test_it_reuses_the_objects_of_a_wheel_in_a_subfolder(project):
     Project(project.root / "ops").package("c")
     table = f'[tool.wheelkiln.ext]\nsource = "ops"\ncell.python = "{PYTHON}"'
-    commit_all(project.configure(f'source = "ops"\n{table}').root)
+    commit_all(project.configure(f'source = "ops"\ncompiler = "installed"\n{table}').root)
     project.build()
     project.nox("ext")
     assert project.jobs[0]["compiles"]["c++"] == {"hit": 2, "miss": 0}
