@@ -19,6 +19,7 @@ from wheelkiln.errors import Cancelled, DiskFull, WheelkilnError
 
 from .excerpt import excerpt
 from .log import Log, LoggedOutput, redact
+from .python_libraries import with_python_libraries
 
 Argv = Sequence[str | Path]
 _Handler = Callable[..., object] | signal.Handlers
@@ -188,7 +189,7 @@ def _wait_until_ready(process: subprocess.Popen[bytes], what: str) -> None:
 def interactive(argv: Argv, env: Mapping[str, str], cwd: Path | None) -> int:
     """Run a command that takes over the terminal and Ctrl-C, and return its exit status."""
     with _handling({signal.SIGINT: lambda *_: None}):
-        return subprocess.call(argv, env={**env, TAG_VARIABLE: _tag}, cwd=cwd)
+        return subprocess.call(argv, env=_child_env(env), cwd=cwd)
 
 
 @contextmanager
@@ -256,12 +257,16 @@ def check_cancelled(wait: float = 0) -> None:
         raise Cancelled
 
 
+def _child_env(env: Mapping[str, str]) -> dict[str, str]:
+    return {**with_python_libraries(env), TAG_VARIABLE: _tag}
+
+
 def _start(
     argv: Argv, env: Mapping[str, str] | None, cwd: Path | None, stdin: int
 ) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         argv,
-        env={**(os.environ if env is None else env), TAG_VARIABLE: _tag},
+        env=_child_env(os.environ if env is None else env),
         cwd=cwd,
         stdin=stdin,
         stdout=subprocess.PIPE,
