@@ -71,8 +71,9 @@ def test_an_entry_that_is_cut_off_is_a_failure(store_at):
         store_at(url).get("a")
 
 
-def test_a_busy_server_is_asked_again(store_at):
-    statuses = [503, 200]
+@pytest.mark.parametrize("status", [500, 503])
+def test_a_busy_server_is_asked_again(store_at, status):
+    statuses = [status, 200]
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -86,3 +87,21 @@ def test_a_busy_server_is_asked_again(store_at):
         assert store_at(f"http://127.0.0.1:{server.server_port}").get("a") == b"entry"
         server.shutdown()
     assert statuses == []
+
+
+@pytest.mark.parametrize("store_at", ["s3"], indirect=True)
+def test_a_redirect_to_the_buckets_region_is_signed_for_it(store_at):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            is_signed = "/eu-north-1/s3/aws4_request" in self.headers["Authorization"]
+            body = b"entry" if is_signed else b"<Error><Code>TemporaryRedirect</Code></Error>"
+            self.send_response(200 if is_signed else 307)
+            self.send_header("x-amz-bucket-region", "eu-north-1")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        assert store_at(f"http://127.0.0.1:{server.server_port}").get("a") == b"entry"
+        server.shutdown()
