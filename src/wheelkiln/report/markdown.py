@@ -40,7 +40,11 @@ def image_rows(results: Sequence[JobResult]) -> list[list[str]]:
             image = record.image
             stored = [image.digest or "not pushed", size(image.size)] if image else ["", ""]
             status = "reused" if record.up_to_date else record.status
-            rows.append([job.name, job.tags[0], *stored, status, tests.get(job.id, "none")])
+            name = job.tags[0]
+            if record.up_to_date and job.conditional and job.id not in tests:
+                # A base that is only needed doesn't get this run's tag.
+                name = re.sub(r"^([^@]*):[\w.-]+$", r"\1", name)
+            rows.append([job.name, name, *stored, status, tests.get(job.id, "none")])
     return rows
 
 
