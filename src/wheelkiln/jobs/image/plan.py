@@ -153,7 +153,10 @@ class ImageKind(JobKind):
 
     def _image_job(self, spec: ImageSpec) -> Job:
         reason = self._reasons.get(spec.id)
-        tag = spec.references[0].rpartition("/")[2].partition(":")[2]
+        tag = spec.references[0].rpartition("/")[2]
+        # Cells that go to different repositories may have one tag.
+        if spec.name not in self._in_several_repositories:
+            tag = tag.partition(":")[2]
         is_in_registry = bool(spec.given) or (self._pushes and not spec.is_local)
         return Job(
             id=spec.id,
@@ -172,6 +175,12 @@ class ImageKind(JobKind):
             ),
             on_demand=reason is None,
         )
+
+    @cached_property
+    def _in_several_repositories(self) -> set[str]:
+        """The names of the images whose repository depends on the cell."""
+        last = {spec.name: spec.repository for spec in self._specs.values()}
+        return {spec.name for spec in self._specs.values() if spec.repository != last[spec.name]}
 
     def _parts(self, spec: ImageSpec, *, is_pushed: bool) -> tuple[str, ...]:
         """Return the platforms of an image that get runners of their own."""
