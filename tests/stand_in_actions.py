@@ -17,7 +17,7 @@ INPUTS = {
     "checkout": "repository ref path fetch-depth submodules lfs sparse-checkout "
     "persist-credentials",
     "setup-python": "python-version",
-    "upload-artifact": "name path include-hidden-files overwrite if-no-files-found",
+    "upload-artifact": "name path include-hidden-files overwrite if-no-files-found retention-days",
     "download-artifact": "pattern path merge-multiple",
     "cache/restore": "path key restore-keys",
     "cache/save": "path key",
@@ -53,18 +53,24 @@ def checkout(github, given):
         subprocess.run([*git, "sparse-checkout", "set", given["sparse-checkout"]], check=True)
     commit = given["ref"] or os.environ["GITHUB_SHA"]
     subprocess.run([*git, "checkout", "-q", "--detach", commit], check=True)
-    # Jobs would share this machine's home, and with it wheelkiln's cache.
-    append("GITHUB_ENV", f"HOME={os.environ['RUNNER_TEMP']}")
+    # Jobs would share one home, and with it wheelkiln's cache.
+    if not given["path"] and not os.environ.get("STAND_IN_KEEPS_DISK"):
+        home = Path(os.environ["RUNNER_TEMP"], "home")
+        for cache in github.glob("home/.cache/wheelkiln-*"):
+            shutil.copytree(cache, home / ".cache" / cache.name, symlinks=True)
+        append("GITHUB_ENV", f"HOME={home}")
 
 
 def setup_python(github, given):
     python = (github / f"python{given['python-version']}").resolve(strict=True)
     append("GITHUB_OUTPUT", f"python-path={python}")
+    append("GITHUB_ENV", f"LD_LIBRARY_PATH={github / 'python-libraries'}")
 
 
 def upload_artifact(github, given):
     lines, artifact = given["path"].split(), github / "artifacts" / given["name"]
     assert given["overwrite"] == "true" or not artifact.exists(), "that artifact exists"
+    assert 0 < int(given["retention-days"]) <= 30, "it would use up the quota"
     shutil.rmtree(artifact, ignore_errors=True)
     paths = [line for line in lines if not line.startswith("!")]
 
@@ -87,13 +93,13 @@ def cache_restore(github, given):
     for prefix in given["restore-keys"].split():
         for kept in sorted(github.glob(f"caches/{prefix}*"))[-1:]:
             print(f"restored {kept.name}")
-            shutil.copytree(kept, given["path"])
+            shutil.copytree(kept, os.path.expanduser(given["path"]), symlinks=True)
             return
 
 
 def cache_save(github, given):
-    if os.path.exists(given["path"]):
-        shutil.copytree(given["path"], github / "caches" / given["key"], dirs_exist_ok=True)
+    if os.path.exists(path := os.path.expanduser(given["path"])):
+        shutil.copytree(path, github / "caches" / given["key"], symlinks=True)
 
 
 if __name__ == "__main__":

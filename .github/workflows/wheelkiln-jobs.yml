@@ -55,6 +55,7 @@ jobs:
     outputs:
       stages: ${{ steps.plan.outputs.stages }}
       ticket: ${{ steps.plan.outputs.ticket }}
+      minutes: ${{ steps.plan.outputs.minutes }}
     steps:
       - name: Check out the project
         uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
@@ -88,6 +89,7 @@ jobs:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.stages)[0] }}
     runs-on: ${{ matrix.runner }}
+    timeout-minutes: ${{ fromJSON(needs.plan.outputs.minutes || '360') }}
     environment: ${{ !startsWith(github.event_name, 'pull_request') && 'build' || '' }}
     steps:
       - name: Check out the project
@@ -129,6 +131,7 @@ jobs:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.stages)[1] }}
     runs-on: ${{ matrix.runner }}
+    timeout-minutes: ${{ fromJSON(needs.plan.outputs.minutes || '360') }}
     environment: ${{ !startsWith(github.event_name, 'pull_request') && 'build' || '' }}
     steps:
       - name: Check out the project
@@ -170,6 +173,7 @@ jobs:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.stages)[2] }}
     runs-on: ${{ matrix.runner }}
+    timeout-minutes: ${{ fromJSON(needs.plan.outputs.minutes || '360') }}
     environment: ${{ !startsWith(github.event_name, 'pull_request') && 'build' || '' }}
     steps:
       - name: Check out the project

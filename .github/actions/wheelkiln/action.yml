@@ -28,6 +28,9 @@ outputs:
   ticket:
     description: From plan, what makes every runner plan alike
     value: ${{ steps.wheelkiln.outputs.ticket }}
+  minutes:
+    description: From plan, the time limit for a job that runs an entry
+    value: ${{ steps.wheelkiln.outputs.minutes }}
   release:
     description: From report, true if the release job has work to do
     value: ${{ steps.wheelkiln.outputs.release }}
@@ -40,8 +43,20 @@ runs:
       shell: bash
       run: sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /usr/share/swift
 
+    # setup-python has builds only for the systems of GitHub's own runners. Every job of a run needs
+    # the same version, since a matrix with no Python takes wheelkiln's.
+    - name: Look for the runner's own Python
+      id: own-python
+      shell: bash
+      run: |
+        if [ "$RUNNER_ENVIRONMENT" != github-hosted ] && python3.12 -I -c 'import ensurepip' 2>/dev/null; then
+          echo "path=$(command -v python3.12)" >> "$GITHUB_OUTPUT"
+        fi
+
     - name: Set up Python
       id: python
+      if: steps.own-python.outputs.path == ''
+      continue-on-error: true
       uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
       with:
         python-version: "3.12"
@@ -50,9 +65,13 @@ runs:
     - name: Install wheelkiln
       shell: bash
       env:
-        PYTHON: ${{ steps.python.outputs.python-path }}
+        PYTHON: ${{ steps.own-python.outputs.path || steps.python.outputs.python-path }}
         SOURCE: ${{ inputs.source }}
       run: |
+        if [ -z "$PYTHON" ]; then
+          echo "::error::setup-python got no Python for this runner. Put python3.12, with venv, on its PATH."
+          exit 1
+        fi
         "$PYTHON" -I -m venv --clear "$RUNNER_TEMP/wheelkiln"
         pip=("$RUNNER_TEMP/wheelkiln/bin/python" -I -m pip --disable-pip-version-check)
         "${pip[@]}" install --quiet --no-compile --require-hashes --only-binary :all: \
@@ -100,10 +119,25 @@ runs:
           *) trust=trusted ;;
         esac
         {
-          echo "folder=~/.cache/wheelkiln-$trust"
           echo "own=wheelkiln-$trust-$ID-"
           echo "trusted=wheelkiln-trusted-$ID-"
+          if [ "$RUNNER_ENVIRONMENT" = github-hosted ]; then
+            # The disk is new. Toolchains record their path, so it is the same for every event.
+            echo "folder=~/.cache/wheelkiln"
+            # The middle of the id is the same for a wheel's shards and for its build.
+            echo "toolchains=wheelkiln-toolchains-$RUNNER_ARCH-$(cut -d- -f2 <<< "$ID")-"
+          else
+            echo "folder=~/.cache/wheelkiln-$trust"
+          fi
         } >> "$GITHUB_OUTPUT"
+
+    - name: Restore the toolchains
+      if: inputs.step == 'run' && steps.caches.outputs.toolchains
+      uses: actions/cache/restore@cdf6c1fa76f9f475f3d7449005a359c84ca0f306 # v5.0.3
+      with:
+        path: ${{ steps.caches.outputs.folder }}/toolchains
+        key: ${{ steps.caches.outputs.toolchains }}${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: ${{ steps.caches.outputs.toolchains }}
 
     - name: Restore the compile cache
       if: inputs.step == 'run'
@@ -137,6 +171,7 @@ runs:
         path: .wheelkiln/compile
         key: ${{ steps.caches.outputs.own }}${{ github.run_id }}-${{ github.run_attempt }}
 
+    # Artifacts count against a private repository's quota, so none stays for the default 90 days.
     - name: Upload this runner's results
       if: always() && inputs.step == 'run'
       uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
@@ -145,6 +180,14 @@ runs:
         path: .wheelkiln/outgoing
         include-hidden-files: true
         overwrite: true
+        retention-days: ${{ startsWith(github.event_name, 'pull_request') && 1 || 7 }}
+
+    - name: Save the toolchains
+      if: always() && steps.wheelkiln.outputs.new-toolchains == 'true'
+      uses: actions/cache/save@cdf6c1fa76f9f475f3d7449005a359c84ca0f306 # v5.0.3
+      with:
+        path: ${{ steps.caches.outputs.folder }}/toolchains
+        key: ${{ steps.caches.outputs.toolchains }}${{ github.run_id }}-${{ github.run_attempt }}
 
     - name: Upload the sdists
       if: always() && steps.wheelkiln.outputs.release == 'true'
@@ -155,6 +198,7 @@ runs:
         include-hidden-files: true
         if-no-files-found: ignore
         overwrite: true
+        retention-days: 7
 
     - name: Upload the wheels, reports and logs
       if: always() && (inputs.step == 'report' || inputs.step == 'all')
@@ -166,10 +210,15 @@ runs:
           .wheelkiln
           !.wheelkiln/action
           !.wheelkiln/incoming
+          !.wheelkiln/releases
         include-hidden-files: true
+        retention-days: 7
 
-    - name: Upload the release's bundle and log
-      if: always() && inputs.step == 'release'
+    # A bundle holds the wheels once more. It is for finishing a release that stopped half-way.
+    - name: Upload the bundle and log of a failed release
+      if: >-
+        always() && (inputs.step == 'release' || inputs.step == 'all')
+        && steps.wheelkiln.outcome != 'success' && !startsWith(github.event_name, 'pull_request')
       uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
       with:
         name: wheelkiln-release-${{ github.run_attempt }}
@@ -177,3 +226,5 @@ runs:
           .wheelkiln/releases
           .wheelkiln/logs
         include-hidden-files: true
+        if-no-files-found: ignore
+        retention-days: 30

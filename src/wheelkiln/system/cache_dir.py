@@ -160,6 +160,11 @@ class Cache:
         _mark_used(folder)
         return folder
 
+    def toolchain_uses(self) -> dict[Path, float]:
+        """Return the folder of each whole toolchain, with the time of its last use."""
+        markers = self.toolchains.glob(f"*{_COMPLETE}")
+        return {marker.with_suffix(""): marker.stat().st_mtime for marker in markers}
+
     def keep_toolchains_of(self, binaries: Iterable[Path]) -> list[Path]:
         """Return the toolchains whose paths these binaries hold, and keep them while they do."""
         needed = set()
@@ -291,7 +296,7 @@ class Cache:
                 left.append(entry)
             else:
                 with suppress(OSError):
-                    _remove(entry.path)
+                    remove_entry(entry.path)
         # This removes only what killed compiles left half written.
         Store(str(self.compile)).prune(sys.maxsize)
         return left
@@ -350,7 +355,7 @@ def _has_recent_failure(work: Path) -> bool:
     return record.exists() and time.time() - record.stat().st_mtime < _KEPT_SECONDS
 
 
-def _remove(path: Path) -> None:
+def remove_entry(path: Path) -> None:
     """Remove an entry. A folder is renamed first, so that half of it never passes for the whole."""
     if path.is_file():
         path.unlink()

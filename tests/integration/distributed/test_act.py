@@ -1,25 +1,15 @@
-"""The generated workflow in a real runner: act, in a network namespace that has only loopback."""
+"""The generated workflow under act, for small packages. The ports run it with images."""
 
 import json
-import os
 import re
-import shutil
-import subprocess
-import sys
-from collections import defaultdict
-from typing import NamedTuple
 
 import pytest
-import stand_in_actions
+from act import offline_github, pull_request, push
 from indexes import TOKEN, digests
-from passlib.apache import HtpasswdFile
-from support import REPOSITORY, commit_all, from_conda_forge, git, wait_until
-
-from wheelkiln.system.cache_dir import Cache
+from support import CUDA_MATRIX, commit_all, git
 
 pytestmark = [pytest.mark.second_tier, pytest.mark.exhaustive]
 
-LOCK = REPOSITORY / ".github/actions/wheelkiln/requirements.txt"
 SECRET = 'a "quoted" secret\nof two lines $HOME'
 TABLES = """
 [tool.wheelkiln.tests]
@@ -39,112 +29,12 @@ repository-url = "http://127.0.0.1:8080"
 NO_TOKEN = "assert os.environ.get('GITHUB_JOB') != 'release'"
 
 
-class Run(NamedTuple):
-    results: dict
-    """Each job's result, by its id in the workflow. A matrix has one for each entry."""
-    output: str
-
-
-class GitHub:
-    """act, a package index and the repositories, all with no way out of this machine."""
-
-    def __init__(self, folder, inside):
-        self.folder, self._inside, self._runs = folder, inside, 0
-        self._act = from_conda_forge("act", folder) / "act"
-        python = from_conda_forge("runner-python", folder, "python 3.12.*", "pip") / "python"
-        (folder / "python3.12").symlink_to(python)
-        self._packages = Cache().root / "runner-packages"
-        download = [python, "-m", "pip", "download", "-q", "-d", self._packages]
-        subprocess.run([*download, "-r", LOCK], check=True)
-        subprocess.run([*download, "setuptools", "wheel", "pytest", "pip"], check=True)
-        stand_in_actions.install(folder / "actions")
-        self._stand_ins = {
-            f"{action}@{ref}": folder / action
-            for file in (REPOSITORY / ".github").rglob("*.yml")
-            for action, ref in re.findall(r"uses: (actions/[\w-]+)\S*@(\w+)", file.read_text())
-        }
-        self.index = folder / "index"
-        self.index.mkdir()
-
-    def host(self, name, root):
-        (self.folder / "repositories" / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.folder / "repositories" / name).symlink_to(root)
-
-    def host_wheelkiln(self):
-        """Put this checkout on the stand-in for GitHub, and return its `--source`."""
-        copy = self.folder / "wheelkiln"
-        for name in ("src", ".github"):
-            shutil.copytree(REPOSITORY / name, copy / name, ignore=shutil.ignore_patterns("*.pyc"))
-        for name in ("pyproject.toml", "README.md", "LICENSE"):
-            shutil.copy(REPOSITORY / name, copy)
-        commit = commit_all(copy)
-        self.host("kiln/wheelkiln", copy)
-        self._stand_ins[f"kiln/wheelkiln@{commit}"] = copy
-        return f"git+https://github.com/kiln/wheelkiln@{commit}"
-
-    def start_index(self):
-        passwords = HtpasswdFile(str(self.folder / "passwords"), new=True)
-        passwords.set_password("__token__", TOKEN)
-        passwords.save()
-        argv = [sys.executable, "-m", "pypiserver", "run", "-i", "127.0.0.1", "-p", "8080"]
-        argv += ["-P", passwords.path, "--backend", "simple-dir", "--disable-fallback", self.index]
-        return subprocess.Popen([*self._inside, *argv], stderr=subprocess.DEVNULL)
-
-    def run(self, root, event, payload, secrets=(), workflow="wheelkiln.yml", name="team/tiny"):
-        self._runs += 1
-        shutil.rmtree(self.folder / "artifacts", ignore_errors=True)
-        (self.folder / "event.json").write_text(json.dumps(payload))
-        argv = [self._act, event, "--json", "--eventpath", self.folder / "event.json"]
-        argv += ["--workflows", f".github/workflows/{workflow}", "--concurrent-jobs", "1"]
-        argv += ["--action-offline-mode", "--no-cache-server", "--no-skip-checkout"]
-        argv += ["--artifact-server-addr", "127.0.0.1", "--cache-server-addr", "127.0.0.1"]
-        argv += ["--container-daemon-socket", "-"]
-        argv += [f"--platform={label}=-self-hosted" for label in ("ubuntu-latest", "gpu")]
-        argv += [f"--local-repository={used}={path}" for used, path in self._stand_ins.items()]
-        variables = {"GITHUB_REPOSITORY": name, "GITHUB_RUN_ID": self._runs}
-        variables["GITHUB_API_URL"] = "http://127.0.0.1:8080"
-        argv += [f"--env={key}={value}" for key, value in variables.items()]
-        secrets = {"GITHUB_TOKEN": "the-jobs-own-token", **dict(secrets)}
-        (self.folder / "secrets.yml").write_text(json.dumps(secrets))
-        argv += ["--secret-file", self.folder / "secrets.yml"]
-        env = {"PATH": os.defpath, "HOME": self.folder, "STAND_IN_GITHUB": self.folder}
-        env |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": self._packages}
-        done = subprocess.run([*self._inside, *argv], cwd=root, env=env, capture_output=True)
-        results, lines = defaultdict(list), []
-        for line in done.stdout.decode().splitlines():
-            entry = json.loads(line) if line.startswith("{") else {"msg": line}
-            lines.append(f"[{entry.get('jobID')}] {entry['msg'].rstrip()}")
-            if entry.get("jobResult") not in (None, "skipped"):
-                results[entry["jobID"]].append(entry["jobResult"])
-        print(output := "\n".join([*lines, done.stderr.decode()]))
-        return Run({job: sorted(own) for job, own in results.items()}, output)
-
-    def report(self):
-        report = self.folder / "artifacts/wheelkiln-1/.wheelkiln/report.json"
-        return {job["kind"]: job for job in json.loads(report.read_text())["jobs"]}
-
-
 @pytest.fixture
 def github(tmp_path, project):
-    if not all(map(shutil.which, ["unshare", "nsenter", "ip"])) or os.geteuid():
-        pytest.skip("needs root, util-linux and iproute2, to make a network namespace")
-    argv = ["unshare", "--net", "sh", "-ec", "ip link set lo up; echo up; read _"]
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as namespace:
-        if not namespace.stdout.readline():
-            pytest.skip("this machine allows no network namespace")
-        inside = [shutil.which("nsenter"), f"--target={namespace.pid}", "--net"]
-        links = subprocess.check_output([*inside, "ip", "-o", "link", "show", "up"], text=True)
-        assert re.findall(r"(?m)^\d+: (\w+)", links) == ["lo"]
-        (tmp_path / "github").mkdir()
-        github = GitHub(tmp_path / "github", inside)
+    with offline_github(tmp_path / "github") as github:
         github.host("team/tiny", project.root)
-        with github.start_index() as index:
-            try:
-                ports = [*inside, "ss", "-ltn"]
-                wait_until(lambda: b":8080" in subprocess.check_output(ports))
-                yield github
-            finally:
-                index.kill()
+        github.start_index()
+        yield github
 
 
 def set_up(project, *options, kind="c", tables=TABLES):
@@ -161,18 +51,11 @@ def raise_version(project, example):
     return commit_all(project.write({"setup.py": setup}).examples({"demo": example}).root)
 
 
-def push(before, after):
-    return {"ref": "refs/heads/main", "before": before, "after": after}
-
-
 def test_a_forks_pull_request_builds_with_no_variable_and_no_secret(github, project):
     base = set_up(project)
     git(project.root, "checkout", "-qb", "bump")
     raise_version(project, 'test -z "$DATA_TOKEN$GH_TOKEN$WHEELKILN_JOB_TOKEN"')
-    request = {"number": 7, "base": {"ref": "main", "sha": base}, "head": {"ref": "bump"}}
-    request["base"]["repo"] = {"full_name": "team/tiny"}
-    request["head"]["repo"] = {"full_name": "someone/tiny"}
-    run = github.run(project.root, "pull_request", {"pull_request": request})
+    run = github.run(project.root, "pull_request", pull_request(base, "bump", origin="other/tiny"))
     assert run.results == {"plan": ["success"], "first": ["success"] * 2, "report": ["success"]}
     statuses = {kind: job["status"] for kind, job in github.report().items()}
     assert statuses == dict.fromkeys(["wheel", "test", "example"], "passed")
@@ -182,7 +65,7 @@ def test_a_forks_pull_request_builds_with_no_variable_and_no_secret(github, proj
 
 def test_a_failing_example_stops_the_release_and_its_fix_publishes(github, project):
     before = set_up(project, "--source", github.host_wheelkiln())
-    assert [path.name for path in project.root.glob(".github/*/*")] == ["wheelkiln.yml"]
+    github.install_pins_ahead()
     secrets = {"PYPI_TOKEN": TOKEN, "DATA_TOKEN": SECRET}
 
     after = raise_version(project, "exit 3")
@@ -201,7 +84,12 @@ def test_a_failing_example_stops_the_release_and_its_fix_publishes(github, proje
     assert re.search(r"\[second\] .*tests.*passed", run.output)
     assert github.report()["wheel"]["compiles"]["c++"] == {"hit": 2, "miss": 0}
     sent = digests(github.index.iterdir())
-    assert sent == digests(github.folder.glob("artifacts/wheelkiln-release-1/releases/*/tiny-*"))
+    files = [
+        *github.results.glob("wheelhouse/*.whl"),
+        *github.folder.glob("artifacts/sdists/**/*.gz"),
+    ]
+    assert sent == digests(files)
+    assert len(list(github.folder.glob("artifacts/**/*.whl"))) == 2
     assert sorted(name.rpartition(".")[2] for name in sent) == ["gz", "whl"]
     listed = json.loads(git(project.root, "show", "gh-pages:whl/wheels.json"))["wheels"]
     assert [sent[wheel["file"]] for wheel in listed] == [listed[0]["sha256"]]
@@ -217,6 +105,7 @@ def test_another_workflow_calls_for_a_nightly_whose_badges_reach_pages(github, p
     project.write({".github/workflows/outer.yml": json.dumps({"on": "push", "jobs": {"a": outer}})})
     tables = TABLES[TABLES.index("[tool.wheelkiln.examples]") :]
     head = set_up(project, kind="pure", tables=tables.replace("runners.gpu", "callable = true\n#"))
+    github.install_pins_ahead()
     elsewhere = github.run(project.root, "push", push(head, head), name="someone/tiny")
     assert elsewhere.results == {}
     run = github.run(project.root, "push", push(head, head), workflow="outer.yml")
@@ -226,7 +115,48 @@ def test_another_workflow_calls_for_a_nightly_whose_badges_reach_pages(github, p
     assert (badge["schemaVersion"], badge["message"]) == (1, "1/2 passed")
 
 
-def test_one_runner_publishes_a_tag(github, project):
+def test_one_runner_keeps_the_bundle_only_of_a_release_that_failed(github, project):
     set_up(project, "--ci", "github-one-runner", kind="pure", tables=TABLES.split("\n", 3)[3])
-    run = github.run(project.root, "push", {"ref": "refs/tags/v1.0"}, {"PYPI_TOKEN": TOKEN})
+    github.install_pins_ahead()
+    tag = {"ref": "refs/tags/v1.0"}
+    run = github.run(project.root, "push", tag, {"PYPI_TOKEN": "mistyped"})
+    assert run.results == {"ci": ["failure"]}
+    assert list(github.folder.glob("artifacts/wheelkiln-release-1/releases/*/tiny-*.whl"))
+
+    run = github.run(project.root, "push", tag, {"PYPI_TOKEN": TOKEN})
     assert run.results == {"ci": ["success"]} and len(list(github.index.iterdir())) == 2
+    assert len(list(github.folder.glob("artifacts/**/*.whl"))) == 1
+
+
+def test_a_runner_that_setup_python_has_no_build_for_uses_its_own(github, project):
+    head = set_up(project, "--ci", "github-one-runner", kind="pure", tables="")
+    github.install_pins_ahead()
+    own = (github.folder / "python3.12").rename(github.folder / "own-python")
+    run = github.run(project.root, "push", push("0" * 40, head))
+    assert run.results == {"ci": ["failure"]} and "Put python3.12, with venv" in run.output
+
+    (own.parent / "bin").mkdir()
+    own.rename(own.parent / "bin/python3.12")
+    github.env["PATH"] = f"{own.parent}/bin:{github.env['PATH']}"
+    github.env["LD_LIBRARY_PATH"] = github.folder / "python-libraries"
+    assert github.run(project.root, "push", push("0" * 40, head)).results == {"ci": ["success"]}
+
+
+def test_a_hosted_runner_downloads_nvcc_once(github, project):
+    parts = "cuda-toolkit[nvcc,cccl,cudart,crt,nvvm,profiler]==13.0.*"
+    github.offer("nvcc-13.0", parts, "nvidia-cuda-cuobjdump")
+    github.install_pins_ahead()
+    github.env["RUNNER_ENVIRONMENT"] = "github-hosted"
+    project.package("cuda", 'CUDART = "cudart_static"').configure(CUDA_MATRIX)
+    assert project.invoke("init", "--source", github.host_wheelkiln()).returncode == 0
+    assert [path.name for path in project.root.glob(".github/*/*")] == ["wheelkiln.yml"]
+    base = commit_all(project.root)
+    passed = {job: ["success"] for job in ("plan", "first", "report")}
+    assert github.run(project.root, "push", push("0" * 40, base)).results == passed
+
+    for wheel in github.packages.glob("nvidia_*"):
+        wheel.unlink()
+    head = commit_all(project.write({"tiny/new.py": ""}).root)
+    assert github.run(project.root, "push", push(base, head)).results == passed
+    assert github.report()["wheel"]["compiles"]["nvcc"]["miss"] == 0
+    assert len(list(github.folder.glob("caches/wheelkiln-toolchains-*"))) == 1

@@ -35,6 +35,7 @@ release-branches = ["r*"]
 push-branches = ["try/**"]
 pull-request-branches = ["main"]
 callable = true
+runners.gpu = ["self-hosted", "linux"]
 pages-branch = "gh-pages"
 input-descriptions.suffix = "It's: a # \\"text\\""
 registries."quay.io" = {{ username = "team", password-env = "QUAY_TOKEN" }}
@@ -68,6 +69,32 @@ def test_with_a_source_on_github_there_is_one_short_file(project, kind):
     assert len(text) <= 2500 and max(map(len, text.splitlines())) <= 120
     assert not any(isinstance(token, yaml.AnchorToken) for token in yaml.scan(text))
     assert "DATA_TOKEN=${{ toJSON(secrets.DATA_TOKEN) }}" in text
+
+
+@pytest.mark.parametrize("labels", ['gpu = ["self-hosted", "gpu"]', 'arm = "our-arm"'])
+def test_a_project_with_runners_of_its_own_calls_its_own_copy_of_the_jobs(project, labels):
+    init(project.configure(f'{USUAL}runners.cpu = "ubuntu-22.04"'), source=ON_GITHUB)
+    assert list(files(project)) == [WORKFLOW]
+
+    init(project.configure(f"{USUAL}runners.{labels}"), None, update=True)
+    build = yaml.safe_load(read(project))["jobs"]["build"]
+    assert files(project).keys() == {WORKFLOW, JOBS} and build["uses"] == f"./{JOBS}"
+    assert build["with"] == {"repository": "a-long-organisations-name/wheelkiln", "ref": COMMIT}
+    assert "Nothing has changed" in init(project, None, update=True)
+
+
+def test_one_runner_is_the_projects_own_except_for_a_fork(project):
+    def job(keys):
+        init(project.configure(USUAL + keys), "github-one-runner", ON_GITHUB, update=True)
+        return yaml.safe_load(read(project))["jobs"]["ci"]
+
+    assert (job("")["runs-on"], job("")["timeout-minutes"]) == ("ubuntu-latest", 360)
+    own = job('runners.cpu = ["self-hosted", "big"]\ndeadline = "20h"')
+    assert own["runs-on"].endswith(
+        """&& 'ubuntu-latest' || fromJSON('["self-hosted", "big"]') }}"""
+    )
+    assert own["timeout-minutes"] == 20 * 60 + 30
+    assert job('runners.gpu = "gpu"\nself-hosted-forks = true')["runs-on"] == "gpu"
 
 
 def test_the_table_decides_the_triggers_the_rights_and_the_secrets(project):
@@ -198,6 +225,15 @@ def test_the_action_pins_all_that_wheelkiln_requires():
     for requirement in map(Requirement, needed):
         if not requirement.marker or requirement.marker.evaluate(runner):
             assert pins[canonicalize_name(requirement.name)] in requirement.specifier
+
+
+def test_the_oldest_list_of_classifiers_that_is_allowed_is_the_pinned_one():
+    """A release is refused for a classifier that the installed list lacks."""
+    document = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
+    pinned = re.search(
+        r"trove-classifiers==(\S+)", (REPOSITORY / ACTION / "requirements.txt").read_text()
+    )
+    assert f"trove-classifiers>={pinned[1]}" in document["project"]["dependencies"]
 
 
 @pytest.mark.downloads

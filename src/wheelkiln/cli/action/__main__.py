@@ -12,9 +12,8 @@ import msgspec
 
 from wheelkiln.cli.errors import handled_errors
 from wheelkiln.cli.options import parse_shard
-from wheelkiln.config.project import TABLE, Project
+from wheelkiln.config.project import Project
 from wheelkiln.config.request import Distribution, ReleaseOptions, ReleasePart, Request, RunOptions
-from wheelkiln.config.scripts import parse_duration
 from wheelkiln.config.ticket import read_ticket
 from wheelkiln.errors import ConfigError, suggest
 from wheelkiln.model.plan import SPLIT_PLATFORMS
@@ -23,7 +22,7 @@ from wheelkiln.report.text import format_plan
 from wheelkiln.run import pipeline
 from wheelkiln.system.console import print_text
 
-from . import pages
+from . import pages, runner
 from .logins import registry_logins
 from .secrets import GivenSecrets, take_secrets
 
@@ -47,7 +46,9 @@ def main(step: str) -> int:
 def _plan(project: Project, secrets: GivenSecrets) -> bool:
     secrets.export_job_token(project.config)
     plan, outputs = pipeline.plan_for_github(project.root, None, False)
+    outputs["minutes"] = str(runner.job_minutes(project.config))
     write_outputs(os.environ["GITHUB_OUTPUT"], outputs)
+    runner.warn_of_unreachable_runners(project)
     for warning in plan.warnings:
         annotate_warning("plan", warning)
     print_text(format_plan(plan))
@@ -61,7 +62,8 @@ def _run(project: Project, secrets: GivenSecrets) -> bool:
         part.platform = entry.shard
     else:
         part.shard = parse_shard(entry.shard)
-    return _build(project, secrets, part, entry.deadline)
+    with runner.saving_toolchains():
+        return _build(project, secrets, part, entry.deadline)
 
 
 def _report(project: Project, secrets: GivenSecrets) -> bool:
@@ -87,7 +89,7 @@ def _all(project: Project, secrets: GivenSecrets) -> bool:
 
 
 def _build(project: Project, secrets: GivenSecrets, part: Distribution, deadline: str) -> bool:
-    seconds = parse_duration(deadline, f"{TABLE}.ci.deadline") if deadline else None
+    seconds = runner.deadline_seconds(deadline) if deadline else None
     request = Request(distribution=part, run=RunOptions(deadline=seconds))
     secrets.check_none_is_missing(project.config)
     secrets.export_for_builds(project.config)

@@ -1,14 +1,17 @@
 """Writes the workflow that a project owns: its triggers, one call, and the release job."""
 
+import json
 import re
 from typing import Any, get_args
 
 import yaml
 
+from wheelkiln.cli.action.runner import job_minutes
 from wheelkiln.cli.action.secrets import registries_of, secret_names
 from wheelkiln.config.project import TABLE, check_variables
 from wheelkiln.config.schema import Config, Destination, RunKind
 from wheelkiln.errors import ConfigError, suggest
+from wheelkiln.run.distributed.labels import has_own_runners, hosted_runners
 
 from .source import OWN_WHEEL, on_github
 
@@ -24,6 +27,9 @@ _DECLARED_SECRETS = (
     "REGISTRY_TOKEN",
 )
 _TRUSTED = "github.event_name != 'pull_request'"
+_FROM_A_FORK = (
+    "github.event.pull_request.head.repo.full_name != github.event.pull_request.base.repo.full_name"
+)
 _MOST_FIELDS = 25
 _LONGEST_LINE = 120
 # YAML folds a line at the first space after this column.
@@ -43,6 +49,15 @@ class Caller:
         bundled = f"${{{{ vars.WHEELKILN_SOURCE || '{ACTION}/{OWN_WHEEL}' }}}}"
         self._source = {} if self._remote else {"source": source or bundled}
 
+    @property
+    def calls_own_copy(self) -> bool:
+        """Whether the reusable workflow must lie in the project.
+
+        Another owner's workflow gets none of the project's runners. See
+        https://docs.github.com/en/actions/reference/workflows-and-actions/reusing-workflow-configurations
+        """
+        return not self._remote or has_own_runners(self._config.ci.runners)
+
     def on_many_runners(self) -> str:
         """Return the workflow that calls the reusable one."""
         return self._workflow({"build": self._call(), "release": self._release()})
@@ -57,7 +72,8 @@ class Caller:
             inputs["secrets"] = "".join(lines)
         job: Section = {
             **self._guard(),
-            "runs-on": "ubuntu-latest",
+            "runs-on": self._one_runner(),
+            "timeout-minutes": job_minutes(config),
             "environment": f"${{{{ {_TRUSTED} && 'release' || '' }}}}",
         }
         writes = config.ci.pages_branch or any(target.github_release for target in _targets(config))
@@ -65,6 +81,16 @@ class Caller:
         job["permissions"] |= self._packages() | self._pages()
         job["steps"] = self._steps("Build, test and publish", inputs, f"{_TRUSTED} && {{}} || ''")
         return self._workflow({"ci": job})
+
+    def _one_runner(self) -> str | list[str]:
+        """Return the labels of the runner that does everything. A fork gets one of GitHub's."""
+        runners = self._config.ci.runners
+        hosted = hosted_runners(runners)
+        labels, for_forks = runners.gpu or runners.cpu, hosted.gpu or hosted.cpu
+        if labels == for_forks or self._config.ci.self_hosted_forks:
+            return labels
+        quoted = json.dumps(labels).replace("'", "''")
+        return f"${{{{ {_FROM_A_FORK} && '{for_forks}' || fromJSON('{quoted}') }}}}"
 
     def _workflow(self, jobs: Section) -> str:
         # Only a pull request's runs share a group.
@@ -86,7 +112,7 @@ class Caller:
         job = self._guard()
         if packages := self._packages():
             job["permissions"] = {"contents": "read", **packages}
-        job["uses"] = self._path(JOBS)
+        job["uses"] = f"./{JOBS}" if self.calls_own_copy else self._path(JOBS)
         job["with"] = self._remote._asdict() if self._remote else dict(self._source)
         job["with"] |= self._lfs | self._called_inputs()
         # `secrets: inherit` doesn't reach another organisation, and would hand over every secret.

@@ -36,12 +36,14 @@ def github_files(kind: str, config: Config, source: str, *, lfs: bool = False) -
     """
     caller = Caller(config, source, lfs=lfs)
     texts = {FILES[kind]: caller.on_many_runners() if kind == "github" else caller.on_one_runner()}
+    machinery = {}
     if not on_github(source):
         machinery = {f"{ACTION}/{name}": name for name in ("action.yml", "requirements.txt")}
-        machinery |= {JOBS: "jobs.yml"} if kind == "github" else {}
-        # In a checkout of wheelkiln, these are links to the files in its .github.
-        for path, name in machinery.items():
-            texts[path] = (_FOLDER / "machinery" / name).read_text(encoding="utf-8")
+    if kind == "github" and caller.calls_own_copy:
+        machinery[JOBS] = "jobs.yml"
+    # In a checkout of wheelkiln, these are links to the files in its .github.
+    for path, name in machinery.items():
+        texts[path] = (_FOLDER / "machinery" / name).read_text(encoding="utf-8")
     if not source:
         texts[f"{ACTION}/.gitignore"] = "!*.whl\n"
     files = {path: _stamped(text).encode() for path, text in texts.items()}

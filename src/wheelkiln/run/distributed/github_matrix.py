@@ -2,7 +2,6 @@
 
 import heapq
 import json
-import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,11 +19,11 @@ from wheelkiln.repo.ci_event import is_from_fork
 from wheelkiln.system.hashing import make_key
 
 from .groups import Groups, cache_fillers, distributed_jobs, shards_of
+from .labels import hosted_runners
 
 _MOST_ENTRIES = 256
 _STAGES = 3
 """A workflow's jobs are fixed, so a plan gets this many stages: shards, builds and GPU tests."""
-_HOSTED = re.compile(r"(?:ubuntu|macos|windows)-(?:latest|slim|[\d.]+)(?:-arm)?")
 
 
 @dataclass
@@ -86,8 +85,7 @@ def _runners(project: Project, plan: Plan) -> Runners:
     before = config_at(project, plan.base) if plan.base else None
     if before and before.ci.self_hosted_forks:
         return runners
-    labels = msgspec.structs.asdict(runners).items()
-    return Runners(**{k: v for k, v in labels if isinstance(v, str) and _HOSTED.fullmatch(v)})
+    return hosted_runners(runners)
 
 
 class _Layout:

@@ -1,4 +1,4 @@
-# From `wheelkiln init`. `wheelkiln init --update` renews it, unless it was edited (4411b19d).
+# From `wheelkiln init`. `wheelkiln init --update` renews it, unless it was edited (44c68490).
 name: wheelkiln
 
 on:
@@ -29,7 +29,7 @@ concurrency:
 jobs:
   build:
     if: github.repository == 'team/colossalai'
-    uses: OWNER/wheelkiln/.github/workflows/wheelkiln-jobs.yml@0000000000000000000000000000000000000000
+    uses: ./.github/workflows/wheelkiln-jobs.yml # zizmor: ignore[self-repository]
     with:
       repository: OWNER/wheelkiln
       ref: '0000000000000000000000000000000000000000'

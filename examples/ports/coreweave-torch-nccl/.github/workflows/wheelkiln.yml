@@ -1,4 +1,4 @@
-# From `wheelkiln init`. `wheelkiln init --update` renews it, unless it was edited (b0043070).
+# From `wheelkiln init`. `wheelkiln init --update` renews it, unless it was edited (31e65f00).
 name: wheelkiln
 
 on:
@@ -39,7 +39,7 @@ concurrency:
 
 jobs:
   build:
-    uses: OWNER/wheelkiln/.github/workflows/wheelkiln-jobs.yml@0000000000000000000000000000000000000000
+    uses: ./.github/workflows/wheelkiln-jobs.yml # zizmor: ignore[self-repository]
     with:
       repository: OWNER/wheelkiln
       ref: '0000000000000000000000000000000000000000'

@@ -1,4 +1,4 @@
-# From `wheelkiln init`. `wheelkiln init --update` renews it, unless it was edited (6181b06e).
+# From `wheelkiln init`. `wheelkiln init --update` renews it, unless it was edited (7c366a94).
 name: wheelkiln
 
 on:
@@ -38,7 +38,7 @@ jobs:
     permissions:
       contents: read
       packages: write
-    uses: OWNER/wheelkiln/.github/workflows/wheelkiln-jobs.yml@0000000000000000000000000000000000000000
+    uses: ./.github/workflows/wheelkiln-jobs.yml # zizmor: ignore[self-repository]
     with:
       repository: OWNER/wheelkiln
       ref: '0000000000000000000000000000000000000000'
