@@ -1,0 +1,2 @@
+#!/bin/sh
+echo "$BUILT on $WHEELKILN_GPUS GPUs"

@@ -1,0 +1,4 @@
+ARG BASE_IMAGE
+FROM $BASE_IMAGE
+ARG BASE_LIBRARY
+RUN echo "rosetta for $BASE_LIBRARY" > /rosetta
