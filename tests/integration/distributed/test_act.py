@@ -6,7 +6,7 @@ import re
 import pytest
 from act import offline_github, pull_request, push
 from indexes import TOKEN, digests
-from support import CUDA_MATRIX, commit_all, git
+from support import CUDA_MATRIX, Project, commit_all, git
 
 pytestmark = [pytest.mark.second_tier, pytest.mark.exhaustive]
 
@@ -37,6 +37,12 @@ def github(tmp_path, project):
         yield github
 
 
+@pytest.fixture
+def default_toolchain(tmp_path):
+    """Fetch what a runner's C build takes from conda-forge, which the runner can't reach."""
+    Project(tmp_path / "ahead").package("c").configure('matrix.python = ["3.12"]').build()
+
+
 def set_up(project, *options, kind="c", tables=TABLES):
     # Nothing here stands in for GitHub's API, which builds Pages.
     project.package(kind, NO_TOKEN).configure(tables, top='accept = ["unbuilt-pages"]')
@@ -51,6 +57,7 @@ def raise_version(project, example):
     return commit_all(project.write({"setup.py": setup}).examples({"demo": example}).root)
 
 
+@pytest.mark.usefixtures("default_toolchain")
 def test_a_forks_pull_request_builds_with_no_variable_and_no_secret(github, project):
     base = set_up(project)
     git(project.root, "checkout", "-qb", "bump")
@@ -63,6 +70,7 @@ def test_a_forks_pull_request_builds_with_no_variable_and_no_secret(github, proj
     assert list(github.index.iterdir()) == []
 
 
+@pytest.mark.usefixtures("default_toolchain")
 def test_a_failing_example_stops_the_release_and_its_fix_publishes(github, project):
     before = set_up(project, "--source", github.host_wheelkiln())
     github.install_pins_ahead()
@@ -147,7 +155,8 @@ def test_a_hosted_runner_downloads_nvcc_once(github, project):
     github.offer("nvcc-13.0", parts, "nvidia-cuda-cuobjdump")
     github.install_pins_ahead()
     github.env["RUNNER_ENVIRONMENT"] = "github-hosted"
-    project.package("cuda", 'CUDART = "cudart_static"').configure(CUDA_MATRIX)
+    project.package("cuda", 'CUDART = "cudart_static"')
+    project.configure(CUDA_MATRIX + 'compiler = "installed"')
     assert project.invoke("init", "--source", github.host_wheelkiln()).returncode == 0
     assert [path.name for path in project.root.glob(".github/*/*")] == ["wheelkiln.yml"]
     base = commit_all(project.root)

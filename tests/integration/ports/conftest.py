@@ -1,6 +1,8 @@
 """A port on small sources, with all that its workflow talks to."""
 
+import base64
 import html
+import json
 import os
 import shutil
 import subprocess
@@ -110,7 +112,13 @@ class Port(Project):
     def in_image(self, name, *argv):
         """Return what a command prints in an image of the registry."""
         reference = f"{self.registry.host}/{name}"
-        return docker("run", "--rm", "--quiet", "--network=none", reference, *argv)
+        # With settings of its own, since a runner must get its login from the workflow.
+        settings = self.github.folder / "logged-in"
+        login = base64.b64encode(f"team:{PASSWORD}".encode()).decode()
+        logins = {"auths": {self.registry.host: {"auth": login}}}
+        write_files(settings, {"config.json": json.dumps(logins)})
+        options = ["--rm", "--quiet", "--network=none"]
+        return docker(f"--config={settings}", "run", *options, reference, *argv)
 
 
 @pytest.fixture

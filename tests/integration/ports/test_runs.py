@@ -158,7 +158,7 @@ def test_coreweave_torch_extras(port_of):
     base = f"{port.registry.host}/team/torch:{first[:7]}-base-cuda12.9.1-ubuntu22.04-torch2.9.1"
     form = {"run": "all", "base-image": base, "image-name": "trial"}
     port.run("workflow_dispatch", {"ref": "refs/heads/try", "inputs": form})
-    assert reused(port) == {"torch-extras": (0, 2)}
+    assert reused(port) == {"torch": (3, 0), "torch-extras": (0, 2)}
     assert len([tag for tag in port.registry.tags("team/trial") if second[:7] in tag]) == 2
 
 
