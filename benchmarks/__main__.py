@@ -9,6 +9,7 @@ from wheelkiln.launcher.machine import Machine
 from wheelkiln.system.units import duration, size
 
 from . import comparisons, editing, planning
+from .cross import cross
 from .merging import merging
 from .scaling import scaling
 from .scheduling import scheduling
@@ -21,10 +22,10 @@ def main() -> None:
         "names",
         nargs="*",
         help="plan and quick (the default), ordinary, ordinary-matrix, scatter, flash, "
-        "nine-archs, edit, inline, merged, changes, gpus",
+        "nine-archs, edit, inline, cross, merged, changes, gpus",
     )
     parser.add_argument(
-        "--archs", action="append", help="for merged; by default causal-conv1d's own nine"
+        "--archs", action="append", help="for merged (causal-conv1d's nine) and cross (8.0)"
     )
     parser.add_argument("--image", help="a local builder image, for cibuildwheel")
     parser.add_argument(
@@ -48,6 +49,7 @@ def main() -> None:
         "nine-archs": comparisons.matrix(CAUSAL_CONV1D, options.image, options.every_cell),
         "edit": editing.kernel_edit(),
         "inline": editing.inline_kernels(),
+        "cross": cross(options.archs or ["8.0"]),
         "merged": merging(options.archs or CAUSAL_CONV1D.archs),
     }
     if unknown := set(options.names) - set(available):

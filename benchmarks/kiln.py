@@ -31,6 +31,8 @@ class Kiln:
         lines = ["[tool.wheelkiln]", 'runtime = "host"', "[tool.wheelkiln.matrix]"]
         lines += [f"python = {pythons}", f"torch = {torches}", f"cuda = {[CUDA]}"]
         lines += ["[tool.wheelkiln.wheels.bench]", 'source = "source"', f"archs = {workload.archs}"]
+        # The baselines have the machine's compiler too.
+        lines.append('compiler = "installed"')
         lines += [f"env.{name} = {value!r}" for name, value in workload.env.items()]
         (self.root / "pyproject.toml").write_text("\n".join(lines))
         env = {"WHEELKILN_CACHE": str(self.stage.cache.root)}

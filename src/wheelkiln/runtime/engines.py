@@ -119,7 +119,7 @@ class RuntimeChooser:
             return found, f"{found.engine.program} answers and has the image"
         if self._mode == "auto" and self._in_ci and isinstance(found, PullFailed):
             raise WheelkilnError(
-                f"{found}. A wheel from the host may need a newer glibc, so CI doesn't fall back "
+                f"{found}. The host would give another wheel, so CI doesn't fall back "
                 'to it. Run the job again, name another image, or set runtime = "host".'
             )
         if self._mode == "auto":

@@ -71,10 +71,9 @@ class _Gate:
         if pointers := lfs_pointers(path):
             yield f"it holds a git LFS pointer in place of {pointers[0]}. Run `git lfs pull`."
 
-        config = (self._project_at(self._commit) or self._project).config
         platform = WheelName.of(entry.file).platform
         # An image brings its own system.
-        may_be_newer = self._in_images or "newer-system" in config.accept
+        may_be_newer = self._in_images or "newer-system" in self._project.config.accept
         if "manylinux" in platform and oldest_glibc(platform) > GLIBC_MINOR and not may_be_newer:
             yield (
                 f"it needs a newer system than manylinux_2_{GLIBC_MINOR}, on which every framework "

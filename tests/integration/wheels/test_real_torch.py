@@ -41,7 +41,7 @@ def clone(tmp_path, monkeypatch):
 
 
 def test_a_clone_builds_fused_ops_and_passes_every_example_on_the_cpu(clone):
-    """One test does both, with one architecture, so that each kernel is compiled once."""
+    """One test does both, with one architecture, so that torch is installed once."""
     output = clone.build("--archs", "8.0")
     [entry] = clone.manifest
     assert entry["file"].startswith("fused_ops-0.1.0+cu130torch2.14-") and entry["cxx11_abi"]
@@ -55,7 +55,8 @@ def test_a_clone_builds_fused_ops_and_passes_every_example_on_the_cpu(clone):
     scripts = (clone.root / "examples").rglob("test_ci.sh")
     names = [str(script.parent.relative_to(clone.root / "examples")) for script in scripts]
     assert "fused_ops" in names and clone.statuses == dict.fromkeys(["ext", *names], "passed")
-    assert clone.results["ext"]["compiles"]["nvcc"] == {"hit": 2, "miss": 0}
+    # It has this machine's compiler, and so shares only ptxas's results with the wheel.
+    assert clone.results["ext"]["compiles"]["ptxas"] == {"hit": 2, "miss": 0}
 
     clone.examples({"port/a": SAME_PORT, "port/b": SAME_PORT})
     clone.nox("examples", "port/a", "port/b", "--archs", "8.0", "--deadline", "5m")

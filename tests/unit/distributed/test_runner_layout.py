@@ -32,6 +32,11 @@ def test_cells_that_share_kernels_share_a_runner(project):
     assert stages(project) == [pair * 2, [(GPU, 1)] * 4]
 
 
+def test_without_an_arm_runner_the_cpu_runner_builds_for_arm(project):
+    project.configure('matrix.platform = ["aarch64"]\n[tool.wheelkiln.ci]\nrunners.arm = ""')
+    assert stages(project) == [[("ubuntu-latest", 1)]]
+
+
 def test_an_image_is_tested_where_it_was_built_unless_it_is_pushed(project, monkeypatch, tmp_path):
     images = """
         [tool.wheelkiln.images]

@@ -167,14 +167,15 @@ class _Layout:
 
     def _parts(self, jobs: list[Job]) -> list[_Entry]:
         """Return the entries that each build one platform of a group's images ahead of it."""
-        entries, runners = [], (self._runners.cpu, self._runners.arm)
+        entries, runners = [], (self._runners.cpu, self._runners.arm or self._runners.cpu)
         for platform, runner in zip(SPLIT_PLATFORMS, runners, strict=True):
             if split := [job.id for job in jobs if platform in job.placement.parts]:
                 entries.append(_Entry(self._plan.only(split).jobs, runner, platform))
         return entries
 
     def _kind_of_runner(self, job: Job) -> str:
-        if job.placement.platforms == (docker_platform("aarch64"),):
+        # With no Arm runner, the wheels are cross-built.
+        if job.placement.platforms == (docker_platform("aarch64"),) and self._runners.arm:
             return "arm"
         demand = job.placement.gpus
         return "gpu" if demand and demand.most and self._runners.gpu else "cpu"
