@@ -132,3 +132,16 @@ def test_where_a_wheel_runs(steps, tmp_path, toolkit, libraries, expected):
     unpacked = open_wheel(wheel, toolchain.runtime.work / "contents")
     found = runs_on(Subject(unpacked, target, toolchain, options))
     assert describe(found) == f"glibc 2.24+, {expected}"
+
+
+def test_a_device_link_of_many_files_is_read(steps, tmp_path, toolkit):
+    flags = ["-Xcompiler=-fPIC", "-rdc=true", "-arch=sm_80"]
+    objects = [tmp_path / f"{letter * 150}.o" for letter in "ab"]
+    for file, code in zip(objects, (FILL, FILL.replace("fill", "other")), strict=True):
+        (tmp_path / "k.cu").write_text(code)
+        subprocess.run([toolkit.nvcc, *flags, "-c", tmp_path / "k.cu", "-o", file], check=True)
+    linked = library("", *objects, compiler=(toolkit.nvcc, *flags))
+
+    wheel = sample(tmp_path, {"tiny/libk.so": linked})
+    found = steps.check(wheel, "archs", "kernels", cell=CUDA, archs=["8.0"])
+    assert {finding.status for finding in found.values()} == {"passed"}, found

@@ -14,6 +14,7 @@ from wheelkiln.runtime.base import Runtime
 from wheelkiln.toolchain.conda import conda_prefix
 
 from .cubins import function_name, kernels_in
+from .fatbins import without_names
 from .toolkit import Toolkit
 
 LOOSE_SUFFIXES = (".ptx", ".cubin", ".fatbin")
@@ -98,6 +99,8 @@ def read_device_code(runtime: Runtime, toolkit: Toolkit, file: Path) -> DeviceCo
         listing = _cuobjdump(runtime, toolkit, ["--list-ptx", "--all-fatbin", file], Path(folder))
         targets = re.findall(r"(?m)sm_(\d+[af]?)\.ptx$", listing)
         code = DeviceCode(ptx=set(map(Arch.parse, targets)))
+        if file.suffix not in LOOSE_SUFFIXES:
+            file = without_names(file, Path(folder, "binary"))
         _cuobjdump(runtime, toolkit, ["--extract-elf", "all", file], Path(folder))
         try:
             _add_cubins(code, Path(folder).glob("*.cubin"))

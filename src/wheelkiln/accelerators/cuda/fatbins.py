@@ -5,6 +5,7 @@ nvcc puts a fatbin for each source file in `.nv_fatbin`, and a wrapper that poin
 is changed to lead into the other library, and the binary's own copy is overwritten with zeros.
 """
 
+import shutil
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +19,9 @@ _WRAPPER_SECTION = ".nvFatBinSegment"
 # The magic number, the version, the header's size, and the size of what follows the header.
 _FATBIN_HEADER = struct.Struct("<IHHQ")
 _FATBIN_MAGIC = 0xBA55ED50
+# Of each cubin or PTX in a fatbin: the header's size, the content's, and where its name lies.
+_PIECE_HEADER = struct.Struct("<4xIQ16xQ")
+_NAME_OFFSET = 32
 _ALIGNMENT = 256
 _RELOCATION = struct.Struct("<QQq")
 # For each machine: the type of a relative relocation, and of one to a symbol's address.
@@ -120,6 +124,34 @@ def put_back(binary: Path, library: Path) -> None:
                 fatbins += pool[offset : offset + header_size + size]
         file.seek(code["sh_offset"])
         file.write(fatbins[: code["sh_size"]])
+
+
+def without_names(binary: Path, copy: Path) -> Path:
+    """Return the binary, or else a copy whose pieces of device code no longer have names.
+
+    cuobjdump extracts a piece to a file of its name. A device link's lists all its objects, which
+    can be too long for a file's.
+    """
+    places = []
+    with binary.open("rb") as file:
+        for start, size in fatbins_in(binary):
+            piece = start + _FATBIN_HEADER.size
+            while piece + _PIECE_HEADER.size <= start + size:
+                file.seek(piece)
+                header_size, content_size, name = _PIECE_HEADER.unpack(
+                    file.read(_PIECE_HEADER.size)
+                )
+                if name:
+                    places.append(piece + _NAME_OFFSET)
+                piece += max(header_size + content_size, _PIECE_HEADER.size)
+    if not places:
+        return binary
+
+    with shutil.copyfile(binary, copy).open("r+b") as file:
+        for place in places:
+            file.seek(place)
+            file.write(bytes(_PIECE_HEADER.size - _NAME_OFFSET))
+    return copy
 
 
 def _pointers(elf: ELFFile) -> Iterator[_Pointer]:
