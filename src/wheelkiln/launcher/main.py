@@ -93,7 +93,9 @@ def _run_command(context: CompileContext) -> int:
             return _run_command(retry)
         output = context.paths.restore_real_paths(failure.output) + _note_on_archs(context)
         sys.stderr.buffer.write(output)
-        shown = shlex.join([os.path.basename(command.program), *command.words()])
+        # By the name that it has in the build, and in a shell there.
+        name = {"cc": "gcc", "c++": "g++"}.get(command.tool, command.tool)
+        shown = shlex.join([name, *command.words()])
         text = output[:_REPORTED_BYTES].decode(errors="replace")
         emit(context.settings.job, "failed", command=shown, output=text)
         return failure.status

@@ -12,12 +12,14 @@ from wheelkiln.commands.variables import own_variables
 from wheelkiln.config.schema import Config, Ext, Wheel
 from wheelkiln.config.wheels import uses_installed_compiler
 from wheelkiln.environments.cell import cell_environment
+from wheelkiln.errors import WheelkilnError
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.frameworks.base import DEFAULT_CXX_STANDARD
 from wheelkiln.launcher.api import CompileStats
 from wheelkiln.model.cell import Cell
 from wheelkiln.runtime.base import Runtime
 from wheelkiln.system.hashing import make_key
+from wheelkiln.system.process import CommandFailed
 from wheelkiln.toolchain.conda import conda_prefix
 from wheelkiln.toolchain.emulator import Emulator, find_emulator
 from wheelkiln.toolchain.gcc import Gcc, GccLimits, fetch_gcc, find_gcc, installed_gcc
@@ -143,7 +145,12 @@ def _choose_gcc(
             own_gcc = installed_gcc(runtime, env, limits, table.gcc)
             if own_gcc:
                 return own_gcc, glibc
-    return fetch_gcc(runtime, cell.platform, limits, table.gcc), GLIBC_MINOR
+    try:
+        return fetch_gcc(runtime, cell.platform, limits, table.gcc), GLIBC_MINOR
+    except CommandFailed as failure:
+        raise WheelkilnError(
+            f'{failure}\nTo build with the machine\'s own gcc, give the wheel compiler = "installed".'
+        ) from None
 
 
 def cxx_standard(cell: Cell, config: Config) -> int:

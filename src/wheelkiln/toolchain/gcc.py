@@ -117,7 +117,7 @@ def fetch_gcc(
         _link_parts(Gcc("", "", "", str(prefix)), triplet)
 
     specs = [f"gxx_impl_{subdir} {major}.*", f"sysroot_{subdir} 2.{GLIBC_MINOR}.*"]
-    prefix = conda_prefix(runtime, f"gcc-{major}-r{_REVISION}-for-{platform}-on", specs, prepare)
+    prefix = conda_prefix(runtime, f"gcc-{major}-{platform}-r{_REVISION}", specs, prepare)
     fetched = _describe(runtime, f"{prefix}/bin/{triplet}-gcc", f"{prefix}/bin/{triplet}-g++")
     if not fetched:
         raise WheelkilnError(

@@ -148,7 +148,7 @@ def test_the_gcc_key_outranks_cxx_and_must_fit_the_cell(project, tmp_path, monke
         (tmp_path / "bin" / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
     monkeypatch.setenv("CXX", real)
-    project.package("c").configure("gcc = 99").build()
+    project.package("c").configure('gcc = 99\ncompiler = "installed"').build()
     assert project.manifest[0]["compilers"]["c++"] == "99.1.0"
     assert "gcc = 99 can't be used" in project.configure(CUDA_MATRIX + "gcc = 99").fail()
 

@@ -209,7 +209,7 @@ def test_a_toolkit_stays_while_an_editable_install_loads_from_it(own, tmp_path, 
     with stamp.rebuilding(root, own.root):
         link = ["gcc", "-shared", ".wheelkiln/a.c", "-o", "_C.so", f"-Wl,-rpath,{toolkit}/lib"]
         subprocess.run(link, cwd=root, check=True)
-    stamp.passed("key", [])
+    stamp.passed("key", [], "packages")
 
     warnings = []
     own.prune(0, warnings.append)

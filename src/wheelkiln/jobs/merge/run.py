@@ -134,7 +134,9 @@ class _Merge:
             if entry.sha256 not in variants:
                 [wheel] = self._run_context.copy_wheels([entry.listed], folder)
                 contents = folder / target.cell.local_version
-                variants[entry.sha256] = unpack_variant(wheel, target.cell, entry, contents)
+                variants[entry.sha256] = unpack_variant(
+                    wheel, target.cell, contents, entry.runs_on, entry.cxx11_abi
+                )
         return variants
 
     def _check_partial_files(self, layout: MergeLayout) -> None:

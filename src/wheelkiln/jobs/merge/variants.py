@@ -12,7 +12,7 @@ from wheelkiln.system.hashing import file_digest
 from wheelkiln.wheels import wheelfile
 from wheelkiln.wheels.binaries import Binary, find_binaries
 from wheelkiln.wheels.filenames import read_requirements
-from wheelkiln.wheels.manifest import ManifestEntry, RunsOn
+from wheelkiln.wheels.manifest import RunsOn
 from wheelkiln.wheels.portability import serves_later_frameworks
 
 from .named_paths import named_paths
@@ -57,7 +57,13 @@ class Variant:
         return named_paths(self.folder, modules)
 
 
-def unpack_variant(wheel: Path, cell: Cell, entry: ManifestEntry, folder: Path) -> Variant:
+def unpack_variant(
+    wheel: Path,
+    cell: Cell,
+    folder: Path,
+    runs_on: RunsOn | None = None,
+    cxx11_abi: bool | None = None,
+) -> Variant:
     """Unpack a cell's wheel into a folder, with every importable file at the root."""
     wheelfile.unpack(wheel, folder)
     filename = wheelfile.remove_cell(folder, wheel.name)
@@ -67,8 +73,8 @@ def unpack_variant(wheel: Path, cell: Cell, entry: ManifestEntry, folder: Path) 
     and_later = axis is not None and serves_later_frameworks(read_requirements(wheel), axis)
     framework = framework_of(cell)
     has_two_abis = axis and framework and framework.has_two_cxx_abis(axis.minor)
-    abi = entry.cxx11_abi if has_two_abis and not and_later else None
-    return Variant(cell, and_later, filename, folder, entry.runs_on or RunsOn(), abi)
+    abi = cxx11_abi if has_two_abis and not and_later else None
+    return Variant(cell, and_later, filename, folder, runs_on or RunsOn(), abi)
 
 
 def oldest_first(cell: Cell) -> tuple[Version, Version]:
