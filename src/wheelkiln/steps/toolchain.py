@@ -148,9 +148,8 @@ def _choose_gcc(
     try:
         return fetch_gcc(runtime, cell.platform, limits, table.gcc), GLIBC_MINOR
     except CommandFailed as failure:
-        raise WheelkilnError(
-            f'{failure}\nTo build with the machine\'s own gcc, give the wheel compiler = "installed".'
-        ) from None
+        fix = "To build with the machine's own gcc, give the wheel"
+        raise WheelkilnError(f'{failure}\n{fix} compiler = "installed".') from None
 
 
 def cxx_standard(cell: Cell, config: Config) -> int:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from support import REPOSITORY
 
 # The calls that put their arguments before the user, besides making an exception.
-SHOWING = {"print", "print_text", "say", "warn", "if_accepted", "failed"}
+SHOWING = {"print", "print_text", "say", "warn", "accept", "if_accepted", "failed"}
 SHOWING |= {"Finding", "JobRecord", "Outcome", "Progress"}
 ENDS = (ast.Return, ast.Yield, ast.YieldFrom)
 
