@@ -24,19 +24,26 @@ def cross(archs: list[str]) -> Iterator[Row]:
     (root / "noxfile.py").write_text(NOXFILE)
     (root / "tasks.py").write_text("from wheelkiln.tasks import *\n")
 
-    native = None
-    for label, platform, is_cold in (
-        ("causal-conv1d: x86_64, no cached compile", "x86_64", True),
-        ("aarch64 after it", "aarch64", False),
-        ("aarch64, no cached compile", "aarch64", True),
-    ):
-        if is_cold:
-            remove_tree(stage.cache.compile)
-        timing, compiles = _build(stage, root, platform, archs)
-        native = native or timing
-        ratios = f"{timing.seconds / native.seconds:.2f}x"
-        ratios += f", CPU {timing.core_seconds / native.core_seconds:.2f}x"
+    _forget_compiles(stage)
+    cold = _build(stage, root, "aarch64", archs)
+    _forget_compiles(stage)
+    native = _build(stage, root, "x86_64", archs)
+    second = _build(stage, root, "aarch64", archs)
+
+    rows = {
+        "causal-conv1d for x86_64": native,
+        "aarch64 alone": cold,
+        "aarch64 after x86_64": second,
+    }
+    for label, (timing, compiles) in rows.items():
+        ratios = f"{timing.seconds / native[0].seconds:.2f}x"
+        ratios += f", CPU {timing.core_seconds / native[0].core_seconds:.2f}x"
         yield label, duration(timing.seconds), f"{ratios}, ptxas ran {compiles['ptxas']['miss']}x"
+
+
+def _forget_compiles(stage: Stage) -> None:
+    remove_tree(stage.cache.compile)
+    remove_tree(stage.cache.bytecode)
 
 
 def _build(stage: Stage, root: Path, platform: str, archs: list[str]) -> tuple[Timing, Any]:

@@ -23,7 +23,8 @@ from wheelkiln.system.process import CommandFailed
 from wheelkiln.toolchain.conda import conda_prefix
 from wheelkiln.toolchain.emulator import Emulator, find_emulator
 from wheelkiln.toolchain.gcc import Gcc, GccLimits, fetch_gcc, find_gcc, installed_gcc
-from wheelkiln.toolchain.manylinux import GLIBC_MINOR, glibc_of
+from wheelkiln.toolchain.manylinux import GLIBC_MINOR
+from wheelkiln.toolchain.oldest_system import glibc_of
 from wheelkiln.toolchain.python import Python, fetch_python, find_python
 from wheelkiln.toolchain.venv import Environment
 

@@ -15,7 +15,11 @@ from .manylinux import GLIBC_MINOR, restrict_to_manylinux
 _FETCHED = 13
 _FETCHED_FOR_ANOTHER_PLATFORM = 14
 # Raise it when a fetched gcc is prepared differently.
-_REVISION = 6
+_REVISION = 7
+_LIBRARIES = (
+    *("libstdc++.so.6", "libgcc_s.so.1", "libgomp.so.1"),
+    *("libatomic.so.1", "libquadmath.so.0", "libitm.so.1"),
+)
 
 
 class Gcc(NamedTuple):
@@ -34,7 +38,7 @@ class Gcc(NamedTuple):
 
     @property
     def libraries(self) -> Path:
-        """The folder with a fetched compiler's libgomp and libatomic, and their like."""
+        """The folder with a fetched compiler's shared libraries, such as libgomp."""
         return Path(self.prefix or "", "libraries")
 
     @property
@@ -113,8 +117,9 @@ def fetch_gcc(
     subdir, triplet = conda_subdir(runtime, platform), f"{platform}-conda-linux-gnu"
 
     def prepare(prefix: Path) -> None:
-        restrict_to_manylinux(runtime, prefix, triplet)
-        _link_parts(Gcc("", "", "", str(prefix)), triplet)
+        gcc = Gcc("", "", "", str(prefix))
+        _link_parts(runtime, gcc, triplet)
+        restrict_to_manylinux(runtime, prefix, triplet, gcc.libraries)
 
     specs = [f"gxx_impl_{subdir} {major}.*", f"sysroot_{subdir} 2.{GLIBC_MINOR}.*"]
     prefix = conda_prefix(runtime, f"gcc-{major}-{platform}-r{_REVISION}", specs, prepare)
@@ -127,7 +132,7 @@ def fetch_gcc(
     return fetched._replace(prefix=str(prefix))
 
 
-def _link_parts(gcc: Gcc, triplet: str) -> None:
+def _link_parts(runtime: Runtime, gcc: Gcc, triplet: str) -> None:
     """Fill a fetched compiler's folders `programs` and `libraries`."""
     prefix = gcc.programs.parent
     gcc.programs.mkdir()
@@ -135,11 +140,11 @@ def _link_parts(gcc: Gcc, triplet: str) -> None:
         (gcc.programs / program.name.removeprefix(f"{triplet}-")).symlink_to(program)
 
     gcc.libraries.mkdir()
-    for name in ("gomp", "atomic", "quadmath", "itm"):
-        for link in prefix.glob(f"lib/gcc/{triplet}/*/lib{name}.so"):
-            file = link.resolve()
-            soname = re.sub(r"(\.so\.\d+).*", r"\1", file.name)
-            (gcc.libraries / soname).symlink_to(file)
+    for soname in _LIBRARIES:
+        # Each version keeps them elsewhere. For one that it lacks, gcc repeats the name.
+        answer = runtime.ask([gcc.programs / "gcc", f"-print-file-name={soname}"]) or soname
+        if answer != soname:
+            (gcc.libraries / soname).symlink_to(Path(answer).resolve())
 
 
 def _require_within(limits: GccLimits | None, wanted: int) -> None:

@@ -6,16 +6,13 @@ C++ runtime with its framework, and holds only the newer functions that it calls
 the manylinux images work in the same way.
 """
 
-import re
 import struct
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from wheelkiln.runtime.base import Runtime
-
-from .conda import conda_prefix
 
 GLIBC_MINOR = 28
 # https://github.com/pypa/auditwheel/blob/main/src/auditwheel/policy/manylinux-policy.json
@@ -46,19 +43,22 @@ class _Export(NamedTuple):
     size: int
 
 
-def restrict_to_manylinux(runtime: Runtime, prefix: Path, triplet: str) -> None:
-    """Change the gcc in a new conda prefix, so that what it links runs on manylinux_2_28."""
+def restrict_to_manylinux(runtime: Runtime, prefix: Path, triplet: str, libraries: Path) -> None:
+    """Change the gcc in a new conda prefix, so that what it links runs on manylinux_2_28.
+
+    `libraries` is a folder in the prefix, with the compiler's own shared libraries.
+    """
     [own] = prefix.glob(f"lib/gcc/{triplet}/*")
     folder = prefix / triplet / "sysroot/manylinux"
     folder.mkdir()
-    _edit_specs(prefix, own)
+    _edit_specs(prefix, own, libraries)
 
     def run(tool: str, *arguments: str | Path) -> None:
         runtime.run([prefix / f"bin/{triplet}-{tool}", *arguments], "preparing gcc", cwd=folder)
 
     shared = set()
     for name, soname in (("stdc++", "libstdc++.so.6"), ("gcc_s", "libgcc_s.so.1")):
-        exports = list(_allowed_exports(own / soname))
+        exports = list(_allowed_exports(libraries / soname))
         shared |= {export.name for export in exports}
         (folder / "stub.s").write_text(_assembly(exports), encoding="utf-8")
         (folder / "stub.map").write_text(_version_script(exports), encoding="utf-8")
@@ -84,37 +84,7 @@ def restrict_to_manylinux(runtime: Runtime, prefix: Path, triplet: str) -> None:
         (folder / name).write_text(script + "\n", encoding="utf-8")
 
 
-def oldest_system_command(
-    runtime: Runtime, sysroot: Path, more_folders: Sequence[str]
-) -> list[str]:
-    """Return the words that run a program with manylinux_2_28's glibc, and its libstdc++ on x86_64.
-
-    The libraries in `more_folders` are found too.
-    """
-    folders = [str(sysroot / "lib64"), *more_folders]
-    if runtime.platform == "x86_64":
-        # AlmaLinux 8, on which the policy is based, has gcc 8.5's.
-        specs = ["libstdcxx-ng 8.5.*", "libgcc-ng 8.5.*"]
-        old = conda_prefix(runtime, "libstdc++-8.5", specs, _remove_openmp)
-        folders.insert(0, str(old / "lib"))
-    # https://man7.org/linux/man-pages/man8/ld.so.8.html
-    return [f"{sysroot}/lib64/ld-2.{GLIBC_MINOR}.so", "--library-path", ":".join(folders)]
-
-
-def _remove_openmp(prefix: Path) -> None:
-    """Leave only libraries that the policy promises, so that a wheel can't lean on the others."""
-    for name in ("gomp", "quadmath", "itm"):
-        for file in prefix.glob(f"lib/lib{name}.so*"):
-            file.unlink()
-
-
-def glibc_of(runtime: Runtime) -> int | None:
-    """Return the minor version of the runtime's own glibc, or None if it has none."""
-    version = re.fullmatch(r"glibc 2\.(\d+).*", runtime.ask(["getconf", "GNU_LIBC_VERSION"]) or "")
-    return int(version[1]) if version else None
-
-
-def _edit_specs(prefix: Path, own: Path) -> None:
+def _edit_specs(prefix: Path, own: Path, libraries: Path) -> None:
     """Make gcc link the stubs, and write no path of its own into what it links."""
     specs = (own / "specs").read_text(encoding="utf-8").replace(f"-rpath {prefix}/lib", "")
     # `%R` is the sysroot: https://gcc.gnu.org/onlinedocs/gcc/Spec-Files.html
@@ -122,7 +92,7 @@ def _edit_specs(prefix: Path, own: Path) -> None:
         # Before every folder that a build names, which may hold another libstdc++.
         "-L%R/manylinux",
         # For the libraries that a linked library needs.
-        f"-rpath-link %R/../../libraries:%R/../../{own.relative_to(prefix)}",
+        f"-rpath-link %R/../../{libraries.relative_to(prefix)}",
         # ld looks for those below the sysroot, and so misses the ones that an RPATH names. The
         # `symbols` check asks the loader about every program that is shipped.
         "--allow-shlib-undefined",

@@ -8,7 +8,7 @@ from sample_wheels import ANSWER, CP, MODULE, module, sample
 from support import make_wheel
 
 from wheelkiln.model.cell import this_platform
-from wheelkiln.toolchain.manylinux import oldest_system_command
+from wheelkiln.toolchain.oldest_system import oldest_system_command
 
 ON_X86 = pytest.mark.skipif(this_platform() != "x86_64", reason="needs x86_64's old libstdc++")
 # Each line uses a part of libstdc++ that is newer than the policy's, together with older state.
@@ -57,9 +57,12 @@ def test_the_stub_has_no_symbol_that_the_real_old_library_lacks(steps):
     assert stub <= real and len(stub) > 0.95 * len({name for name in real if "@@" in name})
 
 
-@pytest.mark.parametrize("abi", [0, 1])
-def test_new_cxx_runs_on_the_old_runtime_and_shares_its_state(steps, tmp_path, abi):
-    _, toolchain, _ = steps.set_up()
+@pytest.mark.parametrize(
+    ("major", "abi"),
+    [(13, 0), (12, 1), *(pytest.param(n, 1, marks=pytest.mark.exhaustive) for n in (11, 14, 15))],
+)
+def test_new_cxx_runs_on_the_old_runtime_and_shares_its_state(steps, tmp_path, major, abi):
+    _, toolchain, _ = steps.set_up(gcc=major)
     gcc = toolchain.gcc
     # A build may name a folder that holds another libstdc++.
     machines = subprocess.check_output(["g++", "-print-file-name=libstdc++.so"], text=True)

@@ -21,7 +21,7 @@ from wheelkiln.system import process
 from wheelkiln.system.excerpt import excerpt
 from wheelkiln.system.files import write_json
 from wheelkiln.system.log import redact
-from wheelkiln.toolchain.manylinux import oldest_system_command
+from wheelkiln.toolchain.oldest_system import oldest_system_command
 from wheelkiln.toolchain.venv import Environment
 from wheelkiln.wheels.contents import installed_path, member_names
 from wheelkiln.wheels.filenames import oldest_glibc
