@@ -3,7 +3,8 @@
 #   docker build --build-arg BASE_IMAGE=almalinux:8 -t my-builder docker/builder
 #
 # It needs no Python and no CUDA: wheelkiln uses those that the image has, and brings the rest from
-# its cache. The base's glibc and libstdc++ decide the wheels' manylinux tag, so older is better.
+# its cache. A wheel is built with this g++ only if the base's glibc is 2.28 or older, or if its table
+# asks for that.
 ARG BASE_IMAGE=debian:bookworm-slim
 FROM ${BASE_IMAGE}
 

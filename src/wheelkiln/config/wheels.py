@@ -17,8 +17,10 @@ def wheel_key(name: str) -> str:
 
 def uses_installed_compiler(wheel: Wheel) -> bool:
     """Return whether a table chooses the machine's compiler, or leaves that to a Dockerfile."""
-    names_one = "CXX" in (*wheel.env, *wheel.pass_env) and wheel.compiler == "auto"
-    return wheel.compiler == "installed" or names_one or bool(wheel.dockerfile)
+    # A project builds an image for its wheel in order to use that image's tools and libraries.
+    has_its_own = bool(wheel.builder) or "CXX" in (*wheel.env, *wheel.pass_env)
+    is_chosen = wheel.compiler == "installed" or (wheel.compiler == "auto" and has_its_own)
+    return is_chosen or bool(wheel.dockerfile)
 
 
 def choose_wheels(project: Project, names: list[str], source: str | None) -> list[str]:

@@ -15,7 +15,7 @@ from wheelkiln.runtime.base import Runtime
 from .conda import conda_prefix
 
 # Raise it when a fetched Python is prepared differently.
-_REVISION = 2
+_REVISION = 3
 _DESCRIBE = (
     "import json, os, sys, sysconfig; i = sysconfig.get_path('include'); "
     "print(json.dumps([sys.implementation.name, '%d.%d' % sys.version_info[:2] + "
@@ -71,6 +71,11 @@ def remove_own_flags(prefix: Path) -> None:
             values[name] = flag.sub("", value) if isinstance(value, str) else value
         file.unlink()
         file.write_text(f"build_time_vars = {pformat(values)}\n", encoding="utf-8")
+
+    # Python 3.8's own header needs this one, which the sysroot lacks: https://bugs.python.org/issue44751
+    for header in prefix.glob("include/python3*/Python.h"):
+        if b"<crypt.h>" in header.read_bytes():
+            header.with_name("crypt.h").symlink_to("../crypt.h")
 
 
 def describe_fetched(runtime: Runtime, prefix: Path, requested: str) -> Python:

@@ -77,7 +77,7 @@ class _Gate:
         if "manylinux" in platform and oldest_glibc(platform) > GLIBC_MINOR and not may_be_newer:
             yield (
                 f"it needs a newer system than manylinux_2_{GLIBC_MINOR}, on which every framework "
-                "runs. Build it with the fetched compiler, and take its libraries from "
+                'runs. Give it compiler = "fetched", and take its libraries from '
                 'system-libraries. Or add "newer-system" to tool.wheelkiln.accept.'
             )
 
