@@ -18,8 +18,8 @@ def wheel_key(name: str) -> str:
 def uses_installed_compiler(wheel: Wheel) -> bool:
     """Return whether a table chooses the machine's compiler, or leaves that to a Dockerfile."""
     # A project builds an image for its wheel in order to use that image's tools and libraries.
-    has_its_own = bool(wheel.builder) or "CXX" in (*wheel.env, *wheel.pass_env)
-    is_chosen = wheel.compiler == "installed" or (wheel.compiler == "auto" and has_its_own)
+    brings_compiler = bool(wheel.builder) or "CXX" in (*wheel.env, *wheel.pass_env)
+    is_chosen = wheel.compiler == "installed" or (wheel.compiler == "auto" and brings_compiler)
     return is_chosen or bool(wheel.dockerfile)
 
 

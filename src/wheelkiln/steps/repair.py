@@ -163,7 +163,7 @@ def _run_auditwheel(
 
 def _claim_no_older_glibc(contents: Path, filename: str, minor: int) -> str:
     """Raise the tag to the glibc that the checks run on. Return the wheel's new file name."""
-    name = WheelName.of(Path(filename))
+    name = WheelName.of(filename)
     if "manylinux" not in name.platform or oldest_glibc(name.platform) >= minor:
         return filename
     machine = re.sub(r".*manylinux(?:_\d+_)?\d+_", "", name.platform)

@@ -24,7 +24,7 @@ from wheelkiln.toolchain.conda import conda_prefix
 from wheelkiln.toolchain.emulator import Emulator, find_emulator
 from wheelkiln.toolchain.gcc import Gcc, GccLimits, fetch_gcc, find_gcc, installed_gcc
 from wheelkiln.toolchain.manylinux import GLIBC_MINOR
-from wheelkiln.toolchain.oldest_system import glibc_of
+from wheelkiln.toolchain.oldest_system import runtime_glibc
 from wheelkiln.toolchain.python import Python, fetch_python, find_python
 from wheelkiln.toolchain.venv import Environment
 
@@ -141,7 +141,7 @@ def _choose_gcc(
         if not (may_compile or limits or table.gcc):
             return installed_gcc(runtime, env, None, None), None
         # An image that is old enough has the compiler and the libraries that its user chose.
-        glibc = glibc_of(runtime) if runtime.is_container else None
+        glibc = runtime_glibc(runtime) if runtime.is_container else None
         if glibc and glibc <= GLIBC_MINOR:
             own_gcc = installed_gcc(runtime, env, limits, table.gcc)
             if own_gcc:

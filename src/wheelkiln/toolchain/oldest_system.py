@@ -34,7 +34,7 @@ def _remove_openmp(prefix: Path) -> None:
             file.unlink()
 
 
-def glibc_of(runtime: Runtime) -> int | None:
+def runtime_glibc(runtime: Runtime) -> int | None:
     """Return the minor version of the runtime's own glibc, or None if it has none."""
     version = re.fullmatch(r"glibc 2\.(\d+).*", runtime.ask(["getconf", "GNU_LIBC_VERSION"]) or "")
     return int(version[1]) if version else None

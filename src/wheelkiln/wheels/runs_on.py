@@ -4,6 +4,8 @@ import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 
+from packaging.version import Version
+
 from wheelkiln.accelerators.cuda import spec as cuda
 from wheelkiln.accelerators.cuda.device_code import DeviceCode, cubin_runs_on, joined, ptx_runs_on
 from wheelkiln.config.schema import Config
@@ -21,13 +23,13 @@ _FIRST_DRIVERS = {"11": 450, "12": 525, "13": 580}
 _JETSON_ORIN = 87
 # Before this release, Orin runs only its own cubins. See DEVICE_REQUIREMENT in
 # https://github.com/pytorch/pytorch/blob/main/torch/cuda/__init__.py
-_ORIN_UNIFIED = (13, 2)
+_ORIN_UNIFIED = Version("13.2")
 
 
 def where_it_runs(platforms: str, cell: Cell, files: Sequence[DeviceCode]) -> RunsOn:
     """Describe a wheel with these platform tags, whose files hold this device code."""
     code = joined(files)
-    release = max(filter(None, (file.cuda for file in files)), key=_numbers, default=cell.cuda)
+    release = max(filter(None, (file.cuda for file in files)), key=Version, default=cell.cuda)
     found = RunsOn(
         glibc=glibc_of(platforms),
         cuda=release,
@@ -42,7 +44,7 @@ def where_it_runs(platforms: str, cell: Cell, files: Sequence[DeviceCode]) -> Ru
 
     for capability, names in tomllib.loads(read_text(_GPU_NAMES)).get(cell.platform, {}).items():
         gpu = Arch.parse(capability).number
-        is_apart = gpu == _JETSON_ORIN and _numbers(release or "0") < _ORIN_UNIFIED
+        is_apart = gpu == _JETSON_ORIN and Version(release or "0") < _ORIN_UNIFIED
         if is_apart and Arch(gpu) not in code.cubins:
             continue
         if any(cubin_runs_on(arch, gpu) for arch in code.cubins):
@@ -112,7 +114,3 @@ def _has_every_kernel(file: DeviceCode, gpu: int) -> bool:
 
 def _has_cubin(cubins: set[Arch], gpu: int) -> bool:
     return any(cubin_runs_on(arch, gpu) for arch in cubins)
-
-
-def _numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, version.split(".")))
