@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from wheelkiln.errors import Cancelled, describe_error
+from wheelkiln.errors import Cancelled, WheelkilnError, describe_error
 from wheelkiln.jobs.job_context import JobContext, JobRunner, Postponed
 from wheelkiln.jobs.run_context import RunContext
 from wheelkiln.model.plan import Job
@@ -203,7 +203,9 @@ def _run_job(runner: JobRunner, job_context: JobContext) -> Outcome:
     except (Cancelled, Postponed):
         raise
     except Exception as error:
-        job_context.log.write(traceback.format_exc())
+        # CI prints the end of a failed job's log, where a traceback would bury the cause.
+        if is_debugging() or not isinstance(error, WheelkilnError):
+            job_context.log.write(traceback.format_exc())
         if is_debugging():
             job_context.terminal.say(traceback.format_exc())
         return Outcome("failed", describe_error(error))

@@ -145,8 +145,8 @@ def test_a_traceback_is_shown_only_on_request(project, monkeypatch, command):
     assert "Traceback" in errors() and "ConfigError" in errors()
 
 
-def test_a_jobs_log_always_keeps_the_traceback(project, monkeypatch):
+def test_a_failed_jobs_log_has_a_traceback_only_on_request(project, monkeypatch):
     project.configure('source = "docs"').write({"docs/index.md": ""})
-    assert "Traceback" not in project.fail() and "Traceback" in project.log("tiny")
+    assert "Traceback" not in project.fail() + project.log("tiny")
     monkeypatch.setenv("WHEELKILN_DEBUG", "1")
-    assert "Traceback" in project.fail()
+    assert "Traceback" in project.fail() and "Traceback" in project.log("tiny")
