@@ -95,6 +95,8 @@ def check(
                     environment.install_wheel(subject.wheel.path, with_requirements=False)
                 environment.watch()
 
+    for warning in dict.fromkeys(filter(None, (found.warning for found in findings.values()))):
+        progress.warn(warning)
     if skipped:
         progress.warn(f"skip-checks leaves out: {', '.join(skipped)}")
     framework = subject.framework

@@ -102,5 +102,6 @@ def test_a_requirement_for_a_newer_system_is_no_fault_and_is_named(steps, tmp_pa
         finding = steps.check(wheel.path, "install", "import", stops=True)["import"]
         return finding.detail
 
-    assert detail("") == "on glibc 2.28"
+    assert detail("") == "on glibc 2.28" and not steps.warnings
     assert detail("import newer") == "not tried on glibc 2.28, since _C.so needs a newer system"
+    assert "not tried on glibc 2.28" in steps.warnings[0]

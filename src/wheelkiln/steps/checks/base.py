@@ -46,6 +46,8 @@ class Finding(NamedTuple):
     detail: str = ""
     advice: str = ""
     """How the wheel's table can mend a failure."""
+    warning: str = ""
+    """What a check that passed could not try."""
     cxx11_abi: bool | None = None
     test_counts: dict[str, int] | None = None
     """How many tests had each outcome, if a suite ran."""

@@ -90,6 +90,7 @@ class _Trial(NamedTuple):
     """By pretended GPU. The key 0 stands for no GPU, and is always there."""
     system: str
     """Which glibc it was tried on, in words, if the wheel was built for an old one."""
+    warning: str = ""
 
 
 # The two checks share their processes, since importing a framework takes seconds.
@@ -111,7 +112,7 @@ def _judge(subject: Subject, environment: Environment, kinds: tuple[str, ...]) -
     problems, unchecked = [], 0
     if environment not in _trials:
         _trials[environment] = _try_on_oldest_system(subject, environment)
-    by_capability, system = _trials[environment]
+    by_capability, system, warning = _trials[environment]
     for capability, attempts in by_capability.items():
         own = [attempt for attempt in attempts if attempt.kind in kinds]
         found = _problems(own, subject, environment, is_pretended=bool(capability))
@@ -134,7 +135,9 @@ def _judge(subject: Subject, environment: Environment, kinds: tuple[str, ...]) -
         return Finding("skipped", "the package doesn't import")
     detail = f"not usable here, as for want of a GPU or an optional package: {unchecked}"
     details = filter(None, [system, unchecked and detail])
-    return Finding(detail="; ".join(map(str, details)), cxx11_abi=package.cxx11_abi)
+    return Finding(
+        detail="; ".join(map(str, details)), warning=warning, cxx11_abi=package.cxx11_abi
+    )
 
 
 def _try_on_oldest_system(subject: Subject, environment: Environment) -> _Trial:
@@ -157,8 +160,11 @@ def _try_on_oldest_system(subject: Subject, environment: Environment) -> _Trial:
     others = [file for file in map(Path, needy) if file.resolve() not in own]
     if loader and others:
         system = f"not tried on glibc 2.{oldest}, since {others[0].name} needs a newer system"
-        toolchain.runtime.log.write(system)
-        return _Trial(_attempts_by_capability(subject, environment, []), system)
+        warning = (
+            f"the wheel's import was {system}. If users of older systems need the wheel, require "
+            "a release of that file's package which runs there."
+        )
+        return _Trial(_attempts_by_capability(subject, environment, []), system, warning)
     return _Trial(attempts, f"on glibc 2.{oldest}")
 
 
