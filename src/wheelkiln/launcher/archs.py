@@ -78,9 +78,10 @@ def _starting_at(oldest: int, wanted: list[Arch]) -> list[Arch]:
 
 
 class GpuRecord:
-    """The file that says which GPUs a build was told of, and which macros repeat one of them.
+    """The file that says which GPUs a build was told of, and what its commands say of GPUs.
 
-    A line is a compute capability, such as `90`, or a macro, such as `GPU_ARCH=90`.
+    A line is a compute capability that it was told, such as `90`; a macro that repeats one, such as
+    `GPU_ARCH=90`; or a target that it gave nvcc, such as `sm_90`.
     """
 
     VARIABLE = "WHEELKILN_GPU_RECORD"
@@ -93,6 +94,12 @@ class GpuRecord:
             lines = file.read().splitlines()
         self.told = {int(line) for line in lines if line.isdecimal()}
         self.macros = [line for line in lines if "=" in line]
+        self.named = {arch.number for arch in targets_in([x for x in lines if "=" not in x])}
+
+    def note_targets(self, archs: Collection[Arch]) -> None:
+        """Record the architectures that a command named, before they were replaced."""
+        for number in {arch.number for arch in archs} - self.named:
+            self._add(f"sm_{number}")
 
     def note_macros(self, macros: list[str]) -> None:
         """Record each of a command's macros whose value is one of those GPUs."""
@@ -100,8 +107,12 @@ class GpuRecord:
             setting = re.compile(rf"\w*{gpu_setting_pattern(number)}\W*", re.IGNORECASE)
             for macro in macros:
                 if macro not in self.macros and "=" in macro and setting.fullmatch(macro):
-                    with open(self._path, "a", encoding="utf-8") as file:
-                        file.write(f"{macro}\n")
+                    self._add(macro)
+
+    def _add(self, line: str) -> None:
+        if self._path:
+            with open(self._path, "a", encoding="utf-8") as file:
+                file.write(f"{line}\n")
 
 
 def gpu_setting_pattern(number: int) -> str:

@@ -34,8 +34,8 @@ class Command:
     program: str
     """The path of the real compiler."""
     options: list[Option]
-    replaced_archs: tuple[archs.Arch, ...] = ()
-    """The architectures that the build named, if it is compiled for older ones too."""
+    named_archs: tuple[archs.Arch, ...] = ()
+    """The architectures that the build itself named, from the oldest."""
     has_unread_flags: bool = False
     """Whether nvcc takes more flags, from a variable or a file, than `options` shows."""
 
@@ -223,6 +223,7 @@ def _adapt_nvcc(command: Command, settings: Settings) -> None:
     wanted = [archs.Arch.parse(text) for text in settings.archs]
     targets = command.values(*ARCH)
     own = archs.targets_in(targets)
+    command.named_archs = tuple(own)
     chosen = archs.choose(wanted, own, archs.GpuRecord().told)
     # -ptx and -cubin accept only one architecture, and an arch list can't express LTO targets.
     single_arch = command.values("-ptx", "-cubin", "-E", "-optix-ir", "-ltoir")
@@ -230,8 +231,6 @@ def _adapt_nvcc(command: Command, settings: Settings) -> None:
     if chosen and not single_arch and not uses_lto:
         dropped += ARCH
         added += archs.gencode_flags(chosen)
-        if own and chosen[0].number < own[0].number:
-            command.replaced_archs = tuple(own)
     command.options = [o for o in command.options if o.name not in dropped] + parse("nvcc", added)
 
 

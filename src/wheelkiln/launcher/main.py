@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn
 
-from .archs import Arch, GpuRecord
+from .archs import GpuRecord, targets_in
 from .arguments import Command, read_command
 from .as_given import run_as_given
 from .cacheable import reason_not_to_cache
@@ -21,6 +21,7 @@ from .context import CompileContext, Uncacheable
 from .depfiles import write_depfile
 from .events import emit
 from .light_headers.unit import LightUnit
+from .options import ARCH
 from .preprocess import REQUIRED_STANDARD_ERROR
 from .settings import NESTED_VARIABLE, Settings
 from .steps import CompileFailed, LauncherError, query_compiler
@@ -80,7 +81,10 @@ def _run_command(context: CompileContext) -> int:
     if command.compiles:
         _report_planned_compiles(context.settings.job)
     _check_native_code(context)
-    GpuRecord().note_macros(command.values("-D"))
+    gpu_record = GpuRecord()
+    gpu_record.note_macros(command.values("-D"))
+    if command.compiles and context.is_project_file:
+        gpu_record.note_targets(command.named_archs)
     try:
         if not command.compiles:
             run_as_given(context, "")
@@ -104,11 +108,11 @@ def _run_command(context: CompileContext) -> int:
 
 def _note_on_archs(context: CompileContext) -> bytes:
     """Return a line for a failed compile, if it was for an older GPU than the build names."""
-    own = context.command.replaced_archs
-    older = [arch for arch in map(Arch.parse, context.settings.archs) if own and arch < own[0]]
-    if not (older and context.command.compiles):
+    command = context.command
+    own, used = command.named_archs, targets_in(command.values(*ARCH))
+    if not (command.compiles and own and used and used[0].number < own[0].number):
         return b""
-    return f"wheelkiln: note: compiled for {older[0]}, where the build names {own[0]}\n".encode()
+    return f"wheelkiln: note: compiled for {used[0]}, where the build names {own[0]}\n".encode()
 
 
 def _check_native_code(context: CompileContext) -> None:

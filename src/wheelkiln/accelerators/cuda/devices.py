@@ -101,6 +101,12 @@ def capabilities(gpus: list[Gpu]) -> list[str]:
     return sorted(capability for capability in found if capability[:1].isdecimal())
 
 
+def installed_capabilities() -> set[str]:
+    """Return the compute capability of every GPU, even one that CUDA_VISIBLE_DEVICES hides."""
+    rows = _rows(_query("uuid,compute_cap").output, 2)
+    return {capability for _, capability in rows if capability[:1].isdecimal()}
+
+
 def _query(fields: str) -> process.Finished:
     return _run(f"--query-gpu={fields}", "--format=csv,noheader,nounits")
 

@@ -1,4 +1,4 @@
-"""Advice on a built wheel: how to serve several cells with one build, and which GPUs it lacks."""
+"""Advice on a built wheel: how to serve several cells with one build."""
 
 from collections.abc import Iterator
 
@@ -9,12 +9,10 @@ from wheelkiln.matrix.wheel_targets import WheelTarget
 from wheelkiln.steps.checks.abi import framework_use
 from wheelkiln.wheels.binaries import UnpackedWheel, imported_symbols
 from wheelkiln.wheels.filenames import read_requirements
-from wheelkiln.wheels.manifest import RunsOn
 from wheelkiln.wheels.portability import (
     calls_only_stable_abi,
     serves_later_frameworks,
 )
-from wheelkiln.wheels.runs_on import serves
 
 
 def ways_to_build_less(wheel: UnpackedWheel, target: WheelTarget) -> Iterator[str]:
@@ -44,17 +42,6 @@ def ways_to_build_less(wheel: UnpackedWheel, target: WheelTarget) -> Iterator[st
             f"{name} links nothing of {axis.name}. Give it pin = false, and one build serves "
             "every version"
         )
-
-
-def gpus_left_out(runs_on: RunsOn, target: WheelTarget) -> str | None:
-    """Return a warning if the package's own build has narrowed the default architectures."""
-    names = [str(arch._replace(ptx=False)) for arch in target.archs]
-    if not (left_out := [name for name in names if not serves(runs_on, name)]):
-        return None
-    return (
-        f"the wheel doesn't run on GPUs of compute capability {' '.join(left_out)}, since its own "
-        "build names only others. If that is meant, give it archs without them."
-    )
 
 
 def _is_limited_api(imported: set[str]) -> bool:

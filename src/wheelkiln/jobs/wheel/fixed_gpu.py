@@ -4,19 +4,22 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from wheelkiln.accelerators.cuda.devices import installed_capabilities
 from wheelkiln.launcher.api import Arch, GpuRecord, gpu_setting_pattern
 from wheelkiln.sources.resolve import Source
 from wheelkiln.steps.base import Progress
 from wheelkiln.steps.checks.base import Subject
 from wheelkiln.steps.checks.device import own_device_code
 from wheelkiln.wheels.contents import member_names
+from wheelkiln.wheels.manifest import RunsOn
+from wheelkiln.wheels.runs_on import serves
 
 _SETTINGS_SUFFIXES = (".py", ".json", ".toml", ".yaml", ".yml", ".cfg", ".ini", ".txt")
 
 
 def refuse_fixed_gpu(subject: Subject, source: Source, progress: Progress) -> None:
     """Raise if the build asked for the GPU's compute capability, and the wheel shows the answer."""
-    record = GpuRecord(str(subject.toolchain.runtime.work / GpuRecord.FILE_NAME))
+    record = _record_of(subject)
     wanted = {arch.number for arch in subject.target.archs}
     others = sorted(wanted - record.told)
     for gpu in sorted(record.told) if others else ():
@@ -32,6 +35,36 @@ def refuse_fixed_gpu(subject: Subject, source: Source, progress: Progress) -> No
             )
             subject.options.accept("fixed-gpu", problem, progress)
             return
+
+
+def judge_gpus_left_out(subject: Subject, runs_on: RunsOn, progress: Progress) -> None:
+    """Warn if the package's own build has narrowed the default architectures.
+
+    Raise if it named no GPU but this machine's. It may have found those without asking us, as
+    through NVML, and would then give another wheel on another machine.
+    """
+    wanted = [str(Arch(arch.number)) for arch in subject.target.archs]
+    if not (left_out := [name for name in wanted if not serves(runs_on, name)]):
+        return
+    problem = f"the wheel doesn't run on GPUs of compute capability {' '.join(left_out)}"
+
+    named = _record_of(subject).named or {Arch.parse(name).number for name in runs_on.cubins}
+    present = {Arch.parse(name).number for name in installed_capabilities()}
+    if named and named <= present:
+        problem += (
+            ", since its build names only this machine's GPU. Have the build read "
+            "TORCH_CUDA_ARCH_LIST. Or, if that is meant, give the wheel archs without them."
+        )
+        subject.options.accept("fixed-gpu", problem, progress)
+    else:
+        progress.warn(
+            f"{problem}, since its own build names only others. If that is meant, give it archs "
+            "without them."
+        )
+
+
+def _record_of(subject: Subject) -> GpuRecord:
+    return GpuRecord(str(subject.toolchain.runtime.work / GpuRecord.FILE_NAME))
 
 
 def _in_device_code(subject: Subject, gpu: int) -> Iterator[str]:

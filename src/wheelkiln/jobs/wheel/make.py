@@ -37,8 +37,8 @@ from wheelkiln.wheels.filenames import WheelName
 from wheelkiln.wheels.manifest import ManifestEntry
 from wheelkiln.wheels.runs_on import describe
 
-from .advice import gpus_left_out, ways_to_build_less
-from .fixed_gpu import refuse_fixed_gpu
+from .advice import ways_to_build_less
+from .fixed_gpu import judge_gpus_left_out, refuse_fixed_gpu
 from .inputs import WheelInputs
 from .sharing import SharedWheels
 from .shell import keep_failed_build
@@ -77,8 +77,8 @@ def make_wheel(
     for advice in ways_to_build_less(wheel, target):
         job_context.note(advice)
     entry = _entry(inputs, subject, checked, facts)
-    if entry.runs_on and (left_out := gpus_left_out(entry.runs_on, target)):
-        job_context.warn(left_out)
+    if entry.runs_on:
+        judge_gpus_left_out(subject, entry.runs_on, job_context)
     return _add_to_wheelhouse(inputs, subject, checked, entry)
 
 
