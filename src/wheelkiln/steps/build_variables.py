@@ -151,6 +151,8 @@ def _launcher_settings(
     compilers = {"cc": gcc.cc, "c++": gcc.cxx}
     if home:
         roots[home.toolkit.root] = paths.TOOLKIT
+        # Under -lineinfo, PTX names its headers. One name lets all platforms share cubins.
+        roots[f"{home.nvcc.parent}/../{home.target}"] = paths.CUDA_TARGET
         compilers["nvcc"] = str(home.nvcc)
     if gcc.prefix:
         roots[gcc.prefix] = paths.GCC

@@ -134,7 +134,10 @@ def test_a_system_library_is_found_and_bundled_with_its_licence(project, backend
 @ON_X86
 @pytest.mark.second_tier
 def test_a_cross_build_runs_its_checks_and_no_ptxas(project):
-    project.package("cuda").configure(CUDA_MATRIX).build()
+    # Line information names the headers, which nvcc finds in a folder for each platform.
+    kernel = "#include <cuda/std/cmath>\n__global__ void k(float* x) { *x = cuda::std::sqrt(*x); }"
+    project.package("cuda", 'FLAGS = ["-lineinfo"]').write({"csrc/lines.cu": kernel})
+    project.configure(CUDA_MATRIX).build()
     project.configure(CUDA_MATRIX.replace("]", '], platform = ["aarch64"]', 1) + CALLS_IT).build()
 
     [entry] = [entry for entry in project.manifest if entry["cell"]["platform"] == "aarch64"]
@@ -142,7 +145,7 @@ def test_a_cross_build_runs_its_checks_and_no_ptxas(project):
     assert entry["cross_built_on"] == "x86_64"
     assert {entry["checks"][name] for name in ("symbols", "import", "test-command")} == {"passed"}
     compiles = project.jobs[0]["compiles"]
-    assert (compiles["cicc"]["hit"], compiles["ptxas"]) == (0, {"hit": 1, "miss": 0})
+    assert (compiles["cicc"]["hit"], compiles["ptxas"]) == (0, {"hit": 2, "miss": 0})
 
 
 @ON_X86

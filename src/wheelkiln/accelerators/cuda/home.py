@@ -42,6 +42,8 @@ class CudaHome:
         """Holds only stubs of the libraries that a GPU's driver installs."""
         self.nvcc = path / "tools/nvcc"
         """The real nvcc. The one in `bin` may be the launcher."""
+        self.target = f"targets/{'x86_64' if self.platform == 'x86_64' else 'sbsa'}-linux"
+        """The subfolder in which nvcc looks for the platform's headers and libraries."""
         self._pretended_gpu = path / "pretended-gpu"
         self.real_library_folders: list[str] = []
         """The folders that the libraries' links lead to. They outlast the build."""
@@ -84,8 +86,7 @@ class CudaHome:
 
         The first file of each name wins, so a later call only adds what is missing.
         """
-        root = self.toolkit.root
-        target = "targets/" + ("x86_64" if self.platform == "x86_64" else "sbsa") + "-linux"
+        root, target = self.toolkit.root, self.target
         prefixes = [f"{root}/{target}", root]
         own_libraries = f"{root}/lib64"
         if self.platform != self.runtime.platform:
