@@ -4,6 +4,7 @@ import json
 import random
 import subprocess
 
+import header_calls
 import pytest
 from header_audit import write_audit
 from support import write_files
@@ -261,6 +262,18 @@ def test_verification_names_the_function_that_a_wrong_audit_changes(build, audit
         assert build(body).call() == 1
     failed = build(body, verify=True, succeeds=False)
     assert "other code for answer()" in failed.output and "light-headers = false" in failed.output
+
+
+def test_generated_calls_show_what_a_wrong_audit_changes(launcher, audit):
+    def differing():
+        audits = launcher.settings.header_audits
+        return header_calls.compare(launcher.site, python_of(launcher, 11), audits).differing
+
+    wrong = audit().read_text()
+    record = audit("namespace at { struct Index { Index(int) {} }; inline int sum(Index); }")
+    assert differing() == []
+    record.write_text(wrong)
+    assert "t.index({0, 1})" in differing()
 
 
 @pytest.mark.parametrize(

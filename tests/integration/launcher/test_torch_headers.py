@@ -1,4 +1,4 @@
-"""The mutations of test_fingerprints.py, in torch's own headers."""
+"""Fingerprints and light headers, with torch's own headers."""
 
 import re
 import shutil
@@ -6,6 +6,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import header_calls
 import pytest
 from header_audit import write_audit
 
@@ -79,13 +80,27 @@ def test_only_host_edits_to_torchs_headers_reuse_device_code(launcher):
         (launcher.site / header).write_text(text)
 
 
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("record", sorted(Path(AUDITS).iterdir()), ids=lambda file: file.name)
-def test_an_audit_is_what_clang_finds_in_that_torch(launcher, record):
-    version = record.name.split("-")[1]
+@pytest.fixture(params=sorted(Path(AUDITS).iterdir()), ids=lambda file: file.name.split("-")[1])
+def audited(request, launcher):
+    """An audit's record, and the headers of that torch."""
     host = Host(Cache(), read_indexes(), Log(), launcher.folder, this_platform())
     environment = Environment(host, Python(sys.executable, "", ""), launcher.folder / "env")
-    environment.install([f"torch==={version}"], "installing torch")
-    include = environment.site / "torch/include"
+    environment.install([f"torch==={request.param.name.split('-')[1]}"], "installing torch")
+    return request.param, environment.site / "torch/include"
+
+
+@pytest.mark.exhaustive
+def test_an_audit_is_what_clang_finds_in_that_torch(launcher, audited):
+    record, include = audited
+    version = record.name.split("-")[1]
     fresh = write_audit(version, include, sysconfig.get_path("include"), launcher.folder / "audits")
     assert (fresh.name, fresh.read_text()) == (record.name, record.read_text())
+
+
+@pytest.mark.exhaustive
+def test_every_call_of_torchs_api_means_the_same_under_light_headers(audited, record_property):
+    found = header_calls.compare(audited[1], sysconfig.get_path("include"))
+    record_property("calls", found[:3])
+    assert found.differing == []
+    assert found.called > 0.98 * found.functions > 9000
+    assert len(found.compared) == 2 and min(found.compared) > 100_000

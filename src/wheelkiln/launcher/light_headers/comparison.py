@@ -21,8 +21,10 @@ _UNNAMED_TYPE = re.compile(r"\d+\._anon_\d+")
 # Constructors and destructors come in two forms. gcc may leave one out, or make it an alias.
 _SECOND_FORM = re.compile(r"([CD])2(?=[EIB])")
 _ASSEMBLY_LABEL = re.compile(r"([^\s:]+):")
+# Unoptimised code has a `nop` wherever a debugger needs a place to stop, and macros move those.
 _ASSEMBLY_NOISE = re.compile(
-    r"\s*(?:#|\.(?:align|comm|p2align|file|globl|hidden|ident|local|set|size|type|weak)\b|$)"
+    r"\s*(?:#|nop$|$"
+    r"|\.(?:align|comm|p2align|file|globl|hidden|ident|local|set|size|type|weak|weakref)\b)"
 )
 _SECTION = re.compile(r"\s*\.(?:section|text|data|bss)\b")
 # The file's embedded device code, which is compared as PTX.

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from ..context import Uncacheable
 from ..identity import file_digest
-from ..paths import CUDA, GCC, TOOLKIT, PathMap
+from ..paths import CUDA, GCC, TOOLKIT
 from ..store import digest
+from .text import Piece
 
 AUDITS = os.path.join(os.path.dirname(__file__), "audits")
 # An audit doesn't list these thousands of generated headers. None is left out.
@@ -20,6 +21,7 @@ _UMBRELLA = "/torch/csrc/api/include/torch/all.h"
 _TOOLCHAIN = (f"{CUDA}/", f"{GCC}/", f"{TOOLKIT}/", "/usr/include/", "/usr/lib/gcc/")
 # https://docs.python.org/3/c-api/intro.html#include-files
 PYTHONS_NAME = re.compile(r"_?Py|_object$")
+_LASTING_PRAGMA = re.compile(rb"\n\s*#pragma (?!GCC diagnostic|nv_diag)(.*)")
 _TOKEN = re.compile(
     rb'(?:u8|[uUL])?R"([^\s()\\]{0,16})\(.*?\)\1"|"(?:[^"\\\n]|\\.)*"|\'\\?"\''
     # A name after a dot is a member's. One after an arrow may be a return type.
@@ -51,6 +53,17 @@ class Cut(NamedTuple):
             found.update(filter(PYTHONS_NAME.match, used.difference(self.not_pythons)))
         return min(found, default=None)
 
+    def remove_from(self, pieces: list[Piece]) -> list[Piece]:
+        """Return the pieces that are left, with no trace of these files among their includers."""
+        left = []
+        for piece in pieces:
+            if piece.place.file not in self.files:
+                includers = (place for place in piece.includers if place.file not in self.files)
+                left.append(piece._replace(includers=tuple(includers)))
+            elif pragma := _LASTING_PRAGMA.search(piece.text):
+                raise Uncacheable(f"{piece.place.file} has #pragma {os.fsdecode(pragma[1])}")
+        return left
+
 
 def torch_root(files: Iterable[str]) -> str | None:
     """Return the folder of torch's headers, if its C++ API is among the `files` that were read."""
@@ -68,8 +81,8 @@ def digest_of_headers(root: str) -> str:
 class Audit:
     """What an audit found for one torch. Raises Uncacheable if that torch has had none."""
 
-    def __init__(self, folder: str, root: str, files: Iterable[str], paths: PathMap) -> None:
-        folder, end = folder or AUDITS, f"-{digest_of_headers(paths.real(root))}.json"
+    def __init__(self, folder: str, root: str, real_root: str, files: Iterable[str]) -> None:
+        folder, end = folder or AUDITS, f"-{digest_of_headers(real_root)}.json"
         name = next((name for name in os.listdir(folder) if name.endswith(end)), None)
         if name is None:
             raise Uncacheable("this torch's headers have not been audited")

@@ -23,7 +23,6 @@ from .cuts import Audit, Cut, names_in, torch_root
 from .text import Piece, join, split
 
 _ERROR = re.compile(rb"\berror\b.*")
-_LASTING_PRAGMA = re.compile(rb"\n\s*#pragma (?!GCC diagnostic|nv_diag)(.*)")
 _LIBRARY_SYMBOL = re.compile(r"_Z[A-Z]*?(?:S[tabsiod]|2at|3c10|5torch|8pybind11|9__gnu_cxx|_)")
 _SYMBOLS_SHOWN = 3
 
@@ -67,7 +66,7 @@ class LightUnit:
 
     def _compile_light(self, text: Preprocessed, root: str) -> Entry:
         context = self._context
-        audit = Audit(context.settings.header_audits, root, text.files, context.paths)
+        audit = Audit(context.settings.header_audits, root, context.paths.real(root), text.files)
         passes = {name: split(context.read_scratch(name)) for name in text.digests}
         cut = _largest_cut(audit, [piece for pieces in passes.values() for piece in pieces])
 
@@ -75,7 +74,7 @@ class LightUnit:
         unit = self._make_unit(light)
         unit.reads_sources = False
         for name, pieces in passes.items():
-            light_pass = join(_without(cut, pieces))
+            light_pass = join(cut.remove_from(pieces))
             light.write_scratch(name, light_pass)
             digests[name] = digest(light_pass)
         light_text = text._replace(digests=digests)
@@ -109,21 +108,10 @@ def _largest_cut(audit: Audit, pieces: list[Piece]) -> Cut:
     raise Uncacheable(f"it uses the name {name}")
 
 
-def _without(cut: Cut, pieces: list[Piece]) -> list[Piece]:
-    """Return the pieces that a cut leaves, with no trace of its files among their includers."""
-    left = []
-    for piece in pieces:
-        if piece.place.file not in cut.files:
-            includers = tuple(place for place in piece.includers if place.file not in cut.files)
-            left.append(piece._replace(includers=includers))
-        elif pragma := _LASTING_PRAGMA.search(piece.text):
-            raise Uncacheable(f"{piece.place.file} has #pragma {os.fsdecode(pragma[1])}")
-    return left
-
-
 def _own_functions_first(symbols: list[str]) -> str:
     """Return the first few symbols, as C++ spells them if c++filt is there."""
-    shown = sorted(symbols, key=lambda symbol: bool(_LIBRARY_SYMBOL.match(symbol)))[:_SYMBOLS_SHOWN]
+    names = sorted(symbols, key=lambda symbol: bool(_LIBRARY_SYMBOL.match(symbol)))[:_SYMBOLS_SHOWN]
     if demangler := shutil.which("c++filt"):
-        shown = os.fsdecode(query_compiler([demangler, *shown]).stdout).splitlines()
-    return ", ".join(shown)
+        names = os.fsdecode(query_compiler([demangler, *names]).stdout).splitlines()
+    # A lambda, such as AT_DISPATCH's, goes by the function that it is written in.
+    return ", ".join(dict.fromkeys(name.partition("::{lambda")[0] for name in names))
