@@ -52,6 +52,8 @@ class CompileContext:
         self.fingerprinted = False
         self.has_compiled = False
         """Whether an object was compiled, and not taken from the cache."""
+        self.gcc_tuning: list[str] = []
+        """Options that make gcc quicker, and change no code."""
 
     def variant(self) -> CompileContext:
         """Return a context for another way to compile the file, with its own scratch folder."""

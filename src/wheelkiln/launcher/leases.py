@@ -138,6 +138,10 @@ class Leases:
             time.sleep(_POLL_SECONDS)
         yield None
 
+    def has_idle_core(self) -> bool:
+        """Return whether fewer steps are running than this run has cores."""
+        return len(self._running_claims(remove_stale=False)) < self._own_cores
+
     def other_runs_hold_every_core(self) -> bool:
         """Return whether no step of this run can start until one of another run ends."""
         running = self._running_claims(remove_stale=False)

@@ -63,7 +63,7 @@ class StepRunner:
         self._settings = settings
         self._store = store
         self._file = file
-        self._leases = leases_for(settings)
+        self.leases = leases_for(settings)
         self._failure: Exception | None = None
 
     def run(
@@ -87,7 +87,7 @@ class StepRunner:
             def estimate() -> Claim:
                 return Claim(self._estimate_memory(step), alone)
 
-            with self._leases.hold(estimate, is_check=self._is_check) as lease:
+            with self.leases.hold(estimate, is_check=self._is_check) as lease:
                 if self._failure:
                     # Another step of this file has failed. Don't repeat its error for every other
                     # architecture.

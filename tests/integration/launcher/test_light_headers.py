@@ -264,6 +264,11 @@ def test_verification_names_the_function_that_a_wrong_audit_changes(build, audit
     assert "other code for answer()" in failed.output and "light-headers = false" in failed.output
 
 
+def test_verification_compares_the_text_that_the_builds_own_flags_give(build):
+    body = "#ifdef __OPTIMIZE__\nreturn 40;\n#endif\nreturn 1;"
+    assert build(body, "-O2", verify=True).call() == 40
+
+
 def test_generated_calls_show_what_a_wrong_audit_changes(launcher, audit):
     def differing():
         audits = launcher.settings.header_audits

@@ -25,6 +25,9 @@ from .text import Piece, join, split
 _ERROR = re.compile(rb"\berror\b.*")
 _LIBRARY_SYMBOL = re.compile(r"_Z[A-Z]*?(?:S[tabsiod]|2at|3c10|5torch|8pybind11|9__gnu_cxx|_)")
 _SYMBOLS_SHOWN = 3
+# gcc then collects no garbage until it has about the memory that the real headers would take. The
+# unit is kB: https://gcc.gnu.org/onlinedocs/gcc-13.3.0/gcc/Optimize-Options.html#index-param
+_LARGER_HEAP = "--param=ggc-min-heapsize=786432"
 
 
 class LightUnit:
@@ -71,6 +74,7 @@ class LightUnit:
         cut = _largest_cut(audit, [piece for pieces in passes.values() for piece in pieces])
 
         light, digests = context.variant(), {}
+        light.gcc_tuning = [_LARGER_HEAP]
         unit = self._make_unit(light)
         unit.reads_sources = False
         for name, pieces in passes.items():

@@ -76,30 +76,35 @@ class GccUnit:
     def compile(self, text: Preprocessed) -> Entry:
         """Compile the source, and return the object and gcc's warnings."""
         context = self._context
-        output = context.paths.hide_real_paths(self._run(text, ["-c"], _OBJECT))
+        output = self._run(text, ["-c"], _OBJECT, from_source=self.reads_sources)
+        output = context.paths.hide_real_paths(output)
         if not self.reads_sources:
             output = text.warnings + output
         return {"object": context.read_scratch(_OBJECT), "output": output}
 
     def listings(self, text: Preprocessed) -> dict[str, str]:
         """Return the unoptimised assembly."""
-        self._run(text, LISTING_FLAGS, LISTING)
+        # Under -O0 the source would be preprocessed anew without `__OPTIMIZE__`, to other text.
+        self._run(text, LISTING_FLAGS, LISTING, from_source=False)
         return {LISTING: os.fsdecode(self._context.read_scratch(LISTING))}
 
-    def _run(self, text: Preprocessed, last_flags: list[str], output: str) -> bytes:
-        """Run gcc on the source, writing `output` in the scratch folder. Return its warnings."""
+    def _run(
+        self, text: Preprocessed, last_flags: list[str], output: str, *, from_source: bool
+    ) -> bytes:
+        """Run gcc on the source or its text, writing to the scratch folder. Return its warnings."""
         context, paths, folder = self._context, self._context.paths, os.getcwd()
         own = [f"-fdebug-prefix-map={folder}={paths.fixed(folder)}", *paths.prefix_maps("debug")]
         own += paths.prefix_maps("macro")
         # Under LTO, gcc would otherwise give its sections random names.
         own += [f"-frandom-seed={make_key(text.digests)[:16]}", "-fno-canonical-system-headers"]
         files = [context.command.inputs[0], "-o", os.path.join(context.scratch, output)]
-        if not self.reads_sources:
+        if not from_source:
             # gcc ignores the preprocessor's options for this language.
             files[:1] = ["-x", "c++-cpp-output", os.path.join(context.scratch, _TEXT)]
         # gcc records $PWD if it leads to the current folder, as this name does in every build.
         env = {**os.environ, "PWD": folder if text.has_relative_names else "/proc/self/cwd"}
-        argv = [context.command.program, *own, *self._flags, *last_flags, *files]
+        argv = [context.command.program, *own, *context.gcc_tuning, *self._flags]
+        argv += [*last_flags, *files]
         return context.runner.run(self.step, argv, env=env).output
 
     def comparable(self, object_file: bytes) -> bytes:

@@ -103,7 +103,8 @@ class HostCompiler:
 
     def run_gcc(self, flags: list[str], output: str, step: str = "c++") -> bytes:
         """Run gcc on the host code with more flags, and return its warnings."""
-        argv = [*self._gcc_with_flags(), *flags, self._source, "-o", output]
+        argv = [*self._gcc_with_flags(), *self._context.gcc_tuning, *flags]
+        argv += [self._source, "-o", output]
         return self._run_or_give_up(step, argv)
 
     def _gcc_with_flags(self) -> list[str]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import re
 import threading
+import time
 from functools import partial
 
 from ...arguments import Command
@@ -23,6 +24,7 @@ from .dryrun import OBJECT, option_value, read_steps
 from .host import HostCompiler
 
 _DEVICE_HEAD_START_SECONDS = 4
+_POLL_SECONDS = 0.25
 # The host code that nvcc generates includes these.
 _STUB_HEADERS = ("crt", "fatbinary_section.h")
 
@@ -103,8 +105,11 @@ class NvccUnit:
 
         def translate_host_code() -> bytes:
             # Device code takes longest. Delay this step, so that other files' device code can also
-            # queue ahead of it.
-            device_code_done.wait(_DEVICE_HEAD_START_SECONDS)
+            # queue ahead of it, unless a core would then stay idle.
+            delay_ends = time.monotonic() + _DEVICE_HEAD_START_SECONDS
+            while not device_code_done.wait(_POLL_SECONDS) and time.monotonic() < delay_ends:
+                if context.runner.leases.has_idle_core():
+                    break
             return self._host.translate(text, module_id)
 
         outputs = in_parallel([compile_device_code, translate_host_code])
