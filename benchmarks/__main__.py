@@ -21,8 +21,8 @@ def main() -> None:
     parser.add_argument(
         "names",
         nargs="*",
-        help="plan and quick (the default), ordinary, ordinary-matrix, scatter, flash, "
-        "nine-archs, edit, inline, cross, merged, changes, gpus",
+        help="plan and quick (the default), ordinary, ordinary-archs, ordinary-matrix, scatter, "
+        "flash, nine-archs, edit, inline, cross, merged, changes, gpus",
     )
     parser.add_argument(
         "--archs", action="append", help="for merged (causal-conv1d's nine) and cross (8.0)"
@@ -43,6 +43,7 @@ def main() -> None:
         "gpus": scheduling(),
         "quick": comparisons.matrix(CAUSAL_CONV1D_SAMPLE, options.image, options.every_cell),
         "ordinary": comparisons.one_cell(ORDINARY),
+        "ordinary-archs": comparisons.default_architectures(ORDINARY),
         "ordinary-matrix": comparisons.matrix(ORDINARY, options.image, options.every_cell),
         "scatter": comparisons.one_cell(TORCH_SCATTER),
         "flash": comparisons.flash_attn(),

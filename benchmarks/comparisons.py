@@ -2,14 +2,16 @@
 
 import statistics
 from collections.abc import Iterator
+from dataclasses import replace
 
+from wheelkiln.accelerators.cuda.spec import default_archs
 from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.system.units import duration, size
 
 from .baselines import CcacheLoop, Cibuildwheel, Loop, SccacheLoop
 from .commands import Row
 from .kiln import Kiln
-from .stage import Stage
+from .stage import CUDA, Stage
 from .workloads import FLASH_ATTN_SAMPLE, Workload
 
 _PYTHONS = ["3.12", "3.13", "3.11", "3.14"]
@@ -31,7 +33,19 @@ def one_cell(workload: Workload) -> Iterator[Row]:
     again = kiln.build(stage.pythons[:1], stage.torches)
     compiled = kiln.count("nvcc", "miss") + kiln.count("c++", "miss")
     detail = f"{again.core_seconds:.1f} core-seconds; {compiled} files compiled"
+    detail += f"; {kiln.phase_seconds()}"
     yield "the first cell again, from the compile cache", duration(again.seconds), detail
+
+
+def default_architectures(workload: Workload) -> Iterator[Row]:
+    archs = list(map(str, default_archs(CUDA)))
+    stage = Stage(replace(workload, archs=archs), _PYTHONS[:1], _TORCHES[:1])
+    plain = Loop(stage).build(*stage.cells[0]).seconds
+    yield f"{workload.name}, for {' '.join(archs)}: one plain cell", duration(plain), "1x"
+
+    kiln = Kiln(stage)
+    seconds = kiln.build(stage.pythons, stage.torches).seconds
+    yield "one cell, cold", duration(seconds), f"{seconds / plain:.2f}x; {kiln.step_seconds()}"
 
 
 def matrix(workload: Workload, image: str | None, every_cell: bool) -> Iterator[Row]:

@@ -25,10 +25,10 @@ def cross(archs: list[str]) -> Iterator[Row]:
     (root / "tasks.py").write_text("from wheelkiln.tasks import *\n")
 
     _forget_compiles(stage)
-    cold = _build(stage, root, "aarch64", archs)
-    _forget_compiles(stage)
     native = _build(stage, root, "x86_64", archs)
     second = _build(stage, root, "aarch64", archs)
+    _forget_compiles(stage)
+    cold = _build(stage, root, "aarch64", archs)
 
     rows = {
         "causal-conv1d for x86_64": native,

@@ -9,6 +9,7 @@ from wheelkiln.system.units import duration
 
 from .baselines import build_variables
 from .commands import NOXFILE, Row
+from .kiln import phase_seconds, step_seconds
 from .stage import Stage, Timing
 from .workloads import ORDINARY
 
@@ -70,6 +71,7 @@ def kernel_edit() -> Iterator[Row]:
     stage.timed(ext, sides.kiln, source)
     _edit_kernel(source)
     yield _row("the same: nox -s ext", stage.timed(ext, sides.kiln, source), ninja)
+    yield "its steps", step_seconds(source), phase_seconds(source)
 
 
 def inline_kernels() -> Iterator[Row]:

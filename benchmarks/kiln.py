@@ -6,6 +6,7 @@ import shutil
 import sys
 import zipfile
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,30 @@ from wheelkiln.system.cache_dir import remove_tree
 
 from .commands import NOXFILE
 from .stage import CUDA, Stage, Timing
+
+
+def step_seconds(root: Path) -> str:
+    """Return how long each kind of compiler step ran in a project's last run."""
+    steps = (event for event in _events(root) if "peak_bytes" in event["args"])
+    return _totals((step["cat"], step["dur"]) for step in steps)
+
+
+def phase_seconds(root: Path) -> str:
+    """Return how long each phase of the jobs took in a project's last run."""
+    phases = (event for event in _events(root) if "peak_bytes" not in event["args"])
+    return _totals((phase["name"], phase["dur"]) for phase in phases if "dur" in phase)
+
+
+def _totals(microseconds: Iterable[tuple[str, float]]) -> str:
+    totals: Counter[str] = Counter()
+    for name, length in microseconds:
+        totals[name] += round(length)
+    seconds = ((name, round(total / 1e6, 1)) for name, total in totals.most_common())
+    return ", ".join(f"{name} {total} s" for name, total in seconds if total)
+
+
+def _events(root: Path) -> list[dict[str, Any]]:
+    return list(json.loads((root / ".wheelkiln/trace.json").read_text())["traceEvents"])
 
 
 class Kiln:
@@ -31,8 +56,6 @@ class Kiln:
         lines = ["[tool.wheelkiln]", 'runtime = "host"', "[tool.wheelkiln.matrix]"]
         lines += [f"python = {pythons}", f"torch = {torches}", f"cuda = {[CUDA]}"]
         lines += ["[tool.wheelkiln.wheels.bench]", 'source = "source"', f"archs = {workload.archs}"]
-        # The baselines have the machine's compiler too.
-        lines.append('compiler = "installed"')
         lines += [f"env.{name} = {value!r}" for name, value in workload.env.items()]
         (self.root / "pyproject.toml").write_text("\n".join(lines))
         env = {"WHEELKILN_CACHE": str(self.stage.cache.root)}
@@ -46,15 +69,10 @@ class Kiln:
         return timing._replace(output="".join(logs))
 
     def step_seconds(self) -> str:
-        """Return how long each kind of compiler step ran in the last build."""
-        seconds: Counter[str] = Counter()
-        for event in self._events():
-            if "peak_bytes" in event["args"]:
-                seconds[event["cat"]] += round(event["dur"] / 1e6)
-        return ", ".join(f"{step} {total} s" for step, total in seconds.most_common() if total)
+        return step_seconds(self.root)
 
-    def _events(self) -> list[dict[str, Any]]:
-        return list(json.loads((self.root / ".wheelkiln/trace.json").read_text())["traceEvents"])
+    def phase_seconds(self) -> str:
+        return phase_seconds(self.root)
 
     @property
     def jobs(self) -> list[dict[str, Any]]:
@@ -64,7 +82,7 @@ class Kiln:
         return sum(job["compiles"][step][result] for job in self.jobs if "compiles" in job)
 
     def peak_bytes(self) -> int:
-        return int(max(event["args"].get("peak_bytes", 0) for event in self._events()))
+        return int(max(event["args"].get("peak_bytes", 0) for event in _events(self.root)))
 
     def cubin_digests(self) -> list[str]:
         return [self._cubin_digest(wheel) for wheel in sorted(self.root.glob("wheelhouse/*.whl"))]

@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelkiln.accelerators.cuda.toolkit import find_toolkit
+from wheelkiln.config.schema import Config, Wheel
 from wheelkiln.config.sources import Release
 from wheelkiln.indexes.settings import read_indexes
+from wheelkiln.matrix.cells import make_cell
 from wheelkiln.model.cell import this_platform
 from wheelkiln.runtime.host import Host
 from wheelkiln.sources.resolve import Sources
+from wheelkiln.steps.toolchain import find_toolchain
 from wheelkiln.system.cache_dir import Cache, remove_tree
 from wheelkiln.system.log import Log
 from wheelkiln.toolchain.python import find_python
@@ -52,6 +55,8 @@ class Stage:
         self.toolkit = find_toolkit(self.host, CUDA, {})
         self.interpreters = {v: find_python(self.host, v).executable for v in pythons}
         for python, torch in self.cells:
+            cell = make_cell({"python": python, "torch": torch, "cuda": CUDA})
+            find_toolchain(self.host, cell, Wheel(), Config())
             print(f"downloading for Python {python}, torch {torch}", flush=True)
             self.new_environment(self.interpreters[python], torch, self.folder / "env")
 

@@ -61,7 +61,8 @@ def main() -> int:
             from wheelkiln.cli.run.command import RunOptions, run_command
 
             argv = arguments.argv[1:] if arguments.argv[:1] == ["--"] else arguments.argv
-            return run_command(RunOptions(argv, arguments.python, arguments.cuda, arguments.jobs))
+            del arguments.command, arguments.argv
+            return run_command(RunOptions(argv, **vars(arguments)))
         elif arguments.command == "build":
             from wheelkiln.cli.build.command import BuildOptions, build_for_environment
 
@@ -89,6 +90,9 @@ def _add_run(run: argparse.ArgumentParser) -> None:
     run.add_argument("--python", help="the Python whose torch decides, if not the command's")
     run.add_argument("--cuda", help="the CUDA version, if not that torch's")
     run.add_argument("--jobs", metavar="N", help="compile on at most this many cores")
+    run.add_argument(
+        "--real-headers", action="store_true", help="leave out no unused part of torch's headers"
+    )
     run.add_argument("argv", nargs=argparse.REMAINDER, metavar="COMMAND", help="what to run")
 
 

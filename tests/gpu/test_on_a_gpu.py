@@ -92,8 +92,8 @@ def sdist(name, version):
 
 def test_fused_ops_agrees_with_torch_and_light_headers_change_nothing(tmp_path):
     source = shutil.copytree(REPOSITORY / "examples/fused_ops", tmp_path / "source")
-    plain = built(tmp_path / "plain", source)
-    light = built(tmp_path / "light", source, "--set", "light-headers = true")
+    plain = built(tmp_path / "plain", source, "--set", "light-headers = false")
+    light = built(tmp_path / "light", source)
     [entry] = json.loads((light.parent / "manifest.json").read_text())["wheels"]
 
     assert entry["light_header_files"]

@@ -56,7 +56,7 @@ class Wheel(Table):
     cxx_flags: list[str] = []
     replace_flags: dict[str, str] = {}
     debug_info: bool = False
-    light_headers: bool = False
+    light_headers: bool = True
     prebuilt: list[str] = []
     skip_checks: list[str] = []
     test_command: str = ""
@@ -97,7 +97,7 @@ class Ext(Table):
     cxx_flags: list[str] = []
     replace_flags: dict[str, str] = {}
     debug_info: bool = False
-    light_headers: bool = False
+    light_headers: bool = True
 
 
 class Script(Table):

@@ -46,7 +46,7 @@ def test_a_clone_builds_fused_ops_and_passes_every_example_on_the_cpu(clone):
     [entry] = clone.manifest
     assert entry["file"].startswith("fused_ops-0.1.0+cu130torch2.14-") and entry["cxx11_abi"]
     assert clone.checks_not_passed == ["abi"] and "/3 files" in output
-    assert "light_header_files" not in entry
+    assert entry["light_header_files"]
     assert clone.in_wheel("METADATA").count(b"Requires-Dist: torch") == 1
     assert b"Requires-Dist: torch==2.14.*" in clone.in_wheel("METADATA")
     assert clone.in_wheel("RECORD").count(b".so") == 1

@@ -47,6 +47,7 @@ class RunOptions(NamedTuple):
     python: str | None
     cuda: str | None
     jobs: str | None
+    real_headers: bool
 
 
 def run_command(options: RunOptions) -> int:
@@ -110,6 +111,7 @@ def _set_up(host: Host, options: RunOptions) -> dict[str, str]:
         verbatim=True,
         libraries=_library_folders(toolchain, home.cuda, installation),
         fingerprints=False,
+        light_headers=not options.real_headers,
     )
     defaults = _default_archs(home.cuda)
     for framework in FRAMEWORKS.values():
