@@ -1,5 +1,6 @@
 """Runs a plan's jobs on this machine. A failure blocks only the jobs that need the failed one."""
 
+import sysconfig
 import time
 import traceback
 from collections.abc import Iterator, Mapping
@@ -87,6 +88,10 @@ class Executor:
 
     def run(self) -> None:
         """Run the jobs. However the run ends, each of them then has a record."""
+        # Before Python 3.12, a second thread can see these half loaded:
+        # https://github.com/python/cpython/issues/92452
+        sysconfig.get_config_vars()
+
         # Unless the loop ends by itself, the run was interrupted.
         cut_short = Outcome("failed", "interrupted; finished files are in the cache")
         not_run = Outcome("blocked", "the run was interrupted")
