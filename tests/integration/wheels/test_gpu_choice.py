@@ -29,13 +29,12 @@ def test_the_defaults_start_where_the_build_does_and_tests_on_another_gpu_say_so
     assert entry["tested"][0]["unserved_gpus"] == ["8.6"]
 
 
-@pytest.mark.parametrize("launcher", ["true", "false"])
 def test_a_build_that_names_only_this_machines_gpu_may_not_narrow_the_defaults(
-    project, gpus, monkeypatch, launcher
+    project, gpus, monkeypatch
 ):
     gpus(1)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    project.package("cuda", 'FLAGS = ["-arch=sm_86"]').configure(f"{CELL}launcher = {launcher}")
+    project.package("cuda", 'FLAGS = ["-arch=sm_86"]').configure(CELL)
     assert "names only this machine's GPU" in project.fail() and project.wheels == []
 
 

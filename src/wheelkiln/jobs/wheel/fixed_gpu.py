@@ -48,7 +48,7 @@ def judge_gpus_left_out(subject: Subject, runs_on: RunsOn, progress: Progress) -
         return
     problem = f"the wheel doesn't run on GPUs of compute capability {' '.join(left_out)}"
 
-    named = _record_of(subject).named or {Arch.parse(name).number for name in runs_on.cubins}
+    named = _record_of(subject).named
     present = {Arch.parse(name).number for name in installed_capabilities()}
     if named and named <= present:
         problem += (
