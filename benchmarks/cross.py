@@ -1,15 +1,19 @@
 """The time of an aarch64 cell on x86_64, against the same cell for this machine."""
 
 import json
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from wheelkiln.config.schema import Config, Wheel
+from wheelkiln.matrix.cells import make_cell
+from wheelkiln.steps.base import StepOptions
+from wheelkiln.steps.toolchain import find_toolchain
 from wheelkiln.system.cache_dir import remove_tree
 from wheelkiln.system.units import duration
 
-from .commands import NOXFILE, Row
+from .commands import Row
+from .kiln import phase_seconds, step_seconds
 from .stage import CUDA, Stage, Timing
 from .workloads import CAUSAL_CONV1D
 
@@ -21,24 +25,21 @@ def cross(archs: list[str]) -> Iterator[Row]:
     stage = Stage(CAUSAL_CONV1D, [_PYTHON], [_TORCH])
     root = stage.folder / "cross"
     root.mkdir()
-    (root / "noxfile.py").write_text(NOXFILE)
-    (root / "tasks.py").write_text("from wheelkiln.tasks import *\n")
+    cell = make_cell({"python": _PYTHON, "torch": _TORCH, "cuda": CUDA, "platform": "aarch64"})
+    find_toolchain(stage.host, cell, Wheel(), Config()).new_environment(StepOptions(Config()))
+
+    def row(label: str, timing: Timing, compiles: Any) -> Row:
+        ratios = f"{timing.seconds / native.seconds:.2f}x"
+        ratios += f", CPU {timing.core_seconds / native.core_seconds:.2f}x"
+        details = [f"ptxas ran {compiles['ptxas']['miss']}x", step_seconds(root)]
+        return label, duration(timing.seconds), "; ".join([ratios, *details, phase_seconds(root)])
 
     _forget_compiles(stage)
-    native = _build(stage, root, "x86_64", archs)
-    second = _build(stage, root, "aarch64", archs)
+    native, compiles = _build(stage, root, "x86_64", archs)
+    yield row("causal-conv1d for x86_64", native, compiles)
+    yield row("aarch64 after x86_64", *_build(stage, root, "aarch64", archs))
     _forget_compiles(stage)
-    cold = _build(stage, root, "aarch64", archs)
-
-    rows = {
-        "causal-conv1d for x86_64": native,
-        "aarch64 alone": cold,
-        "aarch64 after x86_64": second,
-    }
-    for label, (timing, compiles) in rows.items():
-        ratios = f"{timing.seconds / native[0].seconds:.2f}x"
-        ratios += f", CPU {timing.core_seconds / native[0].core_seconds:.2f}x"
-        yield label, duration(timing.seconds), f"{ratios}, ptxas ran {compiles['ptxas']['miss']}x"
+    yield row("aarch64 alone", *_build(stage, root, "aarch64", archs))
 
 
 def _forget_compiles(stage: Stage) -> None:
@@ -47,7 +48,7 @@ def _forget_compiles(stage: Stage) -> None:
 
 
 def _build(stage: Stage, root: Path, platform: str, archs: list[str]) -> tuple[Timing, Any]:
-    """Return a cell's time, without its downloads, and its counts of compiles."""
+    """Return a cell's time, and its counts of compiles."""
     table = f"""
         [tool.wheelkiln]
         runtime = "host"
@@ -59,11 +60,7 @@ def _build(stage: Stage, root: Path, platform: str, archs: list[str]) -> tuple[T
         matrix.cuda = {[CUDA]}
         matrix.platform = {[platform]}
     """
-    (root / "pyproject.toml").write_text(table)
     remove_tree(root / "wheelhouse")
-    env = {"WHEELKILN_CACHE": str(stage.cache.root)}
-    stage.timed([sys.executable, "-m", "invoke", "shell", "--command=true"], env, root)
-
-    timing = stage.timed([sys.executable, "-m", "nox", "-s", "wheels"], env, root)
+    timing = stage.build_wheels(root, table)
     [job] = json.loads((root / ".wheelkiln/report.json").read_text())["jobs"]
     return timing, job["compiles"]

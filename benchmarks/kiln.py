@@ -3,7 +3,6 @@
 import hashlib
 import json
 import shutil
-import sys
 import zipfile
 from collections import Counter
 from collections.abc import Iterable
@@ -12,7 +11,6 @@ from typing import Any
 
 from wheelkiln.system.cache_dir import remove_tree
 
-from .commands import NOXFILE
 from .stage import CUDA, Stage, Timing
 
 
@@ -49,7 +47,6 @@ class Kiln:
         remove_tree(stage.cache.compile)
         remove_tree(stage.cache.bytecode)
         self.source = stage.fresh_source("kiln/source")
-        (self.root / "noxfile.py").write_text(NOXFILE)
 
     def build(self, pythons: list[str], torches: list[str], keep_trace_as: str = "") -> Timing:
         workload = self.stage.workload
@@ -57,9 +54,7 @@ class Kiln:
         lines += [f"python = {pythons}", f"torch = {torches}", f"cuda = {[CUDA]}"]
         lines += ["[tool.wheelkiln.wheels.bench]", 'source = "source"', f"archs = {workload.archs}"]
         lines += [f"env.{name} = {value!r}" for name, value in workload.env.items()]
-        (self.root / "pyproject.toml").write_text("\n".join(lines))
-        env = {"WHEELKILN_CACHE": str(self.stage.cache.root)}
-        timing = self.stage.timed([sys.executable, "-m", "nox", "-s", "wheels"], env, self.root)
+        timing = self.stage.build_wheels(self.root, "\n".join(lines))
         if keep_trace_as:
             shutil.copy(
                 self.root / ".wheelkiln/trace.json",

@@ -2,14 +2,13 @@
 
 import json
 import statistics
-import sys
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from wheelkiln.system.units import size
 
-from .commands import NOXFILE, Row
+from .commands import Row
 from .stage import CUDA, Stage
 from .workloads import CAUSAL_CONV1D
 
@@ -36,7 +35,6 @@ def merging(archs: list[str]) -> Iterator[Row]:
     stage = Stage(CAUSAL_CONV1D, [_PYTHON], _TORCHES[-1:])
     root = stage.folder / "merging"
     root.mkdir()
-    (root / "noxfile.py").write_text(NOXFILE)
     for shared in (False, True):
         one_cell, merged = _build(stage, root, archs, shared=shared)
         if not shared:
@@ -59,9 +57,7 @@ def _build(stage: Stage, root: Path, archs: list[str], *, shared: bool) -> tuple
         merge = true
         share-device-code = {json.dumps(shared)}
     """
-    (root / "pyproject.toml").write_text(table)
-    env = {"WHEELKILN_CACHE": str(stage.cache.root)}
-    stage.timed([sys.executable, "-m", "nox", "-s", "wheels"], env, root)
+    stage.build_wheels(root, table)
     entries = json.loads((root / "wheelhouse/manifest.json").read_bytes())["wheels"]
     files = {entry["cell"].get("torch"): root / "wheelhouse" / entry["file"] for entry in entries}
     return files[_TORCHES[-1]], files[None]

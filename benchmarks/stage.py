@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ from wheelkiln.system.cache_dir import Cache, remove_tree
 from wheelkiln.system.log import Log
 from wheelkiln.toolchain.python import find_python
 
+from .commands import NOXFILE
 from .workloads import Workload
 
 CUDA = "13.0"
@@ -77,6 +79,13 @@ class Stage:
         steps = [[uv, "venv", "--python", python, str(path)]]
         steps.append([*install, f"torch==={torch}", *BUILD_TOOLS, *more])
         return sum(self.timed(argv).seconds for argv in steps)
+
+    def build_wheels(self, root: Path, table: str) -> Timing:
+        """Run `nox -s wheels` in a project that has this pyproject.toml."""
+        (root / "noxfile.py").write_text(NOXFILE)
+        (root / "pyproject.toml").write_text(table)
+        env = {"WHEELKILN_CACHE": str(self.cache.root)}
+        return self.timed([sys.executable, "-m", "nox", "-s", "wheels"], env, root)
 
     def timed(
         self, argv: Sequence[str | Path], env: Mapping[str, str] = {}, cwd: Path | None = None
