@@ -203,3 +203,21 @@ def test_accelerated_scan_compiles_its_kernel(tmp_path, monkeypatch, cache):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
     done = run("env/bin/python", "-c", "from accelerated_scan.warp import warpscan_forward")
     assert done.stderr.endswith("wheelkiln: 0 of 2 files came from the cache\n")
+
+
+@pytest.mark.torch
+@pytest.mark.exhaustive
+def test_torchs_headers_are_light_unless_the_real_ones_are_asked_for(monkeypatch, cache):
+    uv = Path(sys.executable).with_name("uv")
+    monkeypatch.setenv("UV_CACHE_DIR", str((cache / "packages/uv").resolve()))
+    subprocess.run([uv, "venv", "--python", sys.executable, "env"], check=True)
+    subprocess.run([uv, "pip", "install", "--python", "env", "torch==2.14.1"], check=True)
+    [include] = Path("env").absolute().glob("lib/*/site-packages/torch/include")
+    Path("a.cpp").write_text("#include <torch/all.h>\nint size(at::Tensor t) { return t.dim(); }")
+
+    flags = ["-std=c++20", "-g", f"-I{include}", f"-I{include}/torch/csrc/api/include"]
+    sizes = []
+    for options in ([], ["--real-headers"]):
+        run("g++", "-c", "a.cpp", *flags, options=options)
+        sizes.append(Path("a.o").stat().st_size)
+    assert sizes[0] < sizes[1]

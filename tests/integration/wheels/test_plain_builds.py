@@ -84,4 +84,5 @@ def test_our_examples(project, toolkit, name, axis):
     shutil.copytree(REPOSITORY / "examples" / name, project.root / name)
     # CMake adds PTX to each of CUDAARCHS, so only with PTX do both builds ask for the same.
     table = f'source = "{name}"\nmatrix = {{ {axis}cuda = ["13.0"] }}\narchs = ["8.0+PTX"]\n'
-    compare(project, table, toolkit)
+    # Light headers change which inline functions are exported. --verify-cache compares their code.
+    compare(project, table + "light-headers = false\n", toolkit)
