@@ -10,7 +10,7 @@ from wheelkiln.system.units import duration, size
 
 from .baselines import CcacheLoop, Cibuildwheel, Loop, SccacheLoop
 from .commands import Row
-from .kiln import Kiln
+from .kiln import Kiln, phase_seconds
 from .stage import CUDA, Stage
 from .workloads import FLASH_ATTN_SAMPLE, Workload
 
@@ -33,7 +33,7 @@ def one_cell(workload: Workload) -> Iterator[Row]:
     again = kiln.build(stage.pythons[:1], stage.torches)
     compiled = kiln.count("nvcc", "miss") + kiln.count("c++", "miss")
     detail = f"{again.core_seconds:.1f} core-seconds; {compiled} files compiled"
-    detail += f"; {kiln.phase_seconds()}"
+    detail += f"; {phase_seconds(kiln.root)}"
     yield "the first cell again, from the compile cache", duration(again.seconds), detail
 
 

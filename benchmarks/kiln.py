@@ -66,9 +66,6 @@ class Kiln:
     def step_seconds(self) -> str:
         return step_seconds(self.root)
 
-    def phase_seconds(self) -> str:
-        return phase_seconds(self.root)
-
     @property
     def jobs(self) -> list[dict[str, Any]]:
         return list(json.loads((self.root / ".wheelkiln/report.json").read_text())["jobs"])

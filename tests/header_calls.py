@@ -77,7 +77,7 @@ def forms_of(parameter):
     forms = [*next(found, ["{}"]), f"any<{plain}>()"]
     if "type-parameter" in plain or "(" in plain:
         forms[-1] = "t"
-    return [*forms, "std::nullopt"] if "ptional" in plain else forms
+    return [*forms, "std::nullopt"] if re.search("[Oo]ptional", plain) else forms
 
 
 def calls_to(start, function):
@@ -85,7 +85,8 @@ def calls_to(start, function):
     parameters = [child for child in function.get_children() if child.kind == Kind.PARM_DECL]
     forms = list(map(forms_of, parameters))
     has_default = [any(c.kind.is_expression() for c in p.get_children()) for p in parameters]
-    required = [*has_default, True].index(True)
+    required = has_default.index(True) if any(has_default) else len(parameters)
+    is_method = start.startswith("t.")
 
     lists = [[each[0] for each in forms], [each[-1] for each in forms]]
     lists.append(lists[0][:required])
@@ -95,7 +96,8 @@ def calls_to(start, function):
         for form in each[1:] if is_first_of_its_kind else ():
             arguments = lists[0][: max(required, position + 1)]
             lists.append([*arguments[:position], form, *arguments[position + 1 :]])
-    if start.count("::") != 1 and not start.startswith("t."):
+    if start.count("::") != 1 and not is_method:
+        # Unqualified calls, and those into nested namespaces, get only the three plain lists.
         lists = lists[:3]
 
     for arguments in lists:
@@ -103,7 +105,7 @@ def calls_to(start, function):
         if function.kind == Kind.FUNCTION_TEMPLATE:
             yield f"{start}<float>({', '.join(arguments)})"
         if operator := re.search(r"operator(\W+)$", start):
-            operands = ["t"] * start.startswith("t.") + arguments
+            operands = ["t", *arguments] if is_method else arguments
             if len(operands) == 2 and operator[1] != "()":
                 pattern = "{}[{}]" if operator[1] == "[]" else f"{{}} {operator[1]} {{}}"
                 yield pattern.format(*operands)

@@ -91,7 +91,7 @@ def _add_run(run: argparse.ArgumentParser) -> None:
     run.add_argument("--cuda", help="the CUDA version, if not that torch's")
     run.add_argument("--jobs", metavar="N", help="compile on at most this many cores")
     run.add_argument(
-        "--real-headers", action="store_true", help="leave out no unused part of torch's headers"
+        "--real-headers", action="store_true", help="compile all of torch's headers, used or not"
     )
     run.add_argument("argv", nargs=argparse.REMAINDER, metavar="COMMAND", help="what to run")
 

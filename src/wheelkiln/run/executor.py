@@ -88,7 +88,8 @@ class Executor:
 
     def run(self) -> None:
         """Run the jobs. However the run ends, each of them then has a record."""
-        # Before Python 3.12, a second thread can see these half loaded:
+        # Load sysconfig's variables before any job starts. Before Python 3.12, a thread gets None
+        # for them while another thread is loading them:
         # https://github.com/python/cpython/issues/92452
         sysconfig.get_config_vars()
 

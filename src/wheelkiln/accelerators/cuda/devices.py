@@ -96,15 +96,20 @@ def used_mebibytes() -> dict[str, int]:
 
 def capabilities(gpus: list[Gpu]) -> list[str]:
     """Return the distinct compute capabilities of these GPUs, such as "8.0"."""
-    known = dict(_rows(_query("uuid,compute_cap").output, 2)) if gpus else {}
-    found = {known.get((gpu.parent or gpu).uuid, "") for gpu in gpus}
-    return sorted(capability for capability in found if capability[:1].isdecimal())
+    known = _capabilities_by_uuid() if gpus else {}
+    cards = {(gpu.parent or gpu).uuid for gpu in gpus}
+    return sorted({known[uuid] for uuid in cards if uuid in known})
 
 
 def installed_capabilities() -> set[str]:
     """Return the compute capability of every GPU, even one that CUDA_VISIBLE_DEVICES hides."""
+    return set(_capabilities_by_uuid().values())
+
+
+def _capabilities_by_uuid() -> dict[str, str]:
+    """Return each GPU's compute capability, without the GPUs that don't report one."""
     rows = _rows(_query("uuid,compute_cap").output, 2)
-    return {capability for _, capability in rows if capability[:1].isdecimal()}
+    return {uuid: capability for uuid, capability in rows if capability[:1].isdecimal()}
 
 
 def _query(fields: str) -> process.Finished:
