@@ -7,7 +7,7 @@ from .schema import Risk as Risk
 
 WHEEL_RISKS: tuple[Risk, ...] = (
     *("executable-stack", "fixed-gpu", "missing-extension", "missing-licence", "missing-secret"),
-    *("native-cpu", "partial-files", "unused-key"),
+    *("native-cpu", "newer-system", "partial-files", "unused-key"),
 )
 """Those that decide whether a wheel is built."""
 

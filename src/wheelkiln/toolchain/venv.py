@@ -95,11 +95,16 @@ class Environment:
     def install_wheel(self, wheel: Path, *, with_requirements: bool = True) -> None:
         """Install a wheel file, and by default its requirements."""
         if with_requirements:
-            self.install(_distribution(wheel).requires or [], "installing its requirements")
+            self.install_requirements_of(wheel)
         # Every wheel that was ever built would otherwise stay in the package cache.
         options = ["--no-cache"] if with_requirements else ["--no-cache", "--no-deps"]
         # Copies, as pip makes. The loader takes links to one file for one library.
         self.install([str(wheel)], "installing the wheel", options=options, link_mode="copy")
+
+    def install_requirements_of(self, wheel: Path, options: Sequence[str] = ()) -> None:
+        """Install what a wheel file requires, with uv's `options`."""
+        requirements = _distribution(wheel).requires or []
+        self.install(requirements, "installing its requirements", options=options)
 
     def require_installed(self, wheel: Path) -> None:
         """Raise if something has replaced a wheel that `install_wheel` installed."""

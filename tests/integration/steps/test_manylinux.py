@@ -89,19 +89,46 @@ def test_what_only_a_newer_glibc_has_fails_the_import_check(steps, tmp_path):
     assert {finding.status for finding in findings.values()} == {"passed"}
 
 
-def test_a_requirement_for_a_newer_system_is_no_fault_and_is_named(steps, tmp_path, monkeypatch):
+@pytest.fixture
+def needing_newer(steps, tmp_path, monkeypatch):
+    """Give it the code of a package, whose requirement `newer` 2.0 is for glibc 2.30."""
     newer = module("int answer(void) { return gettid(); }")
-    files = {"newer/__init__.py": "from . import _C", "newer/_C.so": newer}
+    files = {"newer/__init__.py": "from . import _C; is_new = True", "newer/_C.so": newer}
     tags = f"{CP}-{CP}-manylinux_2_30_{this_platform()}"
-    make_wheel(tmp_path / "links", "newer", "1.0", files, tags=tags)
+    make_wheel(tmp_path / "links", "newer", "2.0", files, tags=tags)
     monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path / "links"))
 
-    def detail(code):
+    def repaired(code, requirement="newer"):
         own = {"tiny/_C.so": module(ANSWER), "tiny/__init__.py": code}
-        wheel = steps.repair(sample(tmp_path, own, requires=["newer"]))
-        finding = steps.check(wheel.path, "install", "import", stops=True)["import"]
-        return finding.detail
+        return steps.repair(sample(tmp_path, own, requires=[requirement])).path
 
-    assert detail("") == "on glibc 2.28" and not steps.warnings
-    assert detail("import newer") == "not tried on glibc 2.28, since _C.so needs a newer system"
-    assert "not tried on glibc 2.28" in steps.warnings[0]
+    return repaired
+
+
+@pytest.mark.parametrize("old_version", ["1.0", "2.0"])
+def test_both_systems_are_tried_each_with_its_own_requirements(
+    steps, tmp_path, needing_newer, old_version
+):
+    tags = f"{CP}-{CP}-manylinux_2_17_{this_platform()}"
+    files = {"newer/__init__.py": "is_new = False"}
+    make_wheel(tmp_path / "links", "newer", old_version, files, tags=tags)
+
+    finding = steps.check(needing_newer("import newer"), "install", "import", stops=True)["import"]
+    assert finding.detail.startswith("on glibc 2.28, with the") and not steps.warnings
+    by_name = needing_newer("import newer, ctypes; ctypes.CDLL(None).gettid()")
+    assert "undefined symbol: gettid" in steps.failure(by_name, "import")
+    only_with_old = needing_newer("import newer; assert not newer.is_new, 'too new'")
+    assert "too new" in steps.failure(only_with_old, "import")
+
+
+def test_a_wheel_that_cannot_be_tried_on_its_oldest_system_fails(steps, needing_newer):
+    unused = steps.check(needing_newer("", "newer>=2"), "install", "import", stops=True)
+    assert unused["import"].detail == "on glibc 2.28"
+
+    wheel = needing_newer("import newer", "newer>=2")
+    failure = steps.failure(wheel, "import")
+    assert "newer/_C.so needs a newer system" in failure and '"newer-system"' in failure
+    assert not steps.warnings
+    accepted = steps.check(wheel, "install", "import", stops=True, accept=["newer-system"])
+    assert accepted["import"].detail == "not tried on glibc 2.28"
+    assert "needs a newer system" in steps.warnings[0]

@@ -47,7 +47,7 @@ class Finding(NamedTuple):
     advice: str = ""
     """How the wheel's table can mend a failure."""
     warning: str = ""
-    """What a check that passed could not try."""
+    """A risk that the table accepts."""
     cxx11_abi: bool | None = None
     test_counts: dict[str, int] | None = None
     """How many tests had each outcome, if a suite ran."""

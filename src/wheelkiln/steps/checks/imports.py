@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
+from wheelkiln.config.accept import if_accepted
 from wheelkiln.frameworks import FRAMEWORKS
 from wheelkiln.steps.known_causes import advice_for
 from wheelkiln.system import process
@@ -118,7 +119,7 @@ def _judge(subject: Subject, environment: Environment, kinds: tuple[str, ...]) -
         found = _problems(own, subject, environment, is_pretended=bool(capability))
         gpu = f"with a GPU of compute capability {capability / 10}, " if capability else ""
         problems += [gpu + text for text in found]
-        unchecked = unchecked or sum(attempt.error is not None for attempt in own)
+        unchecked = unchecked or len({attempt.unit for attempt in own if attempt.error})
         if problems:
             break
 
@@ -152,20 +153,48 @@ def _try_on_oldest_system(subject: Subject, environment: Environment) -> _Trial:
     if gcc and toolchain.is_portable and not toolchain.emulator:
         driver = user_variables(subject, environment)["LD_LIBRARY_PATH"]
         loader = oldest_system_command(toolchain.runtime, gcc.sysroot, [driver] if driver else [])
+    system = f"on glibc 2.{oldest}"
     attempts = _attempts_by_capability(subject, environment, loader)
+    if not (loader and _too_new_file(attempts, subject, environment)):
+        return _Trial(attempts, system)
 
-    # A requirement, or a library of this machine's that one loads, may need a newer system.
-    own = {(environment.site / b.installed_name).resolve() for b in subject.wheel.binaries}
-    needy = _TOO_NEW.findall("\n".join(attempt.output for attempt in attempts[0]))
-    others = [file for file in map(Path, needy) if file.resolve() not in own]
-    if loader and others:
-        system = f"not tried on glibc 2.{oldest}, since {others[0].name} needs a newer system"
-        warning = (
-            f"the wheel's import was {system}. If users of older systems need the wheel, require "
-            "a release of that file's package which runs there."
+    # An installer chooses other files of that requirement on an old system than it did here.
+    here = _attempts_by_capability(subject, environment, [])
+    _install_for_glibc(subject, environment, oldest)
+    attempts = _attempts_by_capability(subject, environment, loader)
+    if file := _too_new_file(attempts, subject, environment):
+        problem = (
+            f"the wheel's tag says that it runs {system}, but it can't be imported there, since "
+            f"{file} needs a newer system. Allow a release of that file's package which runs there."
         )
-        return _Trial(_attempts_by_capability(subject, environment, []), system, warning)
-    return _Trial(attempts, f"on glibc 2.{oldest}")
+        warning = if_accepted(subject.options.config, "newer-system", problem)
+        return _Trial(here, f"not tried {system}", warning)
+    both = {gpu: here.get(gpu, []) + attempts.get(gpu, []) for gpu in here | attempts}
+    return _Trial(both, f"{system}, with the requirements that installers choose there")
+
+
+def _too_new_file(
+    attempts: dict[int, list[_Attempt]], subject: Subject, environment: Environment
+) -> str | None:
+    """Return a file of a requirement's, or of this machine's, that the old system can't load."""
+    own = {(environment.site / b.installed_name).resolve() for b in subject.wheel.binaries}
+    outputs = (attempt.output for tried in attempts.values() for attempt in tried)
+    for file in _TOO_NEW.findall("\n".join(outputs)):
+        if Path(file).resolve() not in own:
+            return str(file).removeprefix(f"{environment.site}/")
+    return None
+
+
+def _install_for_glibc(subject: Subject, environment: Environment, minor: int) -> None:
+    """Replace the wheel's requirements by those for an old glibc, if the index has them."""
+    # uv replaces an installed package whose tags don't fit this platform.
+    platform = f"--python-platform={subject.target.cell.platform}-manylinux_2_{minor}"
+    try:
+        environment.install_requirements_of(subject.wheel.path, [platform])
+    except process.CommandFailed as failure:
+        if "No solution found" not in failure.output:
+            raise
+    environment.watch()
 
 
 def _attempts_by_capability(
