@@ -7,7 +7,7 @@ import re
 
 from .arguments import Command
 
-_WORD = re.compile(r"(?:\\[ #]|[^\s])+")
+_WORD = re.compile(r"(?:[^\s\\]+|\\[ #]?)+")
 
 
 def read_dependencies(path: str) -> list[str]:
@@ -15,7 +15,7 @@ def read_dependencies(path: str) -> list[str]:
     with open(path, "rb") as file:
         rule = os.fsdecode(file.read()).replace("\\\n", " ").partition("\n")[0]
     words = _WORD.findall(rule)
-    return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words[1:]]
+    return [word.replace("\\ ", " ").replace("\\#", "#").replace("$$", "$") for word in words[1:]]
 
 
 def write_depfile(command: Command, files: list[str]) -> None:
@@ -34,4 +34,4 @@ def write_depfile(command: Command, files: list[str]) -> None:
 
 
 def _escape(path: str) -> str:
-    return re.sub(r"([ #])", r"\\\1", path).replace("$", "$$")
+    return path.replace(" ", "\\ ").replace("#", "\\#").replace("$", "$$")

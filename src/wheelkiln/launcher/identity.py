@@ -13,8 +13,8 @@ from .store import Store, make_key
 def file_digest(path: str) -> str:
     """Return the SHA-256 of a file's contents in hexadecimal."""
     sha = hashlib.sha256()
-    with open(path, "rb") as file:
-        for block in iter(lambda: file.read(1 << 20), b""):
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(1 << 16):
             sha.update(block)
     return sha.hexdigest()
 

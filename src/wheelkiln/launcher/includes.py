@@ -95,7 +95,7 @@ class IncludeScanner:
 
     def read(self, file: str) -> bytes:
         """Return a file's contents, and remember its digest and size."""
-        with open(self.paths.real(file), "rb") as stream:
+        with open(self.paths.real(file), "rb", buffering=0) as stream:
             data = stream.read()
         self._contents[file] = digest(data), len(data)
         if b"pragma once" in data:

@@ -21,7 +21,9 @@ TOOLKIT = "/wheelkiln/toolkit"
 GCC = "/wheelkiln/gcc"
 SCRATCH = "/wheelkiln/scratch"
 
-_LINE_MARKER = re.compile(rb'(\n# \d+ ")((?:[^"\\\n]|\\.)*)"')
+# A file's name in a line marker. Python matches this form several times as fast as `(?:a|b)*`.
+MARKED_NAME = rb'[^"\\\n]*(?:\\.[^"\\\n]*)*'
+_LINE_MARKER = re.compile(rb'(\n# \d+ ")(%s)(?=")' % MARKED_NAME)
 _ESCAPE = re.compile(rb"\\([0-7]{3}|.)")
 
 
@@ -89,18 +91,17 @@ class PathMap:
 
         A relative name is changed only if it is in `relative`. Another may be in a raw string.
         """
-        names: dict[bytes, bytes] = {}
+        parts = _LINE_MARKER.split(b"\n" + preprocessed)
+        names = parts[2::3]
+        fixed_names = {}
+        for name in set(names):
+            path = os.fsdecode(_ESCAPE.sub(_unescape, name))
+            if os.path.isabs(path) or os.path.normpath(path) in relative:
+                fixed = os.fsencode(self.fixed(path))
+                fixed_names[name] = fixed.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
 
-        def replace(match: re.Match[bytes]) -> bytes:
-            name = match[2]
-            if name not in names:
-                path = os.fsdecode(_ESCAPE.sub(_unescape, name))
-                is_file = os.path.isabs(path) or os.path.normpath(path) in relative
-                fixed = re.sub(rb'(["\\])', rb"\\\1", os.fsencode(self.fixed(path)))
-                names[name] = fixed if is_file else name
-            return match[1] + names[name] + b'"'
-
-        return _LINE_MARKER.sub(replace, b"\n" + preprocessed)[1:]
+        parts[2::3] = [fixed_names.get(name, name) for name in names]
+        return b"".join(parts)[1:]
 
 
 def _with_root_replaced(path: str, roots: list[tuple[str, str]]) -> str:

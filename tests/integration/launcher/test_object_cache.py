@@ -256,6 +256,27 @@ def test_a_compile_that_bypasses_the_cache_reports_its_headers(launcher, file, f
     } <= compiled.tally.files_read
 
 
+def test_unchanged_device_code_is_not_compressed_again(launcher):
+    def compile_with(device_value, host_value):
+        kernel = f"__global__ void k(int* x) {{ *x = {device_value}; }}"
+        launcher.write({"a.cu": f"{kernel}\nint answer() {{ return {host_value}; }}"})
+        return launcher.compile("a.cu", compress_device_code=True)
+
+    first, host_edit, device_edit = compile_with(1, 1), compile_with(1, 2), compile_with(2, 2)
+    assert "fatbinary" in first.steps and "fatbinary" not in host_edit.steps
+    assert "fatbinary" in device_edit.steps and device_edit.object != host_edit.object
+    shutil.rmtree(launcher.settings.store)
+    assert compile_with(1, 2).object == host_edit.object
+
+
+def test_lto_code_beside_a_cubin_survives_an_edit_to_host_code(launcher):
+    flags = ["-rdc=true", *(f"-gencode=arch=compute_80,code={kind}_80" for kind in ("lto", "sm"))]
+    for value in (1, 2):
+        host = f"#ifndef __CUDA_ARCH__\nint answer() {{ return {value}; }}\n#endif"
+        launcher.write({"a.cu": f"__global__ void k() {{}}\n{host}"})
+        assert "nvvm" in launcher.compile("a.cu", *flags).dump("--dump-ptx")
+
+
 def test_device_code_is_compressed_for_size_unless_the_command_chooses(launcher):
     unrolled = "#pragma unroll\nfor (int i = 0; i < 300; i++) x[i * 300] = x[i] * x[i + 1] + i;"
     launcher.write({"a.cu": f"__global__ void k(float* x) {{\n{unrolled}\n}}"})

@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterable
+from itertools import groupby
 from typing import NamedTuple
 
 from ..context import Uncacheable
@@ -56,12 +57,13 @@ class Cut(NamedTuple):
     def remove_from(self, pieces: list[Piece]) -> list[Piece]:
         """Return the pieces that are left, with no trace of these files among their includers."""
         left = []
-        for piece in pieces:
-            if piece.place.file not in self.files:
-                includers = (place for place in piece.includers if place.file not in self.files)
-                left.append(piece._replace(includers=tuple(includers)))
-            elif pragma := _LASTING_PRAGMA.search(piece.text):
-                raise Uncacheable(f"{piece.place.file} has #pragma {os.fsdecode(pragma[1])}")
+        for includers, neighbours in groupby(pieces, lambda piece: piece.includers):
+            staying = tuple(place for place in includers if place.file not in self.files)
+            for place, _, text in neighbours:
+                if place.file not in self.files:
+                    left.append(Piece(place, staying, text))
+                elif pragma := _LASTING_PRAGMA.search(text):
+                    raise Uncacheable(f"{place.file} has #pragma {os.fsdecode(pragma[1])}")
         return left
 
 

@@ -11,7 +11,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-_MARKER = re.compile(rb'\n# (\d+) "((?:[^"\\\n]|\\.)*)"( [12])?((?: \d)*)(?=\n|\Z)')
+from ..paths import MARKED_NAME
+
+_MARKER = re.compile(rb'\n# (\d+) "(%s)"( [12])?((?: \d)*)(?=\n|\Z)' % MARKED_NAME)
 _ENTERS, _RETURNS = b" 1", b" 2"
 
 

@@ -1,4 +1,4 @@
-"""Compiles a CUDA file's device code for one architecture: cicc to PTX, then ptxas to cubins.
+"""Compiles a CUDA file's device code: cicc to PTX, ptxas to cubins, and fatbinary to one image.
 
 PTX is looked up by the preprocessed text first, and then by the fingerprint of the device code (see
 `fingerprint.py`), which can match even when the host code in the headers has changed.
@@ -34,7 +34,7 @@ _FINGERPRINT_SCRIPT = (
 
 
 class DeviceCompiler:
-    """Runs the cicc and ptxas steps of one CUDA file through the cache."""
+    """Runs the cicc, ptxas and fatbinary steps of one CUDA file through the cache."""
 
     def __init__(
         self, context: CompileContext, steps: NvccSteps, text: Preprocessed, identity: list[str]
@@ -80,6 +80,27 @@ class DeviceCompiler:
 
         entry = self._cached("ptxas", key, run_ptxas)
         context.write_scratch(cubin, entry["cubin"])
+        return entry["output"]
+
+    def embed(self) -> bytes:
+        """Write the C source that holds all the device code, and return fatbinary's warnings.
+
+        This is cached, since compressing large cubins can take as long as assembling them.
+        """
+        context, [fatbinary] = self._context, self._steps.fatbinary
+        embedded = option_value(self._steps.cicc[0], "--include_file_name")
+        # Its inputs are the PTX and the cubins, and its arguments say which of them it takes.
+        images = [option_value(argv, "-o") for argv in (*self._steps.cicc, *self._steps.ptxas)]
+        digests = [digest(context.read_scratch(image)) for image in images]
+        program = context.identities.program(fatbinary[0])
+
+        def run_fatbinary() -> Entry:
+            output = self._run("fatbinary", fatbinary).output
+            return {"source": context.read_scratch(embedded), "output": output}
+
+        key = make_key("fatbinary", program, fatbinary[1:], images, digests)
+        entry, _ = context.lookup_or_make(key, run_fatbinary)
+        context.write_scratch(embedded, entry["source"])
         return entry["output"]
 
     def _cached(self, step: str, key: str, make: Callable[[], Entry]) -> Entry:

@@ -66,6 +66,9 @@ def read_steps(context: CompileContext) -> NvccSteps:
     steps.env["PWD"] = context.scratch
     if not steps.cicc or {len(steps.cudafe), len(steps.fatbinary), len(steps.host)} != {1}:
         raise Uncacheable(UNUSUAL_STEPS)
+    # With `code=lto_80` beside `code=sm_80`, one cicc writes a second result, which no entry holds.
+    if any("-olto" in cicc for cicc in steps.cicc):
+        raise Uncacheable(UNUSUAL_STEPS)
     return steps
 
 

@@ -139,8 +139,7 @@ def _digest_of_placed_lines(text: bytes) -> str:
         return digest(text)
     sha, number, file = hashlib.sha256(), 0, b""
     for line in text.split(b"\n"):
-        marker = _LINE_MARKER.fullmatch(line)
-        if marker:
+        if line.startswith(b"#") and (marker := _LINE_MARKER.fullmatch(line)):
             number, file = int(marker[1]), marker[2]
             if marker[3]:
                 sha.update(line + b"\n")

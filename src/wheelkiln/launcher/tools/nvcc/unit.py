@@ -1,6 +1,6 @@
 """Compiles a CUDA file by running the steps that nvcc plans, each under its own lease.
 
-Besides the whole object, the result of each cicc, ptxas, cudafe++ and gcc step is cached.
+Besides the whole object, the result of each step after preprocessing is cached.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from .dryrun import OBJECT, option_value, read_steps
 from .host import HostCompiler
 
 _DEVICE_HEAD_START_SECONDS = 4
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.1
 # The host code that nvcc generates includes these.
 _STUB_HEADERS = ("crt", "fatbinary_section.h")
 
@@ -108,17 +108,15 @@ class NvccUnit:
             # queue ahead of it, unless a core would then stay idle.
             delay_ends = time.monotonic() + _DEVICE_HEAD_START_SECONDS
             while not device_code_done.wait(_POLL_SECONDS) and time.monotonic() < delay_ends:
-                if context.runner.leases.has_idle_core():
+                if context.runner.leases.has_core_for("cudafe++"):
                     break
             return self._host.translate(text, module_id)
 
         outputs = in_parallel([compile_device_code, translate_host_code])
-        fatbinary = context.runner.run(
-            "fatbinary", steps.fatbinary[0], cwd=context.scratch, env=steps.env
-        )
+        outputs.append(device.embed())
         self._host.take_device_code()
         self._has_host_code = True
-        return [*outputs, fatbinary.output]
+        return outputs
 
     def comparable(self, object_file: bytes) -> bytes:
         """Return the object as it is: it holds no real path."""
