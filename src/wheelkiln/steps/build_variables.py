@@ -157,7 +157,7 @@ def _launcher_settings(
     if gcc.prefix:
         roots[gcc.prefix] = paths.GCC
 
-    standard = str(cxx_standard(toolchain.cell, config))
+    standard, is_shipped = str(cxx_standard(toolchain.cell, config)), isinstance(table, Wheel)
     return Settings(
         store=str(runtime.cache.compile),
         machine=str(runtime.cache.machine),
@@ -174,10 +174,11 @@ def _launcher_settings(
         },
         python_flags=[] if table.debug_info else shlex.split(toolchain.python.cflags),
         light_headers=table.light_headers,
-        compress_device_code=bool(home and home.toolkit.may_compress_for_size),
+        # It can take a sixth of a file's compile, which only a smaller download repays.
+        compress_device_code=is_shipped and bool(home and home.toolkit.may_compress_for_size),
         cores=options.cores or Machine().cores(),
         run=options.run,
-        for_other_machines=isinstance(table, Wheel),
+        for_other_machines=is_shipped,
         accepts_native_cpu="native-cpu" in config.accept,
         fingerprints=config.cache.fingerprints,
         varying_roots=[
