@@ -6,6 +6,7 @@ from wheelkiln.config.request import Request
 from wheelkiln.errors import ConfigError
 from wheelkiln.jobs.job_context import JobContext
 from wheelkiln.jobs.run_context import open_run_context
+from wheelkiln.jobs.wheel.cross import why_not_built_here
 from wheelkiln.jobs.wheel.plan import WheelKind
 from wheelkiln.jobs.wheel.run import WheelJobs
 from wheelkiln.jobs.wheel.shell import shell_in_failed_build
@@ -20,14 +21,20 @@ from wheelkiln.system.log import Log
 
 
 def open_shell(root: Path, request: Request, command: str | None) -> int:
-    """Run a shell, or one command, in the first cell for this machine. Return its exit status."""
+    """Run a shell, or one command, in the first cell, and return its exit status.
+
+    A cell for this machine's platform comes before one that is cross-built.
+    """
     planned = plan_session("wheels", open_project(root), request)
     kind = planned.kinds[WheelKind.name]
     assert isinstance(kind, WheelKind)
-    jobs = (job for job in planned.plan.jobs if job.id in kind.targets and not job.on_demand)
-    job = next((job for job in jobs if job.cell["platform"] == this_platform()), None)
-    if job is None:
-        raise ConfigError("no wheel has a cell for this machine. Choose a wheel with --name.")
+    jobs = [job for job in planned.plan.jobs if job.id in kind.targets and not job.on_demand]
+    if not jobs:
+        raise ConfigError("no wheel has such a cell. Choose a wheel with --name.")
+    job = min(jobs, key=lambda job: job.cell["platform"] != this_platform())
+    mode = request.runtime or planned.context.project.config.runtime
+    if reason := why_not_built_here(kind.targets[job.id], mode):
+        raise ConfigError(f"{job.title} is for {job.cell['platform']}. {reason}.")
     own_jobs = [other for other in planned.plan.only([job.id]).jobs if other.id in kind.targets]
     if builder := next(filter(None, (kind.targets[other.id].builder for other in own_jobs)), None):
         raise ConfigError(f"run `nox -s images -- {builder}`, and name its tag with --image.")

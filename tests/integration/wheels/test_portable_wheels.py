@@ -149,6 +149,19 @@ def test_a_cross_build_runs_its_checks_and_no_ptxas(project):
 
 
 @ON_X86
+@pytest.mark.second_tier
+def test_a_shell_opens_in_a_cross_cell_or_says_why_not(project):
+    project.package("c").configure('matrix.platform = ["aarch64"]')
+    command = "gcc -dumpmachine; python -c 'import platform; print(platform.machine())'"
+    compiler, machine = project.invoke("shell", "--command", command).stdout.split()
+    assert compiler.startswith("aarch64-") and machine == "aarch64"
+
+    project.configure('matrix.platform = ["aarch64"]\ncompiler = "installed"')
+    refused = project.invoke("shell", "--command", "true")
+    assert refused.returncode and "A cross build needs the fetched compiler" in refused.stderr
+
+
+@ON_X86
 @pytest.mark.exhaustive
 def test_a_cross_build_with_an_undefined_symbol_fails(project):
     project.package("c").write({"csrc/answer.c": "int gone(void); int answer() { return gone(); }"})
