@@ -191,14 +191,16 @@ def test_bad_input_is_named(options, argv, status, message, toolkit):
     assert message in run(*argv, options=options, status=status).stderr
 
 
+def install_torch(cache, *more):
+    uv = [Path(sys.executable).with_name("uv"), "--cache-dir", (cache / "packages/uv").resolve()]
+    subprocess.run([*uv, "venv", "--python", sys.executable, "env"], check=True)
+    subprocess.run([*uv, "pip", "install", "--python", "env", "torch==2.14.1", *more], check=True)
+
+
 @pytest.mark.torch
 @pytest.mark.exhaustive
 def test_accelerated_scan_compiles_its_kernel(tmp_path, monkeypatch, cache):
-    uv = Path(sys.executable).with_name("uv")
-    monkeypatch.setenv("UV_CACHE_DIR", str((cache / "packages/uv").resolve()))
-    subprocess.run([uv, "venv", "--python", sys.executable, "env"], check=True)
-    packages = ["torch==2.14.1", "setuptools", "accelerated-scan==0.3.1"]
-    subprocess.run([uv, "pip", "install", "--python", "env", *packages], check=True)
+    install_torch(cache, "setuptools", "accelerated-scan==0.3.1")
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "built"))
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
     done = run("env/bin/python", "-c", "from accelerated_scan.warp import warpscan_forward")
@@ -207,11 +209,8 @@ def test_accelerated_scan_compiles_its_kernel(tmp_path, monkeypatch, cache):
 
 @pytest.mark.torch
 @pytest.mark.exhaustive
-def test_torchs_headers_are_light_unless_the_real_ones_are_asked_for(monkeypatch, cache):
-    uv = Path(sys.executable).with_name("uv")
-    monkeypatch.setenv("UV_CACHE_DIR", str((cache / "packages/uv").resolve()))
-    subprocess.run([uv, "venv", "--python", sys.executable, "env"], check=True)
-    subprocess.run([uv, "pip", "install", "--python", "env", "torch==2.14.1"], check=True)
+def test_torchs_headers_are_light_unless_the_real_ones_are_asked_for(cache):
+    install_torch(cache)
     [include] = Path("env").absolute().glob("lib/*/site-packages/torch/include")
     Path("a.cpp").write_text("#include <torch/all.h>\nint size(at::Tensor t) { return t.dim(); }")
 

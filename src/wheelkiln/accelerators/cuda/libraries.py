@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from wheelkiln.errors import ConfigError, suggest
 
-from .spec import PROVIDED_LIBRARIES
+from .spec import PROVIDED_LIBRARIES, SOURCE_SUFFIXES
 
-_NATIVE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hh", ".hpp", ".cuh", ".pyx", ".pxd")
 _BUILD_FILE = re.compile(
     r"CMakeLists\.txt|.*\.cmake|meson\.build|Makefile|.*\.mk|setup\.(?:py|cfg)|pyproject\.toml"
 )
@@ -117,7 +116,7 @@ def libraries_named_in(folder: Path) -> list[Library]:
         is_environment = "pyvenv.cfg" in files or "conda-meta" in folders
         folders[:] = [] if is_environment else [f for f in folders if not f.startswith(".")]
         for file in (Path(parent, name) for name in files):
-            if file.suffix in _NATIVE_SUFFIXES and file.is_file():
+            if file.suffix in SOURCE_SUFFIXES and file.is_file():
                 names.update(_INCLUDE.findall(file.read_bytes()))
             elif _BUILD_FILE.fullmatch(file.name) and file.is_file():
                 names.update(re.findall(rb"-l\w+|\w+", re.sub(rb"#.*", b"", file.read_bytes())))

@@ -11,7 +11,9 @@ from wheelkiln.model.cell import this_platform
 
 VERSION_PATTERN = r"(\d\d\.\d)(?:\.\d+)?"
 KERNEL_SUFFIXES = (".cu",)
-HEADER_SUFFIXES = (".cuh",)
+HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".pxd")
+SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".pyx", *KERNEL_SUFFIXES, *HEADER_SUFFIXES)
+"""Those of C, C++, CUDA and Cython."""
 DRIVER_LIBRARY = "libcuda.so.1"
 MANAGEMENT_LIBRARY = "libnvidia-ml.so.1"
 """NVML, which the driver installs too."""

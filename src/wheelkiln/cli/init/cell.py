@@ -30,7 +30,6 @@ from wheelkiln.system.log import Log
 from .requirements import DeclaredRequirements, read_requirements
 
 _BINDING_SUFFIXES = (".cc", ".cpp")
-_HEADER_SUFFIXES = (".h", ".hpp", *HEADER_SUFFIXES)
 _BUILD_SCRIPT = re.compile(
     r"(?:^|/)(?:CMakeLists\.txt|meson\.build|Makefile|BUILD|\w*build\w*\.py)$|\.(?:cmake|bazel|bzl)$"
 )
@@ -221,7 +220,7 @@ def _is_built_against(
     if not code.strip() or any(source.endswith(framework.kernel_suffixes) for source in sources):
         return True
     name = re.escape(framework.name)
-    headers = [file for file in files if file.endswith(_HEADER_SUFFIXES)][:_MAX_SOURCES_READ]
+    headers = [file for file in files if file.endswith(HEADER_SUFFIXES)][:_MAX_SOURCES_READ]
     if _includes(framework, f"{code}\n{_text_of(package, headers)}"):
         return True
     scripts = [file for file in files if _BUILD_SCRIPT.search(file)][:_MAX_SOURCES_READ]

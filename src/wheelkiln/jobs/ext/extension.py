@@ -17,15 +17,8 @@ from wheelkiln.launcher.api import Arch
 from wheelkiln.matrix.places import Place
 
 WHERE = f"{TABLE}.ext"
-
-
 _BUILD_FILES = ("setup.py", "setup.cfg", "pyproject.toml", "**/CMakeLists.txt", "**/meson.build")
-
-
-NATIVE_SUFFIXES = (
-    *(".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl"),
-    *(".pyx", ".pxd", ".cmake", *cuda.KERNEL_SUFFIXES, *cuda.HEADER_SUFFIXES),
-)
+NATIVE_SUFFIXES = (*cuda.SOURCE_SUFFIXES, ".cmake")
 
 
 class Extension(NamedTuple):

@@ -20,7 +20,6 @@ from wheelkiln.wheels.manifest import ManifestEntry
 from .rules import abridged
 from .sdist_build import HOW_TO_ADD_FILES
 
-_NATIVE_SUFFIXES = (".c", ".cc", ".cpp", ".h", ".hpp", *cuda.KERNEL_SUFFIXES, *cuda.HEADER_SUFFIXES)
 _FIX = f"To add a file, {HOW_TO_ADD_FILES}. To release no sdist, set sdist = false."
 
 
@@ -48,7 +47,7 @@ def check_sdist(
     if not _can_build_here(run_context, target):
         if not entry.files_read:
             # No compiler has said what it read, so it may have been any of these.
-            require_in_sdist(sdist, (name for name in own if name.endswith(_NATIVE_SUFFIXES)))
+            require_in_sdist(sdist, (name for name in own if name.endswith(cuda.SOURCE_SUFFIXES)))
         return
 
     try:
