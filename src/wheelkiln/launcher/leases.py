@@ -10,7 +10,7 @@ from __future__ import annotations
 import fcntl
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Callable, NamedTuple
 
@@ -23,8 +23,6 @@ _REQUEUE_SECONDS = 0.3
 # For this long, smaller steps may overtake a step that waits for memory. After that they queue
 # behind it.
 _OVERTAKING_SECONDS = 120
-# The name of a lease's file starts with this if its step runs on a spare core.
-_SPARE = "spare-"
 
 
 class Claim(NamedTuple):
@@ -34,21 +32,17 @@ class Claim(NamedTuple):
     alone: bool = False
 
 
-def fits(claim: Claim, running: list[Claim], memory: Memory) -> bool:
-    """Return whether a step that has a core may start beside the `running` steps.
+def fits(claim: Claim, running: list[Claim], cores: int, memory: Memory) -> bool:
+    """Return whether a step with this claim may start beside the `running` steps.
 
     A step always fits on an idle machine, however large its claim, so the build never stalls.
     """
     if not running:
         return True
-    if claim.alone or any(other.alone for other in running):
+    if claim.alone or len(running) >= cores or any(other.alone for other in running):
         return False
     headroom = min(max(memory.total // 20, GIB // 4), 4 * GIB)
     return claim.memory + sum(other.memory for other in running) + headroom <= memory.available
-
-
-def _on_cores(leases: Iterable[str]) -> list[str]:
-    return [name for name in leases if not name.startswith(_SPARE)]
 
 
 def leases_for(settings: Settings) -> Leases:
@@ -89,24 +83,23 @@ class Leases:
         os.makedirs(folder, exist_ok=True)
 
     @contextmanager
-    def hold(self, estimate: Callable[[], Claim], *, kind: str = "") -> Iterator[Lease]:
+    def hold(self, estimate: Callable[[], Claim], *, is_check: bool = False) -> Iterator[Lease]:
         """Wait until the step fits, then hold a lease for the duration of the `with` block.
 
         `estimate` is called again on every try, because steps that ended meanwhile may have
-        recorded a better figure. Steps of a `kind` should not wait for a long compile, so each kind
-        has its own queue and a spare core: one of its steps may run although every core is taken.
+        recorded a better figure. A build's compiler checks are short and run one after another.
+        So that they don't each wait for a long compile, they have their own queue and a spare core.
         """
+        path = os.path.join(self._folder, os.urandom(8).hex() + self._suffix)
         overtaking_ends = time.monotonic() + _OVERTAKING_SECONDS
-        spare = self._spare_lease(kind)
-        queue = os.path.join(self._folder, kind if spare else "queue")
+        spare = int(is_check and self._own_cores == self._cores)
+        queue = os.path.join(self._folder, "checks" if spare else "queue")
         descriptor = None
         try:
             while descriptor is None:
                 # Only the step at the head of a queue polls.
-                with queue_lock(queue), self._room(estimate, overtaking_ends, spare) as granted:
-                    if granted:
-                        name, claim = granted
-                        path = os.path.join(self._folder, name)
+                with queue_lock(queue), self._room(estimate, overtaking_ends, spare) as claim:
+                    if claim:
                         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
                         fcntl.flock(descriptor, fcntl.LOCK_EX)
                         lease = Lease(descriptor, claim)
@@ -120,45 +113,38 @@ class Leases:
                     os.unlink(path)
                 os.close(descriptor)
 
-    def _spare_lease(self, kind: str) -> str:
-        """Return the file name of a kind's spare core, or "" if this run may not use one."""
-        return f"{_SPARE}{kind}.lease" if kind and self._own_cores == self._cores else ""
-
     @contextmanager
     def _room(
-        self, estimate: Callable[[], Claim], overtaking_ends: float, spare: str
-    ) -> Iterator[tuple[str, Claim] | None]:
-        """Wait until the step fits and yield its lease's name and claim, or None to let others by.
+        self, estimate: Callable[[], Claim], overtaking_ends: float, spare: int
+    ) -> Iterator[Claim | None]:
+        """Wait until the step fits and yield its claim, or yield None to let others overtake.
 
         No other lease is created or removed as stale while a claim is yielded.
         """
+        cores, own_cores = self._cores + spare, self._own_cores + spare
         while True:
             with queue_lock(os.path.join(self._folder, "admission")):
                 running = self._running_claims(remove_stale=True)
-                on_cores = _on_cores(running)
-                takes_spare = bool(spare) and spare not in running
-                if takes_spare or len(on_cores) < self._cores:
-                    own = sum(name.endswith(self._suffix) for name in on_cores)
-                    if own >= self._own_cores and not takes_spare:
+                if len(running) < cores:
+                    if sum(name.endswith(self._suffix) for name in running) >= own_cores:
                         # Other runs may use the cores that this one leaves.
                         break
                     claim = estimate()
-                    if fits(claim, list(running.values()), self._machine.memory()):
-                        yield spare if takes_spare else os.urandom(8).hex() + self._suffix, claim
+                    if fits(claim, list(running.values()), cores, self._machine.memory()):
+                        yield claim
                         return
                     if not claim.alone and time.monotonic() < overtaking_ends:
                         break
             time.sleep(_POLL_SECONDS)
         yield None
 
-    def has_core_for(self, kind: str) -> bool:
-        """Return whether a step of this kind would take no core that another step waits for."""
-        running, spare = self._running_claims(remove_stale=False), self._spare_lease(kind)
-        return len(_on_cores(running)) < self._own_cores or (bool(spare) and spare not in running)
+    def has_idle_core(self) -> bool:
+        """Return whether fewer steps are running than this run has cores."""
+        return len(self._running_claims(remove_stale=False)) < self._own_cores
 
     def other_runs_hold_every_core(self) -> bool:
         """Return whether no step of this run can start until one of another run ends."""
-        running = _on_cores(self._running_claims(remove_stale=False))
+        running = self._running_claims(remove_stale=False)
         return sum(not name.endswith(self._suffix) for name in running) >= self._cores
 
     def _running_claims(self, *, remove_stale: bool) -> dict[str, Claim]:

@@ -82,17 +82,12 @@ class StepRunner:
         LauncherError is raised. Any other failure raises CompileFailed if `check` is true.
         With `shares_stdout`, the result's output is only the standard error.
         """
-        # A build's compiler checks are short, and run one after another. A CUDA file's host code
-        # waits for cudafe++, and would otherwise be compiled last, while the other cores are idle.
-        kind = step if step == "cudafe++" else ""
-        if self._is_check:
-            kind = "checks"
 
         def attempt(*, alone: bool) -> StepResult:
             def estimate() -> Claim:
                 return Claim(self._estimate_memory(step), alone)
 
-            with self.leases.hold(estimate, kind=kind) as lease:
+            with self.leases.hold(estimate, is_check=self._is_check) as lease:
                 if self._failure:
                     # Another step of this file has failed. Don't repeat its error for every other
                     # architecture.

@@ -2,7 +2,6 @@ import os
 import random
 import signal
 import threading
-import time
 from contextlib import ExitStack
 
 import pytest
@@ -47,22 +46,22 @@ def test_a_small_cgroup_on_a_large_machine_counts_and_headroom_is_left(
     machine = Machine(str(tmp_path))
     assert (machine.cores(), machine.memory()) == (8, Memory(16 * GIB, 15 * GIB))
     claim = Claim(5 * GIB)
-    assert [fits(claim, [claim] * n, machine.memory()) for n in range(3)] == [True, True, False]
+    assert [fits(claim, [claim] * n, 8, machine.memory()) for n in range(3)] == [True, True, False]
 
 
-def test_admission_never_exceeds_memory_and_never_stalls():
+def test_admission_never_exceeds_cores_or_memory_and_never_stalls():
     rng = random.Random(4)
     for _ in range(2000):
         running = [
             Claim(rng.randint(0, 8) * GIB, rng.random() < 0.1) for _ in range(rng.randint(0, 4))
         ]
         claim = Claim(rng.randint(0, 40) * GIB, rng.random() < 0.1)
-        memory = Memory(32 * GIB, rng.randint(0, 32) * GIB)
+        cores, memory = rng.randint(1, 4), Memory(32 * GIB, rng.randint(0, 32) * GIB)
         everyone = [*running, claim]
         if not running:
-            assert fits(claim, running, memory)
-        elif fits(claim, running, memory):
-            assert not any(c.alone for c in everyone)
+            assert fits(claim, running, cores, memory)
+        elif fits(claim, running, cores, memory):
+            assert len(everyone) <= cores and not any(c.alone for c in everyone)
             assert sum(c.memory for c in everyone) < memory.available
 
 
@@ -104,41 +103,7 @@ def test_threads_count_as_cores_and_every_core_is_used(launcher, cores):
         pytest.skip("needs two cores")
     launcher.write({"a.cu": "__global__ void k() {}"})
     compiled = launcher.compile("a.cu", "--threads", "4", archs=["8.0", "8.6", "9.0"], cores=cores)
-    spans = compiled.tally.spans
-    if cores == Machine().cores():
-        spans = [span for span in spans if span["step"] != "cudafe++"]
-    assert most_at_once(spans) == cores
-
-
-@pytest.mark.parametrize(("limit", "spares"), [(0, 1), (2, 0)])
-def test_each_kind_has_one_spare_core_unless_the_run_has_a_limit(
-    tmp_path, monkeypatch, limit, spares
-):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(3))
-    write_files(tmp_path, {"proc/meminfo": MEMINFO, **CGROUP_V2})
-    leases = Leases(str(tmp_path / "leases"), limit, Machine(str(tmp_path)))
-    started, release, threads = [], threading.Event(), []
-
-    def step(kind):
-        with leases.hold(lambda: Claim(0), kind=kind):
-            started.append(kind)
-            release.wait()
-
-    cores = limit or 3
-    for count, kind in enumerate([""] * (cores + 1) + ["checks", "cudafe++"] * 2, 1):
-        threads.append(threading.Thread(target=step, args=(kind,), daemon=True))
-        threads[-1].start()
-        while len(started) < min(count, cores):
-            time.sleep(0.01)
-    while len(started) < cores + 2 * spares:
-        time.sleep(0.01)
-    threads[-1].join(0.3)
-    assert sorted(started) == [""] * cores + ["checks", "cudafe++"] * spares
-
-    release.set()
-    for thread in threads:
-        thread.join()
-    assert len(started) == len(threads) and not list(tmp_path.glob("leases/*.lease"))
+    assert most_at_once(compiled.tally.spans) == cores
 
 
 def test_a_compiler_check_does_not_wait_behind_compiles(launcher):

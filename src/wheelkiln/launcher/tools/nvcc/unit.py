@@ -24,7 +24,7 @@ from .dryrun import OBJECT, option_value, read_steps
 from .host import HostCompiler
 
 _DEVICE_HEAD_START_SECONDS = 4
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.25
 # The host code that nvcc generates includes these.
 _STUB_HEADERS = ("crt", "fatbinary_section.h")
 
@@ -108,7 +108,7 @@ class NvccUnit:
             # queue ahead of it, unless a core would then stay idle.
             delay_ends = time.monotonic() + _DEVICE_HEAD_START_SECONDS
             while not device_code_done.wait(_POLL_SECONDS) and time.monotonic() < delay_ends:
-                if context.runner.leases.has_core_for("cudafe++"):
+                if context.runner.leases.has_idle_core():
                     break
             return self._host.translate(text, module_id)
 
