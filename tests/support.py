@@ -328,12 +328,13 @@ def _record_hash(content):
     return "sha256=" + base64.urlsafe_b64encode(digest).rstrip(b"=").decode()
 
 
-def stand_in_torch(folder, version, cuda, abi=True):
+def stand_in_torch(folder, version, cuda, abi=True, headers=()):
     """Tests can't reach PyTorch's own index. This is all that wheelkiln asks of its wheels."""
     files = {
         "torch/__init__.py": f"def compiled_with_cxx11_abi(): return {abi}",
         "torch/version.py": f"cuda: 'str | None' = {cuda!r}",
         "torch/include/abi.h": f"#define NEW_ABI {int(abi)}",
+        **{f"torch/include/{name}": text for name, text in dict(headers).items()},
     }
     make_wheel(folder, "torch", version, files)
 

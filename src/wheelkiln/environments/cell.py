@@ -43,6 +43,7 @@ def cell_environment(
         else:
             framework.install(environment, cell, config)
         environment.pins = [f"{framework.name}==={environment.version_of(framework.name)}"]
+        environment.framework_headers = str(environment.site / framework.name / "include")
     environment.keep_bytecode_of([framework.name] if framework else [])
     return environment
 

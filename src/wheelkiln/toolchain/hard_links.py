@@ -1,7 +1,8 @@
-"""Copies a folder's small hard-linked files, and lists the others: `FOLDER BYTES LEDGER ANSWER`.
+"""Copies a folder's small hard-linked files, and lists the others.
 
-A file is small if it has fewer than BYTES. LEDGER keeps each linked file's stamp from the first
-time that any environment had it. So a later change shows, even if the run that made it was killed.
+The arguments are `FOLDER BYTES HEADERS LEDGER ANSWER`. A file is small if it has fewer than BYTES.
+The copies in the folder HEADERS get fixed times. LEDGER keeps each linked file's stamp from the
+first time that any environment had it. So a later change shows, even if its run was killed.
 
 This is a script because cells are threads: threads that each visit torch's 17,000 files spend most
 of their time passing Python's global lock to each other.
@@ -13,10 +14,14 @@ import os
 import shutil
 import stat
 import sys
+import zlib
 from collections.abc import Iterator
 
 Stamp = list[int]
 """A file's inode, size and time of modification."""
+
+# The earliest time that a zip file holds, in case a build ships a header.
+_YEAR_1980 = 315_619_200
 
 
 def stamp(status: os.stat_result) -> Stamp:
@@ -41,6 +46,18 @@ def _unshare(path: str, status: os.stat_result) -> None:
         with open(descriptor, "wb") as private:
             shutil.copyfileobj(shared, private)
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def _fix_time(header: str, name: str) -> None:
+    """Give a header a time that depends only on its folder, and that hardly any other gives.
+
+    Under `#pragma once`, gcc takes two equal headers for one if they are from the same second, and
+    torch has such a pair in two folders. So the moment at which each Python's torch was unpacked
+    would decide whether those Pythons share a compile. See `has_unique_contents` in
+    https://github.com/gcc-mirror/gcc/blob/releases/gcc-13/libcpp/files.cc
+    """
+    seconds = _YEAR_1980 + zlib.crc32(os.fsencode(os.path.dirname(name))) // 4
+    os.utime(header, (seconds, seconds))
 
 
 def _altered_files(linked: dict[str, os.stat_result], ledger: str) -> list[str]:
@@ -68,7 +85,7 @@ def _altered_files(linked: dict[str, os.stat_result], ledger: str) -> list[str]:
     return altered
 
 
-def _main(root: str, below_bytes: int, ledger: str, answer: str) -> None:
+def _main(root: str, below_bytes: int, headers: str, ledger: str, answer: str) -> None:
     linked = dict(_linked_files(root))
     altered = _altered_files(linked, ledger)
 
@@ -76,6 +93,8 @@ def _main(root: str, below_bytes: int, ledger: str, answer: str) -> None:
     for path, status in linked.items():
         if status.st_size < below_bytes:
             _unshare(path, status)
+            if headers and path.startswith(f"{headers}/"):
+                _fix_time(path, path.removeprefix(headers))
         else:
             still_linked[path] = stamp(status)
 
@@ -85,6 +104,6 @@ def _main(root: str, below_bytes: int, ledger: str, answer: str) -> None:
 
 if __name__ == "__main__":
     try:
-        _main(sys.argv[1], int(sys.argv[2]), sys.argv[3], sys.argv[4])
+        _main(sys.argv[1], int(sys.argv[2]), *sys.argv[3:])
     except OSError as error:
         sys.exit(str(error))

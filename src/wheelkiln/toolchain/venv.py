@@ -41,6 +41,8 @@ class Environment:
         self.python = path / "bin/python"
         self.pins: list[str] = []
         """Requirements that every later install must leave as they are."""
+        self.framework_headers = ""
+        """A folder whose files `make_private` gives the same times in every environment."""
         remove_tree(path)
         argv = [runtime.uv, "venv", "--quiet", "--python", python.executable, str(path)]
         runtime.run(argv, "creating an environment")
@@ -148,7 +150,8 @@ class Environment:
         ledger = self._runtime.cache.uv / "wheelkiln-stamps.json"
         with tempfile.NamedTemporaryFile(dir=self.path) as answer:
             script = [sys.executable, "-I", "-S", hard_links.__file__]
-            argv = [*script, str(self.path), str(below_bytes), str(ledger), answer.name]
+            argv = [*script, str(self.path), str(below_bytes), self.framework_headers]
+            argv += [str(ledger), answer.name]
             process.run(argv, self._runtime.log, "separating the environment from the cache")
             found = json.load(answer)
 

@@ -89,6 +89,17 @@ def test_each_cuda_takes_torch_from_its_own_index_with_its_own_abi(project, serv
     assert b"Requires-Dist: torch==2.6.*" in project.in_wheel("METADATA")
 
 
+def test_which_equal_headers_count_as_one_does_not_depend_on_their_unpacking(project, server):
+    twins = dict.fromkeys(["a/one.h", "a/two.h", "b/one.h"], "#pragma once\n+ 1\n")
+    stand_in_torch(server.folder / "torch", "2.13.0+cpu", None, headers=twins)
+    includes = "".join(f"#include <{name}>\n" for name in twins)
+    project.package("c", "import torch; os.environ['CPATH'] = torch.__path__[0] + '/include'")
+    project.write({"csrc/twins.c": f'_Static_assert(0\n{includes}== 2, "one for each folder");'})
+    matrix = 'matrix = { torch = ["2.13.0"], cuda = ["cpu"] }'
+    project.configure(matrix, f'torch-index = "{server.url}"').build()
+    assert "csrc/twins.c" in project.manifest[0]["files_read"]
+
+
 def test_a_torch_for_another_cuda_is_refused(project, server):
     stand_in_torch(server.folder / "torch", "2.13.0+cu132", None)
     project.package("cuda")
