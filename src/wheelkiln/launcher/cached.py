@@ -21,7 +21,7 @@ from .options import FORCED_INCLUDE, SEARCH_PATH
 from .paths import CUDA, GCC, PYTHON, SITE, TOOLKIT, PathMap
 from .preprocess import Preprocessed
 from .steps import LauncherError
-from .store import Entry, make_key
+from .store import Entry, digest, make_key
 
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 # Headers in these folders change only when a version number does, so they are not reported to the
@@ -49,6 +49,8 @@ class TranslationUnit(Protocol):
 
     A caller that edits that text sets it to False.
     """
+    attempts: int
+    """How often a verification may compile the file to get the code that it expects."""
 
     def describe(self) -> object:
         """Return everything but the preprocessed text and `identity` that affects the object."""
@@ -66,7 +68,10 @@ class TranslationUnit(Protocol):
         """Return what must be equal in any two objects that were compiled from the same inputs."""
 
     def listings(self, text: Preprocessed) -> dict[str, str]:
-        """Return the file's PTX and its unoptimised host assembly, by their file names."""
+        """Return the file's PTX and its unoptimised host assembly, by their file names.
+
+        Each further call compiles them again.
+        """
 
 
 class _Inputs(NamedTuple):
@@ -192,20 +197,30 @@ def _are_unchanged(context: CompileContext, unit: TranslationUnit, inputs: _Inpu
 
 
 def _verify(context: CompileContext, unit: TranslationUnit, key: str, cached: Entry) -> None:
-    """Compile again without the cache, and raise LauncherError if the object differs.
+    """Compile again without the cache, and raise LauncherError if no attempt gives that object.
 
-    On a difference, every local entry that this compile used is removed.
+    Every local entry that this compile used is then removed.
     """
+    expected, fresh = digest(unit.comparable(cached["object"])), set()
     with context.without_cache():
-        fresh = unit.compile(unit.preprocess())
-    if unit.comparable(fresh["object"]) != unit.comparable(cached["object"]):
-        for suspect in [key, *context.reused_keys]:
-            context.store.discard(suspect)
+        for _ in range(unit.attempts):
+            fresh.add(digest(unit.comparable(unit.compile(unit.preprocess())["object"])))
+            if expected in fresh:
+                return
+
+    for suspect in [key, *context.reused_keys]:
+        context.store.discard(suspect)
+    if len(fresh) > 1:
         raise LauncherError(
-            f"cache verification failed: {context.name} compiles to other bytes than the cache "
-            "gave. Its local entries are removed. Set cache.fingerprints = false, empty any "
-            "remote cache, and report this as a bug in wheelkiln."
+            f"cache verification failed: {context.name} compiles to other bytes from one time to "
+            "the next, so its cached object can't be verified. Its local entries are removed. "
+            "Build again with no remote cache, which compiles it."
         )
+    raise LauncherError(
+        f"cache verification failed: {context.name} compiles to other bytes than the cache "
+        "gave. Its local entries are removed. Set cache.fingerprints = false, empty any "
+        "remote cache, and report this as a bug in wheelkiln."
+    )
 
 
 def _any_changed(paths: PathMap, files: Iterable[str], since_ns: int) -> bool:

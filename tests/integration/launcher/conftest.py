@@ -118,6 +118,26 @@ class Launcher:
         wrapper.chmod(0o755)
         return {**self.settings.compilers, "c++": str(wrapper)}
 
+    def varying_cicc(self, *values):
+        """Compilers whose cicc writes the next of these values in place of the constant 1234.
+
+        The real one varies only on large kernels, and only now and then.
+        """
+        root, queue = self.folder / "toolkit", self.folder / "values"
+        shutil.copytree(self.toolkit.root, root, copy_function=os.symlink)
+        (root / "bin/nvcc").unlink()
+        shutil.copy(self.toolkit.nvcc, root / "bin/nvcc")
+        queue.write_text("".join(f"{value}\n" for value in values))
+
+        cicc = root / "nvvm/bin/cicc"
+        cicc.unlink()
+        cicc.write_text(
+            f'#!/bin/sh\n{self.toolkit.root}/nvvm/bin/cicc "$@" || exit\n'
+            f'sed -i "s/, 1234;/, $(head -1 {queue});/" *.ptx && sed -i 1d {queue}\n'
+        )
+        cicc.chmod(0o755)
+        return {**self.settings.compilers, "nvcc": str(root / "bin/nvcc")}
+
 
 @pytest.fixture
 def launcher(tmp_path, toolkit):

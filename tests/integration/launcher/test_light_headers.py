@@ -264,6 +264,16 @@ def test_verification_names_the_function_that_a_wrong_audit_changes(build, audit
     assert "other code for answer()" in failed.output and "light-headers = false" in failed.output
 
 
+# The compiles alternate between light headers and the real ones.
+@pytest.mark.parametrize(("values", "agrees"), [([1, 2, 3, 1], True), ([1, 2, 3, 4] * 3, False)])
+def test_verification_allows_for_nvccs_own_variation(build, launcher, values, agrees):
+    kernel = "__global__ void k(int* x) { *x = 1234; }"
+    options = {"compilers": launcher.varying_cicc(*values), "fingerprints": False, "verify": True}
+    compiled = build("return 1;", code=kernel, file="a.cu", succeeds=agrees, **options)
+    assert compiled.steps.count("cicc") == (4 if agrees else 10)
+    assert ("other code for k(int*)" in compiled.output) != agrees
+
+
 def test_verification_compares_the_text_that_the_builds_own_flags_give(build):
     body = "#ifdef __OPTIMIZE__\nreturn 40;\n#endif\nreturn 1;"
     assert build(body, "-O2", verify=True).call() == 40

@@ -223,6 +223,23 @@ def test_verifying_finds_an_entry_with_wrong_bytes(launcher):
     assert launcher.compile("a.cpp").call() == 7
 
 
+@pytest.mark.parametrize(
+    ("fresh", "message"),
+    [
+        ([2, 3, 1], None),
+        ([2, 3, 2, 2, 2], "from one time to the next"),
+        ([2, 2, 2, 2, 2], "other bytes than the cache"),
+    ],
+)
+def test_verifying_allows_for_nvccs_own_variation(launcher, fresh, message):
+    launcher.write({"a.cu": "__global__ void k(int* x) { *x = 1234; }"})
+    options = {"compilers": launcher.varying_cicc(1, *fresh), "fingerprints": False}
+    launcher.compile("a.cu", **options)
+    verified = launcher.compile("a.cu", verify=True, succeeds=not message, **options)
+    assert verified.steps.count("cicc") == len(fresh)
+    assert message in verified.output if message else verified.hit
+
+
 def test_pruning_keeps_what_was_used_last(tmp_path):
     store, keys = Store(str(tmp_path)), [letter * 64 for letter in "abc"]
     for age, key in enumerate(keys):

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 
 from ..store import make_key
 
@@ -38,15 +39,27 @@ _PTX_DEFINITION = re.compile(
 _PTX_NAME = re.compile(r"(?:\.\w+\s+|\d+\s+|\.attribute\(.*?\)\s*|\([^()]*\)\s*)+([\w$]+)")
 
 
-def differing_symbols(light: Mapping[str, str], real: Mapping[str, str]) -> list[str]:
-    """Return the symbols whose code differs, given each `.ptx` and `.s` listing by its name."""
+def differing_symbols(
+    light: Sequence[Mapping[str, str]], real: Sequence[Mapping[str, str]]
+) -> list[str]:
+    """Return the symbols whose code differs between every light compile and every real one.
+
+    A compile is given as its `.ptx` and `.s` listings, by their names.
+    """
     differing = []
-    for name, listing in light.items():
+    for name in light[0]:
         read = _ptx_symbols if name.endswith(".ptx") else _assembly_symbols
-        ours, theirs = _renumbered(read(listing)), _renumbered(read(real[name]))
-        differing += [s for s, lines in ours.items() if not _agrees(s, lines, theirs.get(s))]
-        differing += [s for s, lines in theirs.items() if s not in ours and ".entry" in lines[0]]
+        ours = [_renumbered(read(text)) for text in dict.fromkeys(one[name] for one in light)]
+        theirs = [_renumbered(read(text)) for text in dict.fromkeys(one[name] for one in real)]
+        first, *others = (_differing(*pair) for pair in product(ours, theirs))
+        differing += [symbol for symbol in first if all(symbol in other for other in others)]
     return list(dict.fromkeys(differing))
+
+
+def _differing(light: dict[str, list[str]], real: dict[str, list[str]]) -> list[str]:
+    """Return the symbols of one listing that have changed, and the kernels that it has lost."""
+    changed = [s for s, lines in light.items() if not _agrees(s, lines, real.get(s))]
+    return changed + [s for s, lines in real.items() if s not in light and ".entry" in lines[0]]
 
 
 def _agrees(symbol: str, light: list[str], real: list[str] | None) -> bool:

@@ -42,6 +42,7 @@ class LightUnit:
         self.step = self._real.step
         self.identity = self._real.identity
         self.reads_sources = self._real.reads_sources
+        self.attempts = self._real.attempts
         self.describe = self._real.describe
         self.preprocess = self._real.preprocess
         self.comparable = self._real.comparable
@@ -85,21 +86,28 @@ class LightUnit:
 
         entry = compile_preprocessed(light, unit, light_text)
         if self._must_verify and light.has_compiled:
-            self._verify(text, unit.listings(light_text))
+            with light.without_cache():
+                self._verify(text, lambda: unit.listings(light_text))
         context.take_results_of(light)
         return {**entry, HEADERS: b""}
 
-    def _verify(self, text: Preprocessed, light_listings: dict[str, str]) -> None:
+    def _verify(self, text: Preprocessed, light_listings: Callable[[], dict[str, str]]) -> None:
         """Compile with the real headers too, and raise LauncherError if the code differs."""
         self._must_verify = False
-        with self._context.without_cache():
-            real_listings = self._real.listings(text)
-        if symbols := differing_symbols(light_listings, real_listings):
-            raise LauncherError(
-                f"cache verification failed: with light headers, {self._context.name} gives other "
-                f"code for {_own_functions_first(symbols)}. Set light-headers = false, and "
-                "report this as a bug in wheelkiln."
-            )
+        light, real = [], []
+        for _ in range(self.attempts):
+            light.append(light_listings())
+            with self._context.without_cache():
+                real.append(self._real.listings(text))
+            symbols = differing_symbols(light, real)
+            if not symbols:
+                return
+
+        raise LauncherError(
+            f"cache verification failed: with light headers, {self._context.name} gives other "
+            f"code for {_own_functions_first(symbols)}. Set light-headers = false, and "
+            "report this as a bug in wheelkiln."
+        )
 
 
 def _largest_cut(audit: Audit, pieces: list[Piece]) -> Cut:
