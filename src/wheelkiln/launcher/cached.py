@@ -21,7 +21,7 @@ from .options import FORCED_INCLUDE, SEARCH_PATH
 from .paths import CUDA, GCC, PYTHON, SITE, TOOLKIT, PathMap
 from .preprocess import Preprocessed
 from .steps import LauncherError
-from .store import Entry, digest, make_key
+from .store import Entry, make_key
 
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 # Headers in these folders change only when a version number does, so they are not reported to the
@@ -49,8 +49,8 @@ class TranslationUnit(Protocol):
 
     A caller that edits that text sets it to False.
     """
-    attempts: int
-    """How often a verification may compile the file to get the code that it expects."""
+    verify_attempts: int
+    """How many compiles `--verify-cache` tries before it reports a difference."""
 
     def describe(self) -> object:
         """Return everything but the preprocessed text and `identity` that affects the object."""
@@ -70,7 +70,7 @@ class TranslationUnit(Protocol):
     def listings(self, text: Preprocessed) -> dict[str, str]:
         """Return the file's PTX and its unoptimised host assembly, by their file names.
 
-        Each further call compiles them again.
+        Each call after the first compiles the file again.
         """
 
 
@@ -197,20 +197,22 @@ def _are_unchanged(context: CompileContext, unit: TranslationUnit, inputs: _Inpu
 
 
 def _verify(context: CompileContext, unit: TranslationUnit, key: str, cached: Entry) -> None:
-    """Compile again without the cache, and raise LauncherError if no attempt gives that object.
+    """Compile again without the cache, and raise LauncherError if no attempt matches `cached`.
 
-    Every local entry that this compile used is then removed.
+    On that failure, every local entry that this compile used is removed.
     """
-    expected, fresh = digest(unit.comparable(cached["object"])), set()
+    expected = unit.comparable(cached["object"])
+    fresh_objects = set()
     with context.without_cache():
-        for _ in range(unit.attempts):
-            fresh.add(digest(unit.comparable(unit.compile(unit.preprocess())["object"])))
-            if expected in fresh:
+        for _ in range(unit.verify_attempts):
+            fresh = unit.compile(unit.preprocess())
+            fresh_objects.add(unit.comparable(fresh["object"]))
+            if expected in fresh_objects:
                 return
 
     for suspect in [key, *context.reused_keys]:
         context.store.discard(suspect)
-    if len(fresh) > 1:
+    if len(fresh_objects) > 1:
         raise LauncherError(
             f"cache verification failed: {context.name} compiles to other bytes from one time to "
             "the next, so its cached object can't be verified. Its local entries are removed. "

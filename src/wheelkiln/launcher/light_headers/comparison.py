@@ -48,16 +48,23 @@ def differing_symbols(
     """
     differing = []
     for name in light[0]:
-        read = _ptx_symbols if name.endswith(".ptx") else _assembly_symbols
-        ours = [_renumbered(read(text)) for text in dict.fromkeys(one[name] for one in light)]
-        theirs = [_renumbered(read(text)) for text in dict.fromkeys(one[name] for one in real)]
-        first, *others = (_differing(*pair) for pair in product(ours, theirs))
+        pairs = product(_distinct_listings(light, name), _distinct_listings(real, name))
+        first, *others = (_differing_in_pair(*pair) for pair in pairs)
         differing += [symbol for symbol in first if all(symbol in other for other in others)]
     return list(dict.fromkeys(differing))
 
 
-def _differing(light: dict[str, list[str]], real: dict[str, list[str]]) -> list[str]:
-    """Return the symbols of one listing that have changed, and the kernels that it has lost."""
+def _distinct_listings(
+    compiles: Sequence[Mapping[str, str]], name: str
+) -> list[dict[str, list[str]]]:
+    """Return each different listing that the compiles have under `name`, as lines by symbol."""
+    read = _ptx_symbols if name.endswith(".ptx") else _assembly_symbols
+    texts = dict.fromkeys(listings[name] for listings in compiles)
+    return [_renumbered(read(text)) for text in texts]
+
+
+def _differing_in_pair(light: dict[str, list[str]], real: dict[str, list[str]]) -> list[str]:
+    """Return the symbols whose code differs, and the kernels that the light listing lacks."""
     changed = [s for s, lines in light.items() if not _agrees(s, lines, real.get(s))]
     return changed + [s for s, lines in real.items() if s not in light and ".entry" in lines[0]]
 

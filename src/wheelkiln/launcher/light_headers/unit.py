@@ -42,7 +42,7 @@ class LightUnit:
         self.step = self._real.step
         self.identity = self._real.identity
         self.reads_sources = self._real.reads_sources
-        self.attempts = self._real.attempts
+        self.verify_attempts = self._real.verify_attempts
         self.describe = self._real.describe
         self.preprocess = self._real.preprocess
         self.comparable = self._real.comparable
@@ -86,7 +86,7 @@ class LightUnit:
 
         entry = compile_preprocessed(light, unit, light_text)
         if self._must_verify and light.has_compiled:
-            with light.without_cache():
+            with light.without_cache(), context.without_cache():
                 self._verify(text, lambda: unit.listings(light_text))
         context.take_results_of(light)
         return {**entry, HEADERS: b""}
@@ -95,10 +95,9 @@ class LightUnit:
         """Compile with the real headers too, and raise LauncherError if the code differs."""
         self._must_verify = False
         light, real = [], []
-        for _ in range(self.attempts):
+        for _ in range(self.verify_attempts):
             light.append(light_listings())
-            with self._context.without_cache():
-                real.append(self._real.listings(text))
+            real.append(self._real.listings(text))
             symbols = differing_symbols(light, real)
             if not symbols:
                 return

@@ -33,7 +33,7 @@ class GccUnit:
 
     step = "c++"
     reads_sources = True
-    attempts = 1
+    verify_attempts = 1
 
     def __init__(self, context: CompileContext) -> None:
         self._context = context

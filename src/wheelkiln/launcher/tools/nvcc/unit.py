@@ -36,7 +36,7 @@ class NvccUnit:
     reads_sources = False
     # How cicc 13.0 combines a kernel's loads can depend on the addresses in its own heap. It gives
     # four results for `causal_product_cuda.cu` of pytorch-fast-transformers 0.4.0, at random.
-    attempts = 5
+    verify_attempts = 5
 
     def __init__(self, context: CompileContext) -> None:
         self._context = context
@@ -85,6 +85,7 @@ class NvccUnit:
         """Return each architecture's PTX, and the unoptimised host assembly."""
         if not self._has_host_code:
             self._run_steps_before_host(text)
+        # Make the next call run cicc again, since its result can vary.
         self._has_host_code = False
         self._host.run_gcc(LISTING_FLAGS, LISTING)
         names = {option_value(cicc, "-o"): option_value(cicc, "-o") for cicc in self._steps.cicc}
